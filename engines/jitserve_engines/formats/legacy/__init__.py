@@ -1,0 +1,1 @@
+"""Protobuf programs, as Paddle 1 and 2 save them."""

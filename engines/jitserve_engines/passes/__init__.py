@@ -1,0 +1,1 @@
+"""Rewrites and analyses of ONNX graphs, one to a file."""

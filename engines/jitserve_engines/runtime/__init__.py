@@ -1,0 +1,1 @@
+"""Engines, their back ends and the devices that they run on."""

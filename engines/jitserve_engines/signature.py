@@ -1,0 +1,61 @@
+"""What a layer shows to its callers: tensor specs, typed attributes and a function's traits."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+DYNAMIC = -1
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output of a function.
+
+    Strings have dtype `object`, and bfloat16 is `ml_dtypes.bfloat16`. A size of -1 is dynamic,
+    and a shape of None means that even the rank is unknown.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...] | None
+
+    def accepts_shape(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        if len(shape) != len(self.shape):
+            return False
+        return all(want in (got, DYNAMIC) for want, got in zip(self.shape, shape, strict=True))
+
+    def __str__(self) -> str:
+        dtype = "string" if self.dtype.kind == "O" else self.dtype.name
+        return f"{self.name}: {dtype}{'[...]' if self.shape is None else list(self.shape)}"
+
+
+AttributeType: TypeAlias = Literal["float", "int", "string", "floats", "ints", "strings"]
+AttributeValue: TypeAlias = float | int | str | list[float] | list[int] | list[str]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A saved property. `full_name` keeps Paddle's `ClassName.` prefix and `name` drops it."""
+
+    name: str
+    full_name: str
+    type: AttributeType
+    value: AttributeValue
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a function's graph proves about it. The defaults claim nothing."""
+
+    mixes_rows: str | None = "its graph was not analysed"
+    """Why calls cannot be joined along the first axis, or None where rows are independent."""
+
+    bounded: bool = False
+    """Whether the graph has no loop and its cost follows from its input shapes alone."""

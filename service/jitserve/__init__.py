@@ -1,0 +1,1 @@
+"""A model server for saved Paddle jit layers and ONNX models."""
