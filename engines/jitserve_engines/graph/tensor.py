@@ -1,0 +1,144 @@
+"""A value in a graph that is being built."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from jitserve_engines.errors import GraphError
+from jitserve_engines.signature import DYNAMIC, Array, DType
+
+if TYPE_CHECKING:
+    from jitserve_engines.graph.builder import GraphBuilder
+
+Shape: TypeAlias = tuple[int, ...] | None
+TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
+
+
+class NotStaticError(GraphError):
+    """Something that must be known while the graph is built is known only when it runs."""
+
+
+class Tensor:
+    """Operators add ONNX's elementwise ops, so `/` truncates integers. `==` is identity."""
+
+    __array_ufunc__ = None  # Makes numpy leave `array + tensor` to us.
+
+    def __init__(self, graph: "GraphBuilder", value: ir.Value, dtype: DType, shape: Shape) -> None:
+        self.graph = graph
+        self.value = value
+        self.dtype = dtype
+        self.constant: Array | None = None
+        """The contents, where they are known before any run."""
+        self.entries: Array | None = None
+        """For a small integer tensor that is partly known: its entries, None where unknown."""
+        value.type = self._onnx_type()
+        self.set_shape(shape)
+
+    def _onnx_type(self) -> ir.TypeProtocol:
+        return ir.TensorType(ir.DataType.from_numpy(self.dtype))
+
+    def set_shape(self, shape: Sequence[int] | None) -> "Tensor":
+        """State what is certain about the shape, with -1 for sizes that vary."""
+        self.known_shape: Shape = None if shape is None else tuple(int(size) for size in shape)
+        if self.known_shape is None:
+            self.value.shape = None
+        else:
+            self.value.shape = ir.Shape([None if n == DYNAMIC else n for n in self.known_shape])
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes, -1 where they vary. Raises if the rank varies too: see `known_shape`."""
+        if self.known_shape is None:
+            raise NotStaticError("it needs an operand whose rank is fixed")
+        return self.known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def static_size(self, axis: int) -> int:
+        if self.shape[axis] == DYNAMIC:
+            raise NotStaticError(f"it needs an operand whose axis {axis} has a fixed size")
+        return self.shape[axis]
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
+
+    def __repr__(self) -> str:
+        shape = "[...]" if self.known_shape is None else list(self.known_shape)
+        return f"{self.dtype.name}{shape}"
+
+    def __bool__(self) -> bool:
+        raise GraphError("a tensor has no truth value until it runs: use `if_` or `Where`")
+
+    def __add__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Add", self, other)
+
+    def __radd__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Add", other, self)
+
+    def __sub__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Sub", self, other)
+
+    def __rsub__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Sub", other, self)
+
+    def __mul__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Mul", self, other)
+
+    def __rmul__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Mul", other, self)
+
+    def __truediv__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Div", self, other)
+
+    def __rtruediv__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Div", other, self)
+
+    def __matmul__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("MatMul", self, other)
+
+    def __neg__(self) -> "Tensor":
+        return self.graph.op("Neg", self)
+
+    def __lt__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Less", self, other)
+
+    def __le__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("LessOrEqual", self, other)
+
+    def __gt__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Greater", self, other)
+
+    def __ge__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("GreaterOrEqual", self, other)
+
+    def __and__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("And", self, other)
+
+    def __or__(self, other: TensorLike) -> "Tensor":
+        return self.graph.op("Or", self, other)
+
+    def __invert__(self) -> "Tensor":
+        return self.graph.op("Not", self)
+
+
+class TensorArray(Tensor):
+    """An ONNX sequence. Its dtype and shape are those of its elements."""
+
+    def _onnx_type(self) -> ir.TypeProtocol:
+        return ir.SequenceType(super()._onnx_type())
+
+    def __repr__(self) -> str:
+        return f"array of {super().__repr__()}"
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """What holds for a value that has one shape or the other."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else DYNAMIC for a, b in zip(first, second, strict=True))

@@ -1,0 +1,1 @@
+"""One module for each family of ops. Every module here is imported by the registry."""

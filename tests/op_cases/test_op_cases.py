@@ -1,0 +1,51 @@
+"""Every stored op case gives Paddle's answer, and every lowered op has a case."""
+
+import numpy as np
+import pytest
+
+from jitserve_engines.errors import InputError, UnsupportedError
+from jitserve_engines.formats import find_layer, read_layer
+from jitserve_engines.loading import load
+from jitserve_engines.lowering.pruning import prune
+from jitserve_engines.lowering.registry import all_rules
+from tests.layers import assert_matches, cases, manifest, numbered
+from tests.op_cases.store import STORED, read_archive, unpack
+
+CASES = {
+    f"{path.name.removesuffix('.tar.xz')}/{name}": files
+    for path in sorted(STORED.glob("*.tar.xz"))
+    for name, files in read_archive(path).items()
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_matches_paddle(name, tmp_path):
+    folder = unpack(CASES[name], tmp_path)
+    expected = manifest(folder)
+    if expected["refused"]:
+        with pytest.raises(UnsupportedError, match=expected["refused"]):
+            load(folder)
+        return
+    layer = load(folder)
+    for _, inputs, outputs in cases(folder):
+        assert_matches(layer.forward(*inputs), outputs, expected["rtol"], expected["atol"])
+    for path in folder.glob("bad*.npz"):
+        with np.load(path) as arrays, pytest.raises(InputError):
+            layer.forward(*numbered(arrays, "in"))
+
+
+def op_names(block):
+    for op in block.ops:
+        yield op.name
+        for inner in op.blocks:
+            yield from op_names(inner)
+
+
+def test_every_lowered_op_has_a_case(tmp_path):
+    covered = set()
+    for n, files in enumerate(CASES.values()):
+        (folder := tmp_path / str(n)).mkdir()
+        if not manifest(unpack(files, folder))["refused"]:
+            program = read_layer(find_layer(folder)).functions["forward"].program
+            covered.update(op_names(prune(program.body, set())))
+    assert sorted(all_rules().keys() - covered) == []
