@@ -1,1 +1,18 @@
-"""Files to programs, parameters and attributes."""
+"""Files to programs, parameters and attributes. docs/formats.md describes the files."""
+
+from jitserve_engines.formats.attributes import attributes_from_metadata, attributes_to_metadata
+from jitserve_engines.formats.finding import find_layer, holds_layer
+from jitserve_engines.formats.layer_files import LayerFiles
+from jitserve_engines.formats.reading import OnnxFunction, PaddleFunction, SavedLayer, read_layer
+
+__all__ = [
+    "LayerFiles",
+    "OnnxFunction",
+    "PaddleFunction",
+    "SavedLayer",
+    "attributes_from_metadata",
+    "attributes_to_metadata",
+    "find_layer",
+    "holds_layer",
+    "read_layer",
+]

@@ -1,9 +1,12 @@
 """Paddle's numbers for element types, as in `.pdiparams` and legacy programs."""
 
+import operator
+from collections.abc import Iterable
+
 import ml_dtypes
 import numpy as np
 
-from jitserve_engines.signature import DType
+from jitserve_engines.signature import DYNAMIC, DType
 
 DTYPE_CODES: dict[int, DType] = {
     0: np.dtype("bool"),
@@ -19,3 +22,13 @@ DTYPE_CODES: dict[int, DType] = {
     23: np.dtype("complex64"),
     24: np.dtype("complex128"),
 }
+
+MAX_RANK = 32
+
+
+def declared_shape(dims: Iterable[int]) -> tuple[int, ...]:
+    """Raises ValueError for sizes that no tensor has."""
+    shape = tuple(max(operator.index(size), DYNAMIC) for size in dims)
+    if len(shape) > MAX_RANK or any(size >= 2**63 for size in shape):
+        raise ValueError(f"a tensor has the impossible shape {list(shape[:MAX_RANK])}")
+    return shape

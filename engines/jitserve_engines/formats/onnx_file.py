@@ -1,0 +1,113 @@
+"""Reads an ONNX file, with all of its weights in memory."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.opening import (
+    damaged,
+    file_within,
+    open_file,
+    read_array,
+    read_bytes,
+    size_of,
+)
+from jitserve_engines.formats.tensor_file import TensorPool
+
+
+def external_files(path: Path) -> list[Path]:
+    locations = {_entries(tensor).get("location", "") for tensor in _external(_parse(path))}
+    return [file_within(path, location) for location in sorted(locations)]
+
+
+def read_onnx(path: Path, pool: TensorPool) -> ir.Model:
+    proto = _parse(path)
+    initializers = {id(tensor): tensor for tensor in proto.graph.initializer}
+    try:
+        # The main graph's weights stay out of the message, which can hold 2 GB at most.
+        outside = {}
+        for tensor in _external(proto):
+            data = _read_external(path, tensor)
+            if id(tensor) in initializers and _is_plain(ir.DataType(tensor.data_type)):
+                dtype = ir.DataType(tensor.data_type).numpy()
+                outside[tensor.name] = data.view(dtype).reshape(tuple(tensor.dims))
+            else:
+                tensor.raw_data = data.tobytes()
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+        for tensor in proto.graph.initializer:
+            if tensor.name not in outside and _is_plain(ir.DataType(tensor.data_type)):
+                outside[tensor.name] = onnx.numpy_helper.to_array(tensor)
+                tensor.ClearField("raw_data")
+        # A copy, because a parsed message frees its memory only as a whole.
+        model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
+        for name, array in outside.items():
+            model.graph.initializers[name].const_value = ir.Tensor(pool.share(array), name=name)
+    except LoadError:
+        raise
+    except Exception as error:  # onnx and onnx-ir document no narrower set.
+        raise damaged(path, error.__cause__ or error) from error
+    return model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        proto = onnx.ModelProto.FromString(read_bytes(path))
+    except DecodeError as error:
+        raise damaged(path, "it is not a complete ONNX model") from error
+    if not proto.graph.output or not proto.opset_import:
+        raise damaged(path, "it has no outputs or no opset")
+    return proto
+
+
+def _is_plain(dtype: ir.DataType) -> bool:
+    """Whether an element fills whole bytes, so that numpy lays it out as the file does."""
+    return dtype != ir.DataType.STRING and dtype.bitwidth >= 8
+
+
+def _external(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every tensor whose data is in another file: in attributes, subgraphs and functions too."""
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None and not isinstance(message, onnx.ValueInfoProto):
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _external(child)
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
+
+
+def _read_external(model: Path, tensor: onnx.TensorProto) -> Any:
+    entries = _entries(tensor)
+    path = file_within(model, entries.get("location", ""))
+    offset = int(entries.get("offset", 0))
+    length = -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
+    if min(offset, *tensor.dims, 0) < 0 or int(entries.get("length", length)) != length:
+        raise ValueError(f"the place of {tensor.name!r} does not fit its shape")
+    with open_file(path, may_be_empty=length == 0) as file:
+        if offset + length > size_of(file):
+            raise damaged(path, f"it ends before {tensor.name!r} does")
+        return read_array(file, offset, np.dtype(np.uint8), (length,))
+
+
+def weights_of(model: ir.Model) -> Iterator[Any]:
+    """The arrays or tensors of all initializers and constants, which exporters use alike."""
+    tensors = [value.const_value for value in model.graph.initializers.values()]
+    for node in model.graph:
+        value = node.attributes.get("value") if node.op_type == "Constant" else None
+        if value is not None and value.type == ir.AttributeType.TENSOR:
+            tensors.append(value.value)
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype != ir.DataType.STRING:
+            yield tensor.raw if isinstance(tensor, ir.Tensor) else tensor

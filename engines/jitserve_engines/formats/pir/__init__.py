@@ -1,0 +1,1 @@
+"""JSON programs, as Paddle 3 saves them."""

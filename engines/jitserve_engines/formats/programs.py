@@ -1,0 +1,44 @@
+"""Reads one Paddle program file, in either dialect."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.legacy.reader import read_legacy
+from jitserve_engines.formats.opening import damaged, read_bytes, refuse_checkpoint
+from jitserve_engines.formats.pir.reader import read_pir
+from jitserve_engines.formats.pruning import prune
+from jitserve_engines.program import Program
+
+# The readers take a file's structure on trust, so these are how a wrong one shows.
+_WRONG_STRUCTURE = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+def read_program(path: Path) -> Program:
+    data = read_bytes(path)
+    refuse_checkpoint(path, data)
+    try:
+        program = read_pir(data) if path.suffix == ".json" else read_legacy(data)
+        program = replace(program, body=prune(program.body))
+    except ValueError as error:
+        raise damaged(path, error) from error
+    except _WRONG_STRUCTURE as error:
+        raise damaged(path, f"it is not laid out like a Paddle program ({error!r})") from error
+    _check_signature(path, program)
+    return program
+
+
+def _check_signature(path: Path, program: Program) -> None:
+    if not program.output_names:
+        raise LoadError(
+            f"{path} has no outputs, so it is cut off or was saved for training. "
+            "Save it with paddle.jit.save or paddle.static.save_inference_model."
+        )
+    if len(set(program.input_names)) != len(program.input_names):
+        raise damaged(path, "two inputs have the same name")
+    for name, variable in zip(program.input_names, program.body.arguments, strict=True):
+        if variable.dtype is None or variable.is_array:
+            raise LoadError(
+                f"Input '{name}' of {path} is not a dense tensor of numbers. "
+                "Save the function with tensors as its inputs."
+            )
