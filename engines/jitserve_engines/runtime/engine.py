@@ -47,6 +47,10 @@ class Engine(Protocol):
     def provider(self) -> str:
         """What really computes, such as `CPUExecutionProvider`."""
 
+    @property
+    def scratch_bytes(self) -> int:
+        """An estimate of what `drop_scratch` would give back. Clones share one figure."""
+
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
         """Compute all outputs from arrays that already match `inputs` in dtype and shape.
 

@@ -1,0 +1,109 @@
+"""From saved functions to compiled ones: lower, rewrite, analyse, store, confirm."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Mapping, Sequence
+
+import onnx_ir as ir
+
+from jitserve_engines import formats, lowering
+from jitserve_engines.errors import Error, LoadError, UnsupportedError
+from jitserve_engines.loading import find_files
+from jitserve_engines.passes.rewrite import rewrite
+from jitserve_engines.passes.traits import analyse
+from jitserve_engines.probing import confirm_rows
+from jitserve_engines.runtime import backends, cache
+from jitserve_engines.runtime.compiled import CompiledFunction, CompiledLayer
+from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.packing import pack
+from jitserve_engines.runtime.store import Store
+from jitserve_engines.signature import Attribute, Traits
+
+
+def function_models(
+    path: str | os.PathLike[str],
+    *,
+    prefix: str | None = None,
+    exclude: Collection[str] = (),
+    rewritten: bool = True,
+) -> dict[str, ir.Model]:
+    """A saved layer's functions as ONNX models, which the caller owns."""
+    models = lower_layer(formats.read_layer(find_files(path, prefix), tuple(exclude)))
+    if rewritten:
+        for model in models.values():
+            rewrite(model)
+    return models
+
+
+def compile_model(
+    model: ir.Model, device: str | Device = "cpu", *, name: str = "forward", rewritten: bool = True
+) -> Engine:
+    """An engine for `model`, which is neither changed nor needed afterwards. Nothing is cached."""
+    device = as_device(device)
+    model = model.clone()
+    if rewritten:
+        rewrite(model)
+    engine = backends.open_engine(compile_models({name: model}).functions[0], device)
+    release_heap()
+    return engine
+
+
+def compile_layer(saved: "formats.SavedLayer", key: str | None = None) -> CompiledLayer:
+    """Compile every function, and keep the result in the cache under `key`, if there is one."""
+    models = lower_layer(saved)
+    for model in models.values():
+        rewrite(model)
+    return compile_models(models, saved.attributes, saved.parameter_bytes, key)
+
+
+def lower_layer(saved: "formats.SavedLayer") -> dict[str, ir.Model]:
+    """Raises one `UnsupportedError` with the problems of all functions."""
+    models: dict[str, ir.Model] = {}
+    problems: dict[str, Sequence[str]] = {}
+    for name in saved.functions:
+        try:
+            models[name] = lower_function(saved, name)
+        except UnsupportedError as error:
+            problems.update(error.problems)
+    if problems:
+        raise UnsupportedError(problems)
+    return models
+
+
+def lower_function(saved: "formats.SavedLayer", name: str) -> ir.Model:
+    function = saved.functions[name]
+    if isinstance(function, formats.OnnxFunction):
+        return function.model
+    return lowering.lower(name, function.program, function.weights)
+
+
+def compile_models(
+    models: Mapping[str, ir.Model],
+    attributes: Sequence[Attribute] = (),
+    parameter_bytes: int = 0,
+    key: str | None = None,
+) -> CompiledLayer:
+    """Put `models`, as they are, into one store, in which they share equal weights."""
+    traits = {name: analyse(model) for name, model in models.items()}
+
+    def fill(store: Store) -> CompiledLayer:
+        functions = [_compile(name, models[name], traits[name], store) for name in models]
+        layer = CompiledLayer(tuple(functions), tuple(attributes), parameter_bytes)
+        store.seal(layer.manifest())
+        return layer
+
+    return cache.build(key, fill)
+
+
+def _compile(name: str, model: ir.Model, traits: Traits, store: Store) -> CompiledFunction:
+    try:
+        function = pack(name, model, store)
+    except (Error, OSError):
+        raise
+    except Exception as error:  # The ONNX libraries raise all kinds on a malformed graph.
+        raise LoadError(f"function '{name}' has a malformed graph: {error}") from error
+    if traits.mixes_rows is None:
+        traits = confirm_rows(backends.open_engine(function, as_device("cpu")), traits)
+    return dataclasses.replace(function, traits=traits)

@@ -1,0 +1,190 @@
+"""A loaded layer and its functions."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from jitserve_engines.conversion import fit
+from jitserve_engines.errors import InputError, NotFoundError
+from jitserve_engines.runtime import backends
+from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.engine import Engine, Run
+from jitserve_engines.signature import (
+    DYNAMIC,
+    Array,
+    Attribute,
+    AttributeValue,
+    TensorSpec,
+    Traits,
+)
+
+
+class Function:
+    """One function of a layer. Any number of threads may call it at once."""
+
+    def __init__(self, name: str, engine: Engine, traits: Traits | None = None) -> None:
+        self.name = name
+        self.inputs = engine.inputs
+        self.outputs = engine.outputs
+        self.engine = engine
+        self.traits = traits or backends.traits_of(engine)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
+        """Compute the outputs, in saved order, from inputs given by position or by name."""
+        return self.engine.run(self.bind(*positional, **named), Run())
+
+    def bind(self, /, *positional: Any, **named: Any) -> list[Array]:
+        """A call's inputs as the engine takes them. Raises `InputError` if they do not fit."""
+        if named or len(positional) != len(self.inputs):
+            positional = self._in_order(positional, named)
+        return list(map(fit, self.inputs, positional))
+
+    def with_engine(self, engine: Engine, traits: Traits | None = None) -> "Function":
+        """The same function, computed by `engine`. Its tensors keep their names."""
+        function = Function(self.name, engine, traits)
+        function.inputs = self._matched("inputs", self.inputs, engine.inputs)
+        function.outputs = self._matched("outputs", self.outputs, engine.outputs)
+        return function
+
+    def __repr__(self) -> str:
+        return f"{self.name}({_listed(self.inputs)}) -> ({_listed(self.outputs)})"
+
+    def _in_order(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        names = [spec.name for spec in self.inputs]
+        rest = names[len(positional) :]
+        if len(positional) > len(names):
+            problem = f"got {len(positional)} inputs"
+        elif unknown := [name for name in named if name not in names]:
+            problem = f"has no input '{unknown[0]}'"
+        elif twice := [name for name in named if name not in rest]:
+            problem = f"got input '{twice[0]}' twice"
+        elif missing := [name for name in rest if name not in named]:
+            problem = f"is missing input '{missing[0]}'"
+        else:
+            return (*positional, *(named[name] for name in rest))
+        raise InputError(f"function '{self.name}' {problem}. It takes ({_listed(self.inputs)}).")
+
+    def _matched(
+        self, side: str, own: tuple[TensorSpec, ...], other: tuple[TensorSpec, ...]
+    ) -> tuple[TensorSpec, ...]:
+        if len(own) != len(other) or not all(map(_compatible, own, other)):
+            raise InputError(
+                f"the engine has {side} ({_listed(other)}), "
+                f"but function '{self.name}' has ({_listed(own)})."
+            )
+        pairs = zip(own, other, strict=True)
+        return tuple(dataclasses.replace(new, name=old.name) for old, new in pairs)
+
+
+class Layer:
+    """Named functions, the parameters that they share, and typed attributes.
+
+    Its memory, threads and files are released when it and its clones are no longer referenced.
+    """
+
+    def __init__(
+        self,
+        functions: Iterable[Function],
+        device: Device,
+        saved_attributes: Sequence[Attribute] = (),
+        parameter_bytes: int = 0,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._functions = {function.name: function for function in functions}
+        self._device = device
+        self.saved_attributes = tuple(saved_attributes)
+        self.parameter_bytes = parameter_bytes
+        self.notes = tuple(notes)
+        """Choices that loading made, worth a line in a log."""
+
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    @property
+    def function_names(self) -> list[str]:
+        return list(self._functions)
+
+    def function(self, name: str) -> Function:
+        if name not in self._functions:
+            raise _not_found("function", name, self._functions)
+        return self._functions[name]
+
+    def forward(self, /, *positional: Any, **named: Any) -> list[Array]:
+        return self.function("forward")(*positional, **named)
+
+    __call__ = forward
+
+    @property
+    def attributes(self) -> dict[str, AttributeValue]:
+        return {saved.name: _copied(saved.value) for saved in self.saved_attributes}
+
+    def attribute(self, name: str) -> AttributeValue:
+        """The value of an attribute, named with or without Paddle's `ClassName.` prefix."""
+        by_name = {saved.full_name: saved for saved in self.saved_attributes}
+        by_name |= {saved.name: saved for saved in self.saved_attributes}
+        if name not in by_name:
+            raise _not_found("attribute", name, self.attributes)
+        return _copied(by_name[name].value)
+
+    @property
+    def engines(self) -> Mapping[str, Engine]:
+        return MappingProxyType({name: f.engine for name, f in self._functions.items()})
+
+    def set_engine(self, name: str, engine: Engine) -> None:
+        """Let `engine` compute a function of this layer, but not of its clones.
+
+        Raises `InputError` if its tensors differ in number, dtype or a fixed size.
+        """
+        function = self.function(name)
+        if not all(hasattr(engine, member) for member in ("inputs", "outputs", "run", "clone")):
+            raise InputError(
+                f"got a {type(engine).__name__}, expected an engine such as layer.engines['{name}']."
+            )
+        replaced = function.with_engine(engine)
+        # In place, so that those who hold the function get the new engine too.
+        function.inputs, function.outputs = replaced.inputs, replaced.outputs
+        function.engine, function.traits = engine, replaced.traits
+
+    def clone(self) -> "Layer":
+        """A layer with clones of these engines. It never copies weights."""
+        functions = (f.with_engine(f.engine.clone(), f.traits) for f in self._functions.values())
+        return self._with(functions, self._device)
+
+    def to(self, device: str | Device) -> "Layer":
+        """A layer with the same functions on `device`. This one stays where it is."""
+        device = as_device(device)
+        functions = (
+            function.with_engine(backends.move(function.engine, device), function.traits)
+            for function in self._functions.values()
+        )
+        return self._with(functions, device)
+
+    def __repr__(self) -> str:
+        return f"<Layer on {self.device}: {'; '.join(map(repr, self._functions.values()))}>"
+
+    def _with(self, functions: Iterable[Function], device: Device) -> "Layer":
+        return Layer(functions, device, self.saved_attributes, self.parameter_bytes, self.notes)
+
+
+def _compatible(first: TensorSpec, second: TensorSpec) -> bool:
+    if first.dtype != second.dtype:
+        return False
+    if first.shape is None or second.shape is None:
+        return True
+    return len(first.shape) == len(second.shape) and all(
+        a == b or DYNAMIC in (a, b) for a, b in zip(first.shape, second.shape, strict=True)
+    )
+
+
+def _copied(value: AttributeValue) -> AttributeValue:
+    return value.copy() if isinstance(value, list) else value
+
+
+def _listed(specs: Iterable[TensorSpec]) -> str:
+    return ", ".join(map(str, specs))
+
+
+def _not_found(kind: str, name: str, known: Iterable[str]) -> NotFoundError:
+    return NotFoundError(f"the layer has no {kind} '{name}'. It has: {', '.join(known) or 'none'}.")

@@ -1,0 +1,92 @@
+"""Loads a saved layer: from the compile cache if it is there, and from its programs if not."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from jitserve_engines import formats
+from jitserve_engines.errors import LoadError
+from jitserve_engines.layer import Function, Layer
+from jitserve_engines.runtime import backends, cache
+from jitserve_engines.runtime.compiled import CompiledLayer
+from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.memory import release_heap
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: str | Device = "cpu",
+    *,
+    prefix: str | None = None,
+    exclude: Collection[str] = (),
+) -> Layer:
+    """Load a prefix, a program or ONNX file, or a model folder (its highest version, if any).
+
+    `prefix` picks one of several layers in a folder, and `exclude` names functions to leave out.
+    The files are not needed afterwards. Raises `LoadError` or `DeviceError`.
+    """
+    device = as_device(device)
+    files = find_files(path, prefix)
+    try:
+        compiled = _compiled(files, (exclude,) if isinstance(exclude, str) else tuple(exclude))
+        functions = [
+            Function(function.name, backends.open_engine(function, device))
+            for function in compiled.functions
+        ]
+    finally:
+        release_heap()
+    return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, files.notes)
+
+
+def find_files(path: str | os.PathLike[str], prefix: str | None = None) -> "formats.LayerFiles":
+    return formats.find_layer(_highest_version(Path(path).expanduser()), prefix)
+
+
+def _highest_version(path: Path) -> Path:
+    try:
+        versions = [
+            child
+            for child in path.iterdir()
+            if child.name.isascii() and child.name.isdigit() and child.is_dir()
+        ]
+    except (OSError, ValueError):  # Not a folder; `find_layer` says what is wrong, if anything.
+        return path
+    return max(versions, key=lambda version: (int(version.name), version.name), default=path)
+
+
+def _compiled(files: "formats.LayerFiles", exclude: tuple[str, ...]) -> CompiledLayer:
+    stamps = _stamps(files)
+    content = _content(files)
+    key = cache.key(content, sorted(exclude))
+    if store := cache.find(key):
+        return CompiledLayer.from_store(store)
+
+    from jitserve_engines import compiling  # Slow to import, and a warm start does without.
+
+    saved = formats.read_layer(files, exclude)
+    if _stamps(files) != stamps or _content(files) != content:
+        raise LoadError(
+            f"the files of '{files.stem}' changed while they were read. "
+            "Load again when they are complete."
+        )
+    return compiling.compile_layer(saved, key)
+
+
+def _content(files: "formats.LayerFiles") -> list[str]:
+    """All that decides what the files mean: their names and their bytes."""
+    parts = [Path(files.stem).name]
+    for path in sorted(files.paths):
+        try:
+            with path.open("rb") as file:
+                parts += [path.name, hashlib.file_digest(file, "sha256").hexdigest()]
+        except OSError as error:
+            raise LoadError(f"cannot read {path}: {error.strerror}.") from error
+    return parts
+
+
+def _stamps(files: "formats.LayerFiles") -> list[tuple[int, int]]:
+    try:
+        return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, files.paths)]
+    except OSError as error:
+        raise LoadError(f"cannot read {error.filename}: {error.strerror}.") from error

@@ -1,0 +1,41 @@
+"""Strings and bfloat16 in the forms that back ends take and give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitserve_engines.errors import InputError
+from jitserve_engines.runtime.compiled import BFLOAT16, CompiledFunction
+from jitserve_engines.signature import Array, TensorSpec
+
+
+def needed(function: CompiledFunction) -> bool:
+    specs = (*function.inputs, *function.outputs)
+    return any(spec.dtype == BFLOAT16 or spec.dtype.kind == "O" for spec in specs)
+
+
+def carry_in(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> list[Array]:
+    return [_carried(spec, array) for spec, array in zip(specs, inputs, strict=True)]
+
+
+def carry_out(specs: Sequence[TensorSpec], outputs: Sequence[Array]) -> list[Array]:
+    pairs = zip(specs, outputs, strict=True)
+    return [array.astype(spec.dtype, copy=False) for spec, array in pairs]
+
+
+def _carried(spec: TensorSpec, array: Array) -> Array:
+    if spec.dtype == BFLOAT16:
+        return array.astype(np.float32)
+    if spec.dtype.kind != "O":
+        return array
+    # onnxruntime would take bytes as their repr, b'...' included.
+    texts = np.empty(array.size, object)
+    for index, item in enumerate(array.flat):
+        try:
+            texts[index] = (item if isinstance(item, bytes) else item.encode()).decode()
+        except UnicodeError as error:
+            raise InputError(
+                f"input '{spec.name}' is not valid UTF-8 in element {index}. "
+                "ONNX strings are text: encode binary data, for example as base64."
+            ) from error
+    return texts.reshape(array.shape)

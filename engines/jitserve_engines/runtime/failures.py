@@ -1,0 +1,99 @@
+"""Turns a back end's failures into our errors, in words that a caller can act on."""
+
+import re
+from collections.abc import Sequence
+
+from jitserve_engines.errors import (
+    DeadlineError,
+    DeviceError,
+    Error,
+    InputError,
+    LoadError,
+    TooLargeError,
+    UnsupportedError,
+)
+from jitserve_engines.signature import Array, TensorSpec
+
+_NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
+_GUARD = re.compile(r"expects: (.*) #\d+", re.DOTALL)
+_NO_MEMORY = re.compile(
+    r"Failed to allocate|bad_alloc|bad_array_new_length|Integer overflow|[Ss]ize overflow"
+    r"|out of memory|ALLOC_FAILED|Available memory of|length_error|max_size\(\)"
+)
+# After these, a CUDA context stays broken until the process ends.
+_FATAL_ON_GPU = re.compile(
+    r"CUDA (?:failure|error) (?:4|46|100|214|220|70[029]|71[04-9]|999)\b"
+    r"|cudaError(?:IllegalAddress|IllegalInstruction|LaunchFailure|LaunchTimeout|Assert|Unknown"
+    r"|ECCUncorrectable|MisalignedAddress|HardwareStackError|NoDevice|DevicesUnavailable)"
+)
+_NOISE = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+        r"\S+\.(?:cc|h|cpp|cu):\d+ .*? was false\. ?",
+        r"\S+\.(?:cc|h|cpp|cu):\d+ [^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ",
+        r"\S+\.(?:cc|h|cpp|cu):\d+ \S+ ",
+        r"Stacktrace:.*",
+    )
+]
+_UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered")
+_LONGEST_REASON = 400
+
+
+def plain(message: str) -> str:
+    """A message of onnxruntime's without its source paths and C++ signatures."""
+    for noise in _NOISE:
+        message = noise.sub("", message)
+    return " ".join(message.split()).rstrip(". ")[:_LONGEST_REASON]
+
+
+def load_error(function: str, error: Exception) -> LoadError:
+    reason = plain(str(error))
+    if _UNSUPPORTED.search(str(error)):
+        return UnsupportedError({function: [reason]})
+    return LoadError(f"onnxruntime refuses function '{function}': {reason}.")
+
+
+def run_error(
+    error: Exception, specs: Sequence[TensorSpec], inputs: Sequence[Array], device: str
+) -> Error:
+    """A graph that loaded fails only on its inputs, on memory, or with its device."""
+    message = str(error)
+    if _FATAL_ON_GPU.search(message):
+        return DeviceError(f"device '{device}' has failed: {plain(message)}.")
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
+        return too_large(specs, inputs)
+    nodes = list(_NODE.finditer(message))
+    if not nodes:
+        return refusal("the function", "", plain(message), specs, inputs)
+    innermost = nodes[-1]
+    return refusal(innermost[1], innermost[2], plain(message[innermost.end() :]), specs, inputs)
+
+
+def refusal(
+    op: str, node_name: str, reason: str, specs: Sequence[TensorSpec], inputs: Sequence[Array]
+) -> InputError:
+    if guard := _GUARD.match(node_name):
+        return InputError(f"{guard[1].rstrip('.')}. {describe(specs, inputs)}")
+    because = f": {reason}" if reason else ""
+    return InputError(f"{op} cannot take these inputs{because}. {describe(specs, inputs)}")
+
+
+def too_large(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> TooLargeError:
+    return TooLargeError(
+        f"the call needs more memory than there is. {describe(specs, inputs)} Send less at once."
+    )
+
+
+def cancelled() -> DeadlineError:
+    return DeadlineError("the call was stopped before it finished.")
+
+
+def describe(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> str:
+    parts = []
+    for spec, array in zip(specs, inputs, strict=False):
+        part = str(TensorSpec(f"'{spec.name}'", array.dtype, array.shape))
+        if array.dtype.kind in "iu" and array.size:
+            part += f" with values from {array.min()} to {array.max()}"
+        parts.append(part)
+    return f"Got {', '.join(parts) or 'no inputs'}."

@@ -1,0 +1,51 @@
+"""The process's own memory."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+from pathlib import Path
+
+
+class ScratchMeter:
+    """Estimates an engine's working memory, which back ends do not report.
+
+    It adds up how much the process grew during each run whose inputs were the largest so far.
+    """
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._largest = -1
+
+    def start(self, input_bytes: int) -> int | None:
+        if input_bytes <= self._largest:
+            return None
+        self._largest = input_bytes
+        return private_bytes()
+
+    def stop(self, before: int | None) -> None:
+        if before is not None:
+            self.bytes += max(0, private_bytes() - before)
+
+    def reset(self) -> None:
+        self.bytes, self._largest = 0, -1
+
+
+def release_heap() -> None:
+    """Give freed memory back to the system, which glibc does not do by itself."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Another C library.
+        _c_library().malloc_trim(0)
+
+
+def private_bytes() -> int:
+    """Resident memory that no file backs, or 0 where the system does not say."""
+    try:
+        resident, shared = Path("/proc/self/statm").read_bytes().split()[1:3]
+    except OSError:
+        return 0
+    return (int(resident) - int(shared)) * mmap.PAGESIZE
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,0 +1,129 @@
+"""Opens onnxruntime sessions, with settings that suit a server."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from jitserve_engines.errors import DeviceError
+from jitserve_engines.runtime import failures
+from jitserve_engines.runtime.compiled import CompiledFunction
+from jitserve_engines.runtime.devices import GPU_PROVIDERS, Device
+from jitserve_engines.signature import DYNAMIC
+
+CPU_PROVIDER = "CPUExecutionProvider"
+SILENT = 4
+
+_INEXACT_OPTIMISERS = [
+    "Pad_Fusion",  # Moves zero padding into MaxPool, whose own padding is not zero.
+    "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
+]
+_LARGEST_FOLDED_BYTES = 64 << 20
+
+onnxruntime.set_default_logger_severity(SILENT)
+
+
+def open_session(function: CompiledFunction, device: Device, threads: int = 1) -> Any:
+    """A session that maps the store's weights. Raises `LoadError` or `DeviceError`."""
+    if device.is_gpu:
+        return _open_on_gpu(function, device)
+    with device.pinned():
+        if function.optimised is not None:
+            options = _options(function, threads)
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # onnxruntime cannot read back every graph that it writes.
+            with contextlib.suppress(Exception):
+                return _open(function, function.store.read(function.optimised), options)
+        return _open_portable(function, _options(function, threads))
+
+
+def save_optimised(
+    function: CompiledFunction, graph_file: Path, weights_file: Path, smallest_external: int
+) -> None:
+    options = _options(function, threads=1)
+    options.optimized_model_filepath = str(graph_file)
+    for key, value in {
+        "optimized_model_external_initializers_file_name": weights_file.name,
+        "optimized_model_external_initializers_min_size_in_bytes": str(smallest_external),
+        "save_external_prepacked_constant_initializers": "1",
+    }.items():
+        options.add_session_config_entry(f"session.{key}", value)
+    _open_portable(function, options)
+
+
+def check_loadable(function: CompiledFunction) -> None:
+    _open_portable(function, _options(function, threads=1))
+
+
+def gpu_providers(device: Device) -> list[tuple[str, dict[str, Any]]]:
+    # TF32 would round every product to 10 bits. Concurrent runs get a stream each by default.
+    cuda: dict[str, Any] = {
+        "device_id": device.index,
+        "use_tf32": 0,
+        "cudnn_conv_algo_search": "HEURISTIC",
+    }
+    tensorrt: dict[str, Any] = {"device_id": device.index}
+    if device.memory_limit is not None:
+        cuda["gpu_mem_limit"] = tensorrt["trt_max_workspace_size"] = device.memory_limit
+    providers = [(GPU_PROVIDERS["tensorrt"], tensorrt), (GPU_PROVIDERS["cuda"], cuda)]
+    return providers if device.kind == "tensorrt" else providers[1:]
+
+
+def _open_on_gpu(function: CompiledFunction, device: Device) -> Any:
+    advice = "Check the driver, the GPU's number, and the CUDA libraries that onnxruntime needs."
+    graph = function.store.read(function.portable)
+    try:
+        onnxruntime.preload_dlls()  # Finds CUDA and cuDNN where pip put them.
+        session = _open(function, graph, _options(function, threads=1), gpu_providers(device))
+    except Exception as error:
+        reason = failures.plain(str(error))
+        raise DeviceError(f"device '{device}' cannot load it: {reason}. {advice}") from error
+    # When a provider cannot start, onnxruntime goes on without it.
+    if session.get_providers()[0] != GPU_PROVIDERS[device.kind]:
+        raise DeviceError(f"device '{device}' did not start. {advice}")
+    return session
+
+
+def _open_portable(function: CompiledFunction, options: Any) -> Any:
+    try:
+        return _open(function, function.store.read(function.portable), options)
+    except Exception as error:  # onnxruntime's errors have no common base.
+        raise failures.load_error(function.name, error) from error
+
+
+def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any = None) -> Any:
+    store = function.store
+    if folder := store.folder():
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+    elif function.weight_bytes:
+        weights = store.view()  # The session copies what it needs.
+        options.add_external_initializers_from_files_in_memory(
+            [store.name], [weights], [len(weights)]
+        )
+    return onnxruntime.InferenceSession(
+        graph,
+        options,
+        providers or [CPU_PROVIDER],
+        disabled_optimizers=_INEXACT_OPTIMISERS,
+        enable_fallback=0,
+        read_config_from_model=0,
+    )
+
+
+def _options(function: CompiledFunction, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = SILENT
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    # A memory pattern is kept for every set of shapes ever seen.
+    options.enable_mem_pattern = all(
+        spec.shape is not None and DYNAMIC not in spec.shape for spec in function.inputs
+    )
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry(
+        "optimization.constant_folding_max_output_size_in_bytes",
+        str(max(_LARGEST_FOLDED_BYTES, 4 * function.weight_bytes)),
+    )
+    return options
