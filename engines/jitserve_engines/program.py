@@ -10,10 +10,10 @@ Control flow is explicit about everything that it changes, tensor arrays include
 - `while(condition, (carried, ...))` has one block. Its arguments are the carried values, and its
   results are the next condition, then the next carried values. The op's results are the last ones.
 
-A block may use any variable of the blocks around it.
+A block may use any variable of the blocks around it. Every op is needed by an output.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -53,6 +53,9 @@ class Op:
     saved_as: str = ""
     """The name in the file, where it differs, for messages."""
 
+    problem: str = ""
+    """Why the results cannot be computed, where the reader knows that already."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -70,3 +73,12 @@ class Program:
     body: Block
     parameters: Mapping[str, Variable]
     """The variables whose values are in the weights file, by their saved names."""
+
+
+def variables_in(items: Iterable[object]) -> Iterator[Variable]:
+    """The variables among operands, results or attribute values, with lists flattened."""
+    for item in items:
+        if isinstance(item, Variable):
+            yield item
+        elif isinstance(item, tuple):
+            yield from variables_in(item)

@@ -6,7 +6,6 @@ import pytest
 from jitserve_engines.errors import InputError, UnsupportedError
 from jitserve_engines.formats import find_layer, read_layer
 from jitserve_engines.loading import load
-from jitserve_engines.lowering.pruning import prune
 from jitserve_engines.lowering.registry import all_rules
 from tests.layers import assert_matches, cases, manifest, numbered
 from tests.op_cases.store import STORED, read_archive, unpack
@@ -47,5 +46,5 @@ def test_every_lowered_op_has_a_case(tmp_path):
         (folder := tmp_path / str(n)).mkdir()
         if not manifest(unpack(files, folder))["refused"]:
             program = read_layer(find_layer(folder)).functions["forward"].program
-            covered.update(op_names(prune(program.body, set())))
+            covered.update(op_names(program.body))
     assert sorted(all_rules().keys() - covered) == []

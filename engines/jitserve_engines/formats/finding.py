@@ -192,6 +192,8 @@ def _with_paddle_files(
     # Paddle 3 puts shared weights and attributes at the prefix, Paddle 2 at the last function.
     stems = sorted((program.stem for program in functions.values()), key=len, reverse=True)
     meta = folder.first(*(f"{stem}.meta" for stem in [*stems * (files.kind == "legacy"), prefix]))
+    if not meta and files.kind == "legacy":
+        meta = _misplaced_meta(folder.path, f"{stems[0]}.meta")
     combined = folder.first(f"{meta.stem if meta else prefix}.pdiparams")
     if not meta and "forward" in functions:
         combined = None
@@ -202,6 +204,14 @@ def _with_paddle_files(
         files = _with_paths(files, [path for path in separate if os.path.exists(path)])  # noqa: PTH110
         return replace(files, separate_parameters=True)
     return _with_paths(files, [*weights.values(), combined, meta])
+
+
+def _misplaced_meta(folder: Path, name: str) -> Path | None:
+    """Given the relative prefix `a/b/model`, Paddle 2 writes `a/b/a/b/model.meta`."""
+    parts = folder.absolute().parts[1:]
+    places = (folder.joinpath(*parts[n:]) for n in range(len(parts)))
+    found = (place for place in places if os.path.isfile(place / name))  # noqa: PTH113
+    return next((place / name for place in found if not holds_layer(place)), None)
 
 
 def _external_data(model: Path) -> list[Path]:

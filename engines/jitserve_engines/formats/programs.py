@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.assertions import chain_assertions
 from jitserve_engines.formats.legacy.reader import read_legacy
 from jitserve_engines.formats.opening import damaged, read_bytes, refuse_checkpoint
 from jitserve_engines.formats.pir.reader import read_pir
 from jitserve_engines.formats.pruning import prune
+from jitserve_engines.formats.scope import LimitError
 from jitserve_engines.program import Program
 
 # The readers take a file's structure on trust, so these are how a wrong one shows.
@@ -19,7 +21,9 @@ def read_program(path: Path) -> Program:
     refuse_checkpoint(path, data)
     try:
         program = read_pir(data) if path.suffix == ".json" else read_legacy(data)
-        program = replace(program, body=prune(program.body))
+        program = replace(program, body=prune(chain_assertions(program.body)))
+    except LimitError as error:
+        raise LoadError(f"{path} cannot be loaded: {error}. Flatten the function.") from error
     except ValueError as error:
         raise damaged(path, error) from error
     except _WRONG_STRUCTURE as error:

@@ -4,29 +4,19 @@ Paddle threads every Python local through its control flow, and fills the ones t
 yet with dummies of any type. Those could not be given one type in a graph.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from jitserve_engines.program import Block, Op, Variable
+from jitserve_engines.program import Block, Op, variables_in
 
 _Item = TypeVar("_Item")
-_CHECKS = frozenset({"assert"})
-"""Ops that matter although nothing uses a result of theirs."""
 
 
 def prune(body: Block) -> Block:
     needs = _Needs()
-    needs.require(body.results, needs.add_block(body))
-    return _kept(body, needs.reached)
-
-
-def variables_in(values: Iterable[Any]) -> Iterator[Variable]:
-    for value in values:
-        if isinstance(value, Variable):
-            yield value
-        elif isinstance(value, tuple):
-            yield from variables_in(value)
+    needs.add_block(body)
+    return _kept(body, needs.reached_from(body.results))
 
 
 class _Needs:
@@ -34,17 +24,12 @@ class _Needs:
 
     def __init__(self) -> None:
         self._edges: dict[int, list[object]] = {}
-        self.reached: set[int] = set()
 
-    def add_block(self, block: Block) -> list[Op]:
-        """Returns the checks in the block, and the ops around them."""
-        checks = []
+    def add_block(self, block: Block) -> None:
         for op in block.ops:
-            inner = [check for child in op.blocks for check in self.add_block(child)]
-            if inner or op.name in _CHECKS:
-                checks += [op, *inner]
             self._add_op(op)
-        return checks
+            for inner in op.blocks:
+                self.add_block(inner)
 
     def _add_op(self, op: Op) -> None:
         for result in variables_in(op.results):
@@ -67,13 +52,15 @@ class _Needs:
     def _link(self, user: object, *needed: object) -> None:
         self._edges.setdefault(id(user), []).extend(needed)
 
-    def require(self, *groups: Iterable[object]) -> None:
-        waiting = [item for group in groups for item in group]
+    def reached_from(self, outputs: Iterable[object]) -> set[int]:
+        reached: set[int] = set()
+        waiting = list(outputs)
         while waiting:
             key = id(waiting.pop())
-            if key not in self.reached:
-                self.reached.add(key)
+            if key not in reached:
+                reached.add(key)
                 waiting += self._edges.get(key, ())
+        return reached
 
 
 def _kept(block: Block, live: set[int]) -> Block:

@@ -1,6 +1,7 @@
 """The graph builder, with control flow and the shape arithmetic that most lowerings need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -85,12 +86,31 @@ class GraphBuilder(NodeBuilder):
         condition: Tensor,
         then: Callable[[], Sequence[Tensor]],
         otherwise: Callable[[], Sequence[Tensor]],
+        adapt: Callable[[int, Tensor, Tensor], Tensor] = lambda position, own, other: own,
     ) -> list[Tensor]:
-        """Run one of two branches, which must give results of the same dtypes."""
+        """Run one of two branches, which must give results of the same dtypes.
+
+        `adapt` may replace each result, within its branch, on seeing that of the other branch.
+        """
         if condition.constant is not None:
             return list(then() if condition.constant.item() else otherwise())
-        first, first_types = self._block([], lambda _: then())
-        second, second_types = self._block([], lambda _: otherwise())
+        with self._nested() as then_nodes:
+            then_results = then()
+        with self._nested() as else_nodes:
+            else_results = otherwise()
+
+        def finish(
+            nodes: list[ir.Node], own: Sequence[Tensor], other: Sequence[Tensor]
+        ) -> list[Tensor]:
+            self._nodes += nodes
+            return [adapt(n, *pair) for n, pair in enumerate(zip(own, other, strict=True))]
+
+        first, first_types = self._block(
+            [], lambda _: finish(then_nodes, then_results, else_results)
+        )
+        second, second_types = self._block(
+            [], lambda _: finish(else_nodes, else_results, then_results)
+        )
         types = _common_types("If", first_types, second_types)
         branches = {"then_branch": first, "else_branch": second}
         return self._add_typed("If", [condition], branches, types) if types else []
@@ -138,6 +158,17 @@ class GraphBuilder(NodeBuilder):
         start = self.constant(True) if condition is None else self.scalar(condition)
         return self._add_typed("Loop", [steps, start, *carried], {"body": graph}, types + stacks)
 
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Add ops only to learn their types. They are discarded at the end."""
+        with self._nested() as nodes:
+            yield
+        _detach(self._graph([], [], nodes))
+
+    def with_shape(self, x: Tensor, shape: Sequence[int] | None) -> Tensor:
+        """`x` as a new tensor, of which only this much is known."""
+        return self._copy(x).set_shape(shape)
+
     def empty_array(self, dtype: DTypeLike) -> TensorArray:
         array = self.op("SequenceEmpty", dtype=np.dtype(dtype))
         assert isinstance(array, TensorArray)
@@ -146,11 +177,16 @@ class GraphBuilder(NodeBuilder):
     def _block(
         self, types: Sequence[ResultType], build: Callable[[Sequence[Tensor]], Sequence[Tensor]]
     ) -> tuple[ir.Graph, list[ResultType]]:
-        outer, self._nodes = self._nodes, []
-        try:
+        with self._nested():
             arguments = [self.placeholder(kind) for kind in types]
             results = [self._copy(tensor) for tensor in build(arguments)]
             return self._graph(arguments, results, self._nodes), [*map(ResultType.of, results)]
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[ir.Node]]:
+        outer, self._nodes = self._nodes, []
+        try:
+            yield self._nodes
         finally:
             self._nodes = outer
 

@@ -11,9 +11,8 @@ from jitserve_engines.errors import GraphError, UnsupportedError
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.graph.inference import ResultType
 from jitserve_engines.lowering.operands import Complex, Value, coerce
-from jitserve_engines.lowering.pruning import prune, variables_in
 from jitserve_engines.lowering.registry import Refusal, Rule, all_rules
-from jitserve_engines.program import Block, Op, Program, Variable
+from jitserve_engines.program import Block, Op, Program, Variable, variables_in
 from jitserve_engines.signature import DYNAMIC, Array
 
 
@@ -23,7 +22,7 @@ def lower(name: str, program: Program, weights: Mapping[str, Array]) -> ir.Model
     for saved_name, variable in program.parameters.items():
         lowerer.add_parameter(variable, weights[saved_name])
     inputs = map(lowerer.add_input, program.input_names, program.body.arguments)
-    results = lowerer.lower_block(prune(program.body, set()), *inputs)
+    results = lowerer.lower_block(program.body, *inputs)
     for saved_name, value in zip(program.output_names, results, strict=True):
         lowerer.add_output(saved_name, value)
     if lowerer.problems:
@@ -68,8 +67,8 @@ class _Lowerer:
     def _lower_op(self, op: Op) -> None:
         label = f"op '{op.saved_as or op.name}'"
         rule = all_rules().get(op.name)
-        if rule is None:
-            return self._give_up(op, f"{label} has no lowering")
+        if op.problem or rule is None:
+            return self._give_up(op, op.problem or f"{label} has no lowering")
         if unknown := sorted(op.attributes.keys() - rule.attributes.keys() - rule.ignore):
             self.problems[f"{label}: unknown attributes {', '.join(unknown)}"] = None
         try:
@@ -115,6 +114,9 @@ class _Lowerer:
     def _bind(self, op: Op, label: str, returned: Any) -> None:
         values = returned if isinstance(returned, tuple) else (returned,)
         follows = any(each in self._not_computed for each in variables_in(op.operands))
+        # A rank that depends on the path taken is declared as that of one path.
+        operands = [self._values.get(each) for each in variables_in(op.operands)]
+        varies = op.blocks or any(type(x) is Tensor and x.known_shape is None for x in operands)
         for position, declared in enumerate(op.results):
             variables = list(variables_in([declared]))
             value = values[position] if position < len(values) else None
@@ -124,7 +126,7 @@ class _Lowerer:
             elif variables:
                 items = value if isinstance(value, list) else [value]
                 for variable, item in zip(variables, items, strict=True):
-                    self._values[variable] = _with_declared_rank(item, variable)
+                    self._values[variable] = item if varies else _with_declared_rank(item, variable)
                     if follows:
                         self._not_computed[variable] = ""
 

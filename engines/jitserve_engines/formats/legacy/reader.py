@@ -1,38 +1,15 @@
 """Reads a legacy program into the program form."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jitserve_engines.formats import schema
-from jitserve_engines.formats.legacy.decoding import (
-    TENSOR,
-    VariableName,
-    attributes_of,
-    declared,
-    slots_of,
-)
+from jitserve_engines.formats.legacy.parsing import BRANCHES, Parser, SavedBlock, SavedOp
+from jitserve_engines.formats.legacy.recurrent import read_recurrent
 from jitserve_engines.formats.legacy.spelling import LegacyOp, respell
 from jitserve_engines.formats.legacy.spellings import all_spellings
-from jitserve_engines.formats.pruning import variables_in
-from jitserve_engines.formats.scope import MAX_DEPTH, Scope
-from jitserve_engines.program import Block, Op, Program, Variable
-
-# Outputs through which training updates an op's own input. Inference leaves that as it is.
-_STATE_SLOTS = ("MeanOut", "VarianceOut", "OutScale", "OutState", "OutAccum", "StateOut")
-_BRANCHES = ("conditional_block", "conditional_block_infer")
-
-
-@dataclass(frozen=True)
-class _SavedOp:
-    """An op of the file. Its variables are the declarations, each of which may be reassigned."""
-
-    name: str
-    inputs: dict[str, tuple[Variable, ...]]
-    outputs: dict[str, tuple[Variable, ...]]
-    attributes: dict[str, Any]
-    body: tuple["_SavedOp", ...]
-    outer_writes: tuple[Variable, ...]
-    """The variables of the surrounding blocks that the body assigns."""
+from jitserve_engines.formats.scope import Scope
+from jitserve_engines.program import Block, Op, Program, Variable, variables_in
 
 
 def read_legacy(data: bytes) -> Program:
@@ -40,153 +17,101 @@ def read_legacy(data: bytes) -> Program:
     blocks = schema.parse("Program", data).blocks
     if not blocks:
         raise ValueError("it is not a Paddle program")
-    parser = _Parser(blocks)
-    ops, _ = parser.parse_block(0, {}, 0)
-    scope = Scope()
+    parser, scope = Parser(blocks), Scope()
+    main = parser.parse()
     parameters = {name: scope.assign(var, var) for name, var in parser.parameters.items()}
-    feeds = [op.outputs["Out"][0] for op in _by_column(ops, "feed")]
-    fetches = [op.inputs["X"][0] for op in _by_column(ops, "fetch")]
+    feeds = [op.outputs["Out"][0] for op in _by_column(main, "feed")]
+    fetches = [op.inputs["X"][0] for op in _by_column(main, "fetch")]
     arguments = [scope.assign(feed, feed) for feed in feeds]
-    _read_ops(ops, scope)
-    body = scope.block(arguments, [_current(scope, fetch) for fetch in fetches])
-    names = [tuple(variable.name for variable in group) for group in (feeds, fetches)]
-    return Program(names[0], names[1], body, parameters)
+    _read_block(main, scope)
+    scope.refuse_state({parser.parameters[name]: saved for name, saved in parameters.items()})
+    body = scope.block(arguments, [scope.current(fetch) for fetch in fetches])
+    return Program(tuple(v.name for v in feeds), tuple(v.name for v in fetches), body, parameters)
 
 
-def _by_column(ops: tuple[_SavedOp, ...], name: str) -> list[_SavedOp]:
-    return sorted((op for op in ops if op.name == name), key=lambda op: op.attributes["col"])
+def _by_column(block: SavedBlock, name: str) -> list[SavedOp]:
+    return sorted((op for op in block.ops if op.name == name), key=lambda op: op.attributes["col"])
 
 
-class _Parser:
-    """Resolves names to declarations, and block numbers to blocks."""
-
-    def __init__(self, blocks: Any) -> None:
-        self._unread = dict(enumerate(blocks))
-        self._undeclared: dict[str, Variable] = {}
-        self.parameters: dict[str, Variable] = {}
-        for var in (var for block in blocks for var in block.vars):
-            if var.persistable and var.type.kind == TENSOR:
-                self.parameters.setdefault(schema.text(var.name), declared(var))
-
-    def parse_block(
-        self, index: int, outer: dict[str, Variable], depth: int
-    ) -> tuple[tuple[_SavedOp, ...], tuple[Variable, ...]]:
-        """Returns the block's ops, and the variables of other blocks that they assign."""
-        if index not in self._unread or depth > MAX_DEPTH:
-            raise ValueError(f"block {index} is missing, used twice or nested too deeply")
-        block = self._unread.pop(index)
-        own = {v.name: v for v in map(declared, block.vars) if v.name not in self.parameters}
-        visible = {**outer, **own}
-        ops = tuple(self._parse_op(op, visible, depth) for op in block.ops)
-        written = (
-            variable
-            for op in ops
-            for variable in (op.outer_writes if op.body else variables_in(op.outputs.values()))
-        )
-        return ops, tuple(dict.fromkeys(v for v in written if v.name not in own))
-
-    def _parse_op(self, op: Any, visible: dict[str, Variable], depth: int) -> _SavedOp:
-        def resolve(name: str) -> Variable:
-            found = visible.get(name) or self.parameters.get(name)
-            return found or self._undeclared.setdefault(name, Variable(name))
-
-        name, attributes = schema.text(op.name), attributes_of(op)
-        inputs = {slot: tuple(map(resolve, names)) for slot, names in slots_of(op.inputs).items()}
-        outputs = {slot: tuple(map(resolve, names)) for slot, names in slots_of(op.outputs).items()}
-        for slot in _STATE_SLOTS:
-            if slot in outputs and outputs[slot][0] in variables_in(inputs.values()):
-                del outputs[slot]
-        for key, value in attributes.items():
-            if isinstance(value, VariableName):
-                attributes[key] = resolve(str(value))
-            elif value and isinstance(value, list) and isinstance(value[0], VariableName):
-                attributes[key] = tuple(resolve(str(item)) for item in value)
-        if name in (*_BRANCHES, "while", "pylayer"):
-            index = attributes["blocks"][0] if name == "pylayer" else attributes["sub_block"]
-            body, writes = self.parse_block(index, visible, depth + 1)
-            return _SavedOp(name, inputs, {}, attributes, body, writes)
-        return _SavedOp(name, inputs, outputs, attributes, (), ())
-
-
-def _read_ops(ops: tuple[_SavedOp, ...], scope: Scope) -> None:
-    for op in ops:
-        if op.name in _BRANCHES:
+def _read_block(block: SavedBlock, scope: Scope) -> None:
+    for op in block.ops:
+        if op.name in BRANCHES:
             _read_branch(op, scope)
-        elif op.name == "while":
-            _read_while(op, scope)
-        elif op.name == "pylayer":  # A custom gradient, around plain forward ops.
-            _read_ops(op.body, scope)
         elif op.name == "select_input":
             _read_selection(op, scope)
+        elif op.name == "while":
+            _read_while(op, scope)
+        elif op.name == "recurrent":
+            read_recurrent(op, scope, partial(_read_block, op.body))
+        elif op.name == "pylayer":  # A custom gradient, around plain forward ops.
+            _read_block(op.body, scope)
         elif op.name not in ("feed", "fetch"):
             _read_plain(op, scope)
-
-
-def _current(scope: Scope, variable: Variable) -> Variable:
-    if found := scope.find(variable):
-        return found
-    if variable.is_array:  # No op creates an array: it starts out empty.
-        return scope.placeholder(variable)
-    unset = scope.fresh(variable)
-    scope.ops.append(Op(f"reading {variable.name}, which nothing sets", (), (unset,)))
-    return unset
 
 
 def _current_or_placeholder(scope: Scope, variable: Variable) -> Variable:
     return scope.find(variable) or scope.placeholder(variable)
 
 
-def _read_plain(op: _SavedOp, scope: Scope) -> None:
+def _read_plain(op: SavedOp, scope: Scope) -> None:
     def current(value: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(_current(scope, item) for item in value)
-        return _current(scope, value) if isinstance(value, Variable) else value
+            return tuple(map(scope.current, value))
+        return scope.current(value) if isinstance(value, Variable) else value
 
+    name = op.name
     inputs = {slot: current(variables) for slot, variables in op.inputs.items()}
-    if op.name == "write_to_array":
+    if name == "write_to_array":
         inputs["Array"] = current(op.outputs["Out"])
+    elif name == "slice" and inputs["Input"][0].is_array:
+        name = "slice_array" if op.outputs["Out"][0].is_array else "slice_array_dense"
     attributes = {key: current(value) for key, value in op.attributes.items()}
     outputs = {slot: tuple(scope.assign(v, v) for v in vs) for slot, vs in op.outputs.items()}
-    ops = respell(LegacyOp(op.name, inputs, outputs, attributes), all_spellings().get(op.name))
+    ops = respell(LegacyOp(name, inputs, outputs, attributes), all_spellings().get(name))
     scope.ops += ops
-    # An output that the spelling leaves out is refused by name, if anything needs it.
     made = {variable for new in ops for variable in variables_in(new.results)}
     for slot, variables in outputs.items():
-        if left_out := tuple(variable for variable in variables if variable not in made):
-            scope.ops.append(Op(f"{op.name}'s output {slot}", (), left_out))
+        if left_out := [variable for variable in variables if variable not in made]:
+            is_known = name in all_spellings() or bool(made)
+            scope.refuse(left_out, f"op '{name}' has no lowering" + f" for its {slot}" * is_known)
 
 
-def _read_branch(op: _SavedOp, scope: Scope) -> None:
+def _read_branch(op: SavedOp, scope: Scope) -> None:
+    """A branch has no `else`: Paddle writes that as a second branch, then selects."""
+    written = op.body.outer_writes
     if not op.attributes.get("is_scalar_condition"):
-        results = tuple(scope.assign(v, v) for v in op.outer_writes)
-        scope.ops.append(Op(f"{op.name} without a scalar condition", (), results))
+        results = tuple(scope.assign(v, v) for v in written)
+        scope.refuse(results, f"op '{op.name}': its condition must be a scalar")
         return
-    condition = _current(scope, op.inputs["Cond"][0])
+    condition = scope.current(op.inputs["Cond"][0])
     taken, skipped = Scope(scope), Scope(scope)
-    _read_ops(op.body, taken)
+    _read_block(op.body, taken)
     blocks = tuple(
-        inner.block((), [_current_or_placeholder(inner, v) for v in op.outer_writes])
+        inner.block((), [_current_or_placeholder(inner, v) for v in written])
         for inner in (taken, skipped)
     )
-    results = tuple(scope.assign(v, v) for v in op.outer_writes)
+    results = tuple(scope.assign(v, v) for v in written)
     scope.ops.append(Op("if", (condition,), results, blocks=blocks))
 
 
-def _read_selection(op: _SavedOp, scope: Scope) -> None:
-    mask = _current(scope, op.inputs["Mask"][0])
+def _read_selection(op: SavedOp, scope: Scope) -> None:
+    mask = scope.current(op.inputs["Mask"][0])
     if_false, if_true = (_current_or_placeholder(scope, v) for v in op.inputs["X"])
     (out,) = op.outputs["Out"]
+    if if_true is if_false:
+        scope.values[out] = if_true
+        return
     blocks = (Block((), (), (if_true,)), Block((), (), (if_false,)))
     scope.ops.append(Op("if", (mask,), (scope.assign(out, out),), blocks=blocks))
 
 
-def _read_while(op: _SavedOp, scope: Scope) -> None:
-    (condition,) = op.inputs["Condition"]
-    firsts = tuple(_current_or_placeholder(scope, v) for v in op.outer_writes)
-    operands = (_current(scope, condition), firsts)
-    inner = Scope(scope)
-    arguments = [inner.assign(v, v) for v in op.outer_writes]
-    _read_ops(op.body, inner)
-    body = inner.block(arguments, [_current(inner, v) for v in (condition, *op.outer_writes)])
-    results = tuple(scope.assign(v, v) for v in op.outer_writes)
+def _read_while(op: SavedOp, scope: Scope) -> None:
+    (condition,), written = op.inputs["Condition"], op.body.outer_writes
+    firsts = tuple(_current_or_placeholder(scope, v) for v in written)
+    operands = (scope.current(condition), firsts)
+    inner = Scope(scope, is_loop=True)
+    arguments = [inner.assign(v, v) for v in written]
+    _read_block(op.body, inner)
+    body = inner.block(arguments, [inner.current(v) for v in (condition, *written)])
+    results = tuple(scope.assign(v, v) for v in written)
     scope.ops.append(Op("while", operands, results, blocks=(body,)))

@@ -4,12 +4,13 @@ PIR numbers every value, but an in-place op changes its operand for all later us
 each id maps to a cell, which an in-place op's result shares with the operand that it changes.
 """
 
+from collections.abc import Hashable
 from typing import Any
 
 import orjson
 
 from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, declared
-from jitserve_engines.formats.scope import MAX_DEPTH, Scope
+from jitserve_engines.formats.scope import Scope, check_depth
 from jitserve_engines.program import Block, Op, Program, Result, Variable
 
 # The operand that the first result shares, where the usual rule (the first operand, if the name
@@ -63,11 +64,13 @@ class _Reader:
         self._inputs: list[tuple[str, Variable]] = []
         self._outputs: list[tuple[int, str, int]] = []
         self._parameters: dict[str, Variable] = {}
+        self._parameter_cells: dict[Hashable, Variable] = {}
 
     def read(self, block: Any) -> Program:
         self._changes(block, 0)
         scope = Scope()
         self._read_ops(block, scope)
+        scope.refuse_state({k: v for k, v in self._parameter_cells.items() if scope.find(k)})
         outputs = sorted(self._outputs)
         results = [self._tensor(scope, value) for _, _, value in outputs]
         return Program(
@@ -82,8 +85,7 @@ class _Reader:
 
     def _changes(self, block: Any, depth: int) -> list[int]:
         """Note which ids share a cell, and return the cells that the block changes in place."""
-        if depth > MAX_DEPTH:
-            raise ValueError(f"its blocks nest more than {MAX_DEPTH} deep")
+        check_depth(depth)
         changed = []
         for op in block["ops"]:
             index = _changed_operand(op["#"])
@@ -169,11 +171,12 @@ class _Reader:
             self._absent.add(result["%"])
         elif not saved:
             unset = self._define_tensor(scope, result)
-            scope.ops.append(Op(f"parameter {name}, which was not saved", (), (unset,)))
+            scope.refuse([unset], f"it reads the parameter '{name}', which was not saved")
         else:
             if name not in self._parameters:
                 self._parameters[name] = scope.fresh(declared(name, result["TT"]))
             scope.values[int(result["%"])] = self._parameters[name]
+            self._parameter_cells[int(result["%"])] = self._parameters[name]
 
     def _yielded(self, scope: Scope, values: list[int], results: Any) -> list[Variable]:
         return [
@@ -200,7 +203,7 @@ class _Reader:
         changed = self._outer_changes(op, scope)
         firsts = self._yielded(scope, carried, op["O"]) + [self._tensor(scope, n) for n in changed]
         operands = (self._tensor(scope, condition), tuple(firsts))
-        inner = Scope(scope)
+        inner = Scope(scope, is_loop=True)
         arguments = [self._define_tensor(inner, argument) for argument in block["args"]]
         arguments += [inner.assign(cell, self._tensor(scope, cell)) for cell in changed]
         again, *following = self._read_ops(block, inner)
