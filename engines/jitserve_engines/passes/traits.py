@@ -2,8 +2,14 @@
 
 import onnx_ir as ir
 
+from jitserve_engines.passes.bounded import is_bounded
+from jitserve_engines.passes.rows import why_rows_mix
 from jitserve_engines.signature import Traits
 
 
 def analyse(model: ir.Model) -> Traits:
-    return Traits()
+    """Never raises, changes nothing, and takes time in proportion to the number of ops."""
+    try:
+        return Traits(mixes_rows=why_rows_mix(model), bounded=is_bounded(model))
+    except Exception as error:  # A graph that no engine would accept can be broken in any way.
+        return Traits(mixes_rows=f"its graph could not be analysed ({error!r})")
