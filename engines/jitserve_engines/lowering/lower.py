@@ -97,7 +97,7 @@ class _Lowerer:
         blocks = [functools.partial(self.lower_block, block) for block in op.blocks]
         attributes = {name: self._resolve(value) for name, value in op.attributes.items()}
         offered = {**attributes, "blocks": blocks, "declared": op.results}
-        wanted = {name: offered[name] for name in rule.attributes if name in offered}
+        wanted = {p.name: offered[name] for name, p in rule.attributes.items() if name in offered}
         return rule.function(self.g, *operands, **wanted)
 
     def _resolve(self, operand: Any) -> Any:

@@ -45,8 +45,9 @@ class Rule:
 
     @functools.cached_property
     def attributes(self) -> Mapping[str, inspect.Parameter]:
-        parameters = inspect.signature(self.function).parameters
-        return {name: each for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY}
+        """By the names in the file: `lambda_` is the parameter for `lambda`."""
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name.removesuffix("_"): p for p in parameters if p.kind == p.KEYWORD_ONLY}
 
 
 _RULES: dict[str, Rule] = {}

@@ -1,0 +1,263 @@
+"""Sums, extremes and norms over axes.
+
+Some versions of Paddle save the axes as an operand (`axes`) and others as an attribute (`axis`).
+No axes means all of them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering.operands import Complex, IntArray
+from jitserve_engines.lowering.ops.elementary import is_nan
+from jitserve_engines.lowering.ops.unary import absolute
+from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.signature import DYNAMIC, DType
+
+Axes: TypeAlias = Sequence[int] | Tensor
+Reduction: TypeAlias = Callable[[GraphBuilder, Tensor, Axes, bool], Tensor]
+
+
+def reduce(
+    g: GraphBuilder, op_type: str, x: Tensor, axes: Axes = (), keepdim: bool = False
+) -> Tensor:
+    if x.known_shape == ():
+        return g.op(op_type, g.reshape(x, [1]), keepdims=0)
+    if isinstance(axes, Tensor):
+        return g.op(op_type, x, g.op("Mod", axes, x.rank), keepdims=keepdim)
+    if x.known_shape is not None:
+        if any(not -x.rank <= axis < x.rank for axis in axes):
+            raise Refusal(f"axes {list(axes)} do not exist in {x}")
+        axes = sorted({axis % x.rank for axis in axes})
+    return g.op(op_type, x, list(axes) or None, keepdims=keepdim)
+
+
+def count(g: GraphBuilder, x: Tensor, axes: Axes) -> Tensor:
+    """How many elements go into each result, as an int64 scalar."""
+    if x.known_shape == () or (not isinstance(axes, Tensor) and not axes):
+        return g.op("Size", x)
+    return g.op("ReduceProd", g.op("Gather", g.shape(x), g.sizes(axes)), keepdims=0)
+
+
+def total(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    """Integers give an int64."""
+    if x.is_float:
+        return reduce(g, "ReduceSum", x, axes, keepdim)
+    if x.dtype != np.int64:
+        return reduce(g, "ReduceSum", g.cast(x, "int64"), axes, keepdim)
+    # onnxruntime adds integers as float64, so each half must be summed apart.
+    high = x / 2**32
+    low = reduce(g, "ReduceSum", x - high * 2**32, axes, keepdim)
+    return reduce(g, "ReduceSum", high, axes, keepdim) * 2**32 + low
+
+
+def average(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    if not x.is_float:
+        return g.cast(total(g, x, axes, keepdim) / g.op("Max", count(g, x, axes), 1), x.dtype)
+    if _may_be_empty(x, axes):  # ReduceMean would give 0, not NaN.
+        wide = x if x.dtype.itemsize > 2 else g.cast(x, "float32")
+        size = g.cast(count(g, x, axes), wide.dtype)
+        return g.cast(total(g, wide, axes, keepdim) / size, x.dtype)
+    return reduce(g, "ReduceMean", x, axes, keepdim)
+
+
+def _may_be_empty(x: Tensor, axes: Axes) -> bool:
+    """Selections and batches come out empty, and they lie along the first axis."""
+    if not x.known_shape or isinstance(axes, Tensor):
+        return False
+    has_first = not axes or 0 in axes or -x.rank in axes
+    return 0 in x.shape or (has_first and x.shape[0] == DYNAMIC)
+
+
+def _extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
+    if x.dtype == np.int64:
+        return _int64_extreme(g, op_type, x, axes, keepdim)
+    extreme = reduce(g, op_type, x, axes, keepdim)
+    if not x.is_float:
+        return extreme
+    # onnxruntime may skip a NaN. The sum of magnitudes is NaN only where there is one.
+    witness = reduce(g, "ReduceL1", x, axes, keepdim)
+    return g.op("Where", is_nan(g, witness), witness, extreme)
+
+
+def _int64_extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
+    """onnxruntime misorders some int64 values, so find the nearest float64 and then the rest."""
+    rough = g.op("Clip", reduce(g, op_type, g.cast(x, "float64"), axes, True), -9.2e18, 9.2e18)
+    base = g.cast(rough, "int64")
+    high = x / 2**32 - base / 2**32
+    low = (x - x / 2**32 * 2**32) - (base - base / 2**32 * 2**32)
+    rest = g.cast(high, "float64") * 2.0**32 + g.cast(low, "float64")
+    rest = g.cast(reduce(g, op_type, rest, axes, keepdim), "int64")
+    return g.reshape(base, g.shape(rest)) + rest
+
+
+def largest(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    return _extreme(g, "ReduceMax", x, axes, keepdim)
+
+
+def smallest(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    return _extreme(g, "ReduceMin", x, axes, keepdim)
+
+
+def some(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    """A sum, because onnxruntime's ReduceMax fails on no booleans."""
+    return reduce(g, "ReduceSum", g.cast(g.cast(x, "bool"), "float32"), axes, keepdim) > 0
+
+
+def every(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    return ~some(g, ~g.cast(x, "bool"), axes, keepdim)
+
+
+def _onnx_reduction(op_type: str) -> Reduction:
+    return lambda g, x, axes, keepdim: reduce(g, op_type, x, axes, keepdim)
+
+
+def _chosen(axes: Axes | None, axis: Sequence[int] | int, reduce_all: bool) -> Axes:
+    if reduce_all:
+        return ()
+    if axes is not None:
+        return axes
+    return [axis] if isinstance(axis, int) else axis
+
+
+def _lowering(reduction: Reduction) -> Callable[..., Tensor]:
+    def lowering(
+        g: GraphBuilder,
+        x: Tensor,
+        axes: list[int] | IntArray | None = None,
+        *,
+        axis: Sequence[int] = (),
+        keepdim: bool = False,
+        keep_dim: bool = False,
+        reduce_all: bool = False,
+    ) -> Tensor:
+        return reduction(g, x, _chosen(axes, axis, reduce_all), keepdim or keep_dim)
+
+    return lowering
+
+
+_REDUCTIONS: dict[str, tuple[Reduction, str]] = {
+    "all": (every, ""),
+    "amax": (largest, ""),
+    "amin": (smallest, ""),
+    "any": (some, ""),
+    "frobenius_norm": (_onnx_reduction("ReduceL2"), ""),
+    "l1_norm": (_onnx_reduction("ReduceL1"), ""),
+    "logsumexp": (_onnx_reduction("ReduceLogSumExp"), ""),
+    "max": (largest, ""),
+    "mean_all": (average, ""),
+    "min": (smallest, ""),
+    "prod": (_onnx_reduction("ReduceProd"), "integer results are exact up to 2**53"),
+}
+for _name, (_reduction, _limits) in _REDUCTIONS.items():
+    lowers(_name, limits=_limits)(_lowering(_reduction))
+
+
+@lowers("mean", limits="an empty axis gives 0, not NaN, if it is dynamic and not the first")
+def mean(
+    g: GraphBuilder,
+    x: Tensor | Complex,
+    axes: list[int] | IntArray | None = None,
+    *,
+    axis: Sequence[int] = (),
+    keepdim: bool = False,
+    reduce_all: bool = False,
+) -> Tensor | Complex:
+    over = _chosen(axes, axis, reduce_all)
+    if isinstance(x, Complex):
+        return Complex(average(g, x.real, over, keepdim), average(g, x.imag, over, keepdim))
+    return average(g, x, over, keepdim)
+
+
+@lowers("sum")
+def sum_(
+    g: GraphBuilder,
+    x: Tensor | Complex,
+    axes: list[int] | IntArray | None = None,
+    *,
+    dtype: DType | None = None,
+    keepdim: bool = False,
+    reduce_all: bool = False,
+) -> Tensor | Complex:
+    over = _chosen(axes, (), reduce_all)
+    if isinstance(x, Complex):
+        return Complex(total(g, x.real, over, keepdim), total(g, x.imag, over, keepdim))
+    if dtype is None:
+        dtype = np.dtype("int64") if x.dtype.name in ("bool", "int32") else x.dtype
+    is_widening = dtype == np.int64 and not x.is_float
+    return g.cast(total(g, x if is_widening else g.cast(x, dtype), over, keepdim), dtype)
+
+
+@lowers("nansum")
+def nansum(
+    g: GraphBuilder,
+    x: Tensor,
+    axes: list[int] | IntArray | None = None,
+    *,
+    axis: Sequence[int] = (),
+    dtype: DType | None = None,
+    keepdim: bool = False,
+) -> Tensor | Complex:
+    numbers = g.op("Where", is_nan(g, x), 0, x) if x.is_float else x
+    return sum_(g, numbers, list(axis) if axes is None else axes, dtype=dtype, keepdim=keepdim)
+
+
+@lowers("reduce_as")
+def reduce_as(g: GraphBuilder, x: Tensor, target: Tensor) -> Tensor:
+    extra = x.rank - target.rank
+    ones = [extra + axis for axis in range(target.rank) if target.static_size(axis) == 1]
+    axes = [*range(extra), *ones]
+    dtype = np.dtype("int64") if x.dtype.name in ("bool", "int32") else x.dtype
+    return g.cast(g.reshape(total(g, x, axes) if axes else x, g.shape(target)), dtype)
+
+
+def vector_norm(g: GraphBuilder, x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
+    if order in (1, 2):
+        return reduce(g, f"ReduceL{int(order)}", x, axes, keepdim)
+    if order == 0:
+        return total(g, g.cast(g.cast(x, "bool"), x.dtype), axes, keepdim)
+    size = g.op("Abs", x)
+    if math.isinf(order):
+        return (largest if order > 0 else smallest)(g, size, axes, keepdim)
+    powers = total(g, g.op("Pow", size, g.constant(order, x.dtype)), axes, keepdim)
+    return g.op("Pow", powers, g.constant(1 / order, x.dtype))
+
+
+@lowers("p_norm", ignore=["epsilon"])
+def p_norm(
+    g: GraphBuilder,
+    x: Tensor | Complex,
+    *,
+    porder: float = 2.0,
+    axis: int = -1,
+    keepdim: bool = False,
+    asvector: bool = False,
+) -> Tensor:
+    x = absolute(g, x) if isinstance(x, Complex) else x
+    return vector_norm(g, x, porder, [] if asvector else [axis], keepdim)
+
+
+@lowers("dist")
+def dist(g: GraphBuilder, x: Tensor, y: Tensor, *, p: float = 2.0) -> Tensor:
+    return vector_norm(g, x - y, p, [], False)
+
+
+@lowers("squared_l2_norm")
+def squared_l2_norm(g: GraphBuilder, x: Tensor) -> Tensor:
+    return g.reshape(reduce(g, "ReduceSumSquare", x), [1])
+
+
+@lowers("clip_by_norm")
+def clip_by_norm(g: GraphBuilder, x: Tensor, *, max_norm: float) -> Tensor:
+    length = reduce(g, "ReduceL2", x)
+    return x * g.op("Where", length > max_norm, max_norm / length, 1)
+
+
+@lowers("renorm")
+def renorm(g: GraphBuilder, x: Tensor, *, p: float, axis: int, max_norm: float) -> Tensor:
+    others = [each for each in range(x.rank) if each != axis % x.rank]
+    length = vector_norm(g, x, p, others, True) if others else g.op("Abs", x)
+    return x * g.op("Where", length > max_norm, max_norm / length, 1)
