@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
-from jitserve_engines import formats, lowering
+from jitserve_engines import backends, formats, lowering
 from jitserve_engines.errors import Error, LoadError, UnsupportedError
 from jitserve_engines.loading import find_files
 from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.passes.traits import analyse
 from jitserve_engines.probing import confirm_rows
-from jitserve_engines.runtime import backends, cache
+from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledFunction, CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine

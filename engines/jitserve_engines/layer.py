@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from jitserve_engines import backends
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.runtime import backends
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import (
@@ -140,7 +140,7 @@ class Layer:
         function = self.function(name)
         if not all(hasattr(engine, member) for member in ("inputs", "outputs", "run", "clone")):
             raise InputError(
-                f"got a {type(engine).__name__}, expected an engine such as layer.engines['{name}']."
+                f"got a {type(engine).__name__}, expected an engine, as in layer.engines."
             )
         replaced = function.with_engine(engine)
         # In place, so that those who hold the function get the new engine too.

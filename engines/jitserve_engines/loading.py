@@ -5,10 +5,10 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from jitserve_engines import formats
+from jitserve_engines import backends, formats
 from jitserve_engines.errors import LoadError
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.runtime import backends, cache
+from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.memory import release_heap

@@ -11,6 +11,8 @@ from jitserve_engines.signature import DYNAMIC, Array, Traits
 
 _SECONDS = 2.0
 _ROWS = 3
+_COMPARISON_SECONDS = 10.0
+_COMPARISONS = 3
 _REFUTED = "a trial at load gave different results for joined rows and separate rows"
 
 
@@ -28,6 +30,28 @@ def confirm_rows(engine: Engine, traits: Traits) -> Traits:
             if agreed is not None:
                 return traits if agreed else dataclasses.replace(traits, mixes_rows=_REFUTED)
     return traits
+
+
+def answers_alike(reference: Engine, other: Engine) -> bool:
+    """False only if `other` differs on every invented input that `reference` answers steadily.
+
+    One difference alone may be rounding that crossed a threshold or broke a tie.
+    """
+    differed = False
+    with time_limit(_COMPARISON_SECONDS) as limit:
+        for seed in range(_COMPARISONS):
+            for inputs in candidates(reference.inputs, rows=1 + seed, seed=seed):
+                if (expected := limit.attempt(reference, inputs)) is None:
+                    continue
+                got = limit.attempt(other, inputs)
+                if got is not None and agree(expected, got):
+                    return True
+                again = limit.attempt(reference, inputs)
+                if again is None or not agree(expected, again):  # Out of time, or it is random.
+                    return not differed
+                differed = True
+                break
+    return not differed
 
 
 def agree(first: Sequence[Array], second: Sequence[Array]) -> bool:

@@ -43,7 +43,7 @@ def warm(engine: Engine, seconds: float) -> list[Array] | None:
 
 
 def candidates(
-    specs: Sequence[TensorSpec], rows: int = 1, sizes: Sequence[int] = SIZES
+    specs: Sequence[TensorSpec], rows: int = 1, sizes: Sequence[int] = SIZES, seed: int = 0
 ) -> Iterator[list[Array]]:
     """Different inputs that a function might accept, likeliest first."""
     seen = []
@@ -52,7 +52,7 @@ def candidates(
         if shapes in seen or sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
             continue
         seen.append(shapes)
-        inputs = invent_inputs(specs, rows, size)
+        inputs = invent_inputs(specs, rows, size, seed)
         yield inputs
         if any(array.dtype.kind in "iu" for array in inputs):  # Sizes and divisors refuse 0.
             yield [np.ones_like(array) if array.dtype.kind in "iu" else array for array in inputs]

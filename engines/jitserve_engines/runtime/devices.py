@@ -60,14 +60,6 @@ class Device:
         return self.name
 
 
-@dataclass(frozen=True)
-class DeviceStatus:
-    name: str
-    usable: bool
-    detail: str
-    """What the device is, or why it cannot be used."""
-
-
 def parse_devices(names: Sequence[str]) -> list[Device]:
     """Resolve names together: `cpu:0` to `cpu:K` divide the cores, K being the highest named.
 
@@ -90,39 +82,8 @@ def as_device(device: str | Device) -> Device:
     return devices[0]
 
 
-def survey() -> list[DeviceStatus]:
-    """Try every kind of device with a real run."""
-    from jitserve_engines.runtime import trial  # It builds on this module.
-
-    names = ["cpu", "cpu:1", "openvino", "cuda:0", "tensorrt:0", "auto"]
-    statuses = []
-    while names:
-        name = names.pop(0)
-        try:
-            device = as_device(name)
-            detail = f"{trial.run_on(device)}, {_capacity(device)}"
-        except DeviceError as error:
-            if name.endswith(":0") or name.partition(":")[0] not in GPU_PROVIDERS:
-                statuses.append(DeviceStatus(name.replace("cpu:1", "cpu:N"), False, str(error)))
-            continue
-        statuses.append(DeviceStatus(name.replace("cpu:1", "cpu:N"), True, detail))
-        if device.is_gpu:
-            names.insert(0, f"{device.kind}:{device.index + 1}")
-    return statuses
-
-
 def has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
-
-
-def _capacity(device: Device) -> str:
-    if device.is_gpu:
-        return f"GPU {device.index}"
-    if device.cpus:
-        return f"pinned shares of the cores, up to cpu:{len(cores.allowed_cpus()) - 1}"
-    plural = "s" * (device.cores > 1)
-    chooses = "; picks the faster back end for each function" * (device.kind == "auto")
-    return f"{device.cores} core{plural}{chooses}"
 
 
 def _parse(name: str) -> tuple[str, int | None]:

@@ -13,11 +13,10 @@ _TRAPPING = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 class Editor:
-    """Adds nodes in front of an existing one, under names that the model does not use."""
+    """Collects new nodes, under names that no model uses, and then puts them into a graph."""
 
-    def __init__(self, model: ir.Model, label: str) -> None:
+    def __init__(self, label: str) -> None:
         self._names: Iterator[str] = (f"jitserve.{label}.{n}" for n in itertools.count())
-        self._model = model
         self._pending: list[ir.Node] = []
 
     def op(
@@ -33,13 +32,16 @@ class Editor:
     def constant(self, value: Any, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         return self.op("Constant", [], value=ir.tensor(np.array(value, dtype.numpy())))
 
+    def value(self, dtype: ir.DataType, shape: Sequence[int]) -> ir.Value:
+        return ir.val(next(self._names), dtype, shape)
+
     def insert_before(self, node: ir.Node) -> None:
         assert node.graph is not None
         node.graph.insert_before(node, self._pending)
         self._pending = []
 
-    def append(self) -> None:
-        self._model.graph.extend(self._pending)
+    def append(self, graph: ir.Graph) -> None:
+        graph.extend(self._pending)
         self._pending = []
 
 
@@ -47,7 +49,7 @@ def protect(model: ir.Model) -> None:
     nodes = list(model.graph.all_nodes())
     if any(node.op_type == "Div" and _element_type(node) is None for node in nodes):
         common.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
-    editor = Editor(model, "guard")
+    editor = Editor("guard")
     for node in nodes:
         if node.op_type == "Div" and _element_type(node) in _TRAPPING:
             _guard_division(node, editor)
@@ -96,7 +98,7 @@ def _carry_bfloat16(graph: ir.Graph, editor: Editor) -> None:
         if value.dtype == ir.DataType.BFLOAT16:
             wide = editor.op("Cast", [value], to=ir.DataType.FLOAT)
             wide.dtype, wide.shape = ir.DataType.FLOAT, value.shape
-            editor.append()
+            editor.append(graph)
             graph.outputs[index] = wide
     for value in graph.inputs:
         if value.dtype == ir.DataType.BFLOAT16:

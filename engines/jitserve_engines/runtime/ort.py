@@ -2,8 +2,7 @@
 
 import contextlib
 import copy
-import math
-import threading
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -17,10 +16,8 @@ from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
+from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.signature import Array
-
-_HEAVY_SECONDS = 0.0004  # Below this, waking other threads costs what they would save.
-_HEAVY_WEIGHT_BYTES = 4 << 20
 
 
 class OrtEngine:
@@ -33,7 +30,9 @@ class OrtEngine:
         self.device = device.name
         self.place = device
         self._narrow = sessions.open_session(compiled, device)
-        self._wide = _WideSession(compiled, device)
+        threads = 1 if device.is_gpu else device.cores
+        open_wide = functools.partial(sessions.open_session, compiled, device, threads)
+        self._wide = Wide(open_wide, threads, compiled.weight_bytes)
         self._scratch = ScratchMeter()
         self.provider: str = self._narrow.get_providers()[0]
         self._input_names = [argument.name for argument in self._narrow.get_inputs()]
@@ -109,41 +108,3 @@ class OrtEngine:
         ]
         with contextlib.suppress(Error):
             self._execute(session, inputs, options)
-
-
-class _WideSession:
-    """A second session with a thread for each core, opened once a function proves heavy.
-
-    A session's thread count is fixed, and a busy server wants one thread a run.
-    """
-
-    def __init__(self, compiled: CompiledFunction, device: Device) -> None:
-        self._compiled = compiled
-        self._device = device
-        self._opening = threading.Lock()
-        self._slow_runs = 0
-        self.opened: Any = None
-        self.possible = device.cores > 1 and not device.is_gpu
-        self.pays_from = 0 if compiled.weight_bytes >= _HEAVY_WEIGHT_BYTES else math.inf
-        """The input size, in bytes, from which runs are known to be heavy."""
-
-    def observe(self, size: int, seconds: float) -> None:
-        """Learn from a run on one thread. One slow run may only have met cold caches."""
-        self._slow_runs = self._slow_runs + 1 if seconds > _HEAVY_SECONDS else 0
-        if self._slow_runs >= 3 or seconds > 10 * _HEAVY_SECONDS:
-            self.pays_from = min(self.pays_from, size)
-            self._slow_runs = 0
-
-    def get(self) -> Any:
-        """The session, or None while another thread opens it or if it cannot be opened."""
-        if self.opened is None and self._opening.acquire(blocking=False):
-            try:
-                if self.opened is None:
-                    device = self._device
-                    self.opened = sessions.open_session(self._compiled, device, device.cores)
-                    release_heap()
-            except Error:  # No memory or threads for it; one thread gives the same answers.
-                self.possible = False
-            finally:
-                self._opening.release()
-        return self.opened

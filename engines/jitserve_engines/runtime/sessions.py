@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from jitserve_engines.errors import DeviceError
@@ -16,7 +17,6 @@ CPU_PROVIDER = "CPUExecutionProvider"
 SILENT = 4
 
 _INEXACT_OPTIMISERS = [
-    "Pad_Fusion",  # Moves zero padding into MaxPool, whose own padding is not zero.
     "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
 ]
 _LARGEST_FOLDED_BYTES = 64 << 20
@@ -102,7 +102,7 @@ def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any
         options.add_external_initializers_from_files_in_memory(
             [store.name], [weights], [len(weights)]
         )
-    return onnxruntime.InferenceSession(
+    session = onnxruntime.InferenceSession(
         graph,
         options,
         providers or [CPU_PROVIDER],
@@ -110,6 +110,9 @@ def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any
         enable_fallback=0,
         read_config_from_model=0,
     )
+    # An arena never gives back its first block, so make that a small one.
+    session.create_ortvalue_from_shape_and_type([1], np.float32, "cpu")
+    return session
 
 
 def _options(function: CompiledFunction, threads: int) -> Any:

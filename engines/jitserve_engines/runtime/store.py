@@ -119,10 +119,10 @@ class Store:
             return self._file.read(span.length)
 
     def view(self) -> Array:
-        """All its bytes, read-only, and mapped if they are in a file."""
+        """All its bytes, mapped if they are in a file. Writing to them changes only a copy."""
         if isinstance(self._file, io.BytesIO):
-            return np.frombuffer(self._file.getvalue(), np.uint8)
-        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            return np.frombuffer(bytearray(self._file.getvalue()), np.uint8)
+        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
 
     def folder(self) -> Path | None:
         """A folder that holds the file under its name, or None if there can be none.

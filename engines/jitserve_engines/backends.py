@@ -1,0 +1,119 @@
+"""Opens a compiled function on the back end that a device stands for."""
+
+import importlib.metadata
+import math
+import time
+from collections.abc import Sequence
+
+from jitserve_engines.errors import DeviceError
+from jitserve_engines.probing import answers_alike
+from jitserve_engines.runtime import cache
+from jitserve_engines.runtime.compiled import CompiledFunction
+from jitserve_engines.runtime.devices import Device, as_device, has_openvino
+from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.ort import OrtEngine
+from jitserve_engines.samples import TimeLimit, candidates, time_limit
+from jitserve_engines.signature import Array, Traits
+
+_RACE_SECONDS = 5.0
+_RACE_ROUNDS = 7
+_RACE_SIZES = (48, 64, 32, 224, 4, 1, 3)  # Nearer to real inputs than a warm-up's.
+_WORTH_SWITCHING = 0.9  # OpenVINO costs memory, so it must be clearly faster.
+
+
+def open_engine(function: CompiledFunction, device: Device) -> Engine:
+    """Raises `LoadError` or `DeviceError`, and never settles for another device."""
+    if device.kind == "auto":
+        return _open_fastest(function, device)
+    if device.kind == "openvino":
+        return _open_openvino(function, device)
+    engine = OrtEngine(function, device)
+    if device.is_gpu:
+        _verify(engine, function)
+    return engine
+
+
+def move(engine: Engine, device: Device) -> Engine:
+    """An engine for the same function and weights on `device`."""
+    compiled = getattr(engine, "compiled", None)
+    if not isinstance(compiled, CompiledFunction):
+        if engine.device == device.name:
+            return engine.clone()
+        raise DeviceError(
+            f"a {type(engine).__name__} cannot be moved to '{device}'. "
+            "Move the layer first, and then set its engine."
+        )
+    if getattr(engine, "place", None) == device:
+        return engine.clone()
+    moved = open_engine(compiled, device)
+    release_heap()
+    return moved
+
+
+def traits_of(engine: Engine) -> Traits:
+    """What is proved about the engine's function: nothing, unless we compiled it."""
+    compiled = getattr(engine, "compiled", None)
+    return compiled.traits if isinstance(compiled, CompiledFunction) else Traits()
+
+
+def _open_openvino(function: CompiledFunction, device: Device) -> Engine:
+    from jitserve_engines.runtime.openvino.engine import OpenVinoEngine  # An optional extra.
+
+    engine = OpenVinoEngine(function, device)
+    _verify(engine.without_referee(), function)
+    engine.drop_scratch()
+    return engine
+
+
+def _verify(engine: Engine, function: CompiledFunction) -> None:
+    if not answers_alike(OrtEngine(function, as_device("cpu")), engine):
+        raise DeviceError(
+            f"on device '{engine.device}', function '{function.name}' does not give the answers "
+            "that it gives on 'cpu'. Use 'cpu' for this model."
+        )
+
+
+def _open_fastest(function: CompiledFunction, device: Device) -> Engine:
+    """The faster of onnxruntime and OpenVINO, where OpenVINO is there and gives equal answers."""
+    default = OrtEngine(function, device)
+    if not has_openvino():
+        return default
+    version = importlib.metadata.version("openvino")
+    key = cache.key("auto", function.store.name, function.name, version, device.cores)
+    winner = cache.read_note(key)
+    if winner == default.provider:
+        return default
+    try:
+        rival = _open_openvino(function, device)
+    except DeviceError:
+        cache.write_note(key, default.provider)
+        return default
+    if winner == rival.provider:
+        return rival
+    chosen = rival if _is_faster(rival, default) else default
+    cache.write_note(key, chosen.provider)
+    chosen.drop_scratch()
+    return chosen
+
+
+def _is_faster(rival: Engine, default: Engine) -> bool:
+    rival_best = default_best = math.inf
+    with time_limit(_RACE_SECONDS) as limit:
+        accepted = (
+            inputs
+            for inputs in candidates(default.inputs, sizes=_RACE_SIZES)
+            if limit.attempt(default, inputs) is not None
+        )
+        if (inputs := next(accepted, None)) is None:
+            return False
+        for _ in range(_RACE_ROUNDS):  # In turns, so that both meet the same noise.
+            rival_best = min(rival_best, _seconds(rival, inputs, limit))
+            default_best = min(default_best, _seconds(default, inputs, limit))
+    return rival_best < _WORTH_SWITCHING * default_best < math.inf
+
+
+def _seconds(engine: Engine, inputs: Sequence[Array], limit: TimeLimit) -> float:
+    start = time.perf_counter()
+    finished = limit.attempt(engine, inputs) is not None
+    return time.perf_counter() - start if finished else math.inf

@@ -1,0 +1,180 @@
+"""Makes a graph say whether OpenVINO's answer can be trusted.
+
+OpenVINO does not check indices or divisors, computes integers in 32 bits or as floats, and cannot
+stop a loop. So the graph gets a last output that is false where one of these mattered, and
+operands that would crash it are replaced.
+"""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from jitserve_engines.runtime.guards import Editor
+
+EXACT_INTEGERS = 2**24
+"""Integers below this magnitude survive a trip through float32."""
+
+_MOST_ITERATIONS = 1000
+_ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
+_BY_COORDINATES = ("GatherND", "ScatterND")
+_SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
+_BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
+
+
+def add_checks(model: ir.Model) -> None:
+    """Needs opset 13 or later, and the dtypes of the graph's values."""
+    checker = _Checker(model)
+    model.graph.outputs.append(checker.check(model.graph))
+
+
+class _Checker:
+    def __init__(self, model: ir.Model) -> None:
+        self._editor = Editor("check")
+        self._op = self._editor.op
+        self._constant = self._editor.constant
+        self._from_data = set(model.graph.inputs)
+        """Values that depend on the contents of inputs. Those from sizes alone stay small."""
+
+    def check(self, graph: ir.Graph) -> ir.Value:
+        """Guard the graph's nodes, and return whether all of them were fine."""
+        verdicts = []
+        for node in list(graph):
+            if node.op_type not in ("Shape", "Size") and (
+                node.op_type in ("If", "Loop") or not self._from_data.isdisjoint(node.inputs)
+            ):
+                self._from_data.update(node.outputs)
+            verdicts += self._guard(node)
+        fine = functools.reduce(self._both, verdicts, self._constant(True, _BOOL))
+        fine = self._op("Identity", [fine])
+        fine.dtype, fine.shape = _BOOL, ir.Shape([])
+        self._editor.append(graph)
+        return fine
+
+    def _guard(self, node: ir.Node) -> list[ir.Value]:
+        if node.op_type == "If":
+            return [self._guard_branches(node)]
+        if node.op_type == "Loop":
+            return [self._guard_loop(node)]
+        operands = [value for value in node.inputs if value is not None]
+        dtype = node.outputs[0].dtype if node.outputs else None
+        verdicts = []
+        if node.op_type in _ALONG_AXIS + _BY_COORDINATES:
+            verdicts += self._guard_indices(node, operands[0], operands[1])
+        if dtype is not None and dtype.is_integer():
+            if node.op_type in ("Div", "Mod"):
+                verdicts += self._guard_divisor(node, operands[1], dtype)
+            if node.outputs[0] in self._from_data:
+                verdicts += self._guard_range(node, operands, dtype)
+        self._editor.insert_before(node)
+        return verdicts
+
+    def _guard_indices(self, node: ir.Node, data: ir.Value, indices: ir.Value) -> list[ir.Value]:
+        axis = node.attributes.get_int("axis", 0)
+        if node.op_type in _ALONG_AXIS and _surely_within(data, axis, indices):
+            return []
+        shape = self._op("Shape", [data])
+        if node.op_type in _ALONG_AXIS:
+            sizes = self._op("Gather", [shape, self._constant(axis)])
+        else:
+            first = self._constant([node.attributes.get_int("batch_dims", 0)])
+            count = self._op("Gather", [self._op("Shape", [indices]), self._constant([-1])])
+            sizes = self._op("Slice", [shape, first, self._op("Add", [first, count])])
+        wide = self._op("Cast", [indices], to=_INT64)
+        fine = self._between(wide, self._op("Neg", [sizes]), sizes)
+        safe = self._op("Mul", [wide, self._op("Cast", [fine], to=_INT64)])
+        node.replace_input_with(1, safe)
+        return [fine]
+
+    def _guard_divisor(
+        self, node: ir.Node, divisor: ir.Value, dtype: ir.DataType
+    ) -> list[ir.Value]:
+        known = ir.convenience.get_const_tensor(divisor)
+        if known is not None and known.numpy().all():
+            return []
+        is_zero = self._op("Equal", [divisor, self._constant(0, dtype)])
+        node.replace_input_with(
+            1, self._op("Add", [divisor, self._op("Cast", [is_zero], to=dtype)])
+        )
+        return [self._all(self._op("Not", [is_zero]))]
+
+    def _guard_range(
+        self, node: ir.Node, operands: list[ir.Value], dtype: ir.DataType
+    ) -> list[ir.Value]:
+        """Compute the result in floats too, to see whether it is small enough to be exact."""
+        if node.op_type == "Cast" and operands[0].dtype != _BOOL:
+            result = self._op("Cast", operands, to=_FLOAT)
+        elif node.op_type in _ARITHMETIC:
+            count = 1 if node.op_type in _SUMS else len(operands)
+            floats = [self._op("Cast", [value], to=_FLOAT) for value in operands[:count]]
+            attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+            result = self._op(node.op_type, floats + operands[count:], **attributes)
+        else:
+            return []
+        limits = np.iinfo(dtype.numpy())
+        low = self._constant(max(limits.min, 1 - EXACT_INTEGERS), _FLOAT)
+        high = self._constant(min(limits.max + 1, EXACT_INTEGERS), _FLOAT)
+        return [self._between(result, low, high)]
+
+    def _guard_branches(self, node: ir.Node) -> ir.Value:
+        for name in ("then_branch", "else_branch"):
+            branch = node.attributes[name].as_graph()
+            branch.outputs.append(self.check(branch))
+        return self._replace(node, node.inputs, len(node.outputs))
+
+    def _guard_loop(self, node: ir.Node) -> ir.Value:
+        """Carry the verdict along, and leave the loop once it is false or has run for long."""
+        body = node.attributes["body"].as_graph()
+        self._from_data.update(body.inputs)
+        checked = self.check(body)
+        so_far = self._editor.value(_BOOL, [])
+        young = self._all(self._op("Less", [body.inputs[0], self._constant(_MOST_ITERATIONS)]))
+        fine = self._both(checked, self._both(so_far, young))
+        fine.dtype, fine.shape = _BOOL, ir.Shape([])
+        go_on = self._op("And", [body.outputs[0], fine])
+        go_on.dtype, go_on.shape = _BOOL, body.outputs[0].shape
+        self._editor.append(body)
+        carried = len(body.inputs) - 2
+        body.inputs.append(so_far)
+        body.outputs[0] = go_on
+        body.outputs.insert(1 + carried, fine)
+        true = self._constant(True, _BOOL)
+        count, condition, *values = node.inputs
+        return self._replace(node, [count, condition or true, *values, true], carried)
+
+    def _replace(self, node: ir.Node, inputs: Iterable[ir.Value | None], position: int) -> ir.Value:
+        """Replace `node` by one with a verdict among its outputs, at `position`."""
+        graph = node.graph
+        assert graph is not None
+        self._editor.insert_before(node)
+        verdict = self._editor.value(_BOOL, [])
+        outputs = [ir.Value(name=old.name, type=old.type, shape=old.shape) for old in node.outputs]
+        self._from_data.update(outputs)
+        with_verdict = [*outputs[:position], verdict, *outputs[position:]]
+        new = ir.Node("", node.op_type, inputs, node.attributes.values(), outputs=with_verdict)
+        graph.insert_after(node, new)
+        ir.convenience.replace_all_uses_with(node.outputs, outputs, replace_graph_outputs=True)
+        graph.remove(node, safe=True)
+        return verdict
+
+    def _between(self, values: ir.Value, low: ir.Value, stop: ir.Value) -> ir.Value:
+        above = self._op("GreaterOrEqual", [values, low])
+        return self._all(self._both(above, self._op("Less", [values, stop])))
+
+    def _both(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        return self._op("And", [first, second])
+
+    def _all(self, conditions: ir.Value) -> ir.Value:
+        faults = self._op("Cast", [self._op("Not", [conditions])], to=_FLOAT)
+        count = self._op("ReduceSum", [faults], keepdims=0)
+        return self._op("Equal", [count, self._constant(0, _FLOAT)])
+
+
+def _surely_within(data: ir.Value, axis: int, indices: ir.Value) -> bool:
+    known = ir.convenience.get_const_tensor(indices)
+    size = None if data.shape is None else data.shape[axis]
+    if known is None or not isinstance(size, int):
+        return False
+    return bool(((known.numpy() >= -size) & (known.numpy() < size)).all())

@@ -1,0 +1,56 @@
+"""Imports OpenVINO without its telemetry, and compiles graphs with it."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from jitserve_engines.signature import Array
+
+_TELEMETRY = "openvino_telemetry"
+
+
+@functools.cache
+def library() -> Any:
+    """Importing `openvino` sends an analytics event, unless its telemetry package is absent."""
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Only recent releases read this.
+    modules: dict[str, Any] = sys.modules
+    hide = _TELEMETRY not in modules
+    if hide:
+        modules[_TELEMETRY] = None
+    try:
+        return importlib.import_module("openvino")
+    finally:
+        if hide:
+            modules.pop(_TELEMETRY, None)
+
+
+def compile_graph(graph: bytes, weights: Mapping[str, Array], streams: int, threads: int) -> Any:
+    """`weights` are inputs of `graph` that become constants. They must outlive the result."""
+    openvino = library()
+    model = _core().read_model(graph)
+    inputs = []
+    for parameter in model.get_parameters():
+        if (array := weights.get(parameter.get_friendly_name())) is None:
+            inputs.append(parameter)
+            continue
+        constant = openvino.op.Constant(openvino.Tensor(array, shared_memory=True), True)
+        for user in parameter.output(0).get_target_inputs():
+            user.replace_source_output(constant.output(0))
+    settings = {
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+        # By default it computes in bfloat16, and quantises activations, where it can.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "EXECUTION_MODE_HINT": "ACCURACY",
+    }
+    return _core().compile_model(openvino.Model(model.get_results(), inputs), "CPU", settings)
+
+
+@functools.cache
+def _core() -> Any:
+    return library().Core()
