@@ -31,6 +31,28 @@ def adaptive_windows(g: GraphBuilder, x: Tensor, axis: int, count: Tensor) -> Wi
     return Windows(axis, starts, ends, g.op("ReduceMax", ends - starts, keepdims=0))
 
 
+def fractional_windows(
+    g: GraphBuilder, x: Tensor, axis: int, count: int, kernel: int, offset: float
+) -> Windows:
+    """Windows at uneven steps. With a `kernel` of 0, each ends where the next starts."""
+    size = g.size(x, axis)
+    step = g.cast(size - kernel, "float32") / (count - (kernel > 0))
+    shift = g.constant(offset, "float32")
+    if kernel == 0:
+        base = size / count
+        first = g.cast(base + 2, "float32") / step - 1
+        last = g.cast(size + 1 - base, "float32") / step - (count - 1)
+        shift = shift * g.op("Min", first, last)
+
+    def edges(numbers: Tensor) -> Tensor:
+        reached = (g.cast(numbers, "float32") + shift) * step
+        return g.cast(reached, "int64") - g.cast(shift * step, "int64")
+
+    starts = edges(g.arange(count))
+    ends = starts + kernel if kernel else edges(g.arange(count) + 1)
+    return Windows(axis, starts, ends, g.op("ReduceMax", ends - starts, keepdims=0))
+
+
 def window_max(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
     for each in windows:
         x = g.op("ReduceMax", _gather(g, x, each, _LOWEST), [each.axis + 1], keepdims=0)

@@ -12,13 +12,23 @@ from jitserve_engines.lowering.spatial import (
 )
 
 _LIMITS = "no float64"
+_UNUSED = ("is_test", "fuse_brelu_threshold")  # Old files have the threshold without the fusion.
 
 
-@lowers("conv2d", "conv3d", "depthwise_conv2d", limits=_LIMITS, ignore=["is_test"])
+@lowers(
+    "conv2d",
+    "conv3d",
+    "depthwise_conv2d",
+    "depthwise_conv2d_bias",
+    "depthwise_conv3d_bias",
+    limits=_LIMITS,
+    ignore=_UNUSED,
+)
 def conv(
     g: GraphBuilder,
     x: Tensor,
     weight: Tensor,
+    bias: Tensor | None = None,
     *,
     strides: Sequence[int] = (),
     paddings: Sequence[int] = (),
@@ -33,13 +43,13 @@ def conv(
     )
     window = {"strides": strides, "dilations": dilations, "group": max(groups, 1)}
     if pads.constant is not None:
-        out = g.op("Conv", x, weight, pads=pads.constant, **window)
+        out = g.op("Conv", x, weight, bias, pads=pads.constant.tolist(), **window)
     elif all(size >= stride for size, stride in zip(weight.shape[2:], strides, strict=True)):
-        out = g.op("Conv", x, weight, auto_pad="SAME_UPPER", **window)
+        out = g.op("Conv", x, weight, bias, auto_pad="SAME_UPPER", **window)
     else:  # Here onnxruntime's own SAME would pad by a negative amount.
         padded = g.op("Pad", x, pads, None, list(range(2, x.rank)))
         padded.set_shape([*x.shape[:2], *[-1] * len(strides)])
-        out = g.op("Conv", padded, weight, **window)
+        out = g.op("Conv", padded, weight, bias, **window)
     return from_channels_first(g, out, data_format)
 
 
@@ -48,7 +58,7 @@ def conv(
     "conv3d_transpose",
     "depthwise_conv2d_transpose",
     limits=_LIMITS,
-    ignore=["is_test"],
+    ignore=_UNUSED,
 )
 def conv_transpose(
     g: GraphBuilder,
@@ -78,7 +88,7 @@ def conv_transpose(
     sizes = g.sizes(output_size) if sizes is None else sizes
     extra = g.sizes(output_padding or [0] * count) if sizes.shape == (0,) else sizes - least
     if pads.constant is not None and extra.constant is not None:
-        fixed = {"pads": pads.constant, "output_padding": extra.constant}
+        fixed = {"pads": pads.constant.tolist(), "output_padding": extra.constant.tolist()}
         out = g.op("ConvTranspose", x, weight, **fixed, **window)
         return from_channels_first(g, out, data_format)
     # Compute the largest output that can be asked for, and cut it.

@@ -16,7 +16,7 @@ def expected_ids(g: GraphBuilder, noun: str, ids: Tensor, count: Tensor) -> str:
     return f"{noun} from 0 to {last}" + (f" in {names}" if names else "")
 
 
-@lowers("embedding", ignore=["sparse"])
+@lowers("embedding", "embedding_with_scaled_gradient", ignore=["sparse"])
 def embedding(g: GraphBuilder, ids: Tensor, table: Tensor, *, padding_idx: int = -1) -> Tensor:
     count = g.size(table, 0)
     expects = expected_ids(g, "embedding ids", ids, count)

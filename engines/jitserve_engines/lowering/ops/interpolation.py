@@ -149,7 +149,6 @@ def _resize(g: GraphBuilder, x: Tensor, resizing: _Resizing) -> Tensor | None:
     if factors is not None and min(factors) >= 1:
         return g.op("Resize", x, None, g.constant([1, 1, *factors], "float32"), **options)
     if resizing.scales is not None:
-        # The checked sizes must be used, or an image that shrinks to nothing would pass.
         x = g.require(x, resizing.sizes > 0, "an image that is large enough to be scaled down")
         return g.op("Resize", x, None, g.constant([1, 1, *(factors or ())], "float32"), **options)
     return g.op("Resize", x, None, None, g.sizes([g.shape(x, 0, 2), resizing.sizes]), **options)

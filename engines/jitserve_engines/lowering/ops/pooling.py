@@ -12,6 +12,7 @@ from jitserve_engines.lowering.spatial import from_channels_first, to_channels_f
 from jitserve_engines.lowering.windows import (
     Windows,
     adaptive_windows,
+    fractional_windows,
     window_argmax,
     window_max,
     window_mean,
@@ -99,6 +100,29 @@ def max_pool_with_index(
     pads = window_pads(g, x, kernel_size, strides, paddings[: x.rank - 2], "EXPLICIT")
     sliding = _Sliding(kernel_size, strides, pads, ceil_mode)
     return _slide(g, x, sliding, "max"), window_argmax(g, x, _windows(g, x, sliding))
+
+
+@lowers(
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    limits="`random_u` must be given",
+    ignore=["return_mask"],
+)
+def fractional_max_pool(
+    g: GraphBuilder,
+    x: Tensor,
+    *,
+    output_size: Sequence[int],
+    kernel_size: Sequence[int] = (0, 0, 0),
+    random_u: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    if random_u == 0:
+        raise Refusal("it is random unless random_u is given")
+    windows = [
+        fractional_windows(g, x, 2 + n, count, kernel_size[n], random_u)
+        for n, count in enumerate(output_size)
+    ]
+    return window_max(g, x, windows), window_argmax(g, x, windows)
 
 
 def _adaptive(g: GraphBuilder, x: Tensor, sizes: Tensor, kind: str) -> Tensor:
