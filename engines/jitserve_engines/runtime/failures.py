@@ -12,6 +12,7 @@ from jitserve_engines.errors import (
     TooLargeError,
     UnsupportedError,
 )
+from jitserve_engines.runtime.devices import GPU_PROVIDERS
 from jitserve_engines.signature import Array, TensorSpec
 
 _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
@@ -59,7 +60,7 @@ def run_error(
 ) -> Error:
     """A graph that loaded fails only on its inputs, on memory, or with its device."""
     message = str(error)
-    if _FATAL_ON_GPU.search(message):
+    if device.startswith(tuple(GPU_PROVIDERS)) and _FATAL_ON_GPU.search(message):
         return DeviceError(f"device '{device}' has failed: {plain(message)}.")
     if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
         return too_large(specs, inputs)

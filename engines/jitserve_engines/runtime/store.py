@@ -24,7 +24,7 @@ import numpy as np
 from jitserve_engines.runtime import folders
 from jitserve_engines.signature import Array
 
-_ALIGNMENT = 64  # Kernels read packed weights with aligned vector loads.
+_ALIGNMENT = 256  # onnxruntime copies packed weights that are less aligned than this.
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 _CHUNK = 1 << 20

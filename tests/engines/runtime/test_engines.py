@@ -1,0 +1,212 @@
+"""One suite for every back end. Those that this machine lacks are skipped."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from jitserve_engines.compiling import compile_model
+from jitserve_engines.errors import DeadlineError, DeviceError, InputError, TooLargeError
+from jitserve_engines.loading import load
+from jitserve_engines.runtime.devices import as_device
+from jitserve_engines.runtime.engine import Run
+from jitserve_engines.samples import warm
+from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
+from tests.layers import LAYERS, LOADABLE, assert_matches, cases
+
+IN_FLOAT64 = ("paddle3/dtypes", "paddle3/rare_fft")
+NUMBERS = ["bool", "float16", "float", "double", "bfloat16"]
+NUMBERS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+@pytest.fixture(scope="module", params=["cpu", "openvino", "cuda:0", "tensorrt:0"])
+def device(request):
+    try:
+        engine_for(LINEAR, request.param, w=random(64, 64))
+    except DeviceError as error:
+        if request.param == "cpu":
+            raise
+        pytest.skip(str(error))
+    return as_device(request.param)
+
+
+@pytest.mark.parametrize("name", [name for name in LOADABLE if name.startswith("paddle3")])
+def test_saved_layers_match_paddle(device, name):
+    if device.kind == "openvino" and name in IN_FLOAT64:
+        with pytest.raises(DeviceError, match="float64"):
+            load(LAYERS / name, device)
+        return
+    layer = load(LAYERS / name, device)
+    assert layer.device == device.name
+    for function, inputs, expected in cases(LAYERS / name):
+        engine = layer.engines[function]
+        if device.kind == "openvino":
+            engine = engine.without_referee()
+        assert_matches(engine.run(inputs), expected)
+
+
+@pytest.mark.parametrize("kind", NUMBERS)
+def test_every_number_type_passes_unchanged(device, kind):
+    text = f"({kind}[n] x) => ({kind}[n] y) {{ y = Identity(x) }}"
+    if (device.kind, kind) == ("openvino", "double"):
+        with pytest.raises(DeviceError, match="float64"):
+            engine_for(text, device)
+        return
+    engine = engine_for(text, device)
+    dtype = engine.inputs[0].dtype
+    if kind == "bool":
+        samples = [[True, False]]
+    else:
+        limits = (np.iinfo if "int" in kind else ml_dtypes.finfo)(dtype)
+        samples = [[0, 1, 100], [limits.min, limits.max]]
+    for values in samples:
+        x = np.array(values, dtype)
+        (y,) = engine.run([x])
+        assert (y.dtype, y.tobytes()) == (dtype, x.tobytes())
+
+
+def test_strings_pass_as_text_and_other_bytes_are_refused():
+    engine = engine_for("(string[n] x) => (string[n] y) { y = Identity(x) }")
+    (y,) = engine.run([np.array(["数", "é".encode(), b"a\0b", ""], object)])
+    assert y.tolist() == ["数", "é", "a\0b", ""]
+    with pytest.raises(InputError, match="'x' is not valid UTF-8 in element 1"):
+        engine.run([np.array(["a", b"\xff"], object)])
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("(int64[n] ids) => (float[n, 64] y) { y = Gather(w, ids) }", (2,)),
+        ("(int64[n, 1] ids) => (float[n, 64] y) { y = GatherND(w, ids) }", (2, 1)),
+        ("(int64[n, 64] ids) => (float[n, 64] y) { y = GatherElements(w, ids) }", (2, 64)),
+    ],
+)
+@pytest.mark.parametrize("bad", [10, -11, 2**32])
+def test_an_index_out_of_range_is_the_callers_error(device, text, shape, bad):
+    if device.is_gpu:
+        pytest.skip("onnxruntime's GPU kernels do not check indices")
+    engine = engine_for(text, device, w=random(10, 64))
+    low, high = sorted([1, bad])
+    with pytest.raises(InputError, match=f"'ids': int64.* from {low} to {high}") as caught:
+        engine.run([np.resize([1, bad], shape)])
+    assert str(caught.value).startswith("Gather")
+    assert "::" not in str(caught.value)
+    assert ".cc" not in str(caught.value)
+    assert engine.run([np.resize([1, -10], shape)])[0].flat[0] == random(10, 64)[1, 0]
+
+
+def test_a_guard_fails_with_its_own_sentence(device):
+    model = proto("(int64[n] ids) => (float[n, 64] y) { y = Gather(w, ids) }", w=random(10, 64))
+    model.graph.node[0].name = "expects: ids must be below 10 #7"
+    engine = compile_model(ir.from_proto(model), device)
+    with pytest.raises(InputError, match=r"^ids must be below 10\. Got 'ids'"):
+        engine.run([np.array([10])])
+
+
+def test_sizes_that_do_not_fit_each_other_are_described(device):
+    engine = engine_for("(float[n] a, float[m] b) => (float[n] y) { y = Add(a, b) }", device)
+    with pytest.raises(InputError, match=r"^Add .*Got 'a': float32\[2\], 'b': float32\[3\]") as e:
+        engine.run([random(2), random(3)])
+    assert "::" not in str(e.value)
+
+
+@pytest.mark.parametrize("kind", ["int32", "int64"])
+def test_integer_division_cannot_end_the_process(device, kind):
+    engine = engine_for(f"({kind}[n] a, {kind}[n] b) => ({kind}[n] y) {{ y = Div(a, b) }}", device)
+    lowest = np.iinfo(kind).min
+    for first in (lowest, 9):
+        (y,) = engine.run([np.array([first, 7, -7, 7], kind), np.array([-1, -1, 2, -2], kind)])
+        assert y.tolist() == [lowest if first == lowest else -9, -7, -3, -3]
+    if not device.is_gpu:
+        with pytest.raises(InputError, match="division by zero"):
+            engine.run([np.array([1], kind), np.array([0], kind)])
+
+
+def test_integers_stay_exact_beyond_32_bits(device):
+    engine = engine_for("(int64[n] a) => (bool[n] y) { b = Mul(a, a) y = Greater(b, a) }", device)
+    assert engine.run([np.array([2**16, 1, 3])])[0].tolist() == [True, False, True]
+
+
+def test_optimisation_keeps_integer_division_as_written(device):
+    text = "(int64[n] a, int64[n] b) => (int64[n] y) { q = Div(one, a) y = Mul(q, b) }"
+    engine = engine_for(text, device, one=np.array(1))
+    assert engine.run([np.array([2, 1]), np.array([8, 9])])[0].tolist() == [0, 9]
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize("shape", [(0, 2, 4), (2, 0, 4)])
+def test_an_empty_sequence_cannot_end_the_process(device, op, gates, shape):
+    text = f"(float[t, n, 4] x) => (float[t, 1, n, 4] y) {{ y = {op}<hidden_size = 4>(x, w, w) }}"
+    engine = engine_for(text, device, w=random(1, 4 * gates, 4))
+    with pytest.raises(InputError, match="at least one row and one step"):
+        engine.run([random(*shape)])
+
+
+def test_a_failed_allocation_harms_only_its_call(device):
+    text = "(float[1] x, int64[3] sizes) => (float[a, b, c] y) { y = Expand(x, sizes) }"
+    engine = engine_for(text, device)
+    for size in (2**16, 2**23):
+        with pytest.raises(TooLargeError, match="more memory"):
+            engine.run([random(1), np.full(3, size)])
+    assert engine.run([random(1), np.full(3, 2)])[0].shape == (2, 2, 2)
+
+
+def test_cancelling_stops_an_endless_loop(device, monkeypatch):
+    monkeypatch.setattr("jitserve_engines.probing._COMPARISON_SECONDS", 0.05)
+    monkeypatch.setattr("jitserve_engines.probing._SECONDS", 0.05)
+    engine, run = engine_for(ENDLESS, device), Run()
+    threading.Timer(0.05, run.cancel).start()
+    with pytest.raises(DeadlineError):
+        engine.run([random(3)], run)
+    with pytest.raises(DeadlineError):
+        engine.run([random(3)], run)
+    assert warm(engine, 0.05) is None
+
+
+def test_clones_with_varied_shapes_match_serial_results_while_scratch_is_dropped(device):
+    weights = random(64, 64)
+    engine = engine_for(LINEAR, device, w=weights)
+    clones = [engine, engine.clone(), engine.clone()]
+
+    def call(seed):
+        x = random(1 + seed * 7 % 50, 64, seed=seed)
+        if seed % 20 == 0:
+            engine.drop_scratch()
+        return x, clones[seed % 3].run([x], Run(all_cores=seed % 2 == 0))
+
+    with ThreadPoolExecutor(16) as threads:
+        for x, outputs in list(threads.map(call, range(400))):
+            assert_matches(outputs, [x @ weights])
+
+
+def test_outputs_belong_to_the_caller(device):
+    text = "(float[n] x) => (float[1024] y, float[n] z) { y = Identity(w) z = Identity(x) }"
+    engine, x = engine_for(text, device, w=random(1024)), random(3)
+    for output in engine.run([x]):
+        output[:] = 0
+    assert_matches(engine.run([x]), [random(1024), random(3)])
+
+
+def test_unused_scalar_and_strided_inputs_are_accepted(device):
+    text = "(float[n] unused, float s, float[a, b] x) => (float[a, b] y) { y = Mul(x, s) }"
+    x = random(3, 4).T
+    outputs = engine_for(text, device).run([random(1), np.array(2, "float32"), x])
+    assert_matches(outputs, [2 * x])
+
+
+def test_heavy_calls_on_all_cores_give_the_same_answers(device):
+    weights, x = random(64, 64), random(20_000, 64)
+    engine = engine_for(LINEAR, device, w=weights)
+    for _ in range(5):
+        assert_matches(engine.run([x], Run(all_cores=True)), [x @ weights])
+    assert (engine._wide.opened is not None) == (device.cores > 1 and not device.is_gpu)
+
+
+def test_a_busy_servers_runs_start_no_threads():
+    engine = engine_for(LINEAR, w=random(64, 64))
+    for run in [None, *(Run(all_cores=False) for _ in range(4))]:
+        engine.run([random(20_000, 64)], run)
+    assert engine._wide.opened is None

@@ -1,0 +1,95 @@
+"""Short forms of what benchmarks/memory.py measures."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from jitserve_engines.loading import load
+from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.memory import private_bytes, release_heap
+from jitserve_engines.samples import invent_inputs
+from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+HEAVY = {
+    "MatMul": ("(float[n, 2048] x) => (float[n, 2048] y) { h = MatMul(x, w)", (2048, 2048)),
+    "Conv": (
+        "(float[n, 1024, 2, 2] x) => (float[n, 1024, 1, 1] y) { h = Conv(x, w)",
+        (1024, 1024, 2, 2),
+    ),
+    "LSTM": (
+        "(float[1, n, 1024] x) => (float[1, 1, n, 1024] y) { h = LSTM<hidden_size = 1024>(x, w, w)",
+        (1, 4096, 1024),
+    ),
+}
+
+
+def proportional_bytes():
+    gc.collect()
+    release_heap()
+    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
+
+
+def use(layer):
+    for engine in layer.engines.values():
+        for all_cores in (False, True):
+            engine.run(invent_inputs(engine.inputs), Run(all_cores))
+
+
+@pytest.mark.parametrize("op", HEAVY)
+def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
+    start, shape = HEAVY[op]
+    weights = random(*shape)
+    for stem, activation in {"m": "Abs", "m.b": "Neg", "m.c": "Sin"}.items():
+        save(tmp_path / f"{stem}.onnx", f"{start} y = {activation}(h) }}", w=weights)
+    use(load(tmp_path))  # Brings in the libraries' own pages.
+    before = proportional_bytes()
+    layer = load(tmp_path)
+    use(layer)
+    loaded = proportional_bytes()
+    assert loaded - before < 1.5 * weights.nbytes
+    clones = [layer.clone() for _ in range(7)]
+    for clone in clones:
+        use(clone)
+    assert proportional_bytes() - loaded < 0.1 * weights.nbytes
+
+
+@pytest.mark.parametrize("all_cores", [False, True])
+def test_dropping_scratch_gives_back_a_spike_even_from_the_first_run(all_cores):
+    text = "(float[n] x) => (float y) { a = Abs(x) b = Neg(a) c = Max(a, b) y = ReduceMax<keepdims = 0>(c) }"
+    engine, x = engine_for(text), random(1 << 23)
+    release_heap()
+    before = private_bytes()
+    for _ in range(2):
+        engine.run([x], Run(all_cores))
+    assert private_bytes() - before > x.nbytes
+    assert engine.scratch_bytes > x.nbytes
+    engine.clone().drop_scratch()
+    assert private_bytes() - before < x.nbytes / 4
+    assert engine.scratch_bytes == 0
+
+
+def test_dropping_a_layer_frees_its_threads_files_and_mappings(tmp_path, cache):
+    def resources():
+        mapped = Path("/proc/self/maps").read_text().count(str(cache))
+        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), mapped  # noqa: PTH208
+
+    model, x = save(tmp_path / "m.onnx", LINEAR, w=random(64, 64)), random(40_000, 64)
+    gc.collect()
+    gc.disable()  # It must not take a collection.
+    try:
+        before = resources()
+        for _ in range(3):
+            layer = load(model)
+            for _ in range(4):
+                layer.clone().forward(x)
+            assert resources()[2] > 0
+            del layer
+        assert all(now <= then for now, then in zip(resources(), before, strict=True))
+    finally:
+        gc.enable()
