@@ -57,16 +57,19 @@ class WeightBinder:
         program = self._files.programs[function]
         path = self._files.weights.get(function, self._files.combined_weights)
         if path is None:
-            raise LoadError(
-                f"{program} has {len(wanted)} parameters, but its weights file "
-                f"{program.with_suffix('.pdiparams').name} is missing. Copy it beside the program."
-            )
+            raise _missing_weights(program, len(wanted))
         tensors = self._read(path)
-        for parameters in (wanted, self._union):
+        # Another function's weights may have the same shapes, so only its own file can be `wanted`.
+        layouts = [wanted] if function in self._files.weights else []
+        if len(self._programs) == len(self._files.programs):
+            layouts.append(self._union)
+        for parameters in layouts:
             if not _difference(parameters, tensors):
                 return dict(zip(sorted(parameters), tensors, strict=True))
         if path == self._files.combined_weights and len(tensors) > len(self._union):
             return self._among_unnamed(function, path)
+        if function not in self._files.weights:
+            raise _missing_weights(program, len(wanted))
         raise LoadError(
             f"{path} does not hold the weights of {program.name}: {_difference(wanted, tensors)}. "
             "It is cut off, or comes from another save. Copy both files from the same save."
@@ -109,6 +112,14 @@ class WeightBinder:
                 if not _difference(parameters, self._read(path)):
                     known.update(zip(sorted(parameters), self._read(path), strict=True))
         return known
+
+
+def _missing_weights(program: Path, count: int) -> LoadError:
+    name = program.with_suffix(".pdiparams").name if program.suffix else "params"
+    return LoadError(
+        f"{program} has {count} parameters, but its weights file {name} is missing. "
+        "Copy it beside the program."
+    )
 
 
 def _fits(variable: Variable, tensor: Array) -> bool:

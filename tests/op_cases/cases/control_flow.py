@@ -6,7 +6,7 @@ from paddle import nn
 from paddle.tensor import array_length, array_read, array_write, create_array
 from paddle.tensor.manipulation import tensor_array_to_tensor
 
-from tests.op_cases.case import case, floats, layer_case
+from tests.op_cases.case import DIALECT, case, floats, layer_case
 
 POSITIVE = floats(3, 4, low=0.1)
 OTHERS = [(-floats(2, 4, low=0.1),), (floats(5, 4, low=1.0),), (floats(1, 4, low=0.0, high=0.1),)]
@@ -50,6 +50,7 @@ def nested_ifs(x):
     if x.sum() > 0:
         if x.mean() > 1.2:
             y = y + 10
+            y = y * y
         else:
             y = y - 10
         y = y * 2
@@ -413,15 +414,20 @@ def paddle1_recurrent(x):
     block = program._create_block()
     row, before = (block.create_var(name=n, dtype="float32", shape=[4]) for n in (x.name, "before"))
     after = block.create_var(name="after", dtype="float32", shape=[4])
-    block.append_op("assign", {"X": before * 0.5 + row}, {"Out": after})
+    block.append_op(type="assign", inputs={"X": before * 0.5 + row}, outputs={"Out": after})
     program._rollback()
     out = outer.create_var(name="after", dtype="float32", shape=[-1, 4])
     scopes = outer.create_var(type=paddle.base.core.VarDesc.VarType.STEP_SCOPES)
     outer.append_op(
-        "recurrent",
-        {"inputs": [x], "initial_states": [first], "parameters": []},
-        {"outputs": [out], "step_scopes": [scopes]},
-        {"has_states": True, "ex_states": ["before"], "states": ["after"], "sub_block": block},
+        type="recurrent",
+        inputs={"inputs": [x], "initial_states": [first], "parameters": []},
+        outputs={"outputs": [out], "step_scopes": [scopes]},
+        attrs={
+            "has_states": True,
+            "ex_states": ["before"],
+            "states": ["after"],
+            "sub_block": block,
+        },
     )
     return out
 
@@ -465,6 +471,8 @@ def custom_gradient(x):
 
 
 PIR = {"only": "paddle3"}
+# Paddle 2 saves these functions with another meaning than it runs them with eagerly.
+AS_SAVED = {"oracle": "saved" if DIALECT == "paddle2" else "eager"}
 LEGACY = {"only": "paddle2", "oracle": "saved"}
 MIXED = np.array([[1, -1, 1, 1]], "float32")
 
@@ -482,7 +490,7 @@ CASES = {
         function.__name__: counted(function)
         for function in (
             *(switch, for_range, for_range_backwards, nested_loops, loop_in_branch, swaps, grows),
-            *(break_and_continue, grows_a_fixed_axis, assigns_in_loop, increments),
+            *(break_and_continue, grows_a_fixed_axis, increments),
             list_in_branch_in_loop,
         )
     },
@@ -490,7 +498,7 @@ CASES = {
         function.__name__: counted(function, least=1)
         for function in (
             *(first_set_in_loop, integers_first_set_in_loop, list_concat, list_of_integers),
-            *(list_read, list_in_nested_loops, array_calls),
+            *(list_in_nested_loops, array_calls),
         )
     },
     **{f.__name__: counted(f, least=4) for f in (list_slice, list_overwrite, list_pop)},
@@ -503,8 +511,10 @@ CASES = {
     "array_stack_sizes": on_several(lambda x: array_sizes(x, True), only="paddle3", oracle="saved"),
     "array_lookup": case(array_lookup, POSITIVE, count(1), bad=[(POSITIVE, count(2))]),
     "asserts_in_loop": case(asserts_in_loop, POSITIVE, count(2), bad=[(MIXED, count(1))], **PIR),
-    "sums_from_a_number": counted(sums_from_a_number, least=1),
-    "keeps_the_previous": counted(keeps_the_previous),
+    "sums_from_a_number": counted(sums_from_a_number, least=1, **AS_SAVED),
+    "keeps_the_previous": counted(keeps_the_previous, **AS_SAVED),
+    "assigns_in_loop": counted(assigns_in_loop, least=1, **AS_SAVED),
+    "list_read": counted(list_read, least=1, **AS_SAVED),
     "writes_backwards": counted(writes_backwards, least=1, oracle="saved"),
     "counter": layer_case(Counter, POSITIVE, refused="calls before", only="paddle2"),
     "branch_ranks_differ": on_several(branch_ranks_differ, only="paddle2"),

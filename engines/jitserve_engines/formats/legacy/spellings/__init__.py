@@ -14,6 +14,6 @@ def all_spellings() -> Mapping[str, Spelling]:
     for module in pkgutil.iter_modules(__path__):
         family = importlib.import_module(f"{__name__}.{module.name}").SPELLINGS
         if twice := table.keys() & family.keys():
-            raise ValueError(f"spelled twice: {sorted(twice)}")
+            raise RuntimeError(f"spelled twice: {sorted(twice)}")
         table.update(family)
     return table

@@ -1,0 +1,103 @@
+"""Lists the files of a folder, and tells which of them are programs."""
+
+# ruff: noqa: PTH112, PTH114 (unlike those of Path, these checks never raise)
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.layer_files import Kind
+from jitserve_engines.formats.opening import open_file
+
+# In order of preference.
+PROGRAM_SUFFIXES: dict[str, Kind] = {".json": "pir", ".pdmodel": "legacy", ".onnx": "onnx"}
+# Paddle 1 gave programs and weights these names, without a suffix.
+BARE_PROGRAM = "__model__"
+BARE_WEIGHTS = ("__params__", "params", "__variables__")
+
+
+@dataclass(frozen=True)
+class ProgramFile:
+    stem: str
+    kind: Kind
+    path: Path
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    files: Mapping[str, Path]
+    programs: tuple[ProgramFile, ...]
+
+    def first(self, *names: str) -> Path | None:
+        return next((self.files[name] for name in names if name in self.files), None)
+
+    def ending_in(self, *suffixes: str) -> list[str]:
+        return sorted(name for name in self.files if name.endswith(suffixes))
+
+
+def extends(stem: str, prefix: str) -> bool:
+    return stem == prefix or stem.startswith(f"{prefix}.")
+
+
+def list_folder(path: Path, named: str = "") -> Folder:
+    """A file that the user has `named` counts as a program if its suffix allows it."""
+    try:
+        with os.scandir(path) as entries:
+            visible = (e for e in entries if not e.name.startswith(".") or e.name == named)
+            names = frozenset(entry.name for entry in visible if not _is_folder(entry))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise LoadError(f"The folder {path} cannot be read: {cause}. Check the path.") from error
+    programs = []
+    for name in sorted(names):
+        file = path / name
+        if name == BARE_PROGRAM or (name == "model" and not names.isdisjoint(BARE_WEIGHTS)):
+            programs.append(ProgramFile(name, "legacy", file))
+        elif (kind := PROGRAM_SUFFIXES.get(file.suffix)) and (
+            kind != "pir" or name == named or _is_pir(file, names)
+        ):
+            programs.append(ProgramFile(file.stem, kind, file))
+    return Folder(path, {name: path / name for name in names}, tuple(programs))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _is_pir(path: Path, names: Collection[str]) -> bool:
+    has_rival = f"{path.stem}.pdmodel" in names or f"{path.stem}.onnx" in names
+    if not has_rival and (f"{path.stem}.pdiparams" in names or path.stem == BARE_PROGRAM):
+        return True  # Even a broken one, so that reading it can say what is wrong.
+    try:
+        with open_file(path) as file:
+            head = file.read(512)
+            file.seek(max(file.seek(0, os.SEEK_END) - 512, 0))
+            return b'"base_code"' in head + file.read()
+    except LoadError:
+        return False
+
+
+def with_strays(folder: Folder, prefix: str) -> Folder:
+    """Add the files that Paddle 2 misplaces when it is given a relative prefix.
+
+    For `out/model`, the second function lands in `out/out`, the third in `out/out/out`, and the
+    attributes one level below the last.
+    """
+    parts = folder.path.absolute().parts[1:]
+    tails = (Path(*parts[n:]) for n in range(len(parts)))
+    tail = next((tail for tail in tails if os.path.isdir(folder.path / tail)), None)
+    files, programs, place = dict(folder.files), list(folder.programs), folder.path
+    while tail and not os.path.islink(place / tail) and os.path.isdir(place / tail):
+        place /= tail
+        inner = list_folder(place)
+        if inner.first(f"{prefix}.pdmodel"):  # A copy of the model, not a part of it.
+            break
+        programs += [p for p in inner.programs if p.kind == "legacy" and p.path.name not in files]
+        files = {**inner.files, **files}
+    return Folder(folder.path, files, tuple(programs))
