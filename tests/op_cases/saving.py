@@ -63,7 +63,9 @@ def run_saved(prefix, inputs):
         with paddle.static.scope_guard(paddle.static.Scope()):
             program, _, fetches = paddle.static.load_inference_model(prefix, executor)
             feed = {f"x{position}": array for position, array in enumerate(inputs)}
-            return [np.array(out) for out in executor.run(program, feed=feed, fetch_list=fetches)]
+            # Paddle will not itself convert a result that carries sequence offsets.
+            outputs = executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False)
+            return [np.array(output) for output in outputs]
     finally:
         paddle.disable_static()
 

@@ -1,0 +1,238 @@
+"""Proposing regions of interest, sorting them into pyramid levels, and pooling over them."""
+
+import math
+
+import numpy as np
+
+from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering.ops.anchors import clip_boxes, decode_boxes
+from jitserve_engines.lowering.ops.sampling import round_half_away
+from jitserve_engines.lowering.ops.suppression import (
+    area,
+    best,
+    corners,
+    count,
+    image_of_each,
+    select,
+    suppress,
+)
+from jitserve_engines.lowering.registry import Refusal, lowers
+
+_LARGEST_LOG_SCALE = math.log(1000 / 16)
+# roi_align takes about 50 bytes a pixel of a box, however small the feature map is.
+_LARGEST_REGION = 2**22
+_ONE_IMAGE = "one image a call where the counts of boxes per image are not an operand"
+
+
+def _images_of_boxes(g: GraphBuilder, x: Tensor, boxes: Tensor, counts: Tensor | None) -> Tensor:
+    images = 1 if counts is None else g.op("Size", counts)
+    expects = "one image a call" if counts is None else "one count of boxes for each image"
+    return g.require(image_of_each(g, counts, boxes), g.op("Equal", g.size(x, 0), images), expects)
+
+
+@lowers("roi_align", limits=f"{_ONE_IMAGE}; a box without samples gives 0, as on Paddle's GPUs")
+def roi_align(
+    g: GraphBuilder,
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor | None = None,
+    *,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    low, high = corners(g, boxes)
+    sides = g.op("Abs", high - low) * spatial_scale + [pooled_width, pooled_height]
+    bound = _LARGEST_REGION if sampling_ratio <= 0 else math.inf
+    is_bounded = g.op("ReduceProd", sides, [1]) < bound
+    boxes = g.require(boxes, is_bounded, "boxes that are finite and not far larger than the image")
+    return g.op(
+        "RoiAlign",
+        x,
+        boxes,
+        _images_of_boxes(g, x, boxes, boxes_num),
+        output_height=pooled_height,
+        output_width=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+    )
+
+
+@lowers("roi_pool", limits=f"{_ONE_IMAGE}; not float64")
+def roi_pool(
+    g: GraphBuilder,
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor | None = None,
+    *,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    images = g.op("Unsqueeze", _images_of_boxes(g, x, boxes, boxes_num), [1])
+    boxes = g.require(boxes, g.op("Abs", boxes * spatial_scale) < 2**29, "finite boxes")
+    regions = g.op("Concat", g.cast(images, boxes.dtype), boxes, axis=1)
+    shape = [pooled_height, pooled_width]
+    return g.op("MaxRoiPool", x, regions, pooled_shape=shape, spatial_scale=spatial_scale)
+
+
+@lowers("psroi_pool", limits=f"{_ONE_IMAGE}; finite features")
+def psroi_pool(
+    g: GraphBuilder,
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor | None = None,
+    *,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    output_channels: int = 1,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """Each bin is a mean over its own channels, from four entries of a table of running sums."""
+    low, high = corners(g, round_half_away(g, boxes))
+    low, high = low * spatial_scale, (high + 1) * spatial_scale
+    bins = g.op("Max", high - low, 0.1) / [pooled_width, pooled_height]
+    places = np.stack(np.meshgrid(range(pooled_width), range(pooled_height)), axis=-1)
+    low, bins = (g.op("Unsqueeze", each, [1, 2]) for each in (low, bins))
+    extent = g.op("Gather", g.shape(x), [3, 2])
+    start, end = (
+        g.op("Min", g.op("Max", g.cast(edge, "int64"), 0), extent)
+        for edge in (g.op("Floor", bins * places + low), g.op("Ceil", bins * (places + 1) + low))
+    )
+
+    x = g.require(x, g.op("Abs", x) < math.inf, "finite values for psroi_pool")
+    sums = g.op("Pad", g.cast(x, "float64"), [0, 0, 1, 1, 0, 0, 0, 0])
+    sums = g.op("CumSum", g.op("CumSum", sums, g.constant(2)), g.constant(3))
+    stride, plane = g.size(sums, 3), g.size(sums, 2) * g.size(sums, 3)
+    block = plane * (pooled_height * pooled_width)
+    sums = g.op(
+        "Transpose", g.reshape(sums, [g.size(x, 0), output_channels, block]), perm=[0, 2, 1]
+    )
+    sums = g.reshape(sums, [-1, output_channels])
+    images = g.op("Unsqueeze", _images_of_boxes(g, x, boxes, boxes_num), [1, 2])
+    origin = images * block + plane * (places @ [1, pooled_width])
+    (left, top), (right, bottom) = (
+        [g.op("Gather", edge, axis, axis=-1) for axis in (0, 1)] for edge in (start, end)
+    )
+
+    def row_sum(row: Tensor) -> Tensor:
+        first = origin + row * stride
+        return g.op("Gather", sums, first + right) - g.op("Gather", sums, first + left)
+
+    pixels = g.op("Unsqueeze", g.op("Max", (right - left) * (bottom - top), 1), [3])
+    means = (row_sum(bottom) - row_sum(top)) / g.cast(pixels, "float64")
+    return g.op("Transpose", g.cast(means, x.dtype), perm=[0, 3, 1, 2])
+
+
+@lowers(
+    "generate_proposals",
+    limits="`nms_thresh` above 0; equal scores keep their given order, which Paddle leaves open",
+)
+def generate_proposals(
+    g: GraphBuilder,
+    scores: Tensor,
+    deltas: Tensor,
+    image_shape: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    *,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float,
+    pixel_offset: bool = True,
+    has_scale: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """With `has_scale`, as in the op's first version, `min_size` holds before an image's scaling."""
+    if nms_thresh <= 0:
+        raise Refusal("nms_thresh must be above 0, or the order of its proposals is undefined")
+    images, margin = g.size(scores, 0), int(pixel_offset)
+    total = g.op("ReduceProd", g.shape(scores, 1))
+    scores, deltas = (g.op("Transpose", each, perm=[0, 2, 3, 1]) for each in (scores, deltas))
+    top, places = best(g, g.reshape(scores, [images, total]), pre_nms_top_n or -1)
+    anchors, variances = (
+        g.op("Gather", g.reshape(each, [-1, 4]), places) for each in (anchors, variances)
+    )
+    rows = places + g.op("Unsqueeze", g.arange(images) * total, [1])
+    deltas = variances * g.op("Gather", g.reshape(deltas, [-1, 4]), rows)
+    deltas = g.op("Min", deltas, [math.inf, math.inf, _LARGEST_LOG_SCALE, _LARGEST_LOG_SCALE])
+    extent = g.op("Gather", image_shape, [[1, 0]], axis=1)
+    boxes = clip_boxes(g, decode_boxes(g, anchors, deltas, margin), extent - margin)
+
+    low, high = corners(g, boxes)
+    sides = (high - low) / g.op("Gather", image_shape, [[2]], axis=1) if has_scale else high - low
+    fits = sides + margin >= max(min_size, 1)
+    if pixel_offset:
+        fits = fits & (low + (high - low + 1) * 0.5 <= extent)
+    live = g.op("Equal", count(g, fits, 2), 2) & (top > -math.inf)
+    limit = post_nms_top_n or -1
+    kept = suppress(g, boxes, live, threshold=nms_thresh, margin=margin, eta=eta, limit=limit)
+
+    # An image without proposals gets one of zeros.
+    is_empty = g.op("Unsqueeze", g.op("Equal", count(g, kept, 1), 0), [1])
+    kept = g.op("Concat", kept, is_empty, axis=1)
+    table = g.op("Concat", boxes, g.op("Unsqueeze", top, [2]), axis=2)
+    table = select(g, g.op("Pad", table, [0, 0, 0, 0, 1, 0]), kept).set_shape([-1, 5])
+    proposals, probabilities = g.ops("Split", 2, table, [4, 1], axis=1)
+    return proposals, probabilities, g.cast(count(g, kept, 1), "int32")
+
+
+def _count_by_image(g: GraphBuilder, images: Tensor, image_count: Tensor | int) -> Tensor:
+    belongs = g.op("Equal", g.op("Unsqueeze", g.arange(image_count), [1]), images)
+    return g.cast(count(g, belongs, 1), "int32")
+
+
+def _ascending(g: GraphBuilder, keys: Tensor) -> Tensor:
+    return g.ops("TopK", 2, keys, g.shape(keys), largest=0)[1]
+
+
+@lowers("distribute_fpn_proposals", limits=_ONE_IMAGE)
+def distribute_fpn_proposals(
+    g: GraphBuilder,
+    boxes: Tensor,
+    boxes_num: Tensor | None = None,
+    *,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool = True,
+) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    scales = g.op("Sqrt", area(g, boxes, int(pixel_offset))) / refer_scale + 1e-6
+    exponents = g.cast(g.op("Log", g.cast(scales, "float64")) / math.log(2), boxes.dtype)
+    levels = g.cast(g.op("Floor", exponents + refer_level), "int64")
+    levels = g.op("Clip", levels, min_level, max_level)
+    images = image_of_each(g, boxes_num, boxes)
+    image_count = 1 if boxes_num is None else g.op("Size", boxes_num)
+    members = [
+        g.op("Gather", g.op("NonZero", g.op("Equal", levels, level)), 0)
+        for level in range(min_level, max_level + 1)
+    ]
+    restore = _ascending(g, g.op("Concat", *members, axis=0))
+    return (
+        [g.op("Gather", boxes, rows) for rows in members],
+        [_count_by_image(g, g.op("Gather", images, rows), image_count) for rows in members],
+        g.cast(g.op("Unsqueeze", restore, [1]), "int32"),
+    )
+
+
+@lowers("collect_fpn_proposals", limits=f"{_ONE_IMAGE}; equal scores keep their given order")
+def collect_fpn_proposals(
+    g: GraphBuilder,
+    boxes: list[Tensor],
+    scores: list[Tensor],
+    boxes_num: list[Tensor] | None = None,
+    *,
+    post_nms_topn: int,
+) -> tuple[Tensor, Tensor]:
+    pairs = zip(boxes_num or [None] * len(boxes), boxes, strict=True)
+    images = g.op("Concat", *(image_of_each(g, *pair) for pair in pairs), axis=0)
+    _, rows = best(g, g.reshape(g.op("Concat", *scores, axis=0), [-1]), post_nms_topn)
+    images = g.op("Gather", images, rows)
+    rows = g.op("Gather", rows, _ascending(g, images))
+    counts = _count_by_image(g, images, g.op("Size", boxes_num[0]) if boxes_num else 1)
+    return g.op("Gather", g.op("Concat", *boxes, axis=0), rows), counts

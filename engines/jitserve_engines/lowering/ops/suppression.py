@@ -1,0 +1,160 @@
+"""What the detection ops share: box overlaps, greedy suppression, and boxes counted by image.
+
+A box is the last axis: left, top, right, bottom. `margin` is 1 where the corners name whole pixels,
+so that a side is one longer than their difference, and else 0.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from jitserve_engines.graph import GraphBuilder, Tensor
+
+Overlap: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+def corners(g: GraphBuilder, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return g.op("Slice", boxes, [0], [2], [-1]), g.op("Slice", boxes, [2], [4], [-1])
+
+
+def coordinates(g: GraphBuilder, boxes: Tensor) -> list[Tensor]:
+    return [g.op("Gather", boxes, position, axis=-1) for position in range(4)]
+
+
+def area(g: GraphBuilder, boxes: Tensor, margin: int) -> Tensor:
+    left, top, right, bottom = coordinates(g, boxes)
+    product = (right - left + margin) * (bottom - top + margin)
+    return g.op("Where", (right < left) | (bottom < top), 0, product)
+
+
+def overlap(g: GraphBuilder, first: Tensor, second: Tensor, margin: int) -> Tensor:
+    """Intersection over union, broadcast. As in Paddle, it is NaN for empty boxes that touch."""
+    a, b = coordinates(g, first), coordinates(g, second)
+    width, height = (
+        g.op("Min", a[axis + 2], b[axis + 2]) - g.op("Max", a[axis], b[axis]) + margin
+        for axis in (0, 1)
+    )
+    shared = width * height
+    ratio = shared / (area(g, first, margin) + area(g, second, margin) - shared)
+    apart = (b[0] > a[2]) | (b[2] < a[0]) | (b[1] > a[3]) | (b[3] < a[1])
+    return g.op("Where", apart, 0, ratio)
+
+
+def count(g: GraphBuilder, flags: Tensor, axis: int | None = None) -> Tensor:
+    return g.op("ReduceSum", g.cast(flags, "int64"), None if axis is None else [axis], keepdims=0)
+
+
+def largest(g: GraphBuilder, counts: Tensor) -> Tensor:
+    """The largest of some counts, or 0 if there are none."""
+    return g.op("ReduceMax", g.sizes([counts, 0]), keepdims=0)
+
+
+def select(g: GraphBuilder, x: Tensor, flags: Tensor) -> Tensor:
+    """The entries of `x` where `flags`, which has its leading axes, is true."""
+    rows = g.reshape(x, [g.op("Size", flags), g.shape(x, flags.rank)])
+    return g.op("Compress", rows, g.reshape(flags, [g.op("Size", flags)]), axis=0)
+
+
+def best(g: GraphBuilder, scores: Tensor, limit: int) -> list[Tensor]:
+    """Scores and positions of the best along the last axis, the earlier one first in a tie.
+
+    A score of -inf marks no candidate, and a negative `limit` is none. The result is only as wide
+    as the fullest row needs.
+    """
+    width = largest(g, count(g, scores > -math.inf, -1))
+    return g.ops("TopK", 2, scores, g.sizes([width if limit < 0 else g.op("Min", width, limit)]))
+
+
+def suppress(
+    g: GraphBuilder,
+    boxes: Tensor,
+    live: Tensor,
+    *,
+    threshold: float,
+    margin: int = 0,
+    eta: float = 1.0,
+    limit: int = -1,
+    measure: Overlap | None = None,
+) -> Tensor:
+    """Which of the `live` [groups, boxes] remain, when each removes the later ones it overlaps.
+
+    A group keeps at most `limit`. `measure` replaces `overlap`, for boxes that have no area.
+    """
+    most = g.size(live, 1) if limit < 0 else g.constant(limit)
+    measure = measure or (lambda first, second: overlap(g, first, second, margin))
+
+    def stepwise() -> list[Tensor]:
+        return [_suppress_stepwise(g, boxes, live, threshold, eta, most, measure)]
+
+    adapts = eta < 1 and threshold > 0.5
+    if adapts or boxes.dtype != "float32" or not 0 < threshold <= 1:
+        return stepwise()[0]
+    # ONNX's op is far faster. It differs on boxes without area, and on boxes so thin that the
+    # margin alone, across a gap of under a pixel, could make them overlap enough.
+    low, high = corners(g, boxes)
+    is_regular = (high - low > margin * (1 / threshold - 1) / 2) & (high - low < math.inf)
+    irregular = count(g, g.op("Unsqueeze", live, [-1]) & ~is_regular)
+
+    def native() -> list[Tensor]:
+        grown = boxes + [0, 0, margin, margin] if margin else boxes  # noqa: RUF005
+        return [_suppress_natively(g, grown, live, threshold, most)]
+
+    is_same = g.op("Equal", irregular, 0) & (g.op("Size", live) > 0)
+    return g.if_(is_same, native, stepwise)[0].set_shape(live.shape)
+
+
+def _suppress_natively(
+    g: GraphBuilder, boxes: Tensor, live: Tensor, threshold: float, most: Tensor
+) -> Tensor:
+    width = g.size(live, 1)
+    priority = g.op("Where", live, g.cast(width - g.arange(width), "float32"), 0)
+    limits = g.sizes([most]), g.constant([threshold]), g.constant([0.5])
+    chosen = g.op("NonMaxSuppression", boxes, g.op("Unsqueeze", priority, [1]), *limits)
+    places = g.op("Gather", chosen, [0, 2], axis=1)
+    nothing = g.full(g.shape(live), False, "bool")
+    return g.op("ScatterND", nothing, places, g.full(g.shape(places, 0, 1), True, "bool"))
+
+
+def _suppress_stepwise(
+    g: GraphBuilder,
+    boxes: Tensor,
+    live: Tensor,
+    threshold: float,
+    eta: float,
+    most: Tensor,
+    measure: Overlap,
+) -> Tensor:
+    """Each step keeps the first live box of every group."""
+    positions = g.arange(g.size(live, 1))
+
+    def step(_: Tensor, kept: Tensor, live: Tensor, worst: Tensor, bound: Tensor) -> list[Tensor]:
+        first = g.op("ArgMax", g.cast(live, "uint8"), axis=1)
+        is_first = g.op("Equal", positions, first) & live
+        box = g.op("GatherND", boxes, g.op("Unsqueeze", first, [1]), batch_dims=1)
+        ratio = measure(boxes, box)
+        worst = g.op("Max", worst, g.op("Where", g.op("IsNaN", ratio), math.inf, ratio))
+        if eta < 1:
+            bound = g.op("Where", bound > 0.5, bound * eta, bound)
+        live = live & ~is_first & (worst <= bound)
+        return [count(g, live) > 0, kept | is_first, live, worst, bound]
+
+    nothing = g.full(g.shape(live), False, "bool")
+    worst = g.full(g.shape(live), -math.inf, boxes.dtype)
+    start = [nothing, live, worst, g.constant(threshold, boxes.dtype)]
+    return g.loop(most, start, step, count(g, live) > 0)[0].set_shape(live.shape)
+
+
+def checked_counts(g: GraphBuilder, counts: Tensor | None, boxes: Tensor) -> Tensor:
+    """How many of the boxes each image has, as int64. Without `counts` there is one image."""
+    if counts is None:
+        return g.shape(boxes, 0, 1)
+    sizes = g.sizes(counts)
+    total = g.size(boxes, 0)
+    adds_up = g.op("Equal", g.op("ReduceSum", sizes, keepdims=0), total)
+    expects = "counts of boxes per image that are not negative and add up to the number of boxes"
+    return g.require(sizes, adds_up & (sizes >= 0) & (sizes <= total), expects)
+
+
+def image_of_each(g: GraphBuilder, counts: Tensor | None, boxes: Tensor) -> Tensor:
+    ends = g.op("CumSum", checked_counts(g, counts, boxes), g.constant(0))
+    return count(g, g.op("Unsqueeze", g.arange(g.size(boxes, 0)), [1]) >= ends, 1)
