@@ -71,3 +71,23 @@ def raw_op(name, inputs, outputs, **attributes):
     made = {slot: helper.create_variable_for_type_inference(kind) for slot, kind in outputs.items()}
     helper.append_op(type=name, inputs=inputs, outputs=made, attrs=attributes)
     return list(made.values())
+
+
+def op_without_kernel(name, inputs, output, like, **attributes):
+    """Append a legacy op that this Paddle can neither check nor run, such as one for GPUs.
+
+    Its `output` slot is declared to be `like` a tensor. The case must compute the expected result
+    with other ops when `paddle.in_dynamic_mode()`.
+    """
+    block = paddle.static.default_main_program().current_block()
+    result = paddle.assign(like)
+    op = block.ops[-1].desc
+    op.set_type(name)
+    op.remove_input("X")
+    op.remove_output("Out")
+    op.set_output(output, [result.name])
+    for slot, tensor in inputs.items():
+        op.set_input(slot, [tensor.name])
+    for key, value in attributes.items():
+        op._set_attr(key, value)
+    return result

@@ -15,20 +15,11 @@ _LIMITS = "no float64"
 _UNUSED = ("is_test", "fuse_brelu_threshold")  # Old files have the threshold without the fusion.
 
 
-@lowers(
-    "conv2d",
-    "conv3d",
-    "depthwise_conv2d",
-    "depthwise_conv2d_bias",
-    "depthwise_conv3d_bias",
-    limits=_LIMITS,
-    ignore=_UNUSED,
-)
+@lowers("conv2d", "conv3d", "depthwise_conv2d", limits=_LIMITS, ignore=_UNUSED)
 def conv(
     g: GraphBuilder,
     x: Tensor,
     weight: Tensor,
-    bias: Tensor | None = None,
     *,
     strides: Sequence[int] = (),
     paddings: Sequence[int] = (),
@@ -43,13 +34,13 @@ def conv(
     )
     window = {"strides": strides, "dilations": dilations, "group": max(groups, 1)}
     if pads.constant is not None:
-        out = g.op("Conv", x, weight, bias, pads=pads.constant.tolist(), **window)
+        out = g.op("Conv", x, weight, pads=pads.constant.tolist(), **window)
     elif all(size >= stride for size, stride in zip(weight.shape[2:], strides, strict=True)):
-        out = g.op("Conv", x, weight, bias, auto_pad="SAME_UPPER", **window)
+        out = g.op("Conv", x, weight, auto_pad="SAME_UPPER", **window)
     else:  # Here onnxruntime's own SAME would pad by a negative amount.
         padded = g.op("Pad", x, pads, None, list(range(2, x.rank)))
         padded.set_shape([*x.shape[:2], *[-1] * len(strides)])
-        out = g.op("Conv", padded, weight, bias, **window)
+        out = g.op("Conv", padded, weight, **window)
     return from_channels_first(g, out, data_format)
 
 

@@ -97,16 +97,21 @@ def _shaped(g: GraphBuilder, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     return parameter if is_shaped else g.reshape(parameter, g.shape(x, axis))
 
 
-@lowers("rms_norm")
+@lowers("rms_norm", limits="no residual, bias or quantised result")
 def rms_norm(
     g: GraphBuilder,
     x: Tensor,
     scale: Tensor | None = None,
     *,
     normalized_shape: Sequence[int] = (),
+    begin_norm_axis: int = -1,
     epsilon: float = 1e-5,
+    quant_scale: float = -1.0,
 ) -> Tensor:
-    wide, axis = _widened(g, x), x.rank - max(len(normalized_shape), 1)
+    """Paddle 3.3 gives the normalised shape, and earlier versions the axis where it begins."""
+    if quant_scale > 0:
+        raise Refusal("a quantised result is not supported")
+    wide, axis = _widened(g, x), (-len(normalized_shape) or begin_norm_axis) % x.rank
     power = g.op("ReduceMean", wide * wide, list(range(axis, x.rank)))
     out = wide / g.op("Sqrt", power + epsilon)
     if scale is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.operands import IntArray
+from jitserve_engines.lowering.operands import Complex, IntArray
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.lowering.spatial import has_channels_last
 from jitserve_engines.signature import DYNAMIC
@@ -14,11 +14,20 @@ _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "ed
 @lowers("pad")
 def pad(
     g: GraphBuilder,
-    x: Tensor,
+    x: Tensor | Complex,
     value: Tensor | None = None,
     *,
     paddings: Sequence[int],
     pad_value: float = 0.0,
+) -> Tensor | Complex:
+    if isinstance(x, Complex):
+        real = _pad(g, x.real, value, paddings, pad_value)
+        return Complex(real, _pad(g, x.imag, None, paddings, 0.0))
+    return _pad(g, x, value, paddings, pad_value)
+
+
+def _pad(
+    g: GraphBuilder, x: Tensor, value: Tensor | None, paddings: Sequence[int], pad_value: float
 ) -> Tensor:
     filler = g.cast(g.scalar(g.constant(pad_value, "float64") if value is None else value), x.dtype)
     return g.op("Pad", x, [*paddings[::2], *paddings[1::2]], filler)

@@ -53,7 +53,8 @@ def rnn(
     cell, directions = _CELLS[mode], 2 if is_bidirec else 1
     if len(parameters) != 4 * directions * num_layers:
         raise Refusal(f"it has {len(parameters)} parameters, not 4 for each layer and direction")
-    lengths = None if lengths is None else g.cast(lengths, "int32")
+    if lengths is not None:  # Clipped, so that a huge length cannot wrap around into the range.
+        lengths = g.cast(g.op("Clip", g.cast(lengths, "float32"), -1, 2**30), "int32")
     weights, biases = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
     finals = []
     for first in range(0, directions * num_layers, directions):

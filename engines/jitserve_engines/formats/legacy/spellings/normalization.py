@@ -14,6 +14,9 @@ SPELLINGS: dict[str, Spelling] = {
     "layer_norm": "layer_norm(X, Scale, Bias) -> Y, Mean, Variance",
     "instance_norm": "instance_norm(X, Scale, Bias) -> Y, SavedMean, SavedVariance",
     "group_norm": "group_norm(X, Scale, Bias, data_format=data_layout) -> Y, Mean, Variance",
+    "rms_norm": (
+        "rms_norm(x, norm_weight, _=quant_round_type, _=quant_max_bound, _=quant_min_bound) -> out"
+    ),
     "affine_channel": "affine_channel(X, Scale, Bias) -> Out",
     "lrn": "lrn(X) -> Out, MidOut",
     "norm": "norm(X) -> Out, Norm",
