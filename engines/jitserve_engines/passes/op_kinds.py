@@ -28,3 +28,6 @@ REDUCTIONS = _names("""
 RANDOM = _names("""
     Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
 """)
+
+ACTIVATIONS = _names("Gelu HardSigmoid HardSwish LeakyRelu Relu Sigmoid Tanh")
+"""Unary ops that are finite wherever their operand is."""

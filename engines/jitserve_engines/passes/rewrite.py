@@ -1,7 +1,56 @@
 """Rewrites a graph into one that gives the same answers sooner."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.passes.editor import Editor
+from jitserve_engines.passes.nodes import is_guard, is_used
+from jitserve_engines.passes.rewrites.channel_padding import pad_channels
+from jitserve_engines.passes.rewrites.constants import fold_constants
+from jitserve_engines.passes.rewrites.gates import merge_residual_gate
+from jitserve_engines.passes.rewrites.hard_swish import fuse_hard_swish
+from jitserve_engines.passes.rewrites.input_scales import fold_input_scale
+from jitserve_engines.passes.rewrites.leftover_scales import merge_leftover_scale
+from jitserve_engines.passes.rewrites.no_ops import drop_no_op
+from jitserve_engines.passes.rewrites.output_scales import fold_output_scale
+from jitserve_engines.passes.rewrites.pointwise import merge_pointwise
+from jitserve_engines.passes.rewrites.reshape_targets import fix_reshape_target
+from jitserve_engines.passes.rewrites.upsampling import merge_upsampling
 
-def rewrite(model: ir.Model) -> None:
-    """Change `model` in place. No rewrites are registered yet."""
+Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
+"""Looks at one node, and either replaces a value near it or does nothing."""
+
+REWRITES: Sequence[Rewrite] = (
+    fold_constants,
+    drop_no_op,
+    fix_reshape_target,
+    fuse_hard_swish,  # Before its `+ 3` and `/ 6` are taken for a shift and a scale.
+    fold_output_scale,
+    fold_input_scale,
+    merge_pointwise,
+    merge_upsampling,
+    pad_channels,
+    merge_leftover_scale,
+    merge_residual_gate,
+)
+
+
+def rewrite(model: ir.Model, rewrites: Sequence[Rewrite] = REWRITES) -> None:
+    """Change `model` in place, into standard ONNX of the same opset.
+
+    Inputs, outputs and guards keep their names, and no array is changed.
+    """
+    editor = Editor(model)
+    with np.errstate(all="ignore"):  # Each rewrite checks that its new weights are finite.
+        for each in rewrites:
+            for node in list(model.graph.all_nodes()):
+                if node.graph is not None and _is_free(node):
+                    each(editor, node)
+
+
+def _is_free(node: ir.Node) -> bool:
+    """Whether it is no guard, and has one result, which is used."""
+    return len(node.outputs) == 1 and is_used(node.outputs[0]) and not is_guard(node)
