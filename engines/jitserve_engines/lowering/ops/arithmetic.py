@@ -1,7 +1,6 @@
 """Elementwise arithmetic on two or more operands."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 
@@ -44,7 +43,7 @@ def _lined_up(g: GraphBuilder, short: Tensor, rank: int, axis: int) -> Tensor:
     if axis < 0:
         axis += rank - short.rank + 1
     missing = rank - axis - short.rank
-    if missing == 0 or math.prod(map(abs, short.shape)) == 1 == min(short.shape, default=1):
+    if missing == 0 or all(size == 1 for size in short.shape):
         return short
     if missing < 0:  # Trailing ones may overhang.
         return g.op("Squeeze", short, list(range(short.rank + missing, short.rank)))
@@ -183,15 +182,6 @@ def power(g: GraphBuilder, x: Tensor, factor: Tensor | None = None, *, y: float 
     return result
 
 
-def _larger(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
-    # onnxruntime's vectorised int64 Max, Min and Clip misorder values that differ in bit 31.
-    return g.op("Where", x > y, x, y) if x.dtype == np.int64 else g.op("Max", x, y)
-
-
-def _smaller(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
-    return g.op("Where", x < y, x, y) if x.dtype == np.int64 else g.op("Min", x, y)
-
-
 def _skipping_nan(g: GraphBuilder, x: Tensor, y: Tensor, wins: Tensor) -> Tensor:
     return g.op("Where", wins | is_nan(g, y) if x.is_float else wins, x, y)
 
@@ -218,7 +208,8 @@ def _nextafter(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
     finite = g.op("Clip", start, float(kind.min), float(kind.max))
     gap = g.op("Abs", finite) * (0.625 * float(kind.eps))
     step = g.op("Max", gap, float(kind.smallest_subnormal)) * g.op("Sign", goal - start)
-    moved = g.op("Where", g.op("IsInf", start), finite + step * 0, start + step)
+    moved = g.op("Where", g.op("IsInf", start), finite, start + step)
+    moved = g.op("Where", is_nan(g, goal), goal, moved)
     return g.op("Where", g.op("Equal", x, y), y, g.cast(moved, x.dtype))
 
 
@@ -231,8 +222,8 @@ _BINARY: dict[str, tuple[Binary, str]] = {
     "fmax": (lambda g, x, y: _skipping_nan(g, x, y, x > y), ""),
     "fmin": (lambda g, x, y: _skipping_nan(g, x, y, x < y), ""),
     "heaviside": (_heaviside, ""),
-    "maximum": (_larger, _NAN_WINS),
-    "minimum": (_smaller, _NAN_WINS),
+    "maximum": (lambda g, x, y: g.op("Max", x, y), _NAN_WINS),
+    "minimum": (lambda g, x, y: g.op("Min", x, y), _NAN_WINS),
     "nextafter": (_nextafter, ""),
 }
 
@@ -272,21 +263,19 @@ def _scaled(
     shift = number(g, bias, x.dtype)
     if bias and not bias_after_scale:
         x = x + shift
-    if factor is not None and _may_differ(factor, 1):
+    adds_later = bias and bias_after_scale
+    known = None if factor is None or factor.constant is None else factor.constant.item()
+    if x.is_float and known is not None and known <= 0 and not adds_later:
+        # Paddle adds its bias of 0, which turns -0.0 into 0.0. onnxruntime would drop that Add.
+        return x - x if known == 0 else 0 - (x if known == -1 else x * -known)
+    if factor is not None and known != 1:
         x = x * g.cast(g.scalar(factor), x.dtype)
-    return x + shift if bias and bias_after_scale else x
-
-
-def _may_differ(x: Tensor, value: int) -> bool:
-    return x.constant is None or bool((x.constant != value).any())
+    return x + shift if adds_later else x
 
 
 @lowers("clip")
 def clip(g: GraphBuilder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    low, high = _bound(g, low, x.dtype), _bound(g, high, x.dtype)
-    if x.dtype == np.int64:
-        return _smaller(g, _larger(g, x, low), high)
-    return g.op("Clip", x, low, high)
+    return g.op("Clip", x, _bound(g, low, x.dtype), _bound(g, high, x.dtype))
 
 
 def _bound(g: GraphBuilder, bound: Tensor, dtype: DType) -> Tensor:

@@ -21,7 +21,7 @@ def number(g: GraphBuilder, value: Any, dtype: DType) -> Tensor:
         return g.constant(np.asarray(value).astype(dtype))
 
 
-@lowers("cast", ignore=["in_dtype"])
+@lowers("cast", limits="rounds to the nearest float16, as Paddle 3 does", ignore=["in_dtype"])
 def cast(g: GraphBuilder, x: Tensor | Complex, *, dtype: DType) -> Tensor | Complex:
     if dtype.kind == "c":
         part = np.empty(0, dtype).real.dtype
@@ -152,16 +152,19 @@ def arange(
     g: GraphBuilder, start: Tensor, end: Tensor, step: Tensor, *, dtype: DType | None = None
 ) -> Tensor:
     dtype = start.dtype if dtype is None else dtype
-    bounds = [g.scalar(bound) for bound in (start, end, step)]
-    if dtype.kind in "iu" and not any(bound.is_float for bound in bounds):
-        start, end, step = (g.cast(bound, dtype) for bound in bounds)
-        if start.constant is None or end.constant is None or not step.constant:
-            return g.op("Range", start, end, step, expects="a step other than 0 for arange")
-        steps = range(start.constant.item(), end.constant.item(), step.constant.item())
-        return g.constant(steps, dtype) if len(steps) <= 256 else g.op("Range", start, end, step)
-    start, end, step = (g.cast(bound, "float64") for bound in bounds)
-    count = g.cast(g.op("Ceil", (end - start) / step), "int64")
-    return g.cast(start + g.cast(g.arange(count), "float64") * step, dtype)
+    start, end, step = (g.cast(g.scalar(bound), dtype) for bound in (start, end, step))
+    if not start.is_float and any(bound.constant is None for bound in (start, end, step)):
+        return g.op("Range", start, end, step, expects="a step other than 0 for arange")
+    step = g.require(step, ~g.op("Equal", step, 0), "a step other than 0 for arange")
+    span = end - start
+    quotient = span / step if start.is_float else g.cast(span, "float64") / g.cast(step, "float64")
+    count = g.sizes(g.op("Max", g.op("Ceil", quotient), 0))
+    # Paddle adds the step over and over, and its rounding errors add up likewise.
+    steps = g.op("Concat", g.reshape(start, [1]), g.op("Expand", step, count), axis=0)
+    steps = g.op("Slice", steps, [0], count)
+    if steps.constant is not None:
+        return g.constant(np.cumsum(steps.constant, dtype=dtype))
+    return g.op("CumSum", steps, g.constant(0))
 
 
 @lowers("linspace")

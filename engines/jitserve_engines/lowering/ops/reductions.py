@@ -73,25 +73,12 @@ def _may_be_empty(x: Tensor, axes: Axes) -> bool:
 
 
 def _extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
-    if x.dtype == np.int64:
-        return _int64_extreme(g, op_type, x, axes, keepdim)
     extreme = reduce(g, op_type, x, axes, keepdim)
     if not x.is_float:
         return extreme
     # onnxruntime may skip a NaN. The sum of magnitudes is NaN only where there is one.
     witness = reduce(g, "ReduceL1", x, axes, keepdim)
     return g.op("Where", is_nan(g, witness), witness, extreme)
-
-
-def _int64_extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
-    """onnxruntime misorders some int64 values, so find the nearest float64 and then the rest."""
-    rough = g.op("Clip", reduce(g, op_type, g.cast(x, "float64"), axes, True), -9.2e18, 9.2e18)
-    base = g.cast(rough, "int64")
-    high = x / 2**32 - base / 2**32
-    low = (x - x / 2**32 * 2**32) - (base - base / 2**32 * 2**32)
-    rest = g.cast(high, "float64") * 2.0**32 + g.cast(low, "float64")
-    rest = g.cast(reduce(g, op_type, rest, axes, keepdim), "int64")
-    return g.reshape(base, g.shape(rest)) + rest
 
 
 def largest(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
@@ -139,17 +126,18 @@ def _lowering(reduction: Reduction) -> Callable[..., Tensor]:
     return lowering
 
 
+_NAN_WINS = "NaN among the values gives NaN, as in Paddle 3"
 _REDUCTIONS: dict[str, tuple[Reduction, str]] = {
     "all": (every, ""),
-    "amax": (largest, ""),
-    "amin": (smallest, ""),
+    "amax": (largest, _NAN_WINS),
+    "amin": (smallest, _NAN_WINS),
     "any": (some, ""),
     "frobenius_norm": (_onnx_reduction("ReduceL2"), ""),
     "l1_norm": (_onnx_reduction("ReduceL1"), ""),
     "logsumexp": (_onnx_reduction("ReduceLogSumExp"), ""),
-    "max": (largest, ""),
+    "max": (largest, _NAN_WINS),
     "mean_all": (average, ""),
-    "min": (smallest, ""),
+    "min": (smallest, _NAN_WINS),
     "prod": (_onnx_reduction("ReduceProd"), "integer results are exact up to 2**53"),
 }
 for _name, (_reduction, _limits) in _REDUCTIONS.items():

@@ -64,7 +64,8 @@ def _digamma(g: GraphBuilder, x: Tensor) -> Tensor:
     for step in range(_SHIFT):
         result = result - 1 / (positive + step)
     mirrored = result - g.op("Cos", angle) / g.op("Sin", angle) * math.pi
-    return g.op("Where", x > 0, result, g.op("Where", g.op("Equal", angle, 0), np.nan, mirrored))
+    pole = g.op("Where", x < 0, np.nan, -1 / x)
+    return g.op("Where", x > 0, result, g.op("Where", g.op("Equal", angle, 0), pole, mirrored))
 
 
 def _polygamma(g: GraphBuilder, x: Tensor, n: int) -> Tensor:
@@ -89,14 +90,14 @@ def _polygamma(g: GraphBuilder, x: Tensor, n: int) -> Tensor:
 
 def _bessel(order: int, scaled: bool) -> Unary:
     """The modified Bessel function of the first kind, times exp(-|x|) if it is `scaled`."""
-    near = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(38)]
+    near = [100**k / (math.factorial(k) * math.factorial(k + order)) for k in range(38)]
     far = [1.0]
     for k in range(1, 20):
         far.append(far[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
 
     def compute(g: GraphBuilder, x: Tensor) -> Tensor:
         size = g.op("Abs", x)
-        small = polynomial(x * x * 0.25, near)
+        small = polynomial(x * x / 400, near)  # Scaled: onnxruntime drops an added 1e-50.
         large = polynomial(1 / size, far) / g.op("Sqrt", size * (2 * math.pi))
         if order:
             small, large = small * x * 0.5, large * g.op("Sign", x)

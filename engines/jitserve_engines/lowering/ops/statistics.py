@@ -10,6 +10,8 @@ from jitserve_engines.lowering.ops.reductions import average, count, reduce, tot
 from jitserve_engines.lowering.ops.unary import as_float
 from jitserve_engines.lowering.registry import Refusal, lowers
 
+_ANY_INDEX = "among equal values, the index may be that of another than in Paddle"
+
 
 @lowers("var")
 def var(
@@ -81,14 +83,14 @@ def _median(
     return shaped(middle), shaped(index) if mode == "min" else None
 
 
-@lowers("median")
+@lowers("median", limits=_ANY_INDEX)
 def median(
     g: GraphBuilder, x: Tensor, *, axis: Sequence[int] = (), keepdim: bool = True, mode: str = "avg"
 ) -> tuple[Tensor, Tensor | None]:
     return _median(g, x, axis, keepdim, mode, skips_nan=False)
 
 
-@lowers("nanmedian", limits="floats only")
+@lowers("nanmedian", limits=f"floats only; {_ANY_INDEX}")
 def nanmedian(
     g: GraphBuilder, x: Tensor, *, axis: Sequence[int] = (), keepdim: bool = True, mode: str = "avg"
 ) -> tuple[Tensor, Tensor | None]:

@@ -93,7 +93,7 @@ def square(g: GraphBuilder, x: Tensor | Complex) -> Tensor | Complex:
 
 @lowers("sign")
 def sign(g: GraphBuilder, x: Tensor) -> Tensor:
-    return g.cast(x > 0, x.dtype) - g.cast(x < 0, x.dtype)
+    return g.op("Sign", x)
 
 
 @lowers("round")

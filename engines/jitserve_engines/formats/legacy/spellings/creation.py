@@ -1,7 +1,6 @@
 """Legacy ops that make, copy or convert tensors."""
 
 from dataclasses import replace
-from typing import Any
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
 from jitserve_engines.program import Op
@@ -13,19 +12,8 @@ def _with_exact_value(op: LegacyOp) -> LegacyOp:
     """`value` is a float32, so the number is repeated as text."""
     attributes = {"value": 0.0, **op.attributes}
     if text := attributes.pop("str_value", ""):
-        attributes["value"] = _parse_number(text)
+        attributes["value"] = float({"True": 1, "False": 0}.get(text, text))
     return replace(op, attributes=attributes)
-
-
-def _parse_number(text: str) -> Any:
-    for kind in (int, float):
-        try:
-            value = kind(text)
-        except ValueError:
-            continue
-        if kind is float or abs(value) < 2**63:
-            return value
-    return {"True": 1, "False": 0}.get(text, text)
 
 
 def _fill_constant(op: LegacyOp) -> list[Op]:

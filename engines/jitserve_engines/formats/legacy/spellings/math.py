@@ -7,7 +7,6 @@ from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_r
 from jitserve_engines.program import Literal, Op, Variable
 
 _FLOAT32_MAX = 3.4028234663852886e38
-_LAYOUT_HINTS = "_=x_data_format, _=y_data_format"
 
 
 def _with(rule: str, **defaults: object) -> Callable[[LegacyOp], list[Op]]:
@@ -50,13 +49,15 @@ def _reduction(name: str, dtype: str = "_") -> Spelling:
 
 
 def _elementwise(name: str) -> Spelling:
-    def spell(op: LegacyOp) -> list[Op]:
-        attributes = {key: value for key, value in op.attributes.items() if value != ""}
-        return [
-            apply_rule(replace(op, attributes=attributes), f"{name}(X, Y, {_LAYOUT_HINTS}) -> Out")
-        ]
+    return f"{name}(X, Y, _=x_data_format, _=y_data_format) -> Out"
 
-    return spell
+
+def _trace(op: LegacyOp) -> list[Op]:
+    """Paddle 2 takes the earlier axis as the rows, whichever is named first."""
+    rank = len(op.inputs["Input"][0].shape or ()) or 1
+    axes = sorted(op.attributes.get(key, n) % rank for n, key in enumerate(("axis1", "axis2")))
+    ordered = replace(op, attributes={**op.attributes, "axis1": axes[0], "axis2": axes[1]})
+    return _scalar_result("trace(Input) -> Out")(ordered)
 
 
 def _closeness(name: str) -> Spelling:
@@ -178,5 +179,5 @@ SPELLINGS: dict[str, Spelling] = {
     "mul": "matmul_with_flatten(X, Y, _=scale_x, _=scale_y, _=scale_out) -> Out",
     "multi_dot": _scalar_result("multi_dot(*X) -> Out"),
     "mv": "mv(X, Vec) -> Out",
-    "trace": _scalar_result("trace(Input, axis1=dim1, axis2=dim2) -> Out"),
+    "trace": _trace,
 }
