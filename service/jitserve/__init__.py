@@ -1,1 +1,68 @@
-"""A model server for saved Paddle jit layers and ONNX models."""
+"""A model server for saved Paddle jit layers and ONNX models.
+
+Names are imported on first use, so that a client does not pay for onnxruntime.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jitserve_engines.errors import (
+    DeadlineError,
+    DeviceError,
+    Error,
+    ForbiddenError,
+    GraphError,
+    InputError,
+    LoadError,
+    NotFoundError,
+    TooLargeError,
+    UnauthorizedError,
+    UnavailableError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from jitserve_engines.layer import Function, Layer
+    from jitserve_engines.loading import load
+    from jitserve_engines.runtime.engine import Engine
+    from jitserve_engines.signature import TensorSpec
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeadlineError",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "ForbiddenError",
+    "Function",
+    "GraphError",
+    "InputError",
+    "Layer",
+    "LoadError",
+    "NotFoundError",
+    "TensorSpec",
+    "TooLargeError",
+    "UnauthorizedError",
+    "UnavailableError",
+    "UnsupportedError",
+    "load",
+]
+
+_HOMES = {
+    "Engine": "jitserve_engines.runtime.engine",
+    "Function": "jitserve_engines.layer",
+    "Layer": "jitserve_engines.layer",
+    "TensorSpec": "jitserve_engines.signature",
+    "load": "jitserve_engines.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jitserve' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

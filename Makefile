@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PADDLE2 := .cache/paddle-2.6.2
+PADDLE3 := .cache/paddle-3.3.1
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: serve test lint format op-cases digits
+
+serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
+	$(BIN)/jitserve serve $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests
+	$(BIN)/python -m tests.published >/dev/null
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+op-cases: $(PADDLE2)/.ready $(PADDLE3)/.ready ## Store the op cases again, with real Paddle
+	$(PADDLE2)/bin/python -m tests.op_cases.generate $(ARGS)
+	$(PADDLE3)/bin/python -m tests.op_cases.generate $(ARGS)
+
+digits: $(PADDLE3)/.ready ## Train the bundled example again
+	$(PADDLE3)/bin/python models/train_digits.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e '.[dev]'
+	touch $@ $(VENV)/.runtime
+
+# Paddle is the tests' oracle. Each version has an environment of its own.
+$(PADDLE2)/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet paddlepaddle==2.6.2 'numpy<2' setuptools
+	touch $@
+
+$(PADDLE3)/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet paddlepaddle==3.3.1 setuptools scikit-learn
+	touch $@

@@ -1,0 +1,3 @@
+from jitserve.cli import main
+
+main()

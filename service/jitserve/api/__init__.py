@@ -1,0 +1,1 @@
+"""HTTP: routes, codecs and the two ways in which an inference request can arrive."""

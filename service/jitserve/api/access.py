@@ -1,0 +1,74 @@
+"""API keys."""
+
+import base64
+import hashlib
+import hmac
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from jitserve.settings import Settings
+from jitserve_engines.errors import ForbiddenError, LoadError, UnauthorizedError
+
+
+class Access:
+    """An admin key also does all that an API key does."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._admins = _read_keys(settings.admin_keys, settings.admin_keys_file)
+        callers = _read_keys(settings.api_keys, settings.api_keys_file)
+        self.is_guarded = bool(callers)
+        self._callers = callers + self._admins
+
+    def check(self, authorization: bytes | None, reads_only: bool = False) -> None:
+        """A browser cannot send Bearer for a page, so reading takes the key as a password too."""
+        if self.is_guarded and not _matches(_presented(authorization, reads_only), self._callers):
+            raise _unauthorized(authorization)
+
+    def check_admin(self, authorization: bytes | None) -> None:
+        if not self._admins:
+            raise ForbiddenError(
+                "routes that change state are off. Start the server with JITSERVE_ADMIN_KEYS."
+            )
+        key = _presented(authorization, False)
+        if not _matches(key, self._callers):
+            raise _unauthorized(authorization)
+        if not _matches(key, self._admins):
+            raise ForbiddenError("this key may not change the server's state. Use an admin key.")
+
+
+def _unauthorized(authorization: bytes | None) -> UnauthorizedError:
+    what = "has no API key" if authorization is None else "has a key that is not valid"
+    return UnauthorizedError(f"the request {what}. Send 'Authorization: Bearer KEY'.")
+
+
+def _presented(authorization: bytes | None, allow_basic: bool) -> bytes:
+    scheme, _, value = (authorization or b"").strip().partition(b" ")
+    if scheme.lower() == b"basic" and allow_basic:
+        try:
+            return base64.b64decode(value).partition(b":")[2]
+        except ValueError:
+            return b""
+    return value.strip() if scheme.lower() == b"bearer" else b""
+
+
+def _matches(key: bytes, digests: Sequence[bytes]) -> bool:
+    """Digests have one length and all are compared, so the time says nothing about a key."""
+    digest = hashlib.sha256(key).digest()
+    return sum(hmac.compare_digest(digest, known) for known in digests) > 0
+
+
+def _read_keys(listed: SecretStr | None, path: Path | None) -> list[bytes]:
+    if listed is None and path is None:
+        return []
+    keys = [] if listed is None else listed.get_secret_value().split(",")
+    try:
+        lines = [] if path is None else path.read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise LoadError(f"cannot read keys from {path}: {error}.") from error
+    keys += [line for line in lines if not line.lstrip().startswith("#")]
+    digests = [hashlib.sha256(key.strip().encode()).digest() for key in keys if key.strip()]
+    if not digests:  # Serving openly is not what was asked for.
+        raise LoadError(f"{path or 'the key setting'} holds no key. Put one key on each line.")
+    return digests

@@ -1,0 +1,1 @@
+"""Bodies to arrays and arrays to bodies. Pure functions, so any thread or process can run them."""

@@ -1,0 +1,49 @@
+"""Writes arrays as valid JSON, with each float in its shortest form."""
+
+import math
+from typing import Any
+
+import numpy as np
+import orjson
+
+from jitserve_engines.signature import Array
+
+# orjson holds the interpreter while it writes, so a large array goes in pieces.
+_PIECE = 1 << 14
+
+
+def dumps(document: Any) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def tensor_json(array: Array) -> orjson.Fragment:
+    """Nested as its shape is, for a document that goes to `dumps`."""
+    return orjson.Fragment(_write(array))
+
+
+def plain_number(number: Any) -> Any:
+    """JSON has no words for non-finite numbers, so they are strings."""
+    if not isinstance(number, float | np.floating) or math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+def _write(array: Array) -> bytes:
+    if array.size > _PIECE:
+        rows = _PIECE // (array.size // len(array))
+        if rows:
+            pieces = (_write(array[n : n + rows])[1:-1] for n in range(0, len(array), rows))
+        else:
+            pieces = (_write(row) for row in array)
+        return b"".join((b"[", b",".join(pieces), b"]"))
+    kind = array.dtype.kind
+    if kind == "O" or not array.size:
+        return orjson.dumps(array.tolist())
+    if kind == "V":  # bfloat16
+        array = array.astype(np.float32)
+    text = dumps(np.ascontiguousarray(array) if array.ndim else array[()])
+    if b"null" not in text:
+        return text
+    words = (dumps(plain_number(number)) for number in array[~np.isfinite(array)].ravel())
+    first, *rest = text.split(b"null")
+    return first + b"".join(word + part for word, part in zip(words, rest, strict=True))

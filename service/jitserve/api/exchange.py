@@ -1,0 +1,295 @@
+"""One inference request: admit, read, decode, queue, encode, reply.
+
+It is driven by callbacks on the event loop, because a task for each request would cost as much
+as all of these steps do for a small model. A transport calls `feed`, `end` and `abandon`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from jitserve.api import offload, request_ids
+from jitserve.api.codecs.compression import is_compressed
+from jitserve.api.codecs.messages import Decoded, Envelope, Reply
+from jitserve.api.codecs.v1 import decode_predict
+from jitserve.api.codecs.v2 import JSON_LENGTH_HEADER, decode_inference
+from jitserve.api.inference_routes import Route
+from jitserve.api.statuses import SlowUploadError, classify, error_reply
+from jitserve.repository.served import ServedFunction, ServedVersion
+from jitserve.scheduling.call import Call
+from jitserve.signature import not_found, quote
+from jitserve_engines.errors import DeadlineError, InputError, TooLargeError
+
+if TYPE_CHECKING:
+    from jitserve.api.gateway import Gateway
+
+Respond = Callable[[Reply, bytes], None]
+"""Takes the reply and the request's id."""
+
+TIMEOUT_HEADER = b"x-request-timeout"
+_CALLER_LEFT = 499  # As nginx logs it. It is never sent.
+
+
+class Exchange:
+    # Defaults live on the class, so that a request sets only what it reaches.
+    version: ServedVersion | None = None
+    function: ServedFunction | None = None
+    device: str | None = None
+    status = 0
+    expires_at = math.inf
+    received_at = queued_at = run_started_at = run_ended_at = ended_at = 0.0
+
+    _body: bytes | bytearray = b""
+    _held_bytes: int | None = None
+    _compressed = False
+    _json_length: int | None = None
+    _callers_timeout = math.inf
+    _work: "Future[Any] | None" = None
+    _call: Call | None = None
+    _samples = 0
+    _decoded: Decoded
+
+    def __init__(
+        self, gateway: "Gateway", route: Route, headers: Mapping[bytes, bytes], respond: Respond
+    ) -> None:
+        self.started_at = monotonic()
+        self.id = request_ids.request_id(headers.get(request_ids.HEADER))
+        self.route = route
+        self.headers = headers
+        self._gateway = gateway
+        self._respond: Respond | None = respond
+
+    def admit(self) -> None:
+        """Refuse what can be refused before the body is read, and lease a version."""
+        gateway, headers = self._gateway, self.headers
+        try:
+            if gateway.access.is_guarded:
+                gateway.access.check(headers.get(b"authorization"))
+            version = self._lease()
+            announced = int(headers.get(b"content-length", 0))
+            self._check_size(announced)
+            self._read_headers()
+            timeout = gateway.settings.upload_timeout
+            if self.function is not None:
+                gateway.scheduler.check_room(self.function.lane)
+                timeout = min(timeout, self.function.timeout)
+            gateway.uploads.open(version.model, announced)
+            self._held_bytes = 0
+            self._expire_after(timeout)
+        except Exception as error:
+            self.fail(error)
+
+    def feed(self, chunk: bytes) -> None:
+        if self._held_bytes is None or self.version is None:
+            return
+        try:
+            self._check_size(self._held_bytes + len(chunk))
+            self._gateway.uploads.grow(self.version.model, len(chunk))
+            self._held_bytes += len(chunk)
+            if not self._body:
+                self._body = chunk
+            elif isinstance(self._body, bytearray):
+                self._body += chunk
+            else:
+                self._body = bytearray(self._body) + chunk
+        except Exception as error:
+            self.fail(error)
+
+    def end(self) -> None:
+        """The whole body has arrived."""
+        if self._respond is None or self.version is None:
+            return
+        self.received_at = monotonic()
+        name = "forward" if self.function is None else self.function.name
+        envelope = Envelope(self._body, self._json_length, self.version.signatures, name)
+        self._body = b""
+        try:
+            if not self._compressed and (
+                len(envelope.body) <= offload.INLINE_JSON_BYTES or self._is_cheap_binary(envelope)
+            ):
+                self._submit(self.route.decoder(envelope))
+                return
+            self._expire_after((self.function or self._gateway.settings).timeout)
+            done = partial(self._resume, self._submit)
+            decode = self._gateway.offload.decode
+            self._work = decode(self.route.decoder, envelope, self._compressed, done)
+        except Exception as error:
+            self.fail(error)
+
+    def abandon(self) -> None:
+        """The caller has gone."""
+        if self._respond is not None:
+            self._close(_CALLER_LEFT, "cancelled")
+
+    def expire(self) -> None:
+        waited = self.expires_at - self.started_at
+        if self.received_at or waited < self._gateway.settings.upload_timeout - 1e-6:
+            state = "running" if self._call and self._call.batch else "waiting"
+            self.fail(DeadlineError(f"the call's deadline of {waited:.3g} s passed while {state}."))
+        else:
+            self.fail(SlowUploadError(f"the body did not arrive within {waited:.3g} s."))
+
+    def fail(self, error: BaseException) -> None:
+        if (respond := self._respond) is not None:
+            self._close(*classify(error))
+            respond(error_reply(error, self.id), self.id)
+        error.__traceback__ = None  # Its frames hold the request's tensors, in a cycle.
+
+    def _lease(self) -> ServedVersion:
+        route, repository = self.route, self._gateway.repository
+        if route.decoder is decode_inference:
+            model, name = repository.split_name(route.model)
+        else:
+            model, name = repository.model(route.model), route.function
+        version = self.version = model.version(route.version)
+        version.leases += 1
+        if name is not None:
+            self.function = version.function(name)
+        elif route.decoder is not decode_predict:  # There, the body names the function.
+            self.function = default_function(version)
+        return version
+
+    def _read_headers(self) -> None:
+        headers = self.headers
+        if b"content-encoding" in headers:
+            self._compressed = is_compressed(headers[b"content-encoding"])
+        if JSON_LENGTH_HEADER in headers and self.route.decoder is decode_inference:
+            self._json_length = _parse_length(headers[JSON_LENGTH_HEADER])
+        if TIMEOUT_HEADER in headers:
+            self._callers_timeout = _parse_seconds(headers[TIMEOUT_HEADER])
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._gateway.settings.max_body):
+            raise TooLargeError(
+                f"the body has {size} bytes or more, and the limit is {limit}. "
+                "Send fewer rows, send tensors as bytes, or raise --max-body."
+            )
+
+    def _is_cheap_binary(self, envelope: Envelope) -> bool:
+        is_small = len(envelope.body) <= offload.INLINE_BINARY_BYTES
+        return is_small and offload.json_bytes(envelope) <= offload.INLINE_JSON_BYTES
+
+    def _expire_after(self, timeout: float) -> None:
+        """A caller may shorten the server's limit, but not lengthen it."""
+        self.expires_at = self.started_at + min(timeout, self._callers_timeout)
+        self._gateway.deadlines.watch(self)
+
+    def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
+        self._work = None
+        if self._respond is not None:
+            try:
+                step(work.result())
+            except Exception as error:
+                self.fail(error)
+
+    def _submit(self, decoded: Decoded) -> None:
+        assert self.version is not None
+        gateway = self._gateway
+        function = self.function = self.version.functions[decoded.function]
+        self._release_upload()
+        self._decoded = decoded
+        self._expire_after(min(function.timeout, decoded.timeout or math.inf))
+        if monotonic() >= self.expires_at:
+            self.expire()
+            return
+        call = Call(decoded.inputs, self._computed)
+        gateway.scheduler.submit(function.lane, call, len(gateway.deadlines.watched) == 1)
+        self._call = call
+        self.queued_at = call.queued_at
+
+    def _computed(self, call: Call) -> None:
+        assert self.version is not None
+        self._call, self._samples = None, call.samples
+        if (batch := call.batch) is not None:
+            self.device = batch.device
+            self.run_started_at, self.run_ended_at = batch.started_at, batch.ended_at
+        if call.error is not None:
+            self.fail(call.error)
+            return
+        names = self.route.model, self.version.name
+        try:
+            if sum([array.size for array in call.outputs]) <= offload.INLINE_ELEMENTS:
+                self._succeed(self._decoded.encode(*names, call.outputs))
+            else:
+                encode = partial(self._decoded.encode, *names, call.outputs)
+                done = partial(self._resume, self._succeed)
+                self._work = self._gateway.offload.encode(encode, done)
+        except Exception as error:
+            self.fail(error)
+
+    def _succeed(self, reply: Reply) -> None:
+        assert self._respond is not None
+        self._respond(reply, self.id)
+        self._close(reply.status, "ok")
+
+    def _release_upload(self) -> None:
+        if self._held_bytes is not None and self.version is not None:
+            self._gateway.uploads.close(self.version.model, self._held_bytes)
+            self._held_bytes = None
+
+    def _close(self, status: int, outcome: str) -> None:
+        gateway = self._gateway
+        self._respond, self._body = None, b""
+        self.status, self.ended_at = status, monotonic()
+        gateway.deadlines.watched.discard(self)
+        if outcome != "ok":
+            self._stop_work()
+        if self.version is not None:
+            self.version.leases -= 1
+            self._count(self.version, outcome)
+        for observe in gateway.observers:
+            observe(self)
+
+    def _stop_work(self) -> None:
+        self._release_upload()
+        if self._work is not None:
+            self._work.cancel()
+        if self._call is not None and self.function is not None:
+            self._gateway.scheduler.cancel(self.function.lane, self._call)
+        self._work = self._call = None
+
+    def _count(self, version: ServedVersion, outcome: str) -> None:
+        if (function := self.function or version.functions.get("forward")) is None:
+            return
+        if self.function is None and self.route.decoder is not decode_predict:
+            return  # It named a function that does not exist.
+        statistics = function.statistics[self.device or function.devices]
+        statistics.outcomes[outcome] += 1
+        statistics.last_at = self.ended_at
+        if outcome != "ok":
+            statistics.failed_seconds += self.ended_at - self.started_at
+            return
+        statistics.samples += self._samples
+        statistics.seconds.observe(self.ended_at - self.started_at)
+        statistics.decode_seconds += self.queued_at - self.received_at
+        statistics.queue_seconds += self.run_started_at - self.queued_at
+        statistics.compute_seconds += self.run_ended_at - self.run_started_at
+        statistics.encode_seconds += self.ended_at - self.run_ended_at
+
+
+def default_function(version: ServedVersion) -> ServedFunction:
+    """What V2 means by a model's bare name."""
+    if (function := version.functions.get("forward")) is None:
+        names = [f"{version.model}.{name}" for name in version.functions]
+        raise not_found(f"model '{version.model}' has no function", "forward", names)
+    return function
+
+
+def _parse_length(value: bytes) -> int:
+    if not value.isdigit() or len(value) > 18:
+        text = quote(value.decode("latin-1"))
+        raise InputError(f"Inference-Header-Content-Length is {text}, expected a number of bytes.")
+    return int(value)
+
+
+def _parse_seconds(value: bytes) -> float:
+    try:
+        if (seconds := float(value)) > 0:
+            return seconds
+    except ValueError:
+        pass
+    text = quote(value.decode("latin-1"))
+    raise InputError(f"X-Request-Timeout is {text}, expected a positive number of seconds.")

@@ -1,0 +1,43 @@
+"""Recognises the paths that call a function."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes
+
+from jitserve.api.codecs.messages import Decoder
+from jitserve.api.codecs.v1 import decode_call, decode_predict
+from jitserve.api.codecs.v2 import decode_inference
+
+_MODEL = r"/models/(?P<model>[^/]+?)(?:/versions/(?P<version>[^/]+?))?"
+_PATHS: dict[re.Pattern[str], Decoder] = {
+    re.compile(rf"/v2{_MODEL}/infer/?"): decode_inference,
+    re.compile(rf"/v1{_MODEL}/functions/(?P<function>[^/]+)/?"): decode_call,
+    re.compile(rf"/v1{_MODEL}:predict"): decode_predict,
+}
+_LONGEST_PATH = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    path: str
+    decoder: Decoder
+    model: str
+    version: str | None
+    function: str | None = None
+
+
+def route_of_path(path: str) -> Route | None:
+    for pattern, decoder in _PATHS.items():
+        if match := pattern.fullmatch(path):
+            return Route(path, decoder, **match.groupdict())
+    return None
+
+
+def route_of_url(url: bytes) -> Route | None:
+    return _route_of_url(url) if len(url) <= _LONGEST_PATH else None
+
+
+@lru_cache(maxsize=1024)
+def _route_of_url(url: bytes) -> Route | None:
+    return route_of_path(unquote_to_bytes(url.partition(b"?")[0]).decode(errors="replace"))

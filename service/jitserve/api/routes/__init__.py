@@ -1,0 +1,1 @@
+"""Everything but inference, served by FastAPI."""

@@ -1,0 +1,153 @@
+"""The V1 routes that describe models."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+from jitserve.api.codecs.json_writing import plain_number
+from jitserve.api.examples import example_body
+from jitserve.api.routes.context import TheRepository, VersionName, model_route
+from jitserve.repository.served import ServedFunction, ServedVersion
+from jitserve_engines.signature import Attribute, AttributeType, TensorSpec
+
+router = APIRouter(prefix="/v1", tags=["models"])
+
+
+class ModelList(BaseModel):
+    models: list[str]
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int] | None
+
+
+class Batching(BaseModel):
+    enabled: bool
+    reason: str
+    max_rows: int
+
+
+class Pool(BaseModel):
+    device: str
+    provider: str
+    engines: int
+
+
+class Function(BaseModel):
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    batching: Batching
+    pools: list[Pool]
+
+
+class ModelStatus(BaseModel):
+    name: str
+    ready: bool
+    state: str
+    errors: list[str]
+    versions: list[str]
+    version: str | None = None
+    devices: list[str] = []
+    parameter_bytes: int = 0
+    functions: dict[str, Function] = {}
+    attributes: dict[str, Any] = {}
+
+
+class Attributes(BaseModel):
+    attributes: dict[str, Any]
+
+
+class TypedAttribute(BaseModel):
+    name: str
+    type: AttributeType
+    value: Any
+
+
+@router.get("/models")
+async def list_models(repository: TheRepository) -> ModelList:
+    """Every model that was found, whether or not it serves."""
+    return ModelList(models=sorted(repository.models))
+
+
+@model_route(router, "")
+async def describe_model(
+    model: str, version: VersionName, repository: TheRepository
+) -> ModelStatus:
+    """A model's state, and the functions and attributes of its highest or the named version."""
+    found = repository.model(model)
+    status = ModelStatus(
+        name=model,
+        ready=found.ready,
+        state=found.state,
+        errors=found.problems,
+        versions=found.version_names,
+    )
+    if found.versions:
+        served = found.version(version)
+        functions = served.functions.values()
+        status.version = served.name
+        status.devices = list({pool.device: 0 for each in functions for pool in each.lane.pools})
+        status.parameter_bytes = served.parameter_bytes
+        status.functions = {each.name: _function(each) for each in functions}
+        status.attributes = attribute_values(served)
+    return status
+
+
+@model_route(router, "/attributes")
+async def list_attributes(
+    model: str, version: VersionName, repository: TheRepository
+) -> Attributes:
+    return Attributes(attributes=attribute_values(repository.model(model).version(version)))
+
+
+@model_route(router, "/attributes/{name:path}")
+async def get_attribute(
+    model: str, name: str, version: VersionName, repository: TheRepository
+) -> TypedAttribute:
+    """The name may have Paddle's `ClassName.` before it."""
+    attribute = repository.model(model).version(version).attribute(name)
+    return TypedAttribute(name=attribute.name, type=attribute.type, value=_value(attribute))
+
+
+@model_route(router, "/functions/{function}/example")
+async def get_example(
+    model: str, function: str, version: VersionName, repository: TheRepository
+) -> Response:
+    """A body of invented values to call the function with."""
+    served = repository.model(model).version(version).function(function)
+    return Response(await asyncio.to_thread(example_body, served), media_type="application/json")
+
+
+def attribute_values(version: ServedVersion) -> dict[str, Any]:
+    return {attribute.name: _value(attribute) for attribute in version.attributes}
+
+
+def _value(attribute: Attribute) -> Any:
+    value = attribute.value
+    return list(map(plain_number, value)) if isinstance(value, list) else plain_number(value)
+
+
+def _function(function: ServedFunction) -> Function:
+    batching = function.lane.batching
+    return Function(
+        name=function.name,
+        inputs=list(map(_tensor, function.signature.inputs)),
+        outputs=list(map(_tensor, function.signature.outputs)),
+        batching=Batching(
+            enabled=batching.enabled, reason=batching.reason, max_rows=batching.max_rows
+        ),
+        pools=[
+            Pool(device=pool.device, provider=pool.engine.provider, engines=pool.size)
+            for pool in function.lane.pools
+        ],
+    )
+
+
+def _tensor(spec: TensorSpec) -> Tensor:
+    dtype = "string" if spec.dtype.kind == "O" else spec.dtype.name
+    return Tensor(name=spec.name, dtype=dtype, shape=None if spec.shape is None else [*spec.shape])

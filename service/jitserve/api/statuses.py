@@ -1,0 +1,55 @@
+"""The one table from error to HTTP status, and to the outcome that metrics count."""
+
+import json
+import logging
+
+from jitserve.api.codecs.messages import JSON, Headers, Reply
+from jitserve_engines import errors
+
+log = logging.getLogger(__name__)
+
+
+class SlowUploadError(errors.Error):
+    """A body did not arrive in time."""
+
+
+# The first row that fits wins.
+_STATUSES: dict[type[BaseException], tuple[int, str]] = {
+    errors.TooLargeError: (413, "invalid"),
+    MemoryError: (413, "invalid"),
+    errors.InputError: (400, "invalid"),
+    errors.LoadError: (400, "invalid"),
+    errors.UnauthorizedError: (401, "invalid"),
+    errors.ForbiddenError: (403, "invalid"),
+    errors.NotFoundError: (404, "invalid"),
+    SlowUploadError: (408, "invalid"),
+    errors.UnavailableError: (503, "overloaded"),
+    errors.DeviceError: (503, "error"),
+    errors.DeadlineError: (504, "timeout"),
+}
+_OUR_FAULT = (500, "error")
+_EXTRA_HEADERS: dict[int, Headers] = {
+    401: ((b"www-authenticate", b"Bearer"), (b"www-authenticate", b'Basic realm="jitserve"')),
+    503: ((b"retry-after", b"1"),),
+}
+
+
+def classify(error: BaseException) -> tuple[int, str]:
+    return next((row for kind, row in _STATUSES.items() if isinstance(error, kind)), _OUR_FAULT)
+
+
+def error_reply(error: BaseException, request_id: bytes) -> Reply:
+    """An unexpected error goes to the log, and the caller gets only the id to find it by."""
+    status, _ = classify(error)
+    if status == 500:
+        fields = {"request_id": request_id.decode()}
+        log.error("a request failed unexpectedly", exc_info=error, extra={"fields": fields})
+        return message_reply(500, f"internal error. The log has it under id {request_id.decode()}.")
+    if isinstance(error, MemoryError):
+        return message_reply(status, "there is not enough memory for this request.")
+    return message_reply(status, str(error))
+
+
+def message_reply(status: int, message: str, headers: Headers = ()) -> Reply:
+    body = json.dumps({"error": message}, ensure_ascii=False).encode(errors="replace")
+    return Reply(status, body, JSON + _EXTRA_HEADERS.get(status, ()) + headers)

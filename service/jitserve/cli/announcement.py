@@ -1,0 +1,62 @@
+"""What the server says once it has started: its models, and a call that works when pasted."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+
+from jitserve.api.examples import example_body, example_size
+from jitserve.api.openapi import function_path
+from jitserve.cli.tables import print_table
+from jitserve.repository.manager import Repository
+from jitserve.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_LARGEST_PASTED_EXAMPLE = 200
+
+
+def announce(settings: Settings, url: str, repository: Repository) -> None:
+    has_keys = settings.api_keys is not None or settings.api_keys_file is not None
+    command = _curl_line(url, repository, has_keys)
+    if settings.log_format == "json":
+        serving = [name for name, model in repository.models.items() if model.ready]
+        log.info("started", extra={"fields": {"url": url, "models": serving, "example": command}})
+        return
+    columns = ("model", "version", "function", "inputs", "outputs", "engines", "batches")
+    print_table(columns, _rows(repository))
+    print(f"Serving on {url}, with docs at {url}/docs")
+    print(f"Try it:\n\n{command}\n" if command else "Waiting for models.", flush=True)
+
+
+def _rows(repository: Repository) -> Iterator[list[str | list[object]]]:
+    for name, model in sorted(repository.models.items()):
+        if not model.versions:
+            yield [name, "", "failed to load", "", "", "", ""]
+        for version in model.versions.values():
+            for function in version.functions.values():
+                yield [
+                    name,
+                    version.name,
+                    function.name,
+                    list(function.signature.inputs),
+                    list(function.signature.outputs),
+                    [f"{pool.size} on {pool.device}" for pool in function.lane.pools],
+                    "yes" if function.lane.batching.enabled else "no",
+                ]
+
+
+def _curl_line(url: str, repository: Repository, has_keys: bool) -> str | None:
+    versions = (model.version() for model in repository.models.values() if model.versions)
+    choices = [(version, each) for version in versions for each in version.functions.values()]
+    if not choices:
+        return None
+    version, function = min(
+        choices,
+        key=lambda pair: (pair[1].example is None, example_size(pair[1]) > _LARGEST_PASTED_EXAMPLE),
+    )
+    curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
+    address = url + function_path(version, function)
+    if example_size(function) > _LARGEST_PASTED_EXAMPLE:
+        source = shlex.quote(f"{address}/example")
+        return f"{curl} -s {source} | {curl} -s {shlex.quote(address)} -d @-"
+    return f"{curl} {shlex.quote(address)} -d {shlex.quote(example_body(function).decode())}"

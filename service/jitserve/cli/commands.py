@@ -1,0 +1,28 @@
+"""The list of subcommands."""
+
+from typing import Annotated
+
+import typer
+
+from jitserve import __version__
+from jitserve.cli import devices, inspect, serve
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve.serve)
+app.command()(inspect.inspect)
+app.command()(devices.devices)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jitserve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Serve saved Paddle jit layers and ONNX models over HTTP."""

@@ -1,0 +1,67 @@
+"""`jitserve inspect`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jitserve.cli.tables import human_bytes, print_table
+from jitserve.logs import printable
+from jitserve_engines.errors import Error, LoadError
+
+if TYPE_CHECKING:
+    from jitserve.repository.scan import ModelSource
+
+_LONGEST_VALUE = 300
+
+
+def inspect(
+    path: Annotated[str, typer.Argument(help="A prefix, a file, a model's folder or many.")],
+) -> None:
+    """Show functions, attributes and unsupported ops. Exits 1 if a model cannot be served."""
+    from jitserve.repository.scan import Root, scan
+
+    found = scan([Root.parse(path)])
+    if not found.models:
+        raise LoadError(" ".join(found.unreadable.values()) or f"found no model in {path}.")
+    servable = True
+    for model in found.models.values():
+        try:
+            servable &= _describe(model)
+        except Error as error:
+            print(printable(f"{model.name} cannot be served: {error}"))
+            servable = False
+    raise typer.Exit(0 if servable else 1)
+
+
+def _describe(model: "ModelSource") -> bool:
+    from jitserve.repository.loading import choose_batching
+    from jitserve.repository.plan import wanted_versions
+    from jitserve_engines.inspection import inspect_layer
+
+    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
+        raise LoadError(model.problem or "no pinned version has a folder.")
+    settings = model.settings
+    report = inspect_layer(model.versions[numbers[0]].path, settings.prefix, settings.exclude)
+    kind = {"pir": "Paddle 3", "legacy": "Paddle 2 or older", "onnx": "ONNX"}[report.files.kind]
+    size = f"{human_bytes(report.parameter_bytes)} of parameters"
+    print(printable(f"{model.name}, version {numbers[0]}: {kind}, {size}"))
+    rows = []
+    for function in report.functions:
+        batching = choose_batching(function.traits, settings.for_function(function.name))
+        verdict = f"{'yes' if batching.enabled else 'no'}: {batching.reason}"
+        rows.append((function.name, function.inputs, function.outputs, verdict))
+    print_table(("function", "inputs", "outputs", "batches"), rows)
+    if report.attributes:
+        values = ((each.name, each.type, _shortened(each.value)) for each in report.attributes)
+        print_table(("attribute", "type", "value"), values)
+    for function in report.functions:
+        for problem in function.unsupported:
+            print(printable(f"unsupported in {function.name}: {problem}"))
+    for note in report.files.notes:
+        print(printable(note))
+    return report.loadable
+
+
+def _shortened(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."

@@ -1,0 +1,91 @@
+"""`jitserve serve`."""
+
+import atexit
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import SecretStr, ValidationError
+
+from jitserve import logs
+from jitserve.settings import MIB, Settings, describe_mistakes
+from jitserve_engines.errors import Error
+
+log = logging.getLogger(__name__)
+
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PATH]...",
+        help="A prefix, a file, a model's folder or a folder of those; NAME=PATH names it. "
+        "Without one, the bundled examples are served.",
+    ),
+]
+
+
+def serve(paths: Paths = None, **flags: Any) -> None:
+    """Serve models over HTTP. Each option is also a JITSERVE_* variable."""
+    try:
+        settings = Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise Error(
+            f"a flag or JITSERVE_* variable is wrong: {describe_mistakes(error)}."
+        ) from None
+    logs.configure(settings.log_format, settings.log_level)
+
+    from jitserve import server
+    from jitserve.cli.announcement import announce
+    from jitserve.repository.scan import Root
+
+    roots = [Root.parse(path) for path in paths or ()] or [Root(bundled_models())]
+    try:
+        server.serve(roots, settings, partial(announce, settings))
+    except Error as error:
+        log.error("%s", error)
+        _exit(1)
+    _exit(0)
+
+
+def bundled_models() -> Path:
+    """Inside the package once it is installed, and at the top of a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / "models" if (package / "models").is_dir() else package.parent.parent / "models"
+
+
+def _exit(code: int) -> None:
+    """Leave without Python's teardown, which can crash under a run or load that is still going."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+def _flags() -> Iterator[inspect.Parameter]:
+    """An option for each setting, but for keys, which every user could read in `ps`."""
+    for name, field in Settings.model_fields.items():
+        if field.annotation == SecretStr | None:
+            continue
+        kind = bool | None if field.annotation is bool else str | None
+        option = typer.Option(
+            help=field.description, show_default=_shown(field.default), metavar="VALUE"
+        )
+        yield inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+        )
+
+
+def _shown(default: Any) -> str | bool:
+    if isinstance(default, int) and default >= MIB:
+        return f"{default // MIB}MiB"
+    return bool(default) and (",".join(default) if isinstance(default, list) else str(default))
+
+
+_PATHS = inspect.signature(serve).parameters["paths"]
+serve.__signature__ = inspect.Signature([_PATHS, *_flags()])  # type: ignore[attr-defined]
+serve.__annotations__ = {}

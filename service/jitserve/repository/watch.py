@@ -1,0 +1,66 @@
+"""Follows the model folders.
+
+It polls, because change notifications do not cross network file systems or a swapped link.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from time import monotonic
+
+from jitserve.repository.manager import Repository
+from jitserve.repository.scan import ModelSource, Scan
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.3
+_SLOWEST_POLL_SECONDS = 1.0
+_SETTLE_SECONDS = 0.8
+
+
+class Settling:
+    """Reports a change only once the files have stopped changing."""
+
+    def __init__(self) -> None:
+        self._pending: dict[str, tuple[ModelSource | None, float]] = {}
+
+    def settled(
+        self, known: Mapping[str, ModelSource | None], found: Scan, now: float
+    ) -> dict[str, ModelSource | None]:
+        """The models that differ from `known`, with None for those that are gone."""
+        pending = {}
+        for name in sorted(known.keys() | found.models.keys()):
+            before, source = known.get(name), found.models.get(name)
+            if source == before or (source is None and _is_out_of_sight(before, found)):
+                continue
+            earlier = self._pending.get(name)
+            pending[name] = earlier if earlier and earlier[0] == source else (source, now)
+        self._pending = pending
+        return {
+            name: source
+            for name, (source, since) in pending.items()
+            if now - since >= _SETTLE_SECONDS
+        }
+
+
+def _is_out_of_sight(model: ModelSource | None, found: Scan) -> bool:
+    """A volume that cannot be read for a while must not unload its models."""
+    return model is not None and any(model.path.is_relative_to(root) for root in found.unreadable)
+
+
+async def watch(repository: Repository) -> None:
+    settling = Settling()
+    while True:
+        started = monotonic()
+        try:
+            found = await repository.scan()
+            took = monotonic() - started
+            repository.note_unreadable(found)
+            known = {name: model.source for name, model in repository.models.items()}
+            for name, source in settling.settled(known, found, monotonic()).items():
+                await repository.update(name, source)
+        except Exception:
+            took = _SLOWEST_POLL_SECONDS
+            log.exception("could not follow the model folders")
+        # A large repository is polled less often, so that an idle server stays idle.
+        await asyncio.sleep(min(max(_POLL_SECONDS, 100 * took), _SLOWEST_POLL_SECONDS))

@@ -1,0 +1,64 @@
+"""Calls that run as one, and fail one by one."""
+
+from collections.abc import Sequence
+from time import monotonic
+
+import numpy as np
+
+from jitserve.scheduling.call import Call
+from jitserve_engines.errors import DeadlineError, DeviceError, InputError
+from jitserve_engines.runtime.engine import Engine, Run
+
+
+class Batch:
+    """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
+
+    __slots__ = ("calls", "device", "ended_at", "engine", "rows", "run", "started_at")
+
+    def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
+        self.calls = calls
+        self.engine = engine
+        self.device = device
+        self.run = run
+        self.started_at = self.ended_at = 0.0
+        self.rows = 0
+        for call in calls:
+            call.batch = self
+            self.rows += call.rows
+
+    def execute(self) -> None:
+        self.started_at = monotonic()
+        self._execute(self.calls)
+        self.ended_at = monotonic()
+
+    def stop_if_unwanted(self) -> None:
+        if self.run is not None and all(call.done is None for call in self.calls):
+            self.run.cancel()
+
+    def _execute(self, calls: Sequence[Call]) -> None:
+        try:
+            if len(calls) == 1:
+                calls[0].outputs = self.engine.run(calls[0].inputs, self.run)
+            else:
+                self._execute_joined(calls)
+        except Exception as error:
+            if len(calls) == 1 or isinstance(error, DeadlineError | DeviceError):
+                for call in calls:
+                    call.error = error
+                return
+            # Halving finds the guilty calls in a few runs.
+            middle = len(calls) // 2
+            self._execute(calls[:middle])
+            self._execute(calls[middle:])
+
+    def _execute_joined(self, calls: Sequence[Call]) -> None:
+        columns = zip(*[call.inputs for call in calls], strict=True)
+        inputs = [np.concatenate(column) for column in columns]
+        outputs = self.engine.run(inputs, self.run)
+        if any(output.shape[:1] != inputs[0].shape[:1] for output in outputs):
+            raise InputError("an output has other rows than the inputs")  # Batching was forced.
+        start = 0
+        for call in calls:
+            end = start + call.rows
+            call.outputs = [output[start:end] for output in outputs]
+            start = end

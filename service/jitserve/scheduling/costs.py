@@ -1,0 +1,51 @@
+"""What runs of a function have cost, which decides where they run and how many calls join."""
+
+from jitserve.scheduling.call import Shapes
+
+_MOST_ENTRIES = 1024
+_WORTHWHILE = 0.9  # A joined row must cost less than this share of a lone one.
+_LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
+_RETRY_EVERY = 32
+
+
+class Costs:
+    """Seconds a row, by the other sizes, the number of rows (in powers of two) and the threads."""
+
+    def __init__(self) -> None:
+        self._per_row: dict[tuple[Shapes, int, bool], float] = {}
+        self._decisions = 0
+
+    def record(self, key: Shapes, rows: int, all_cores: bool, seconds: float) -> None:
+        entry = (key, rows.bit_length(), all_cores)
+        cost = seconds / (rows or 1)
+        before = self._per_row.get(entry)
+        if before is None and len(self._per_row) >= _MOST_ENTRIES:
+            del self._per_row[next(iter(self._per_row))]
+        # Noise only ever adds time, so believe a faster run at once and a slower one gradually.
+        self._per_row[entry] = cost if before is None else min(cost, before * 1.1)
+
+    def seconds(self, key: Shapes, rows: int, all_cores: bool) -> float | None:
+        """What such a run should take, or None if none like it has been timed."""
+        cost = self._per_row.get((key, rows.bit_length(), all_cores))
+        return None if cost is None else cost * (rows or 1)
+
+    def rows_worth_joining(self, key: Shapes, rows: int, most: int) -> int:
+        """How large a batch that starts with a call of `rows` should grow."""
+        self._decisions += 1
+        turn = self._decisions % _RETRY_EVERY
+        step = rows.bit_length()
+        alone = self._per_row.get((key, step, False))
+        # Now and then, time a lone call again, or a batch one step larger than seems to pay.
+        if alone is None or self._decisions % (4 * _RETRY_EVERY) == 2:
+            return rows
+        best = rows
+        while best < most:
+            step += 1
+            larger = min((1 << step) - 1, most)
+            cost = self._per_row.get((key, step, False))
+            if cost is None:
+                return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
+            if cost > _WORTHWHILE * alone or cost * larger > _LONGEST_JOINED_SECONDS:
+                return larger if turn == 0 else best
+            best = larger
+        return best

@@ -1,0 +1,207 @@
+"""Gives each free core the next batch, in turns among functions."""
+
+import asyncio
+import logging
+from functools import partial
+from time import monotonic
+
+from jitserve.scheduling.batch import Batch
+from jitserve.scheduling.call import Call
+from jitserve.scheduling.lane import Lane
+from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
+from jitserve.scheduling.workers import Workers
+from jitserve_engines.errors import DeviceError, UnavailableError
+from jitserve_engines.runtime.devices import Device
+from jitserve_engines.runtime.engine import Run
+
+log = logging.getLogger(__name__)
+
+# A hop to a thread and back costs about 0.2 ms, so shorter runs stay on the event loop. When
+# nobody else is waiting for the loop, somewhat longer ones do too.
+_INLINE_SECONDS = 0.0002
+_QUIET_INLINE_SECONDS = 0.002
+_TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
+_QUIET_SECONDS = 0.1  # So long after calls last overlapped, one call may take all cores again.
+_PATIENCE_SECONDS = 0.05
+
+
+class Scheduler:
+    """Use it only on the event loop."""
+
+    def __init__(self, scratch: ScratchPolicy) -> None:
+        self.scratch = ScratchKeeper(scratch)
+        self._workers: dict[Device, Workers] = {}
+        self._waiting: dict[Lane, None] = {}  # In the order of their turns.
+        self._holders: dict[Workers, dict[Lane, int]] = {}
+        self._planned = False
+        self._patience: asyncio.TimerHandle | None = None
+        self._quiet_from = 0.0
+
+    def workers(self, device: Device) -> Workers:
+        """The one budget of that device. Safe to call from a loading thread."""
+        return self._workers.setdefault(device, Workers(device))
+
+    def check_room(self, lane: Lane, nbytes: int = 0) -> None:
+        """Raise `UnavailableError` if the lane cannot take another call."""
+        if lane.queue.has_room(nbytes):
+            return
+        self._dispatch()  # A burst within one turn of the loop is no overload.
+        if not lane.queue.has_room(nbytes):
+            waiting = len(lane.queue.calls)
+            raise UnavailableError(
+                f"'{lane.name}' is overloaded: {waiting} calls are waiting. Try again shortly."
+            )
+
+    def submit(self, lane: Lane, call: Call, alone: bool = True) -> None:
+        """Queue `call`, or raise `UnavailableError`. `alone` is false beside other requests."""
+        call.measure(lane.batching.enabled)
+        self.check_room(lane, call.nbytes)
+        call.queued_at = now = monotonic()
+        if not alone or lane.running or self._waiting:
+            self._quiet_from = now + _QUIET_SECONDS
+        lane.queue.add(call)
+        self._waiting[lane] = None
+        self._plan()
+
+    def cancel(self, lane: Lane, call: Call) -> None:
+        """`call.done` will not be called. Its run never starts, or stops unless it is shared."""
+        if call.done is None:
+            return
+        call.done = None
+        if call.batch is None:
+            lane.queue.remove(call)
+        else:
+            call.batch.stop_if_unwanted()
+
+    def _plan(self) -> None:
+        """Dispatch after this turn of the loop, so that the calls which it reads can join."""
+        if not self._planned:
+            self._planned = True
+            asyncio.get_running_loop().call_soon(self._dispatch_planned)
+
+    def _dispatch_planned(self) -> None:
+        self._planned = False
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        turn_ends = monotonic() + _TURN_SECONDS
+        progress = True
+        while progress and self._waiting:
+            progress = False
+            lanes = list(self._waiting)
+            if len(lanes) > 1:
+                lanes.sort(key=lambda lane: lane.running)
+            for lane in lanes:
+                started = bool(lane.queue.calls) and self._start(lane)
+                if started or not lane.queue.calls:
+                    self._waiting.pop(lane, None)
+                    if lane.queue.calls:
+                        self._waiting[lane] = None
+                progress = progress or started
+            if progress and self._waiting and monotonic() > turn_ends:
+                self._plan()
+                return
+
+    def _start(self, lane: Lane) -> bool:
+        """Start the lane's next batch if there is a place for it."""
+        pool = lane.free_pool()
+        if pool is None:
+            return self._fail_if_stranded(lane)
+        workers = pool.workers
+        calls = lane.next_batch(pool)
+        quiet = not workers.running and monotonic() > self._quiet_from
+        if lane.may_run_inline and self._run_inline(lane, pool, calls, quiet):
+            return True
+        if workers.running >= workers.device.cores and not self._is_starved(lane, workers):
+            return False
+        batch = self._take(lane, pool, calls, Run(all_cores=quiet))
+        holders = self._holders.setdefault(workers, {})
+        holders[lane] = holders.get(lane, 0) + 1
+        lane.running += 1
+        workers.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
+        return True
+
+    def _run_inline(self, lane: Lane, pool: Pool, calls: list[Call], quiet: bool) -> bool:
+        key, rows = calls[0].key, sum([call.rows for call in calls])
+        run = None
+        seconds = pool.costs.seconds(key, rows, False)
+        if seconds is None or seconds > _INLINE_SECONDS:
+            seconds = pool.costs.seconds(key, rows, True) if quiet else None
+            if seconds is None or seconds > _QUIET_INLINE_SECONDS:
+                return False
+            run = Run(all_cores=True) if seconds > _INLINE_SECONDS / 2 else None
+        batch = self._take(lane, pool, calls, run)
+        batch.execute()
+        self._deliver(lane, pool, batch)
+        return True
+
+    def _is_starved(self, lane: Lane, workers: Workers) -> bool:
+        """Whether one other function has held every core for long. Then this one gets a thread."""
+        if lane.running or len(self._holders[workers]) > 1:
+            return False
+        if monotonic() - lane.queue.oldest().queued_at >= _PATIENCE_SECONDS:
+            return True
+        if self._patience is None:
+            loop = asyncio.get_running_loop()
+            self._patience = loop.call_later(_PATIENCE_SECONDS, self._lose_patience)
+        return False
+
+    def _lose_patience(self) -> None:
+        self._patience = None
+        self._dispatch()
+
+    def _take(self, lane: Lane, pool: Pool, calls: list[Call], run: Run | None) -> Batch:
+        for call in calls:
+            lane.queue.remove(call)
+        return Batch(calls, pool.free.pop(), pool.device, run)
+
+    def _work(self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: Pool, batch: Batch) -> None:
+        batch.execute()
+        try:
+            loop.call_soon_threadsafe(self._finish, lane, pool, batch)
+        except RuntimeError:
+            log.debug("a run ended after the server had stopped")
+
+    def _finish(self, lane: Lane, pool: Pool, batch: Batch) -> None:
+        pool.workers.release()
+        lane.running -= 1
+        holders = self._holders[pool.workers]
+        holders[lane] -= 1
+        if not holders[lane]:
+            del holders[lane]
+        self._deliver(lane, pool, batch, refill=True)
+
+    def _deliver(self, lane: Lane, pool: Pool, batch: Batch, refill: bool = False) -> None:
+        pool.give_back(batch)
+        calls = batch.calls
+        if isinstance(calls[-1].error, DeviceError):
+            self._retry_elsewhere(lane, pool, batch)
+            calls = [call for call in calls if call.batch is not None]
+        if refill:  # Before encoding replies, so that the core does not stand idle meanwhile.
+            self._dispatch()
+        for call in calls:
+            call.finish()
+        self.scratch.after_run(pool)
+
+    def _retry_elsewhere(self, lane: Lane, pool: Pool, batch: Batch) -> None:
+        pool.workers.failure = str(batch.calls[-1].error)
+        log.error(
+            "device %s has failed and is not used any more: %s", pool.device, pool.workers.failure
+        )
+        again = [call for call in batch.calls if call.done and isinstance(call.error, DeviceError)]
+        for call in again:
+            call.batch = call.error = None
+        lane.queue.put_back(again)
+        self._waiting[lane] = None
+        self._plan()
+
+    def _fail_if_stranded(self, lane: Lane) -> bool:
+        if lane.usable_pools:
+            return False
+        causes = "; ".join(f"{pool.device}: {pool.workers.failure}" for pool in lane.pools)
+        call = lane.queue.oldest()
+        lane.queue.remove(call)
+        call.error = UnavailableError(f"every device of '{lane.name}' has failed ({causes}).")
+        call.finish()
+        return True

@@ -1,0 +1,69 @@
+"""Decides when engines give back the working memory that they keep between runs."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from time import monotonic
+
+from jitserve.scheduling.pool import Pool
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ScratchPolicy:
+    """A value of 0 turns that rule off."""
+
+    idle_seconds: float = 0
+    every_runs: int = 0
+    above_bytes: int = 0
+
+
+class ScratchKeeper:
+    def __init__(self, policy: ScratchPolicy) -> None:
+        self._policy = policy
+        self._used: set[Pool] = set()
+        self._dropping: dict[Pool, asyncio.Task[None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def after_run(self, pool: Pool) -> None:
+        policy = self._policy
+        if 0 < policy.every_runs <= pool.runs_since_drop:
+            self.drop(pool, "runs")
+        elif 0 < policy.above_bytes < pool.engine.scratch_bytes:
+            self.drop(pool, "size")
+        if policy.idle_seconds:
+            self._used.add(pool)
+            if self._timer is None:
+                self._look_again(policy.idle_seconds)
+
+    def forget(self, pool: Pool) -> None:
+        self._used.discard(pool)
+
+    def drop(self, pool: Pool, cause: str) -> "asyncio.Task[None]":
+        if pool not in self._dropping:
+            pool.runs_since_drop = 0
+            self._dropping[pool] = asyncio.create_task(self._drop(pool, cause))
+        return self._dropping[pool]
+
+    async def _drop(self, pool: Pool, cause: str) -> None:
+        try:
+            await asyncio.to_thread(pool.engine.drop_scratch)
+            pool.statistics.scratch_drops[cause] += 1
+        except Exception:
+            log.exception("could not drop scratch memory")
+        finally:
+            del self._dropping[pool]
+
+    def _look_again(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._drop_idle)
+
+    def _drop_idle(self) -> None:
+        self._timer = None
+        idle_since = monotonic() - self._policy.idle_seconds
+        for pool in [each for each in self._used if each.last_run_at <= idle_since]:
+            self._used.remove(pool)  # A busy pool comes back when its run ends.
+            if not pool.busy:
+                self.drop(pool, "idle")
+        if self._used:
+            self._look_again(max(0.05, min(pool.last_run_at for pool in self._used) - idle_since))

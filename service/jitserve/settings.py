@@ -1,0 +1,99 @@
+"""The server's settings. Each is a flag of `jitserve serve` and a `JITSERVE_*` variable."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+MIB = 1 << 20
+DEFAULT_PORT = 8000
+
+
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"(\d+)\s*(?:([kmg])i?)?b?", value.strip().lower())):
+        raise ValueError("expected a number of bytes, or a size such as 64MiB")
+    return int(match[1]) << 10 * " kmg".index(match[2] or " ")
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(split_commas)]
+Size = Annotated[int, BeforeValidator(_parse_size)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="JITSERVE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 picks a free one.")
+    devices: Names = Field(["cpu"], min_length=1, description="Where to compute, with commas.")
+    engines: int | None = Field(
+        None, ge=1, le=1024, description="Clones for each function and device; else one a core."
+    )
+    watch: bool = Field(False, description="Pick up new, changed and removed models.")
+
+    timeout: float = Field(60, gt=0, description="Seconds that a call may take at most.")
+    upload_timeout: float = Field(30, gt=0, description="Seconds that a body may take to arrive.")
+    idle_timeout: float = Field(75, gt=0, description="Seconds to keep an idle connection.")
+    max_body: Size = Field(64 * MIB, gt=0, description="The largest body, also decompressed.")
+    max_queue: int = Field(512, ge=1, description="Calls that may wait for one function.")
+    max_queue_bytes: Size = Field(
+        256 * MIB, gt=0, description="Bytes of tensors that may wait for one function."
+    )
+    max_uploads: int = Field(1024, ge=1, description="Bodies being read for one model.")
+    max_upload_bytes: Size = Field(
+        256 * MIB, gt=0, description="Bytes of bodies being read for one model."
+    )
+    drain_delay: float = Field(
+        1, ge=0, description="Seconds to go on serving, though not ready, after SIGTERM."
+    )
+    grace: float = Field(20, ge=0, description="Seconds to finish accepted calls after that.")
+
+    scratch_idle: float = Field(
+        10, ge=0, description="Drop an engine's scratch memory after so many idle seconds; 0 never."
+    )
+    scratch_runs: int = Field(0, ge=0, description="Drop it every so many runs; 0 never.")
+    scratch_bytes: Size = Field(1024 * MIB, ge=0, description="Drop it above this size; 0 never.")
+
+    api_keys: SecretStr | None = Field(None, description="Keys that callers need, with commas.")
+    api_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
+    admin_keys: SecretStr | None = Field(None, description="Keys for routes that change state.")
+    admin_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain; turns TLS on.")
+    tls_key: Path | None = Field(None, description="Its private key, if in another file.")
+    cors_origins: Names = Field([], description="Origins that browsers may call from, or *.")
+
+    log_format: Literal["text", "json"] = Field("text", description="text or json.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="debug, info, warning or error."
+    )
+    access_log: bool = Field(False, description="Log every request.")
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: Any) -> Any:
+        """Kubernetes sets JITSERVE_PORT=tcp://... in pods when a Service is named jitserve."""
+        return DEFAULT_PORT if isinstance(port, str) and "://" in port else port
+
+
+def describe_mistakes(error: ValidationError) -> str:
+    """Pydantic's findings on one line, each with its key and what was given."""
+    findings = []
+    for item in error.errors():
+        key = ".".join(str(part) for part in item["loc"])
+        if item["type"] == "extra_forbidden":
+            findings.append(f"unknown key '{key}'")
+        else:
+            message = item["msg"].removeprefix("Value error, ")
+            findings.append(f"'{key}' is {item['input']!r}: {message[0].lower()}{message[1:]}")
+    return "; ".join(findings)

@@ -1,0 +1,107 @@
+"""A real `jitserve serve` process on a loopback port that the system picks."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+PATIENCE = 90
+"""Seconds after which a wait counts as a hang. No test asserts that something is quick."""
+
+
+def wait_until(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    """Returns once start-up has ended, whether or not every model loaded."""
+
+    def __init__(self, *arguments, env=None, wait=True, verify=True, command=None):
+        descriptor, name = tempfile.mkstemp(suffix=".log")
+        self._log_path = Path(name)
+        program = command or [sys.executable, "-m", "jitserve"]
+        with os.fdopen(descriptor, "w") as log:
+            self.process = subprocess.Popen(
+                [*program, "serve", *map(str, arguments)],
+                env={**os.environ, "JITSERVE_PORT": "0", "JITSERVE_DRAIN_DELAY": "0", **(env or {})},
+                stdout=log,
+                stderr=log,
+            )
+        self.http = None
+        try:
+            self.url = self.wait_for_log(r"listening on (https?://[\d.]+:\d+)")[1]
+            self.address = self.url.partition("://")[2]
+            self.port = int(self.address.rpartition(":")[2])
+            self.http = httpx.Client(
+                base_url=self.url, timeout=PATIENCE, verify=verify, trust_env=False
+            )
+            if wait:
+                self.wait_for_log(r'Try it:\s+curl.*\n|Waiting for models|"started"')
+        except BaseException:
+            self.stop()
+            raise
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            has_ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not has_ended, f"the server exited:\n{self.log}"
+            return match
+
+        return wait_until(found, f"'{pattern}' in the log")
+
+    def get(self, path, **options):
+        return self.http.get(path, **options)
+
+    def post(self, path, body=None, **options):
+        return self.http.post(path, json=body, **options)
+
+    def call(self, model, function, *arrays):
+        """Call through the V1 route, and return arrays of the types that metadata gives."""
+        described = self.get(f"/v1/models/{model}").json()["functions"][function]
+        names = [spec["name"] for spec in described["inputs"]]
+        inputs = {name: array.tolist() for name, array in zip(names, arrays, strict=True)}
+        reply = self.post(f"/v1/models/{model}/functions/{function}", {"inputs": inputs})
+        assert reply.status_code == 200, reply.text
+        outputs = zip(reply.json()["outputs"].values(), described["outputs"], strict=True)
+        return [np.array(value, spec["dtype"]) for value, spec in outputs]
+
+    def metric(self, name, **labels):
+        """The sum of the samples with that name and those labels."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    def stop(self):
+        if self.http is not None:
+            self.http.close()
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGTERM)
+            try:
+                self.process.wait(30)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+        self._log_path.unlink(missing_ok=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
