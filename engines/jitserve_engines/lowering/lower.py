@@ -18,21 +18,32 @@ from jitserve_engines.signature import DYNAMIC, Array
 
 def lower(name: str, program: Program, weights: Mapping[str, Array]) -> ir.Model:
     """Raises `UnsupportedError` with every problem of the function. Shares `weights`."""
-    lowerer = _Lowerer(GraphBuilder(name))
+    lowerer = _attempt(name, program, weights, free_rank=True)
+    if lowerer.problems and lowerer.freed_a_rank:
+        lowerer = _attempt(name, program, weights, free_rank=False)
+    if lowerer.problems:
+        raise UnsupportedError({name: list(lowerer.problems)})
+    return lowerer.g.model()
+
+
+def _attempt(
+    name: str, program: Program, weights: Mapping[str, Array], free_rank: bool
+) -> "_Lowerer":
+    lowerer = _Lowerer(GraphBuilder(name), free_rank)
     for saved_name, variable in program.parameters.items():
         lowerer.add_parameter(variable, weights[saved_name])
     inputs = map(lowerer.add_input, program.input_names, program.body.arguments)
     results = lowerer.lower_block(program.body, *inputs)
     for saved_name, value in zip(program.output_names, results, strict=True):
         lowerer.add_output(saved_name, value)
-    if lowerer.problems:
-        raise UnsupportedError({name: list(lowerer.problems)})
-    return lowerer.g.model()
+    return lowerer
 
 
 class _Lowerer:
-    def __init__(self, g: GraphBuilder) -> None:
+    def __init__(self, g: GraphBuilder, free_rank: bool) -> None:
         self.g = g
+        self.free_rank = free_rank
+        self.freed_a_rank = False
         self.problems: dict[str, None] = {}  # An ordered set.
         self._values: dict[Variable, Value] = {}
         self._not_computed: dict[Variable, str] = {}
@@ -97,6 +108,7 @@ class _Lowerer:
         blocks = [functools.partial(self.lower_block, block) for block in op.blocks]
         attributes = {name: self._resolve(value) for name, value in op.attributes.items()}
         offered = {**attributes, "blocks": blocks, "declared": op.results}
+        offered["free_rank"] = self.free_rank
         wanted = {p.name: offered[name] for name, p in rule.attributes.items() if name in offered}
         return rule.function(self.g, *operands, **wanted)
 
@@ -117,6 +129,9 @@ class _Lowerer:
         # A rank that depends on the path taken is declared as that of one path.
         operands = [self._values.get(each) for each in variables_in(op.operands)]
         varies = op.blocks or any(type(x) is Tensor and x.known_shape is None for x in operands)
+        if "free_rank" in all_rules()[op.name].attributes and self.free_rank:
+            varies = True
+            self.freed_a_rank |= getattr(values[0], "known_shape", None) is None
         for position, declared in enumerate(op.results):
             variables = list(variables_in([declared]))
             value = values[position] if position < len(values) else None

@@ -6,8 +6,9 @@
 - Positional parameters are the op's operands, in Paddle 3's order. Their annotations say what form
   they arrive in (see `operands.py`).
 - Keyword parameters are its attributes, with Paddle's defaults. An attribute that is neither a
-  parameter nor in `ignore` is refused. Two names are special: `declared` receives the op's results
-  as the file declares them, and `blocks` a callable for each of its blocks.
+  parameter nor in `ignore` is refused. Three names are special: `declared` receives the op's
+  results as the file declares them, and `blocks` a callable for each of its blocks. `free_rank`
+  allows a result whose rank varies; if a later op cannot take that, it is lowered again without.
 - It returns the op's first result, or a tuple of its first few, with a list for a list of tensors
   and None for one that it does not compute. A program that uses a missing result is refused.
 - It raises `Refusal` for anything that it cannot compute exactly.

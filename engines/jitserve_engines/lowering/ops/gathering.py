@@ -15,7 +15,7 @@ def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     return f"{named(g, 'indices', index)} of at least 0 and below {limit}"
 
 
-@moves("gather")
+@moves("gather", limits="a constant axis")
 def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     if index.rank == 2 and index.shape[1] in (1, DYNAMIC):
         index = g.op("Squeeze", index, [1], expects=f"{named(g, 'indices', index)} in one column")

@@ -27,7 +27,7 @@ from jitserve_engines.signature import DYNAMIC
 _MOVING = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
-@moves("concat")
+@moves("concat", limits="a constant axis")
 def concat(g: GraphBuilder, x: list[Tensor], axis: int = 0) -> Tensor:
     # Paddle skips empty parts, whatever their shape. What was [1] before 2.5 may now be 0-d.
     parts = [part for part in x if 0 not in (part.known_shape or ())] or x
@@ -43,7 +43,7 @@ def stack(g: GraphBuilder, x: list[Tensor], *, axis: int = 0) -> Tensor:
     return parts[0] if len(parts) == 1 else g.op("Concat", *parts, axis=axis)
 
 
-@moves("split")
+@moves("split", limits="a constant axis")
 def split(g: GraphBuilder, x: Tensor, sections: IntArray, axis: int = 0) -> list[Tensor]:
     axis = positive_axis(axis, x.rank)
     sizes = numbers_in(g, sections)
@@ -55,7 +55,7 @@ def split(g: GraphBuilder, x: Tensor, sections: IntArray, axis: int = 0) -> list
     return _split(g, x, sizes, axis, "is the sum of the sections that the layer splits it into")
 
 
-@moves("split_with_num")
+@moves("split_with_num", limits="a constant axis")
 def split_with_num(g: GraphBuilder, x: Tensor, axis: int = 0, *, num: int) -> list[Tensor]:
     axis = positive_axis(axis, x.rank)
     size = size_of(g, x, axis)
@@ -187,7 +187,9 @@ def repeat_each(g: GraphBuilder, x: Tensor, repeats: Tensor, *, axis: int = 0) -
     x = x if x.rank else flat(g, x)
     axis = positive_axis(axis, x.rank)
     expects = f"{named(g, 'repeats', repeats)} that are not negative, one for each entry"
-    counts = g.op("Expand", g.sizes(repeats), g.sizes([size_of(g, x, axis)]), expects=expects)
+    counts = g.op(
+        "Reshape", g.sizes(repeats), g.shape(x, axis, axis + 1), allowzero=1, expects=expects
+    )
     counts = g.require(counts, counts >= 0, expects)
     ends = g.op("CumSum", counts, 0)
     total = g.op("Gather", g.op("Concat", [0], ends, axis=0), -1)

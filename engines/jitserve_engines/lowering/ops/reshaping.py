@@ -10,8 +10,8 @@ from jitserve_engines.lowering.operands import Complex, IntArray
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.lowering.sizes import (
     as_shape,
+    cut,
     flat,
-    named,
     permute,
     positive_axis,
     product,
@@ -20,6 +20,9 @@ from jitserve_engines.lowering.sizes import (
 )
 from jitserve_engines.program import Variable
 from jitserve_engines.signature import DYNAMIC
+
+_SELECTIONS = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero")
+_SELECTED = "jitserve.follows_a_selection"
 
 
 @lowers("shape64")
@@ -38,32 +41,54 @@ def numel(g: GraphBuilder, x: Tensor | Complex) -> Tensor:
 
 
 @moves("reshape")
-def reshape(g: GraphBuilder, x: Tensor, shape: IntArray) -> Tensor:
-    """A size of 0 copies that of the same axis, as in ONNX."""
+def reshape(g: GraphBuilder, x: Tensor, shape: IntArray, *, zeros_copy: bool = False) -> Tensor:
+    """A size of 0 copies that of the same axis. Since Paddle 3, not that of an empty tensor."""
     entries = entries_of(shape)
     if entries is None or x.known_shape is None:
         return g.op("Reshape", x, shape)
     target = entries.tolist()
     if target == [-1]:
         return flat(g, x)
-    if 0 in target[x.rank :] or (0 in x.shape and _copying_fills(x.shape, target)):
+    if 0 in target[x.rank :]:
         return g.reshape(x, shape)
-    result = g.op("Reshape", x, shape, expects=_fits(g, x, target))
-    pairs = zip(result.shape, _reshaped(x.shape, target), strict=True)
-    return result.set_shape([max(pair) for pair in pairs])
+    known = _reshaped(x.shape, target)
+    if not zeros_copy and (0 in target or None in target) and _may_be_empty(x):
+        sizes = _sizes_if_maybe_empty(g, x, shape)
+        known = [DYNAMIC if size == 0 else n for size, n in zip(target, known, strict=True)]
+        return g.reshape(x, sizes).set_shape([DYNAMIC] * len(known) if 0 in x.shape else known)
+    if 0 in target and -1 in target and known[target.index(-1)] > 0:
+        # Spelled out, it also holds for an empty batch.
+        shape = g.sizes([known[n] if size == -1 else size for n, size in enumerate(target)])
+    sizes_text = ", ".join("?" if size in (None, 0, -1) else str(size) for size in target)
+    result = g.op("Reshape", x, shape, expects=f"sizes that can be reshaped to [{sizes_text}]")
+    return result.set_shape([max(pair) for pair in zip(result.shape, known, strict=True)])
 
 
-def _fits(g: GraphBuilder, x: Tensor, target: Sequence[int | None]) -> str:
-    if DYNAMIC not in x.shape:
-        return ""
-    sizes = ", ".join("?" if size in (None, 0, -1) else str(size) for size in target)
-    return f"sizes that the layer can reshape to [{sizes}]"
+def _may_be_empty(x: Tensor) -> bool:
+    """Whether its size depends on a selection, such as that of the boxes above a score."""
+    if DYNAMIC not in x.shape or 0 in x.shape:
+        return 0 in x.shape
+    pending = [x.value]
+    while pending:  # Each value keeps its answer, so a graph is walked once.
+        node = pending[-1].producer()
+        inputs = [] if node is None else [each for each in node.inputs if each is not None]
+        if unknown := [each for each in inputs if _SELECTED not in each.meta]:
+            pending += unknown
+            continue
+        selects = node is not None and node.op_type in _SELECTIONS
+        pending.pop().meta[_SELECTED] = selects or any(each.meta[_SELECTED] for each in inputs)
+    return bool(x.value.meta[_SELECTED])
 
 
-def _copying_fills(source: Sequence[int], target: Sequence[int | None]) -> bool:
-    """Whether an empty tensor would stop being empty if the zeros copied sizes."""
-    copied = [source[axis] for axis, size in enumerate(target) if size == 0]
-    return bool(copied) and -1 not in target and all(size > 0 for size in copied)
+def _sizes_if_maybe_empty(g: GraphBuilder, x: Tensor, shape: Tensor) -> Tensor:
+    """Beside an empty axis, -1 stands for what the axes that are not empty leave over."""
+    sizes, count = g.shape(x), shape.shape[0]
+    own = cut(g, g.sizes([sizes, *[0] * count]), 0, 0, count)
+    is_zero = g.op("Equal", shape, 0)
+    left, taken = (g.op("ReduceProd", g.op("Where", n > 0, n, 1)) for n in (sizes, shape))
+    has_zero = g.op("ReduceSum", g.cast(is_zero, "int64")) > 0
+    if_empty = g.op("Where", (shape < 0) & has_zero, left / taken, shape)
+    return g.op("Where", g.op("Size", x) > 0, g.op("Where", is_zero, own, shape), if_empty)
 
 
 def _reshaped(source: Sequence[int], target: Sequence[int | None]) -> list[int]:
@@ -90,7 +115,8 @@ def flatten(g: GraphBuilder, x: Tensor, *, start_axis: int = 1, stop_axis: int =
     sizes = sizes_of(g, x)
     target = [*sizes[:first], product(sizes[first : last + 1]), *sizes[last + 1 :]]
     merged, *after = as_shape(target[first:])
-    if DYNAMIC in after or 0 in x.shape:
+    could_be_empty = merged == DYNAMIC and DYNAMIC in x.shape[:first]  # Then -1 is ambiguous.
+    if could_be_empty or DYNAMIC in after or 0 in x.shape:
         return g.reshape(x, target)
     return g.op("Reshape", x, [0] * first + [merged, *after]).set_shape(as_shape(target))
 
@@ -100,11 +126,19 @@ def flatten_to_matrix(g: GraphBuilder, x: Tensor, *, axis: int = 1) -> Tensor:
     return g.op("Flatten", x, axis=axis)
 
 
-@moves("squeeze", limits="a dynamic axis must be 1, or not 1, as when the layer was saved")
+@moves(
+    "squeeze",
+    limits="constant axes; a dynamic axis may have to be 1, or not 1, as the saved rank implies",
+)
 def squeeze(
-    g: GraphBuilder, x: Tensor, axis: list[int] | None = None, *, declared: Sequence[Variable] = ()
+    g: GraphBuilder,
+    x: Tensor,
+    axis: list[int] | None = None,
+    *,
+    declared: Sequence[Variable] = (),
+    free_rank: bool = False,
 ) -> Tensor:
-    """Paddle leaves an axis alone unless its size is 1, but a graph's ranks are fixed."""
+    """Paddle leaves an axis alone unless its size is 1, so the result's rank may vary."""
     if x.rank == 0:
         return x
     axes = sorted({positive_axis(each, x.rank) for each in axis or range(x.rank)})
@@ -112,28 +146,27 @@ def squeeze(
     unsure = [each for each in axes if x.shape[each] == DYNAMIC]
     if not unsure:
         return g.op("Squeeze", x, ones) if ones else x
+    dropped = g.op("Equal", g.shape(x), 1) & [each in axes for each in range(x.rank)]
+    kept = g.op("Compress", g.shape(x), ~dropped, axis=0)
+    if free_rank and (not axis or 0 in unsure):  # Other axes are named because they are 1.
+        return g.reshape(x, kept)
     saved = declared[0].shape if declared else None
     lowest, highest = x.rank - len(ones) - len(unsure), x.rank - len(ones)
     if saved is None or (axis and saved == (1,) and lowest == 0):  # Before 2.5, 0-d was [1].
         rank = lowest if axis else highest
     else:
         rank = min(max(len(saved), lowest), highest)
-    expects = (
-        f"{named(g, 'a tensor', x)} with a size of 1 on {highest - rank} of the axes {unsure}, "
-        "because the layer squeezes them"
-    )
+    how_many = {lowest: "all", highest: "none"}.get(rank, highest - rank)
+    expects = f"a size of 1 on {how_many} of the axes {unsure} of a tensor that the layer squeezes"
     if rank == lowest:
         return g.op("Squeeze", x, sorted(ones + unsure), expects=expects)
-    sizes = g.shape(x)
-    dropped = g.op("Equal", sizes, 1) & [each in axes for each in range(x.rank)]
-    kept = g.op("Reshape", g.op("Compress", sizes, ~dropped, axis=0), [rank], expects=expects)
-    result = g.reshape(x, kept)
+    result = g.reshape(x, g.op("Reshape", kept, [rank], expects=expects))
     if rank == highest:
         result.set_shape([size for each, size in enumerate(x.shape) if each not in ones])
     return result
 
 
-@moves("unsqueeze")
+@moves("unsqueeze", limits="constant axes")
 def unsqueeze(g: GraphBuilder, x: Tensor, axis: list[int]) -> Tensor:
     """Paddle inserts the axes one after another."""
     is_new = [False] * x.rank

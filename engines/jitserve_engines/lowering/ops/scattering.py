@@ -57,10 +57,8 @@ def _combine(
 ) -> Tensor:
     """Without `include_self`, an entry that is written to forgets what it held."""
     if reduction == "mean":
-        counts = g.full(g.shape(x), int(include_self), "int32")
-        counts = _put(g, counts, indices, g.full(g.shape(indices), 1, "int32"), axis, "add")
         total = _combine(g, x, indices, values, axis, "add", include_self)
-        return _floor_if_integer(g, total, g.cast(g.op("Max", counts, 1), x.dtype))
+        return total / _counts(g, x, indices, axis, int(include_self))
     if not include_self and reduction != "none":
         neutral = {"add": 0, "mul": 1}.get(reduction)
         start = values if neutral is None else g.full(g.shape(indices), neutral, x.dtype)
@@ -68,8 +66,10 @@ def _combine(
     return _put(g, x, indices, values, axis, reduction)
 
 
-def _floor_if_integer(g: GraphBuilder, total: Tensor, count: Tensor) -> Tensor:
-    return total / count
+def _counts(g: GraphBuilder, x: Tensor, indices: Tensor, axis: int, start: int = 0) -> Tensor:
+    """How many values each entry is the mean of: at least 1."""
+    counts, ones = g.full(g.shape(x), start, "int32"), g.full(g.shape(indices), 1, "int32")
+    return g.cast(g.op("Max", _put(g, counts, indices, ones, axis, "add"), 1), x.dtype)
 
 
 def _spread(g: GraphBuilder, index: Tensor, values: Tensor, axis: int = 0) -> Tensor:
@@ -163,11 +163,17 @@ def put_along_axis(
     axis: int,
     reduce: str = "assign",
     include_self: bool = True,
+    floor_mean: bool = True,
 ) -> Tensor:
+    """Paddle 3 rounds the mean of integers down, and Paddle 2 toward zero."""
     axis, shape = positive_axis(axis, x.rank), g.shape(indices)
     if values.rank == indices.rank:  # It may be larger than the indices.
         values = g.op("Slice", values, [0] * values.rank, shape, list(range(values.rank)))
     values = g.op("Expand", values, shape)
+    if reduce == "mean" and floor_mean and not x.is_float:
+        total = _combine(g, x, indices, values, axis, "add", include_self)
+        counts = _counts(g, x, indices, axis, int(include_self))
+        return (total - g.op("Mod", total, counts)) / counts
     return _combine(g, x, indices, values, axis, _reduction(reduce), include_self)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.operands import Complex, IntArray
-from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.registry import lowers
 from jitserve_engines.lowering.sizes import (
     END,
     Number,
@@ -22,7 +22,6 @@ from jitserve_engines.lowering.sizes import (
     positive_axis,
     size_of,
     sizes_of,
-    with_axes,
 )
 from jitserve_engines.signature import DYNAMIC
 
@@ -259,27 +258,3 @@ def _replace(g: GraphBuilder, x: Tensor, span: _Range, new: Tensor) -> Tensor:
     after = cut(g, x, axis, size_of(g, before, axis) + size_of(g, new, axis))
     parts = [before] * (before.shape[axis] != 0) + [new] + [after] * (after.shape[axis] != 0)
     return g.op("Concat", *parts, axis=axis).set_shape(x.shape)
-
-
-@moves("tensor_unfold")
-def tensor_unfold(g: GraphBuilder, x: Tensor, *, axis: int, size: int, step: int) -> Tensor:
-    axis = positive_axis(axis, x.rank)
-    last = g.size(x, axis) - size
-    last = g.require(last, last >= 0, f"a tensor with at least {size} entries on axis {axis}")
-    count = last / step + 1
-    firsts = g.arange(count if count.constant is None else int(count.constant)) * step
-    windows = g.op("Gather", x, with_axes(g, firsts, [1]) + np.arange(size), axis=axis)
-    order = [each for each in range(windows.rank) if each != axis + 1]
-    return g.op("Transpose", windows, perm=[*order, axis + 1])
-
-
-@moves("as_strided")
-def as_strided(
-    g: GraphBuilder, x: Tensor, *, dims: Sequence[int], stride: Sequence[int], offset: int = 0
-) -> Tensor:
-    if offset:
-        raise Refusal("an offset is not supported")
-    indices = g.constant(0)
-    for axis, (size, step) in enumerate(zip(dims, stride, strict=True)):
-        indices = indices + along(g, g.arange(size) * step, axis, len(dims))
-    return g.op("Gather", flat(g, x), indices, expects="a tensor that holds the strided view")

@@ -23,7 +23,7 @@ _TIES = "equal entries come in the order of their positions; Paddle leaves that 
 
 
 def _register_extreme(name: str, op_type: str, never: float) -> None:
-    @lowers(name)
+    @lowers(name, limits="a constant axis")
     def position(
         g: GraphBuilder,
         x: Tensor,
@@ -53,6 +53,9 @@ def _first(
     if x.rank == 0:
         return x, g.constant(0)
     axis, key = positive_axis(axis, x.rank), x
+    if count == 0:
+        nothing = cut(g, x, axis, 0, 0)
+        return nothing, g.cast(nothing, "int64")
     if x.is_float:
         key = g.cast(x, "float64" if x.dtype == "float64" else "float32")
         key = g.op("Where", g.op("IsNaN", key), np.inf, g.op("Min", key, np.finfo(key.dtype).max))
@@ -67,7 +70,7 @@ def _first(
     return values.set_shape(shape), positions
 
 
-@lowers("topk", limits=_TIES, ignore=["sorted"])
+@lowers("topk", limits=f"always sorted; {_TIES}", ignore=["sorted"])
 def topk(
     g: GraphBuilder, x: Tensor, k: int | Tensor = 1, *, axis: int = -1, largest: bool = True
 ) -> tuple[Tensor, Tensor]:

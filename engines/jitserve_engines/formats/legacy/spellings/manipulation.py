@@ -23,14 +23,25 @@ def _never_0d(rule: str, **attributes: Any) -> Callable[[LegacyOp], Sequence[Op]
 
     def spell(op: LegacyOp) -> list[Op]:
         new = apply_rule(_with(op, **attributes), rule)
-        results, reshapes = list(new.results), []
-        for position, result in enumerate(results):
-            if isinstance(result, Variable) and result.shape == (1,):
-                results[position] = inner = replace(result)
-                reshapes.append(Op("reshape", (inner, Literal([-1])), (result,), saved_as=op.name))
-        return [replace(new, results=tuple(results)), *reshapes]
+        reshapes: list[Op] = []
+
+        def before_reshape(result: Any) -> Any:
+            if isinstance(result, tuple):
+                return tuple(map(before_reshape, result))
+            if result is None or result.shape != (1,):
+                return result
+            inner = replace(result)
+            reshapes.append(Op("reshape", (inner, Literal([-1])), (result,), saved_as=op.name))
+            return inner
+
+        return [replace(new, results=before_reshape(new.results)), *reshapes]
 
     return spell
+
+
+def _reshape(op: LegacyOp) -> list[Op]:
+    rule = "reshape(X, *ShapeTensor|Shape|shape, _=inplace) -> Out"
+    return [apply_rule(_with(op, zeros_copy=True), rule)]
 
 
 def _split(op: LegacyOp) -> list[Op]:
@@ -68,6 +79,12 @@ def _set_value(op: LegacyOp) -> list[Op]:
     return [apply_rule(op, rule)]
 
 
+def _put_along_axis(op: LegacyOp) -> list[Op]:
+    renames = "axis=Axis, reduce=Reduce, include_self=Include_self"
+    rule = f"put_along_axis(Input, Index, Value, {renames}) -> Result"
+    return [apply_rule(_with(op, floor_mean=False), rule)]
+
+
 def _shape_of(op: LegacyOp, slot: str) -> tuple[Op, Variable]:
     shape = Variable(f"the shape of {op.inputs[slot][0].name}")
     return Op("shape64", op.inputs[slot], (shape,), saved_as=op.name), shape
@@ -95,7 +112,6 @@ def _unique(op: LegacyOp) -> list[Op]:
     return [apply_rule(op, f"unique(X) -> Out, Indices, Index, {counts}")]
 
 
-_RESHAPE = "reshape(X, *ShapeTensor|Shape|shape, _=inplace) -> Out"
 _SQUEEZE = _never_0d("squeeze(X, axes, _=inplace) -> Out")
 _UNSQUEEZE = "unsqueeze(X, *AxesTensorList|AxesTensor|axes, _=inplace) -> Out"
 _TRANSPOSE = "transpose(X, perm=axis, _=data_format) -> Out"
@@ -105,8 +121,8 @@ SPELLINGS: dict[str, Spelling] = {
     # Shapes.
     "shape": "shape(Input) -> Out",
     "size": _never_0d("numel(Input) -> Out"),
-    "reshape": _RESHAPE,
-    "reshape2": _RESHAPE,
+    "reshape": _reshape,
+    "reshape2": _reshape,
     "flatten": "flatten2(X) -> Out",
     "flatten_contiguous_range": "flatten(X) -> Out",
     "squeeze": _SQUEEZE,
@@ -119,8 +135,8 @@ SPELLINGS: dict[str, Spelling] = {
     "concat": "concat(*X, AxisTensor|axis) -> Out",
     "stack": "stack(*X) -> Y",
     "split": _split,
-    "unbind": "unbind(X) -> *Out",
-    "unstack": "unstack(X) -> *Y",
+    "unbind": _never_0d("unbind(X) -> *Out"),
+    "unstack": _never_0d("unstack(X) -> *Y"),
     "partial_concat": "partial_concat(*X) -> Out",
     "partial_sum": "partial_sum(*X) -> Out",
     "tile": "tile(X, RepeatTimes|*repeat_times_tensor|repeat_times) -> Out",
@@ -166,10 +182,7 @@ SPELLINGS: dict[str, Spelling] = {
     "scatter_nd_add": "scatter_nd_add(X, Index, Updates) -> Out",
     "index_add": "index_add(X, Index, AddValue) -> Out",
     "index_put": "index_put(x, *indices, value) -> out",
-    "put_along_axis": (
-        "put_along_axis(Input, Index, Value, axis=Axis, reduce=Reduce, include_self=Include_self)"
-        " -> Result"
-    ),
+    "put_along_axis": _put_along_axis,
     "segment_pool": "segment_pool(X, SegmentIds) -> Out",
     "graph_send_recv": f"send_u_recv(X, {_SEND}) -> Out",
     "graph_send_ue_recv": f"send_ue_recv(X, Y, {_SEND}) -> Out",
