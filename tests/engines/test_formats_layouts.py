@@ -32,7 +32,12 @@ def test_layout_answers_like_paddle(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("program", "weights"),
-    [("__model__", "__params__"), ("__model__", "params"), ("model", "params")],
+    [
+        ("__model__", "__params__"),
+        ("__model__", "params"),
+        ("model", "params"),
+        ("net.pdmodel", "net.pdparams"),
+    ],
 )
 def test_names_of_paddle_1_are_understood(program, weights, tmp_path):
     folder = unpack_layout("paddle2/inference_model", tmp_path)
@@ -64,6 +69,11 @@ def test_folder_prefix_and_file_name_the_same_layer(target):
     folder = LAYERS / "paddle3" / "multi_separate"
     assert find_layer(folder / target) == find_layer(folder)
     assert list(find_layer(folder).programs) == ["forward", "infer"]
+
+
+def test_separate_parameters_are_found_by_the_prefix_that_was_saved(tmp_path):
+    folder = unpack_layout("paddle3/separate", tmp_path)
+    assert_answers_like_paddle(folder, folder / "model")
 
 
 def test_json_wins_unless_another_file_is_named(tmp_path):
@@ -196,6 +206,13 @@ def test_training_checkpoint_is_explained(target, tmp_path):
     assert holds_layer(folder)
     with pytest.raises(LoadError, match=r"training checkpoint.*paddle\.jit\.save"):
         find_layer(folder / target)
+
+
+def test_checkpoint_beside_a_program_is_not_taken_for_its_weights(tmp_path):
+    folder = unpack_layout("paddle2/checkpoint", tmp_path)
+    shutil.copy(LAYERS / "paddle2" / "mlp" / "model.pdmodel", folder)
+    with pytest.raises(LoadError, match="training checkpoint"):
+        read(folder)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,9 @@ def find_layer(path: str | os.PathLike[str], prefix: str | None = None) -> Layer
         return _collect(folder, program.stem, program.kind)
     if path.name in folder.files and path.suffix in _CHECKPOINT_SUFFIXES:
         raise _checkpoint_error(path)
+    if [program.path.name for program in folder.programs] == [f"{BARE_PROGRAM}.json"]:
+        # With `separate_parameters`, Paddle names no file after the prefix that it was given.
+        return replace(_collect(folder, BARE_PROGRAM, None), stem=path.name)
     is_companion = path.name in folder.files and not _is_prefix(path)
     return _collect(folder, (is_companion and _companion_stem(path.name)) or path.name, None)
 
@@ -134,7 +137,9 @@ def _with_paddle_files(
     weights = {}
     for name, program in functions.items():
         is_bare = program.path.name == program.stem or program.stem == BARE_PROGRAM
-        if path := folder.first(f"{program.stem}.pdiparams", *(BARE_WEIGHTS if is_bare else ())):
+        # Some Paddle 1 exports call their weights .pdparams. A real checkpoint is refused when read.
+        others = BARE_WEIGHTS if is_bare else (f"{program.stem}.pdparams",)
+        if path := folder.first(f"{program.stem}.pdiparams", *others):
             weights[name] = path
     # Paddle 3 puts shared weights and attributes at the prefix, Paddle 2 at the last function.
     stems = sorted((program.stem for program in functions.values()), key=len, reverse=True)

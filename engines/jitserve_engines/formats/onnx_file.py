@@ -19,6 +19,7 @@ from jitserve_engines.formats.opening import (
     read_bytes,
     size_of,
 )
+from jitserve_engines.formats.schema import text
 from jitserve_engines.formats.tensor_file import TensorPool
 
 
@@ -62,6 +63,8 @@ def _parse(path: Path) -> onnx.ModelProto:
         proto = onnx.ModelProto.FromString(read_bytes(path))
     except DecodeError as error:
         raise damaged(path, "it is not a complete ONNX model") from error
+    for entry in proto.metadata_props:
+        entry.key, entry.value = text(entry.key), text(entry.value)
     if not proto.graph.output or not proto.opset_import:
         raise damaged(path, "it has no outputs or no opset")
     return proto

@@ -19,8 +19,9 @@ _WRONG_STRUCTURE = (LookupError, TypeError, AttributeError, ArithmeticError, Rec
 def read_program(path: Path) -> Program:
     data = read_bytes(path)
     refuse_checkpoint(path, data)
+    is_json = path.suffix == ".json" or data.startswith(b"{")
     try:
-        program = read_pir(data) if path.suffix == ".json" else read_legacy(data)
+        program = read_pir(data) if is_json else read_legacy(data)
         program = replace(program, body=prune(chain_assertions(program.body)))
     except LimitError as error:
         raise LoadError(f"{path} cannot be loaded: {error}. Flatten the function.") from error
