@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.ops.sampling import round_half_away
+from jitserve_engines.lowering.ops.elementary import apply
 from jitserve_engines.lowering.ops.suppression import corners
+from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.signature import DType
 
@@ -183,7 +184,7 @@ def clip_boxes(g: GraphBuilder, boxes: Tensor, last: Tensor) -> Tensor:
 def box_clip(g: GraphBuilder, boxes: Tensor, image_info: Tensor) -> Tensor:
     is_one = g.op("Equal", g.size(image_info, 0), 1)
     info = g.op("Gather", g.require(image_info, is_one, "one image a call"), 0)
-    extent = round_half_away(g, g.op("Gather", info, [1, 0]) / g.op("Gather", info, 2))
+    extent = round_(g, g.op("Gather", info, [1, 0]) / g.op("Gather", info, 2), half_away=True)
     return g.reshape(clip_boxes(g, g.reshape(boxes, [-1, 4]), extent - 1), g.shape(boxes))
 
 
@@ -217,7 +218,7 @@ def yolo_box(
         g.reshape(g.op("Gather", image_size, [1, 0], axis=1), [images, 1, 1, 2]), x.dtype
     )
     grid = _extent(g, x, x.dtype)
-    centres = g.reshape(_cells(g, x), [cells, 2]) + g.op("Sigmoid", shifts) * scale_x_y
+    centres = g.reshape(_cells(g, x), [cells, 2]) + apply(g, "Sigmoid", shifts) * scale_x_y
     centres = (centres - 0.5 * (scale_x_y - 1)) * extent / grid
     sizes = g.op("Exp", scales) * np.reshape(anchors, (kinds, 1, 2)) * extent
     half_sizes = sizes / (grid * (2 * downsample_ratio))
@@ -226,7 +227,7 @@ def yolo_box(
         low, high = g.op("Max", low, 0), g.op("Min", high, extent - 1)
     is_weak = confidence < conf_thresh
     boxes = g.op("Where", is_weak, 0, g.op("Concat", low, high, axis=3))
-    scores = g.op("Where", is_weak, 0, confidence) * g.op("Sigmoid", classes)
+    scores = g.op("Where", is_weak, 0, confidence) * apply(g, "Sigmoid", classes)
     count = cells * kinds
     return g.reshape(boxes, [images, count, 4]), g.reshape(scores, [images, count, class_num])
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.elementary import arctan2
 from jitserve_engines.lowering.ops.sampling import add_at
@@ -172,33 +173,22 @@ def _swap_last_axes(g: GraphBuilder, x: Tensor) -> Tensor:
     return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-@lowers("frame")
+@moves("frame")
 def frame(
-    g: GraphBuilder, x: Tensor | Complex, *, frame_length: int, hop_length: int, axis: int = -1
-) -> Tensor | Complex:
-    def cut(part: Tensor) -> Tensor:
-        frames = _frames(g, part, frame_length, hop_length, axis)
-        return frames if axis == 0 else _swap_last_axes(g, frames)
-
-    return Complex(cut(x.real), cut(x.imag)) if isinstance(x, Complex) else cut(x)
+    g: GraphBuilder, x: Tensor, *, frame_length: int, hop_length: int, axis: int = -1
+) -> Tensor:
+    frames = _frames(g, x, frame_length, hop_length, axis)
+    return frames if axis == 0 else _swap_last_axes(g, frames)
 
 
-@lowers("overlap_add")
-def overlap_add(
-    g: GraphBuilder, x: Tensor | Complex, *, hop_length: int, axis: int = -1
-) -> Tensor | Complex:
-    def reverse_axes(part: Tensor) -> Tensor:
-        return g.op("Transpose", part) if axis == 0 else part
-
-    def join(part: Tensor) -> Tensor:
-        part = reverse_axes(part)
-        length, count = g.size(part, -2), g.size(part, -1)
-        positions = g.op("Unsqueeze", g.arange(length), [1]) + g.arange(count) * hop_length
-        samples = g.reshape(part, [g.shape(part, 0, -2), length * count])
-        total = (count - 1) * hop_length + length
-        return reverse_axes(add_at(g, samples, g.reshape(positions, [-1]), total))
-
-    return Complex(join(x.real), join(x.imag)) if isinstance(x, Complex) else join(x)
+@moves("overlap_add")
+def overlap_add(g: GraphBuilder, x: Tensor, *, hop_length: int, axis: int = -1) -> Tensor:
+    if axis == 0:
+        return g.op("Transpose", overlap_add(g, g.op("Transpose", x), hop_length=hop_length))
+    length, count = g.size(x, -2), g.size(x, -1)
+    positions = g.op("Unsqueeze", g.arange(length), [1]) + g.arange(count) * hop_length
+    samples = g.reshape(x, [g.shape(x, 0, -2), length * count])
+    return add_at(g, samples, g.reshape(positions, [-1]), (count - 1) * hop_length + length)
 
 
 @lowers("stft")

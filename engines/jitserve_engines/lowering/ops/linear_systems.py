@@ -61,10 +61,9 @@ def det(g: GraphBuilder, x: Tensor) -> Tensor:
 
 @lowers("slogdet_v2", limits="real matrices")
 def slogdet_v2(g: GraphBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
-    _, pivots = _eliminate(g, _square(g, x))
-    sign = g.op("ReduceProd", g.op("Sign", pivots), [x.rank - 2], keepdims=0)
-    logarithm = g.op("ReduceSum", g.op("Log", g.op("Abs", pivots)), [x.rank - 2], keepdims=0)
-    return g.cast(sign, x.dtype), g.cast(logarithm, x.dtype)
+    """Paddle too goes through the determinant, so it overflows where that does."""
+    determinant = det(g, x)
+    return g.op("Sign", determinant), g.op("Log", g.op("Abs", determinant))
 
 
 @lowers("slogdet", limits="real matrices")

@@ -110,7 +110,23 @@ def multi_dot(g: GraphBuilder, factors: list[Tensor]) -> Tensor:
 
 
 @lowers("einsum")
-def einsum(g: GraphBuilder, operands: list[Tensor], *, equation: str) -> Tensor:
+def einsum(g: GraphBuilder, operands: list[Tensor | Complex], *, equation: str) -> Tensor | Complex:
+    """It is linear in each operand, so complex ones are taken apart one at a time."""
+    for n, x in enumerate(operands):
+        if isinstance(x, Complex):
+            a, b = (
+                einsum(g, [*operands[:n], part, *operands[n + 1 :]], equation=equation)
+                for part in (x.real, x.imag)
+            )
+            if isinstance(a, Complex) and isinstance(b, Complex):
+                return Complex(a.real - b.imag, a.imag + b.real)
+            assert isinstance(a, Tensor)
+            assert isinstance(b, Tensor)
+            return Complex(a, b)
+    return _real_einsum(g, [x for x in operands if isinstance(x, Tensor)], equation)
+
+
+def _real_einsum(g: GraphBuilder, operands: list[Tensor], equation: str) -> Tensor:
     if "->" not in equation:
         once = sorted(label for label in equation if label.isalpha() and equation.count(label) == 1)
         equation += "->" + "..." * ("..." in equation) + "".join(once)

@@ -6,7 +6,7 @@ The order of the arithmetic is Paddle's, because a last bit can decide which way
 from collections.abc import Sequence
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.ops.sampling import round_half_away
+from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
 
 _FLOAT8_RANGES = (448, 57344)
@@ -38,7 +38,7 @@ def _quantize(
     factor = 1 / g.op("Where", scale <= 1e-30, scale + 1e-6, scale) * levels
     if round_type == 0:
         return g.op("Clip", g.op("Round", x * factor), -levels - 1, levels)
-    return round_half_away(g, g.op("Min", g.op("Max", x, -scale), scale) * factor)
+    return round_(g, g.op("Min", g.op("Max", x, -scale), scale) * factor, half_away=True)
 
 
 def _dequantize(g: GraphBuilder, x: Tensor, scale: Tensor, levels: float, axis: int = -1) -> Tensor:

@@ -6,7 +6,6 @@ import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.ops.anchors import clip_boxes, decode_boxes
-from jitserve_engines.lowering.ops.sampling import round_half_away
 from jitserve_engines.lowering.ops.suppression import (
     area,
     best,
@@ -16,6 +15,7 @@ from jitserve_engines.lowering.ops.suppression import (
     select,
     suppress,
 )
+from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
 
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
@@ -92,7 +92,7 @@ def psroi_pool(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     """Each bin is a mean over its own channels, from four entries of a table of running sums."""
-    low, high = corners(g, round_half_away(g, boxes))
+    low, high = corners(g, round_(g, boxes, half_away=True))
     low, high = low * spatial_scale, (high + 1) * spatial_scale
     bins = g.op("Max", high - low, 0.1) / [pooled_width, pooled_height]
     places = np.stack(np.meshgrid(range(pooled_width), range(pooled_height)), axis=-1)
@@ -147,7 +147,7 @@ def generate_proposals(
     pixel_offset: bool = True,
     has_scale: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """With `has_scale`, as in the op's first version, `min_size` holds before an image's scaling."""
+    """With `has_scale`, as in the op's first version, `min_size` is in unscaled pixels."""
     if nms_thresh <= 0:
         raise Refusal("nms_thresh must be above 0, or the order of its proposals is undefined")
     images, margin = g.size(scores, 0), int(pixel_offset)

@@ -6,15 +6,9 @@ import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.operands import IntArray
+from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.signature import DYNAMIC
-
-
-def round_half_away(g: GraphBuilder, x: Tensor) -> Tensor:
-    """C's `round`. ONNX's sends ties to the even neighbour."""
-    even = g.op("Round", x)
-    is_tie = g.op("Equal", g.op("Abs", x - even), 0.5)
-    return g.op("Where", is_tie, x + g.op("Sign", x) * 0.5, even)
 
 
 @lowers("grid_sample")
@@ -37,7 +31,7 @@ def grid_sample(
     sizes = g.op("Gather", g.shape(x), list(range(x.rank - 1, 1, -1)))  # Width first, as in `grid`.
     last = g.cast(sizes, grid.dtype) - 1
     position = _pixel_position(g, grid, last, padding_mode, align_corners)
-    nearest = g.op("Round", position) if ties_to_even else round_half_away(g, position)
+    nearest = round_(g, position, half_away=not ties_to_even)
     if x.rank == 5 and not ties_to_even:
         # In three dimensions, that kernel tests the bounds before it rounds.
         nearest = g.op("Where", (position >= 0) & (position <= last), nearest, -1)
@@ -72,7 +66,7 @@ def affine_grid(
     columns = []
     for axis, size in enumerate(sizes):
         steps, count = g.cast(g.arange(size), theta.dtype), g.cast(size, theta.dtype)
-        line = steps * 2 / g.op("Max", count - 1, 1) if align_corners else (steps * 2 + 1) / count
+        line = steps * 2 / (count - 1) if align_corners else (steps * 2 + 1) / count
         along = g.op("Unsqueeze", line - 1, [other for other in range(axes + 1) if other != axis])
         columns.insert(0, g.op("Expand", along, target))
     points = g.op("Concat", *columns, g.full(target, 1, theta.dtype), axis=-1)
