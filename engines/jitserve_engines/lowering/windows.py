@@ -1,5 +1,7 @@
 """Pooling over any windows, one axis at a time, for what ONNX's own pooling cannot say."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,11 +68,13 @@ def window_sum(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor
 
 
 def window_mean(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    counts = []
     for each in windows:
         inside = g.op("Min", each.ends, g.size(x, each.axis)) - g.op("Max", each.starts, 0)
-        divisors = g.cast(inside if each.divisors is None else each.divisors, x.dtype)
-        x = window_sum(g, x, [each]) / along(g, divisors, each.axis, x.rank)
-    return x
+        counts.append(
+            along(g, inside if each.divisors is None else each.divisors, each.axis, x.rank)
+        )
+    return window_sum(g, x, windows) / g.cast(functools.reduce(operator.mul, counts), x.dtype)
 
 
 def window_argmax(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:

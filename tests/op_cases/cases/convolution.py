@@ -113,10 +113,18 @@ CASES = {
         oracle="saved",
     ),
     "float64": case(
-        lambda x, w: F.conv2d(x, w),
+        lambda x, w: [
+            F.conv2d(x, w, padding="SAME", stride=2),
+            F.conv2d(x, w[:, :1], padding=[1, 0], dilation=2, groups=2),
+            F.conv2d_transpose(x, w, stride=[2, 3], padding=1, output_padding=1, groups=2),
+        ],
         IMAGE.astype("float64"),
         WEIGHT.astype("float64"),
-        dynamic=(),
-        refused="float64",
+        dynamic=[(0, 2, 3), ()],
+        rtol=1e-12,
+        atol=1e-12,
+    ),
+    "kernel_beyond_image": case(
+        lambda x, w: F.conv2d(x, w, stride=2), floats(2, 2, 2, 5), WEIGHT, dynamic=[(0,), ()]
     ),
 }

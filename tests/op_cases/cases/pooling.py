@@ -80,6 +80,10 @@ CASES = {
         floats(1, 2, 2, 5),
         dynamic=(0, 2, 3),
     ),
+    "empty_windows": case(
+        lambda x: [f(x, 1, [2, 4], ceil_mode=True) for f in (F.avg_pool2d, F.max_pool2d)],
+        floats(1, 2, 4, 2),
+    ),
     "other_ranks": case(
         lambda line, volume: other_ranks(line, volume),
         floats(2, 2, 7),

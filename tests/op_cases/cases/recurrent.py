@@ -1,7 +1,8 @@
 import numpy as np
+import paddle
 from paddle import nn
 
-from tests.op_cases.case import floats, layer_case
+from tests.op_cases.case import case, floats, layer_case, raw_op
 
 
 class Recurrent(nn.Layer):
@@ -35,6 +36,14 @@ def kinds(**options):
     )
 
 
+def in_float64(build):
+    paddle.set_default_dtype("float64")
+    try:
+        return build()
+    finally:
+        paddle.set_default_dtype("float32")
+
+
 def cells():
     return Recurrent(
         nn.RNN(nn.LSTMCell(3, 4)),
@@ -64,6 +73,30 @@ CASES = {
         WithStates,
         *(X, floats(4, 3, 2), floats(4, 3, 2, seed=1), np.int32([4, 0, 5])),
         dynamic=[(0, 1), (1,), (1,), (0,)],
+    ),
+    "float64": layer_case(
+        lambda: in_float64(lambda: kinds(direction="bidirect")),
+        X.astype("float64"),
+        LENGTHS,
+        bad=((X.astype("float64"), LENGTHS + 1),),
+        rtol=1e-9,
+        atol=1e-9,
+    ),
+    "applied_twice": layer_case(lambda: Recurrent(*[nn.GRU(3, 4)] * 2), X),
+    "gru_unit": case(
+        lambda *inputs: [
+            raw_op(
+                "gru_unit",
+                dict(zip(("Input", "HiddenPrev", "Weight", "Bias"), inputs, strict=True)),
+                dict.fromkeys(("Gate", "ResetHiddenPrev", "Hidden"), "float32"),
+                **options,
+            )
+            for options in ({}, {"origin_mode": True, "activation": 3})
+        ],
+        *(floats(3, 6), floats(3, 2), floats(2, 6), floats(1, 6)),
+        dynamic=(),
+        only="paddle2",
+        oracle="saved",
     ),
     "projection": layer_case(lambda: nn.LSTM(3, 4, 2, "bidirect", proj_size=2), X, only="paddle3"),
     "cells": layer_case(cells, X, **ANY_LENGTH),

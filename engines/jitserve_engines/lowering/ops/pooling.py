@@ -222,5 +222,6 @@ def unpool(
 @lowers("maxout")
 def maxout(g: GraphBuilder, x: Tensor, *, groups: int, axis: int = 1) -> Tensor:
     axis %= x.rank
-    sizes = [g.shape(x, 0, axis), g.size(x, axis) / groups, groups, g.shape(x, axis + 1)]
-    return g.op("ReduceMax", g.reshape(x, sizes), [axis + 1], keepdims=0)
+    before, after = g.shape(x, 0, axis), g.shape(x, axis + 1)
+    grouped = g.reshape(x, [before, g.size(x, axis) / groups, groups, after])
+    return g.op("ReduceMax", grouped, [axis + 1], keepdims=0)

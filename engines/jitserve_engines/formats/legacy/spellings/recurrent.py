@@ -4,4 +4,5 @@ from jitserve_engines.formats.legacy.spelling import Spelling
 
 SPELLINGS: dict[str, Spelling] = {
     "rnn": "rnn(Input, *PreState, *WeightList, SequenceLength) -> Out, DropoutState, *State",
+    "gru_unit": "gru_unit(Input, HiddenPrev, Weight, Bias) -> Gate, ResetHiddenPrev, Hidden",
 }
