@@ -161,3 +161,25 @@ def test_deep_nesting_is_refused(depth, message, tmp_path):
     path.write_text(json.dumps(program).replace('"LOOPS"', loops))
     with pytest.raises(LoadError, match=message):
         load(path)
+
+
+def test_fault_in_each_of_many_nested_branches_is_reported_promptly(tmp_path):
+    path = copy_layer("paddle3/no_params", tmp_path) / "model.json"
+    program = json.loads(path.read_text())
+    ops = program["program"]["regions"][0]["blocks"][0]["ops"]
+    x, tensor = ops[0]["O"][0]["%"], ops[0]["O"][0]["TT"]
+    ints = {**tensor, "D": [{"#": "0.t_i64"}, *tensor["D"][1:]]}
+    inner, value = [{"#": "1.unknown", "I": [], "O": [{"%": 999, "TT": ints}]}], 999
+    for n in range(1000, 1040):  # Each branch gives integers, and its `else` gives floats.
+        branches = [
+            [*inner, {"#": "2.yield", "I": [{"%": value}]}],
+            [{"#": "2.yield", "I": [{"%": x}]}],
+        ]
+        regions = [{"blocks": [{"ops": branch}]} for branch in branches]
+        inner = [{"#": "1.if", "I": [{"%": x}], "O": [{"%": n, "TT": ints}], "regions": regions}]
+        value = n
+    ops[-1]["I"] = [{"%": value}]
+    ops[-1:-1] = inner
+    path.write_text(json.dumps(program))
+    with pytest.raises(LoadError, match="'unknown' has no lowering"):
+        load(path)

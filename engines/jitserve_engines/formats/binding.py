@@ -29,6 +29,7 @@ class WeightBinder:
         wanted = self._programs[function].parameters
         if not wanted:
             return {}
+        bound: Mapping[str, Array]
         if self._files.separate_parameters:
             bound = {name: self._own_file(function, name) for name in wanted}
         else:
@@ -123,7 +124,9 @@ def _missing_weights(program: Path, count: int) -> LoadError:
 
 
 def _fits(variable: Variable, tensor: Array) -> bool:
-    if variable.dtype is None or variable.dtype != tensor.dtype:
+    # Quantisation stores weights as int8, and leaves the program declaring their old type.
+    is_quantized = tensor.dtype == "int8" and variable.dtype == "float32"
+    if variable.dtype is None or (variable.dtype != tensor.dtype and not is_quantized):
         return False
     if {variable.shape, tensor.shape} == {(), (1,)}:  # Paddle had no 0-d tensors before 2.5.
         return True

@@ -16,14 +16,15 @@ _NAMES = frozenset(
         *("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y"),
         # Statistics that quantisation tools leave for other back ends.
         *("with_quant_attr", "out_threshold", "skip_quant", "quantization_type"),
-        *("activation_bits", "weight_bits"),
+        *("activation_bits", "weight_bits", "quantize_weight_bits", "out_min", "out_max"),
     }
 )
 _STATISTICS = ("Input", "Filter", "Output", "Out", "X", "Y", "out")
+_OF_A_VARIABLE = (".min", ".max", "_quant_scale")
 
 
 def is_bookkeeping(name: str, value: Any) -> bool:
-    if name in _NAMES:
+    if name in _NAMES or name.endswith(_OF_A_VARIABLE):
         return True
     if name.endswith("_threshold"):  # Such as Input0_threshold, but not nms_threshold.
         return name.removesuffix("_threshold").rstrip("0123456789") in _STATISTICS

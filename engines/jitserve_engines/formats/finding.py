@@ -137,7 +137,7 @@ def _with_paddle_files(
     weights = {}
     for name, program in functions.items():
         is_bare = program.path.name == program.stem or program.stem == BARE_PROGRAM
-        # Some Paddle 1 exports call their weights .pdparams. A real checkpoint is refused when read.
+        # Some Paddle 1 exports call their weights .pdparams. Reading refuses a real checkpoint.
         others = BARE_WEIGHTS if is_bare else (f"{program.stem}.pdparams",)
         if path := folder.first(f"{program.stem}.pdiparams", *others):
             weights[name] = path

@@ -36,15 +36,15 @@ class _Needs:
             self._link(result, op)
         if op.name == "if":
             self._link(op, op.operands[0])
-            for result, *sources in zip(op.results, *(b.results for b in op.blocks), strict=True):
-                self._link(result, *sources)
+            for chosen, *sources in zip(op.results, *(b.results for b in op.blocks), strict=True):
+                self._link(chosen, *sources)
         elif op.name == "while":
             (body,) = op.blocks
             self._link(op, op.operands[0], body.results[0])
             firsts = variables_in(op.operands[1:])
             carried = zip(op.results, body.arguments, firsts, body.results[1:], strict=True)
-            for result, argument, first, following in carried:
-                self._link(result, argument)
+            for last, argument, first, following in carried:
+                self._link(last, argument)
                 self._link(argument, first, following)
         else:
             self._link(op, *variables_in([*op.operands, *op.attributes.values()]))

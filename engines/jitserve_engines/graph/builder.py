@@ -22,6 +22,8 @@ _FLAG = ResultType(np.dtype("bool"), ())
 
 
 class GraphBuilder(NodeBuilder):
+    in_trial = False
+
     def sizes(self, sizes: Sizes) -> Tensor:
         """Join integers and tensors of integers into one int64 vector."""
         if isinstance(sizes, Tensor):
@@ -161,8 +163,12 @@ class GraphBuilder(NodeBuilder):
     @contextmanager
     def trial(self) -> Iterator[None]:
         """Add ops only to learn their types. They are discarded at the end."""
-        with self._nested() as nodes:
-            yield
+        before, self.in_trial = self.in_trial, True
+        try:
+            with self._nested() as nodes:
+                yield
+        finally:
+            self.in_trial = before
         _detach(self._graph([], [], nodes))
 
     def with_shape(self, x: Tensor, shape: Sequence[int] | None) -> Tensor:

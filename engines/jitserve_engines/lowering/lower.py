@@ -47,6 +47,7 @@ class _Lowerer:
         self.problems: dict[str, None] = {}  # An ordered set.
         self._values: dict[Variable, Value] = {}
         self._not_computed: dict[Variable, str] = {}
+        self._entered: set[int] = set()  # Blocks by id, since their op's lowering last began.
 
     def add_parameter(self, variable: Variable, array: Array) -> None:
         if array.dtype.kind == "c":
@@ -70,12 +71,18 @@ class _Lowerer:
             self.problems[f"output '{name}' is a tensor array; return paddle.stack of it"] = None
 
     def lower_block(self, block: Block, *arguments: Value) -> list[Value]:
+        self._entered.add(id(block))
+        before = dict(self.problems)
         self._values.update(zip(block.arguments, arguments, strict=True))
         for op in block.ops:
             self._lower_op(op)
-        return [self._resolve(variable) for variable in block.results]
+        results = [self._resolve(variable) for variable in block.results]
+        if self.g.in_trial:  # Its types are provisional, and the block will be lowered again.
+            self.problems = before
+        return results
 
     def _lower_op(self, op: Op) -> None:
+        self._entered.difference_update(map(id, op.blocks))
         label = f"op '{op.saved_as or op.name}'"
         rule = all_rules().get(op.name)
         if op.problem or rule is None:
@@ -148,7 +155,7 @@ class _Lowerer:
     def _give_up(self, op: Op, problem: str | None) -> None:
         if problem is not None:
             self.problems[problem] = None
-        for block in op.blocks:
+        for block in (block for block in op.blocks if id(block) not in self._entered):
             self._not_computed.update(dict.fromkeys(block.arguments, ""))
             self.lower_block(block, *map(self._stand_in, block.arguments))
         for variable in variables_in(op.results):

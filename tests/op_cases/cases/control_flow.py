@@ -275,6 +275,16 @@ def list_read_last(x, n):
     return paddle.concat(rows)
 
 
+def list_read_before_it_is_written(x, n):
+    rows = create_array("float32")
+    for i in range(n):
+        y = x + i
+        if i > 0:
+            y = y + paddle.nn.functional.softmax(array_read(rows, array_length(rows) - 1))
+        array_write(y, array_length(rows), rows)
+    return paddle.stack(rows)
+
+
 def list_slice(x, n):
     return paddle.concat(collect(x, n)[1:3])
 
@@ -516,6 +526,7 @@ CASES = {
     "assigns_in_loop": counted(assigns_in_loop, least=1, **AS_SAVED),
     "list_read": counted(list_read, least=1, **AS_SAVED),
     "writes_backwards": counted(writes_backwards, least=1, oracle="saved"),
+    "list_read_early": counted(list_read_before_it_is_written, least=1, oracle="saved"),
     "counter": layer_case(Counter, POSITIVE, refused="calls before", only="paddle2"),
     "branch_ranks_differ": on_several(branch_ranks_differ, only="paddle2"),
     "set_in_one_branch": on_several(set_in_one_branch, only="paddle2"),

@@ -188,7 +188,8 @@ class _Reader:
         condition = self._tensor(scope, _ids(op["I"])[0])
         changed = self._outer_changes(op, scope)
         branches: list[Block] = []
-        for block in [*_blocks(op), {"ops": []}][:2]:
+        nothing: Any = {"ops": []}
+        for block in [*_blocks(op), nothing][:2]:
             inner = Scope(scope)
             yielded = self._yielded(inner, self._read_ops(block, inner), op["O"])
             branches.append(inner.block((), yielded + [self._tensor(inner, n) for n in changed]))

@@ -84,8 +84,8 @@ def _first_values(
     Also returns their types after one step, and whether the body reads them.
     """
     firsts = list(carried)
+    unset = [_is_unset(first) for first in firsts]
     while True:
-        unset = [_is_unset(first) for first in firsts]
         with g.trial():
             arguments = [
                 first if is_unset else g.placeholder(ResultType.of(first))
@@ -98,7 +98,8 @@ def _first_values(
         for n, kind in enumerate(later):
             firsts[n] = _stand_in(g, kind) if learnt[n] else _exactly_as(g, firsts[n], kind)
         # One value may get its type from another, as in `previous = current`.
-        if not any(learnt) or learnt == unset:
+        unset = [was and not now for was, now in zip(unset, learnt, strict=True)]
+        if not any(learnt) or not any(unset):
             return firsts, later, is_read
 
 
