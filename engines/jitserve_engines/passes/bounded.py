@@ -23,6 +23,7 @@ _SIZING_OPERANDS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["GRU", "LSTM", "RNN"], (4,)),
     **dict.fromkeys(["Compress", "NonZero", "Unique"], (0, 1)),
     "ConstantOfShape": (0,),
+    "DFT": (1, 2),
     "If": (0,),
     "Pad": (1, 3),
     "Range": (0, 1, 2),

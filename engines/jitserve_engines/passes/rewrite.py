@@ -18,7 +18,8 @@ from jitserve_engines.passes.rewrites.no_ops import drop_no_op
 from jitserve_engines.passes.rewrites.output_scales import fold_output_scale
 from jitserve_engines.passes.rewrites.pointwise import merge_pointwise
 from jitserve_engines.passes.rewrites.reshape_targets import fix_reshape_target
-from jitserve_engines.passes.rewrites.upsampling import merge_upsampling
+from jitserve_engines.passes.rewrites.transposed_pairs import merge_transposed_pair
+from jitserve_engines.passes.rewrites.upsampled_inputs import convolve_before_enlarging
 
 Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
 """Looks at one node, and either replaces a value near it or does nothing."""
@@ -31,7 +32,8 @@ REWRITES: Sequence[Rewrite] = (
     fold_output_scale,
     fold_input_scale,
     merge_pointwise,
-    merge_upsampling,
+    merge_transposed_pair,
+    convolve_before_enlarging,
     pad_channels,
     merge_leftover_scale,
     merge_residual_gate,

@@ -30,6 +30,8 @@ class Fact:
     axis: int | None = None
     outer: Size = ONE
     entries: Array | None = None
+    holds_floats: bool = False
+    """Whether `entries`, which then count rows, have been cast to a floating type."""
     trend: int = 0
     """1 if it is at least what any caller's own run gives, and -1 if it is at most that."""
     constant: Array | None = None

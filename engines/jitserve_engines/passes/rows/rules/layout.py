@@ -191,7 +191,7 @@ def split(step: Step) -> list[Fact]:
     axis = x.position(step.attribute("axis", 0))
     even = x.shape[axis].over(Size(count))
     sizes = step.sizes(1, "split") or [even or unknown() for _ in range(count)]
-    if x.entries is not None and all(size.number is not None for size in sizes):
+    if x.entries is not None and not x.holds_floats and all(not size.unknowns for size in sizes):
         ends = [sum(size.factor for size in sizes[:n]) for n in range(count + 1)]
         spans = [range(ends[n], ends[n + 1]) for n in range(count)]
         return [Fact.of_entries(x.entries.take(list(span), axis)) for span in spans]

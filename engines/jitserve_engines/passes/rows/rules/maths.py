@@ -13,7 +13,7 @@ from jitserve_engines.passes.rows.facts import (
     from_the_right,
     within,
 )
-from jitserve_engines.passes.rows.sizes import ONE, Mixes
+from jitserve_engines.passes.rows.sizes import ONE, Mixes, unknown
 from jitserve_engines.passes.rows.step import Step, rule
 
 
@@ -89,6 +89,12 @@ def softmax(step: Step) -> Fact:
 @rule("CumSum")
 def cumulative(step: Step) -> Fact:
     return within(step[0], step.numbers(1) or [])
+
+
+@rule("DFT")
+def fourier(step: Step) -> Fact:
+    (axis,) = step.numbers(2, "axis") or [1 if step.opset < 20 else -2]
+    return along(step[0], {axis: unknown(), -1: unknown()})
 
 
 @rule("Trilu")

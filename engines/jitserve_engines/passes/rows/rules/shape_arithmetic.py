@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.passes.rows.facts import SMALL, Fact
+from jitserve_engines.passes.rows.facts import SMALL, Fact, per_row
 from jitserve_engines.passes.rows.sizes import ONE, ZERO, Size, derived, product
 from jitserve_engines.passes.rows.step import Step
 from jitserve_engines.signature import Array
@@ -101,6 +102,8 @@ _REDUCTIONS: dict[str, Callable[[list[Size]], Size]] = {
     "ReduceSum": lambda sizes: _wrapped(sum(sizes, ZERO)),
 }
 
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
 _CASTS: dict[int, Callable[[Size], Size]] = {
     ir.DataType.INT64: lambda size: size,
     ir.DataType.INT32: _wrapped,
@@ -115,11 +118,26 @@ def compute_entries(step: Step) -> Fact | None:
         return None
     if any(fact.axis is not None or fact.trend or fact.is_sequence for fact in operands):
         return None
+    if any(fact.holds_floats for fact in operands) or step.attribute("to") in _FLOATS:
+        return _as_floats(step)
     entries = _compute(step) if step.kind in (*_ELEMENTWISE, "Concat") else _from_first(step)
     if entries is None or np.size(entries) > SMALL:
         step.start_over()
         return None
     return Fact.of_entries(entries)
+
+
+def _as_floats(step: Step) -> Fact | None:
+    """Paddle's variance counts a row's elements by dividing two counts, in which the rows cancel."""
+    x, *others = step.peek()
+    if step.kind == "Cast" and step.attribute("to") in _FLOATS and x.counts_rows:
+        return replace(step[0], holds_floats=True)
+    if step.kind == "Div" and x.entries is not None and (divisors := others[0].entries) is not None:
+        sizes = [*x.entries.flat, *divisors.flat]
+        if all(size.counts_rows and not per_row(size).counts_rows for size in sizes):
+            step.operands()
+            return Fact(tuple(map(Size, np.broadcast(x.entries, divisors).shape)))
+    return None
 
 
 def _compute(step: Step) -> Any:

@@ -16,7 +16,7 @@ from jitserve_engines.signature import Array
 _MOST_OUTPUTS = 4  # With more, spreading the pixels out costs more than the rest saves.
 
 
-def merge_upsampling(editor: Editor, node: ir.Node) -> None:
+def merge_transposed_pair(editor: Editor, node: ir.Node) -> None:
     if (first := _read_doubling(node)) is None:
         return
     activation = sole_user(node.outputs[0], *ACTIVATIONS)

@@ -1,0 +1,257 @@
+"""Each rewrite gives the expected ops and equal results, and leaves alone what it must."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from jitserve_engines.passes.rewrite import rewrite
+from tests.engines.passes.graphs import normal, op_types, parse, runner, session
+
+IMAGE = "float[N, 4, H, W] x"
+WEIGHTS = {
+    "w": normal(4, 4, 3, 3),
+    "grouped": normal(4, 2, 3, 3),
+    "tile": normal(4, 4, 2, 2),
+    "last_tile": normal(4, 2, 2, 2),
+    "point": normal(4, 4, 1, 1),
+    "to_2": normal(2, 4, 1, 1),
+    "from_2": normal(8, 2, 1, 1),
+    "to_9": normal(9, 4, 1, 1),
+    "from_9": normal(4, 9, 3, 3),
+    "matrix": normal(4, 4),
+    "b": normal(4),
+    "b2": normal(2),
+    "positive": abs(normal(4)) + 0.5,
+    "channel": normal(4, 1, 1),
+    "deeper": normal(1, 1, 1, 1, 1),
+    "s": 1.5,
+    "t": [-0.75],
+    "zero": 0.0,
+    "three": 3.0,
+    "six": 6.0,
+    "sixth": 0.1666667,
+    "axes": [1, 2],
+    "first": [0],
+    "rest": [-1],
+}
+NORM = "BatchNormalization(a, b, positive, b, positive)"
+SCALED = "m = Mul(x, channel)  a = Add(m, t)"
+RAMP = "a = Add(x, three)  c = Clip(a, zero, six)"
+DOUBLED = "a = ConvTranspose<strides=[2, 2]>(x, tile, b)  r = Relu(a)"
+
+# The body, and the ops that are left. None means that nothing may change.
+ON_IMAGES = {
+    "bias_and_scales": (
+        "a = Conv(x, w)  u = Unsqueeze(b, axes)  c = Add(a, u)  d = Mul(s, c)  y = Sub(t, d)",
+        "Conv",
+    ),
+    "batch_norm": (f"a = Conv<group=2, pads=[1, 1, 1, 1]>(x, grouped, b)  y = {NORM}", "Conv"),
+    "transposed": (f"a = ConvTranspose<group=2>(x, grouped)  y = {NORM}", "ConvTranspose"),
+    "divided_by": ("a = Conv(x, w)  y = Div(a, channel)", "Conv"),
+    "dividing": ("a = Conv(x, w)  y = Div(s, a)", None),
+    "divided_by_zero": ("a = Conv(x, w)  y = Div(a, zero)", None),
+    "scaled_along_the_width": ("a = Conv(x, w)  y = Mul(a, b)", None),
+    "constant_adds_an_axis": ("a = Conv(x, w)  y = Mul(a, deeper)", None),
+    "before_convolution": (f"{SCALED}  y = Conv<group=2>(a, grouped, b)", "Conv"),
+    "before_two": (f"{SCALED}  p = Conv(a, w)  q = Conv(a, w, b)  y = Max(p, q)", "Conv Conv Max"),
+    "scale_before_padding": ("a = Mul(x, channel)  y = Conv<pads=[1, 1, 1, 1]>(a, w)", "Conv"),
+    "shift_before_padding": (f"{SCALED}  y = Conv<pads=[0, 0, 0, 1]>(a, w)", None),
+    "shift_before_same": (f'{SCALED}  y = Conv<auto_pad="SAME_LOWER">(a, w)', None),
+    "scale_before_transposed": (
+        "a = Mul(x, channel)  y = ConvTranspose<group=2>(a, grouped)",
+        "ConvTranspose",
+    ),
+    "shift_before_transposed": (f"{SCALED}  y = ConvTranspose(a, w)", None),
+    "scale_that_adds_channels": (
+        "g = ReduceMean(x, axes)  a = Mul(g, channel)  y = Conv(a, point)",
+        None,
+    ),
+    "leftover": (
+        """c = Conv(x, w)  r = Relu(c)  m = Mul(r, s)  a = Add(m, t)
+        y = Conv<pads=[1, 1, 1, 1]>(a, w)""",
+        "Conv Relu BatchNormalization Conv",
+    ),
+    "pointwise_merged": ("a = Conv<pads=[1, 1, 1, 1]>(x, w, b)  y = Conv(a, to_2, b2)", "Conv"),
+    "bottleneck_kept": ("a = Conv(x, to_2)  y = Conv(a, from_2)", None),
+    "padded_pointwise_kept": ("a = Conv(x, w, b)  y = Conv<pads=[1, 1, 1, 1]>(a, point)", None),
+    "strided_pointwise_kept": ("a = Conv(x, w, b)  y = Conv<strides=[2, 1]>(a, point)", None),
+    "upsampling": (
+        f"{DOUBLED}  y = ConvTranspose<strides=[2, 2]>(r, last_tile, b2)",
+        "Conv Relu Conv DepthToSpace",
+    ),
+    "overlapping_upsampling_kept": (f"{DOUBLED}  y = ConvTranspose(r, last_tile)", None),
+    "hard_swish_divided": (f"{RAMP}  m = Mul(x, c)  y = Div(m, six)", "HardSwish"),
+    "hard_swish_multiplied": (f"{RAMP}  m = Mul(sixth, c)  y = Mul(m, x)", "HardSwish"),
+    "hard_swish_gated": ("g = HardSigmoid<alpha=0.1666667>(x)  y = Mul(x, g)", "HardSwish"),
+    "other_slope_kept": ("g = HardSigmoid(x)  y = Mul(x, g)", None),
+    "other_gate_kept": (f"{RAMP}  m = Mul(a, c)  y = Div(m, six)", None),
+    "residual_gate": (
+        "p = GlobalAveragePool(x)  g = Sigmoid(p)  m = Mul(g, x)  y = Add(m, x)",
+        "GlobalAveragePool Sigmoid Add Mul",
+    ),
+    "transposes_cancel": (
+        "a = Transpose<perm=[0, 2, 3, 1]>(x)  c = Transpose<perm=[0, 3, 1, 2]>(a)  y = Relu(c)",
+        "Relu",
+    ),
+    "transposes_merge": (
+        "a = Transpose<perm=[0, 2, 3, 1]>(x)  y = Transpose<perm=[1, 0, 2, 3]>(a)",
+        "Transpose",
+    ),
+    "casts_cancel": ("a = Cast<to=11>(x)  c = Cast<to=1>(a)  y = Relu(c)", "Relu"),
+    "rounding_casts_kept": ("a = Cast<to=6>(x)  y = Cast<to=1>(a)", None),
+    "own_size_in_a_target": (
+        """r = Relu(x)  d = Shape(x)  e = Cast<to=6>(d)  n = Gather(e, first)  k = Cast<to=7>(n)
+        u = Concat<axis=0>(k, rest)  y = Reshape(r, u)""",
+        "Relu Reshape",
+    ),
+    "other_size_in_a_target": (
+        "n = Shape<start=3>(x)  u = Concat<axis=0>(n, rest)  y = Reshape(x, u)",
+        None,
+    ),
+    "product_scaled": ("a = MatMul(x, matrix)  y = Mul(a, b)", "MatMul"),
+    "product_with_bias": ("a = MatMul(x, matrix)  c = Add(a, b)  y = Mul(c, s)", "MatMul Add"),
+    "product_normalised_on_another_axis": (f"a = MatMul(x, matrix)  y = {NORM}", None),
+}
+ON_TABLES = {
+    "gemm": (f"a = Gemm(x, matrix, b)  y = {NORM}", "Gemm"),
+    "gemm_transposed": ("a = Gemm<transB=1>(x, matrix)  y = Mul(a, b)", "Gemm"),
+    "gemm_with_factors": ("a = Gemm<alpha=2.0>(x, matrix, b)  y = Mul(a, b)", None),
+    "product_normalised": (f"a = MatMul(x, matrix)  y = {NORM}", "MatMul Add"),
+}
+
+
+def graph(inputs, body, **options):
+    used = {name: array for name, array in WEIGHTS.items() if name in onnx_names(body)}
+    model = parse(inputs, body, **options, **used)
+    for value in model.graph.initializers.values():
+        array = value.const_value.numpy().copy()
+        array.flags.writeable = False  # Weights are shared.
+        value.const_value = ir.Tensor(array, name=value.name)
+    return model
+
+
+def onnx_names(body):
+    return "".join(c if c.isalnum() or c == "_" else " " for c in body).split()
+
+
+def assert_rewritten(model, x, expected_ops):
+    before, ops, names = runner(model)(x), op_types(model), [v.name for v in model.graph.outputs]
+    rewrite(model)
+    assert op_types(model) == (expected_ops or ops)
+    assert [value.name for value in model.graph.outputs] == names
+    for got, want in zip(runner(model)(x), before, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", ON_IMAGES)
+def test_rewrite_on_images(name):
+    body, ops = ON_IMAGES[name]
+    width = 4 if "MatMul" in body else 6
+    assert_rewritten(graph(IMAGE, body), 3 * normal(2, 4, 5, width), ops)
+
+
+@pytest.mark.parametrize("name", ON_TABLES)
+def test_rewrite_on_tables(name):
+    body, ops = ON_TABLES[name]
+    assert_rewritten(graph("float[N, 4] x", body), normal(3, 4), ops)
+
+
+def test_odd_channel_counts_are_padded():
+    model = graph(IMAGE, "a = Conv(x, to_9)  r = Sigmoid(a)  y = Conv(r, from_9)")
+    assert_rewritten(model, normal(2, 4, 5, 6), "Conv Sigmoid Conv")
+    assert model.graph[2].inputs[1].const_value.shape == [4, 12, 3, 3]
+
+
+def test_a_value_that_is_also_an_output_is_kept():
+    model = graph(IMAGE, "a = Conv(x, w)  c = Mul(a, s)  y = Add(c, t)", outputs="y c")
+    assert_rewritten(model, normal(2, 4, 5, 6), "Conv BatchNormalization")
+
+
+def test_a_shift_that_cancels_most_of_the_input_stays_first():
+    model = parse(IMAGE, "a = Sub(x, mean)  y = Conv(a, w)", mean=1e6, w=WEIGHTS["w"])
+    assert_rewritten(model, 1e6 + normal(2, 4, 5, 6), None)
+
+
+def test_a_wrong_declared_shape_is_not_believed():
+    model = graph(IMAGE, "r = Relu(x)  n = Shape(r)  y = Reshape(x, n)")
+    model.graph[0].outputs[0].shape = ir.Shape([1, 4, 5, 6])
+    rewrite(model)
+    assert runner(model)(normal(2, 4, 3, 3))[0].shape == (2, 4, 3, 3)
+
+
+def test_an_old_file_with_weights_among_its_inputs_stays_in_its_opset():
+    body = "a = Conv(x, w)  d = Mul(a, s)  e = Add(d, three)  c = Clip<min=0.0, max=6.0>(e)"
+    body += "  m = Mul(d, c)  y = Div(m, six)"
+    model = graph(f"{IMAGE}, float[4, 4, 3, 3] w", body, opset=7)
+    assert_rewritten(model, normal(2, 4, 5, 6), "Conv HardSigmoid Mul")
+    assert [value.name for value in model.graph.inputs] == ["x"]
+
+
+def test_a_branch_is_rewritten_and_keeps_what_it_reads_from_outside():
+    body = """a = Conv(x, w)  o = Mul(a, s)  u = ReduceSum(x)  c = Greater(u, zero)
+        y = If(c) <then_branch = p () => (float[] p) { d = Conv(o, point)  p = Mul(d, s) },
+                   else_branch = q () => (float[] q) { q = Identity(a) }>"""
+    for sign in (1, -1):
+        model = graph(IMAGE, body)
+        assert_rewritten(model, sign * abs(normal(2, 4, 5, 6)), "Conv ReduceSum Greater If")
+
+
+def test_guards_and_metadata_survive():
+    model = graph(IMAGE, "a = Conv(x, w)  c = Mul(a, channel)  d = Conv(c, w)  y = Mul(d, s)")
+    model.graph[1].name = "expects: four channels #1"
+    model.graph.outputs[0].metadata_props["jitserve.name"] = "x"
+    assert_rewritten(model, normal(2, 4, 7, 7), "Conv Mul Conv")
+    assert model.graph[1].name == "expects: four channels #1"
+    assert model.graph.outputs[0].metadata_props == {"jitserve.name": "x"}
+
+
+def test_a_rewritten_model_can_be_extended_and_rewritten_again():
+    model = graph(
+        IMAGE, "a = Conv(x, w)  c = Mul(a, s)  r = Relu(c)  d = Conv(r, w)  y = Mul(d, s)"
+    )
+    model.graph[4].name = "expects: nothing yet"
+    rewrite(model)
+    model.graph[3].name = "free"
+    assert_rewritten(model, normal(2, 4, 7, 7), "Conv Relu Conv")
+
+
+def test_onnxruntime_runs_a_scaled_hard_swish_block_without_leaving_its_layout(tmp_path):
+    body = "h0 = Identity(x)"
+    for n in range(3):
+        body += f"""  c{n} = Conv<pads=[1, 1, 1, 1]>(h{n}, w)  m{n} = Mul(c{n}, s)
+            a{n} = HardSwish(m{n})  b{n} = Mul(a{n}, s)  h{n + 1} = Add(b{n}, s)"""
+    model = parse("float[N, 16, H, W] x", body, outputs="h3", w=normal(16, 16, 3, 3), s=0.5)
+    rewrite(model)
+    session(model, tmp_path / "optimised.onnx")
+    ops = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    if "ReorderInput" not in ops:
+        pytest.skip("this processor has no blocked layout")
+    assert set(ops[1:-1]) == {"Conv"}
+
+
+REPEAT = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
+SMALL_FIRST = "Conv DepthToSpace Slice"
+
+
+@pytest.mark.parametrize(
+    ("body", "ops"),
+    [
+        ("j = Resize(x, , by_2)", SMALL_FIRST),
+        (f"j = {REPEAT}(x, , by_4)", f"Resize {SMALL_FIRST}"),
+        (
+            f"""a = {REPEAT}(x, , by_2)  o = Sin(a)  c = Relu(x)  d = Resize(c, , by_2)
+            j = Concat<axis=1>(a, o, d)""",
+            f"Resize Sin Relu Concat {SMALL_FIRST} Conv Add",
+        ),
+        ('j = Resize<mode="linear">(x, , by_2)', None),
+        ('j = Resize<nearest_mode="floor">(x, , by_2)', None),
+        ("j = Resize(x, , by_3)", None),
+    ],
+)
+def test_an_image_enlarged_by_repetition_is_convolved_while_small(body, ops):
+    scales = {f"by_{n}": [1.0, 1.0, n, n] for n in (2, 3, 4)}
+    weights = {"w": normal(3, 96 if "Concat" in body else 32, 3, 3), "b": normal(3)}
+    body += "  y = Conv<pads=[1, 1, 1, 1]>(j, w, b)"
+    model = parse("float[N, 32, H, W] x", body, **scales, **weights)
+    assert_rewritten(model, normal(2, 32, 3, 1), ops)
