@@ -58,6 +58,11 @@ CASES = {
         *(floats(2, 3), ints(2)),
         more=[(floats(5, 3), ints(1))],
     ),
+    "empty_like": case(
+        lambda x: paddle.shape(paddle._C_ops.empty_like(x, x.dtype, paddle.CPUPlace())),
+        floats(2, 3),
+        only="paddle3",
+    ),
     "assign": case(
         lambda x: [
             paddle.assign(x),
@@ -118,6 +123,18 @@ CASES = {
                 (0, 2.1, 0.3),
             ]
         ],
+    ),
+    "inclusive_range": case(
+        lambda x: [
+            x,
+            *(
+                paddle.range(0, end, step)
+                for end, step in [(1, 0.25), (0.3, 0.1), (0.9, 0.3), (2.1, 0.3), (1, 0.1), (1, 0.3)]
+            ),
+            paddle.range(7, -3, -5, dtype="int64"),
+        ],
+        floats(1),
+        only="paddle3",
     ),
     "linspace": case(
         lambda n, end: [

@@ -196,6 +196,7 @@ UNARY_CASES = {
         f32(0.25, -0.35, 15, 25, 3.14159),
         only="paddle3",
     ),
+    "rint": case(lambda x: paddle._C_ops.rint(x), HALVES, only="paddle3"),
     "whole_logarithms": case(
         lambda x, y: [x.log2().floor(), x.log2().ceil(), y.log10().floor(), y.log10().ceil()],
         *(2.0 ** np.arange(-30, 50), f32(1, 10, 100, 1000, 1e6)),
@@ -226,7 +227,7 @@ UNARY_CASES = {
     **in_both_precisions(
         "erfinv",
         paddle.erfinv,
-        np.array([-1, -0.999999, -0.6, -1e-9, 0, 0.009, 0.011, 0.3, 0.5, 0.99, 1 - 2**-23, 1]),
+        np.array([-1, -0.999999, -0.6, -1e-9, 0, 0.009, 0.011, 0.3, 0.5, 0.99, 1 - 2**-23, 1, 2]),
     ),
 }
 

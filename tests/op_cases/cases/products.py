@@ -40,6 +40,12 @@ CASES = {
         *(floats(2, 2, 3), floats(3, 4), floats(4)),
         dynamic=[(0, 1), (), ()],
     ),
+    "linear_v2": case(
+        lambda x, w, b: [paddle._C_ops.linear_v2(x, w, b, flag) for flag in (False, True)],
+        *(floats(2, 2, 3), floats(3, 3), floats(3)),
+        dynamic=[(0,), (), ()],
+        only="paddle3",
+    ),
     "sums_of_products": case(
         lambda x, y, b: [
             paddle.bmm(x, y),

@@ -47,7 +47,7 @@ REDUCTION_CASES = {
     ),
     "empty": case(
         lambda x: [
-            *over("sum mean prod", AXES[:3] + [(0, False)])(x),
+            *over("sum mean prod", [*AXES[:3], (0, False)])(x),
             (x > 0).all(),
             (x > 0).any(),
         ],
@@ -110,6 +110,25 @@ STATISTICS_CASES = {
         floats(2, 3, 4) + 100,
         rtol=1e-3,
     ),
+    "variance_ops": case(
+        lambda x: [
+            op(x, *options)
+            for op in (paddle._C_ops.var, paddle._C_ops.std)
+            for options in [
+                ([], False, True, 1),
+                ([1], True, False, 0),
+                ([0, -1], False, True, 2),
+                ([1], False, False, 1),
+            ]
+        ],
+        floats(2, 3, 4),
+        only="paddle3",
+    ),
+    "nansum_op": case(
+        lambda x: [paddle._C_ops.nansum(x, axes, x.dtype, True) for axes in ([], [1])],
+        WITH_NAN,
+        only="paddle3",
+    ),
     "median": case(
         lambda x, n: [*over("median", AXES[:4])(x), n.median(1), n.median(0)],
         *(floats(2, 3, 4), TIED),
@@ -133,6 +152,7 @@ STATISTICS_CASES = {
         over("nanmedian nansum nanmean", [(None, False), (0, True), (1, False), ([0, 1], True)]),
         WITH_NAN,
     ),
+    "nanmedian_of_integers": case(lambda n: [n.nanmedian(0), n.nanmedian(1)], ints(4, 5)),
     "quantile": case(
         lambda x: [x.quantile(0.3, 1), x.quantile([0.1, 0.5], -1, True), x.nanquantile(0.75)],
         floats(2, 3, 4),
@@ -187,6 +207,16 @@ CUMULATIVE_CASES = {
         for kind, dynamic in [("fixed", ()), ("dynamic", "all")]
     },
     "running_extremes_of_nan": case(lambda x: [paddle.cummax(x, 1), paddle.cummin(x, 0)], WITH_NAN),
+    "cumprod_directions": case(
+        lambda x: [
+            paddle._C_ops.cumprod(x, 1, exclusive, reverse)
+            for exclusive in (False, True)
+            for reverse in (False, True)
+        ],
+        floats(2, 5),
+        dynamic="all",
+        only="paddle3",
+    ),
     "legacy_directions": case(
         lambda x: [
             legacy(name, x, axis=1, exclusive=exclusive, reverse=reverse)

@@ -21,7 +21,7 @@ def number(g: GraphBuilder, value: Any, dtype: DType) -> Tensor:
         return g.constant(np.asarray(value).astype(dtype))
 
 
-@lowers("cast", limits="rounds to the nearest float16, as Paddle 3 does", ignore=["in_dtype"])
+@lowers("cast", limits="rounds to the nearest 16-bit float, as Paddle 3 does", ignore=["in_dtype"])
 def cast(g: GraphBuilder, x: Tensor | Complex, *, dtype: DType) -> Tensor | Complex:
     if dtype.kind == "c":
         part = np.empty(0, dtype).real.dtype
@@ -35,7 +35,7 @@ def cast(g: GraphBuilder, x: Tensor | Complex, *, dtype: DType) -> Tensor | Comp
 
 
 @lowers(
-    *("assign", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d"),
+    *("assign", "share_data", "memcpy", "memcpy_d2h"),
     ignore=["dst_place_type"],
 )
 def assign(g: GraphBuilder, x: Tensor | TensorArray | Complex) -> Value:
@@ -159,18 +159,34 @@ def arange(
     span = end - start
     quotient = span / step if start.is_float else g.cast(span, "float64") / g.cast(step, "float64")
     count = g.sizes(g.op("Max", g.op("Ceil", quotient), 0))
-    # Paddle adds the step over and over, and its rounding errors add up likewise.
+    return _stepped(g, start, step, count)
+
+
+@lowers("range_v2")
+def inclusive_range(
+    g: GraphBuilder, start: Tensor, end: Tensor, step: Tensor, *, dtype: DType = _FLOAT32
+) -> Tensor:
+    start, end, step = (g.cast(g.scalar(bound), dtype) for bound in (start, end, step))
+    step = g.require(step, ~g.op("Equal", step, 0), "a step other than 0 for range")
+    quotient = g.cast(end - start, "float64") / g.cast(step, "float64")
+    whole = g.op("Floor", g.cast(quotient, dtype) if start.is_float else quotient)
+    return _stepped(g, start, step, g.sizes(g.op("Max", whole + 1, 0)))
+
+
+def _stepped(g: GraphBuilder, start: Tensor, step: Tensor, count: Tensor) -> Tensor:
+    """Paddle adds the step over and over, and the rounding errors must add up likewise."""
     steps = g.op("Concat", g.reshape(start, [1]), g.op("Expand", step, count), axis=0)
     steps = g.op("Slice", steps, [0], count)
     if steps.constant is not None:
-        return g.constant(np.cumsum(steps.constant, dtype=dtype))
+        return g.constant(np.cumsum(steps.constant, dtype=start.dtype))
     return g.op("CumSum", steps, g.constant(0))
 
 
 @lowers("linspace")
 def linspace(
-    g: GraphBuilder, start: Tensor, stop: Tensor, count: Tensor, *, dtype: DType = _FLOAT32
+    g: GraphBuilder, start: Tensor, stop: Tensor, count: Tensor, *, dtype: DType | None = None
 ) -> Tensor:
+    dtype = start.dtype if dtype is None else dtype
     return g.cast(_evenly_spaced(g, start, stop, count, dtype), dtype)
 
 

@@ -55,6 +55,8 @@ def total(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) ->
 
 
 def average(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+    if x.dtype.kind == "b":
+        return some(g, x, axes, keepdim)
     if not x.is_float:
         return g.cast(total(g, x, axes, keepdim) / g.op("Max", count(g, x, axes), 1), x.dtype)
     if _may_be_empty(x, axes):  # ReduceMean would give 0, not NaN.

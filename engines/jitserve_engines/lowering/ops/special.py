@@ -33,7 +33,7 @@ def _erfinv(g: GraphBuilder, y: Tensor) -> Tensor:
         error = g.op("Where", size < 0.5, erf - size, (1 - size) - erfc) + growth
         step = error * g.op("Exp", x * x) * (math.sqrt(math.pi) / 2)
         x = x - step / (1 + x * step)
-    return g.op("Where", g.op("Equal", size, 1), np.inf, x) * g.op("Sign", y)
+    return g.op("Where", size >= 1, np.inf, x) * g.op("Sign", y)
 
 
 def _reflected(g: GraphBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,7 +84,7 @@ def _polygamma(g: GraphBuilder, x: Tensor, n: int) -> Tensor:
     for _ in range(n):
         derivative = derivative.deriv() * np.polynomial.Polynomial([-1, 0, -1])
     cotangent = g.op("Cos", angle) / g.op("Sin", angle)
-    mirrored = -size - polynomial(cotangent, derivative.coef.tolist()) * math.pi ** (n + 1)
+    mirrored = -size - polynomial(cotangent, map(float, derivative.coef.real)) * math.pi ** (n + 1)
     return g.op("Where", x > 0, size * (-1) ** (n + 1), mirrored)
 
 

@@ -7,37 +7,34 @@ import numpy as np
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.ops.elementary import is_nan
 from jitserve_engines.lowering.ops.reductions import average, count, reduce, total
-from jitserve_engines.lowering.ops.unary import as_float
 from jitserve_engines.lowering.registry import Refusal, lowers
 
 _ANY_INDEX = "among equal values, the index may be that of another than in Paddle"
 
 
-@lowers("var")
+@lowers("var", ignore=["unbiased"])
 def var(
     g: GraphBuilder,
     x: Tensor,
     *,
     axis: Sequence[int] = (),
     keepdim: bool = False,
-    unbiased: bool = True,
     correction: float = 1.0,
 ) -> Tensor:
     squares = reduce(g, "ReduceSumSquare", x - average(g, x, axis, True), axis, keepdim)
-    return squares / g.op("Relu", g.cast(count(g, x, axis), x.dtype) - correction * unbiased)
+    return squares / g.op("Relu", g.cast(count(g, x, axis), x.dtype) - correction)
 
 
-@lowers("std")
+@lowers("std", ignore=["unbiased"])
 def std(
     g: GraphBuilder,
     x: Tensor,
     *,
     axis: Sequence[int] = (),
     keepdim: bool = False,
-    unbiased: bool = True,
     correction: float = 1.0,
 ) -> Tensor:
-    variance = var(g, x, axis=axis, keepdim=keepdim, unbiased=unbiased, correction=correction)
+    variance = var(g, x, axis=axis, keepdim=keepdim, correction=correction)
     return g.op("Sqrt", variance)
 
 
@@ -68,8 +65,9 @@ def _median(
     index = g.op("GatherElements", order, lower, axis=-1)
     if mode == "avg":
         upper = g.op("GatherElements", ordered, present / 2, axis=-1)
-        mean = (as_float(g, middle) + as_float(g, upper)) * 0.5
-        middle = g.op("Where", g.op("Equal", middle, upper), as_float(g, middle), mean)
+        dtype = x.dtype if x.is_float else "float64" if skips_nan else "float32"
+        middle, upper = g.cast(middle, dtype), g.cast(upper, dtype)
+        middle = g.op("Where", g.op("Equal", middle, upper), middle, (middle + upper) * 0.5)
     if x.is_float:
         is_undefined = present < (1 if skips_nan else g.size(rows, -1))
         first_nan = g.op("ArgMax", g.cast(missing, "uint8"), axis=-1)
@@ -90,13 +88,12 @@ def median(
     return _median(g, x, axis, keepdim, mode, skips_nan=False)
 
 
-@lowers("nanmedian", limits=f"floats only; {_ANY_INDEX}")
+@lowers("nanmedian", limits=_ANY_INDEX)
 def nanmedian(
     g: GraphBuilder, x: Tensor, *, axis: Sequence[int] = (), keepdim: bool = True, mode: str = "avg"
 ) -> tuple[Tensor, Tensor | None]:
-    if not x.is_float:
-        raise Refusal(f"it takes floats, not {x.dtype.name}; use median")
-    return _median(g, x, axis, keepdim, mode, skips_nan=True)
+    middle, index = _median(g, x, axis, keepdim, mode, skips_nan=True)
+    return g.cast(middle, x.dtype), index
 
 
 def _tally(g: GraphBuilder, bins: Tensor, amounts: Tensor, length: Tensor | int) -> Tensor:

@@ -96,7 +96,7 @@ def sign(g: GraphBuilder, x: Tensor) -> Tensor:
     return g.op("Sign", x)
 
 
-@lowers("round")
+@lowers("round", limits="halves go away from zero in a `.pdmodel`, and to even in a `.json`")
 def round_(g: GraphBuilder, x: Tensor, *, decimals: int = 0, half_away: bool = False) -> Tensor:
     """Paddle 2 rounds halves away from zero, and Paddle 3 to the even neighbour."""
     if not x.is_float:

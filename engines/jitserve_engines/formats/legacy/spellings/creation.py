@@ -46,7 +46,7 @@ SPELLINGS: dict[str, Spelling] = {
     "cast": "cast(X, dtype=out_dtype, _=in_dtype) -> Out",
     "empty": "empty(ShapeTensor|*ShapeTensorList|shape) -> Out",
     "eye": "eye(num_rows, num_columns) -> Out",
-    "fill_any": "fill(X, value, _=value_float, _=value_int) -> Out",
+    "fill_any": "fill(X, value|value_float, _=value_int) -> Out",
     "fill_any_like": "full_like(X, value) -> Out",
     "fill_constant": _fill_constant,
     "fill_constant_batch_size_like": _fill_batch_size_like,

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
 from jitserve_engines.program import Literal, Op, Variable
 
+_Spell: TypeAlias = Callable[[LegacyOp], list[Op]]
+
 _FLOAT32_MAX = 3.4028234663852886e38
 
 
-def _with(rule: str, **defaults: object) -> Callable[[LegacyOp], list[Op]]:
+def _with(rule: str, **defaults: object) -> _Spell:
     """A rule, with attributes that the file may lack."""
     return lambda op: [apply_rule(replace(op, attributes={**defaults, **op.attributes}), rule)]
 
 
-def _scalar_result(rule: str, **defaults: object) -> Callable[[LegacyOp], list[Op]]:
+def _scalar_result(rule: str, **defaults: object) -> _Spell:
     """Before Paddle 2.5, an op that now gives a 0-d tensor gave a vector of one element."""
 
     def spell(op: LegacyOp) -> list[Op]:
@@ -42,10 +45,19 @@ def _dot(op: LegacyOp) -> list[Op]:
     return _then_reshaped(new, out, [-1, 1][: len(out.shape)])
 
 
-def _reduction(name: str, dtype: str = "_") -> Spelling:
+def _reduction(name: str, dtype: str = "_") -> _Spell:
     axes = "AxisTensor|*AxisTensorList|dim"
     rule = f"{name}(X, {axes}, keepdim=keep_dim, {dtype}=out_dtype, _=in_dtype) -> Out"
     return _scalar_result(rule, dim=[0])
+
+
+def _sum(op: LegacyOp) -> list[Op]:
+    """Older versions did not widen a sum of int32, as the declared result shows."""
+    first, *rest = _reduction("sum", "dtype")(op)
+    dtype = first.attributes.get("dtype")
+    if dtype is None and op.outputs["Out"][0].dtype == "int32":
+        dtype = op.outputs["Out"][0].dtype
+    return [replace(first, attributes={**first.attributes, "dtype": dtype}), *rest]
 
 
 def _elementwise(name: str) -> Spelling:
@@ -166,7 +178,7 @@ SPELLINGS: dict[str, Spelling] = {
     "mean": _scalar_result("mean_all(X) -> Out"),
     "nanmedian": _scalar_result("nanmedian(X) -> Out"),
     "p_norm": _scalar_result("p_norm(X) -> Out"),
-    "reduce_sum": _reduction("sum", "dtype"),
+    "reduce_sum": _sum,
     # Products.
     "addmm": "addmm(Input, X, Y, alpha=Alpha, beta=Beta) -> Out",
     "bilinear_tensor_product": "bilinear(X, Y, Weight, Bias) -> Out",
