@@ -24,7 +24,7 @@ def gathers(x, ids):
 
 def indexed(x, ids, grid):
     return [
-        *(x[ids], x[:, ids], x[..., grid], x[ids, ids], x[ids, :, ids], x[1, ids], x[:, ids, 1:3]),
+        *(x[ids], x[:, ids], x[:, :, grid], x[ids, ids], x[ids, :, ids], x[1, ids], x[:, ids, 1:3]),
         *(x[[0, 2]], x[:, [1, 3]], x[grid, grid[:1]], x[::2, ids]),
     ]
 
