@@ -272,8 +272,8 @@ ACTIVATION_CASES = {
         dynamic=[(0,), (), ()],
     ),
     "prelu_layer": layer_case(lambda: paddle.nn.PReLU(3), floats(2, 3, 4)),
-    "random_rrelu": case(
-        lambda x: F.rrelu(x, training=True) * 0, floats(2), refused="training mode", only="paddle3"
+    "rrelu_is_saved_for_inference": case(
+        lambda x: F.rrelu(x, training=True), floats(8), only="paddle3", oracle="saved"
     ),
     "legacy_activations": case(
         lambda x, alpha: [
