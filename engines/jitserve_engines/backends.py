@@ -13,12 +13,11 @@ from jitserve_engines.runtime.devices import Device, as_device, has_openvino
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.runtime.ort import OrtEngine
-from jitserve_engines.samples import TimeLimit, candidates, time_limit
+from jitserve_engines.samples import REALISTIC_SIZES, TimeLimit, candidates, time_limit
 from jitserve_engines.signature import Array, Traits
 
 _RACE_SECONDS = 5.0
 _RACE_ROUNDS = 7
-_RACE_SIZES = (48, 64, 32, 224, 4, 1, 3)  # Nearer to real inputs than a warm-up's.
 _WORTH_SWITCHING = 0.9  # OpenVINO costs memory, so it must be clearly faster.
 
 
@@ -61,13 +60,13 @@ def _open_openvino(function: CompiledFunction, device: Device) -> Engine:
     from jitserve_engines.runtime.openvino.engine import OpenVinoEngine  # An optional extra.
 
     engine = OpenVinoEngine(function, device)
-    _verify(engine.without_referee(), function)
+    _verify(engine.without_referee(), function, may_refuse=True)
     engine.drop_scratch()
     return engine
 
 
-def _verify(engine: Engine, function: CompiledFunction) -> None:
-    if not answers_alike(OrtEngine(function, as_device("cpu")), engine):
+def _verify(engine: Engine, function: CompiledFunction, may_refuse: bool = False) -> None:
+    if not answers_alike(OrtEngine(function, as_device("cpu")), engine, may_refuse):
         raise DeviceError(
             f"on device '{engine.device}', function '{function.name}' does not give the answers "
             "that it gives on 'cpu'. Use 'cpu' for this model."
@@ -102,7 +101,7 @@ def _is_faster(rival: Engine, default: Engine) -> bool:
     with time_limit(_RACE_SECONDS) as limit:
         accepted = (
             inputs
-            for inputs in candidates(default.inputs, sizes=_RACE_SIZES)
+            for inputs in candidates(default.inputs, sizes=REALISTIC_SIZES)
             if limit.attempt(default, inputs) is not None
         )
         if (inputs := next(accepted, None)) is None:

@@ -16,7 +16,7 @@ from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledFunction, CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.memory import release_graphs
 from jitserve_engines.runtime.packing import pack
 from jitserve_engines.runtime.store import Store
 from jitserve_engines.signature import Attribute, Traits
@@ -45,8 +45,10 @@ def compile_model(
     model = model.clone()
     if rewritten:
         rewrite(model)
-    engine = backends.open_engine(compile_models({name: model}).functions[0], device)
-    release_heap()
+    function = compile_models({name: model}).functions[0]
+    engine = backends.open_engine(function, device)
+    del model
+    release_graphs(function.weight_bytes)
     return engine
 
 

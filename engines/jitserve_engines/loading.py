@@ -11,7 +11,7 @@ from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
-from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.memory import release_graphs, release_heap
 
 
 def load(
@@ -70,7 +70,10 @@ def _compiled(files: "formats.LayerFiles", exclude: tuple[str, ...]) -> Compiled
             f"the files of '{files.stem}' changed while they were read. "
             "Load again when they are complete."
         )
-    return compiling.compile_layer(saved, key)
+    compiled = compiling.compile_layer(saved, key)
+    del saved
+    release_graphs(compiled.parameter_bytes)
+    return compiled
 
 
 def _content(files: "formats.LayerFiles") -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.samples import TimeLimit, candidates, time_limit
+from jitserve_engines.samples import REALISTIC_SIZES, TimeLimit, candidates, time_limit
 from jitserve_engines.signature import DYNAMIC, Array, Traits
 
 _SECONDS = 2.0
@@ -32,18 +32,21 @@ def confirm_rows(engine: Engine, traits: Traits) -> Traits:
     return traits
 
 
-def answers_alike(reference: Engine, other: Engine) -> bool:
+def answers_alike(reference: Engine, other: Engine, may_refuse: bool = False) -> bool:
     """False only if `other` differs on every invented input that `reference` answers steadily.
 
-    One difference alone may be rounding that crossed a threshold or broke a tie.
+    One difference alone may be rounding that crossed a threshold or broke a tie. A refusal counts
+    as a difference, unless `may_refuse`.
     """
     differed = False
     with time_limit(_COMPARISON_SECONDS) as limit:
         for seed in range(_COMPARISONS):
-            for inputs in candidates(reference.inputs, rows=1 + seed, seed=seed):
+            for inputs in candidates(reference.inputs, 1 + seed, REALISTIC_SIZES, seed):
                 if (expected := limit.attempt(reference, inputs)) is None:
                     continue
                 got = limit.attempt(other, inputs)
+                if got is None and may_refuse:
+                    continue
                 if got is not None and agree(expected, got):
                     return True
                 again = limit.attempt(reference, inputs)

@@ -15,6 +15,9 @@ from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
 SIZES = (4, 32, 48, 1, 3, 64, 224)
 """Sizes to try for dynamic axes. Image models often need a multiple of 32, or a height of 48."""
 
+REALISTIC_SIZES = (48, 64, 32, 224, 4, 1, 3)
+"""The same, for when it matters more to be near real inputs than to be quick."""
+
 _MOST_ELEMENTS = 1 << 24
 
 

@@ -36,7 +36,7 @@ def test_a_layer_has_its_functions_and_attributes(dialect):
         assert layer.attribute(saved.name) == layer.attribute(saved.full_name) == saved.value
     for function, inputs, expected in cases(folder):
         assert_matches(layer.clone().to("cpu").function(function)(*inputs), expected)
-    with pytest.raises(NotFoundError, match="no function 'train'. It has: forward, infer"):
+    with pytest.raises(NotFoundError, match=r"no function 'train'\. It has: forward, infer"):
         layer.function("train")
     with pytest.raises(NotFoundError, match=r"no attribute 'colour'.*threshold"):
         layer.attribute("colour")

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 _RECURRENT = ("LSTM", "GRU", "DynamicQuantizeLSTM")
+_DIVISIONS = ("Div", "Mod")
 _TRAPPING = (ir.DataType.INT32, ir.DataType.INT64)
 
 
@@ -22,7 +23,7 @@ class Editor:
     def op(
         self, op_type: str, inputs: Sequence[ir.Value], expects: str = "", **attributes: Any
     ) -> ir.Value:
-        name = next(self._names)
+        name = self.name()
         node_name = f"expects: {expects} #{10**9 + int(name.rpartition('.')[2])}"
         node = ir.node(op_type, inputs, attributes, name=node_name if expects else name)
         node.outputs[0].name = name
@@ -32,8 +33,8 @@ class Editor:
     def constant(self, value: Any, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         return self.op("Constant", [], value=ir.tensor(np.array(value, dtype.numpy())))
 
-    def value(self, dtype: ir.DataType, shape: Sequence[int]) -> ir.Value:
-        return ir.val(next(self._names), dtype, shape)
+    def name(self) -> str:
+        return next(self._names)
 
     def insert_before(self, node: ir.Node) -> None:
         assert node.graph is not None
@@ -47,15 +48,35 @@ class Editor:
 
 def protect(model: ir.Model) -> None:
     nodes = list(model.graph.all_nodes())
-    if any(node.op_type == "Div" and _element_type(node) is None for node in nodes):
+    if any(node.op_type in _DIVISIONS and _element_type(node) is None for node in nodes):
         common.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
     editor = Editor("guard")
     for node in nodes:
-        if node.op_type == "Div" and _element_type(node) in _TRAPPING:
-            _guard_division(node, editor)
-        elif node.op_type in _RECURRENT:
-            _guard_recurrence(node, editor)
+        _guard(node, editor)
     _carry_bfloat16(model.graph, editor)
+
+
+def _guard(node: ir.Node, editor: Editor) -> None:
+    """Each case here was seen to crash onnxruntime 1.32."""
+    op = node.op_type
+    if op in _DIVISIONS and _element_type(node) in _TRAPPING:
+        _guard_division(node, editor)
+    elif op in _RECURRENT:
+        _guard_size(node, editor, "a recurrent layer needs at least one row and one step")
+    elif op == "Unique" and "axis" in node.attributes:
+        axis = node.attributes.get_int("axis")
+        _guard_size(node, editor, "unique cannot compare empty slices", axis)
+    elif (op == "ConvTranspose" and _rank(node) not in (3, 4)) or (
+        op == "InstanceNormalization" and _element_type(node) != ir.DataType.FLOAT
+    ):
+        _guard_size(node, editor, f"{op} needs samples that are not empty", free_axis=0)
+    elif op == "STFT":
+        _guard_frames(node, editor)
+
+
+def _rank(node: ir.Node) -> int | None:
+    shapes = (value.shape for value in node.inputs[:2] if value and value.shape is not None)
+    return next(map(len, shapes), None)
 
 
 def _element_type(node: ir.Node) -> ir.DataType | None:
@@ -80,15 +101,27 @@ def _guard_division(node: ir.Node, editor: Editor) -> None:
     editor.insert_before(node)
 
 
-def _guard_recurrence(node: ir.Node, editor: Editor) -> None:
-    """onnxruntime aborts on an empty batch or sequence. Dividing by the sizes fails before that."""
-    sequence = node.inputs[0]
-    assert sequence is not None
-    sizes = editor.op("Shape", [sequence])
-    squares = editor.op("Mul", [sizes, sizes])
-    expects = "a recurrent layer needs at least one row and one step"
-    same_sizes = editor.op("Div", [squares, sizes], expects)
-    node.replace_input_with(0, editor.op("Reshape", [sequence, same_sizes]))
+def _guard_size(node: ir.Node, editor: Editor, expects: str, free_axis: int | None = None) -> None:
+    """onnxruntime aborts on an empty first operand. Dividing by its size fails before that."""
+    data = node.inputs[0]
+    assert data is not None
+    shape, size = editor.op("Shape", [data]), editor.op("Size", [data])
+    if free_axis is not None:
+        length = editor.op("Gather", [shape, editor.constant(free_axis)])
+        is_empty = editor.op("Equal", [length, editor.constant(0)])
+        size = editor.op("Add", [size, editor.op("Cast", [is_empty], to=ir.DataType.INT64)])
+    same_shape = editor.op("Mul", [shape, editor.op("Div", [size, size], expects)])
+    node.replace_input_with(0, editor.op("Reshape", [data, same_shape]))
+    editor.insert_before(node)
+
+
+def _guard_frames(node: ir.Node, editor: Editor) -> None:
+    for position in (1, 3):
+        if position < len(node.inputs) and (count := node.inputs[position]) is not None:
+            one = editor.op(
+                "Div", [editor.op("Abs", [count])] * 2, "frames cannot have a size of 0"
+            )
+            node.replace_input_with(position, editor.op("Mul", [count, one]))
     editor.insert_before(node)
 
 

@@ -3,8 +3,11 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 from pathlib import Path
+
+_WORTH_A_COLLECTION = 1 << 20  # One takes tens of milliseconds.
 
 
 class ScratchMeter:
@@ -35,6 +38,13 @@ def release_heap() -> None:
     """Give freed memory back to the system, which glibc does not do by itself."""
     with contextlib.suppress(AttributeError, OSError, TypeError):  # Another C library.
         _c_library().malloc_trim(0)
+
+
+def release_graphs(weight_bytes: int) -> None:
+    """Free the dropped ONNX graphs whose reference cycles still hold this many bytes."""
+    if weight_bytes >= _WORTH_A_COLLECTION:
+        gc.collect()
+    release_heap()
 
 
 def private_bytes() -> int:

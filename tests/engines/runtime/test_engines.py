@@ -17,7 +17,11 @@ from jitserve_engines.samples import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
 from tests.layers import LAYERS, LOADABLE, assert_matches, cases
 
-IN_FLOAT64 = ("paddle3/dtypes", "paddle3/rare_fft")
+REFUSED_BY_OPENVINO = {
+    "paddle3/dtypes": "float64",
+    "paddle3/rare_fft": "float64",
+    "paddle3/while_loop": "Loop",
+}
 NUMBERS = ["bool", "float16", "float", "double", "bfloat16"]
 NUMBERS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -35,8 +39,8 @@ def device(request):
 
 @pytest.mark.parametrize("name", [name for name in LOADABLE if name.startswith("paddle3")])
 def test_saved_layers_match_paddle(device, name):
-    if device.kind == "openvino" and name in IN_FLOAT64:
-        with pytest.raises(DeviceError, match="float64"):
+    if device.kind == "openvino" and name in REFUSED_BY_OPENVINO:
+        with pytest.raises(DeviceError, match=REFUSED_BY_OPENVINO[name]):
             load(LAYERS / name, device)
         return
     layer = load(LAYERS / name, device)
@@ -125,6 +129,13 @@ def test_integer_division_cannot_end_the_process(device, kind):
             engine.run([np.array([1], kind), np.array([0], kind)])
 
 
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_an_integer_remainder_cannot_end_the_process(device, fmod):
+    text = f"(int64[n] a, int64 b) => (int64[n] y) {{ y = Mod<fmod = {fmod}>(a, b) }}"
+    (y,) = engine_for(text, device).run([np.array([-(2**63), 5]), np.array(-1)])
+    assert y.tolist() == [0, 0]
+
+
 def test_integers_stay_exact_beyond_32_bits(device):
     engine = engine_for("(int64[n] a) => (bool[n] y) { b = Mul(a, a) y = Greater(b, a) }", device)
     assert engine.run([np.array([2**16, 1, 3])])[0].tolist() == [True, False, True]
@@ -145,6 +156,65 @@ def test_an_empty_sequence_cannot_end_the_process(device, op, gates, shape):
         engine.run([random(*shape)])
 
 
+def test_unique_rows_without_columns_cannot_end_the_process():
+    engine = engine_for("(float[n, m] x) => (float[k, m] y) { y = Unique<axis = 0>(x) }")
+    with pytest.raises(InputError, match="empty slices"):
+        engine.run([random(4, 0)])
+    for shape in [(0, 4), (0, 0)]:
+        assert engine.run([random(*shape)])[0].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("text", "weights", "x"),
+    [
+        (
+            "(float[n, 1, d, 4, 5] x) => (float[n, 2, e, 6, 7] y) { y = ConvTranspose(x, w) }",
+            random(1, 2, 3, 3, 3),
+            random(1, 1, 0, 4, 5),
+        ),
+        (
+            "(float16[n, 1, m] x) => (float16[n, 1, m] y) { y = InstanceNormalization(x, w, w) }",
+            np.float16([1]),
+            np.ones((1, 1, 0), "float16"),
+        ),
+        (
+            "(int64 x) => (float[1, a, b, 2] y) { s = Constant<value_int = 8>() "
+            'y = STFT(w, s, "", x) }',
+            random(1, 128, 1),
+            np.array(0),
+        ),
+    ],
+)
+def test_other_inputs_that_crash_onnxruntime_are_refused(text, weights, x):
+    with pytest.raises(InputError, match=r"not empty|size of 0"):
+        engine_for(text, w=weights).run([x])
+
+
+def test_ties_repeated_writes_and_nan_are_settled_as_on_the_cpu(device):
+    if device.is_gpu:
+        pytest.skip("a GPU orders ties and repeated writes in its own way")
+    text = """(float[n] x, int64[n] at) => (float[3] top, int64[3] order, float[n] y, float[n] z) {
+        top, order = TopK(x, k)
+        y = ScatterElements(x, at, x)
+        z = Max(x, y)
+    }"""
+    engine, reference = (engine_for(text, on, k=np.array([3])) for on in (device, "cpu"))
+    ties = np.resize(np.float32([1, 2, 2]), 50)
+    for x in (ties, np.where(ties == 1, np.nan, ties)):
+        for at in (np.arange(-50, 0)[::-1], np.arange(50) % 4):
+            assert_matches(engine.run([x, at]), reference.run([x, at]))
+
+
+@pytest.mark.parametrize("width", [46, 48])
+def test_nearest_neighbours_are_those_of_the_cpu(device, width):
+    text = """(float[1, 1, 1, n] x) => (float[1, 1, 1, 96] y) {
+        y = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">
+            (x, "", "", to)
+    }"""
+    engines = [engine_for(text, on, to=np.array([1, 1, 1, 96])) for on in (device, "cpu")]
+    assert_matches(*(engine.run([random(1, 1, 1, width)]) for engine in engines))
+
+
 def test_a_failed_allocation_harms_only_its_call(device):
     text = "(float[1] x, int64[3] sizes) => (float[a, b, c] y) { y = Expand(x, sizes) }"
     engine = engine_for(text, device)
@@ -155,6 +225,8 @@ def test_a_failed_allocation_harms_only_its_call(device):
 
 
 def test_cancelling_stops_an_endless_loop(device, monkeypatch):
+    if device.kind == "openvino":
+        pytest.skip("it refuses loops")
     monkeypatch.setattr("jitserve_engines.probing._COMPARISON_SECONDS", 0.05)
     monkeypatch.setattr("jitserve_engines.probing._SECONDS", 0.05)
     engine, run = engine_for(ENDLESS, device), Run()

@@ -29,8 +29,6 @@ HEAVY = {
 
 
 def proportional_bytes():
-    gc.collect()
-    release_heap()
     lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
 
@@ -47,7 +45,9 @@ def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
     weights = random(*shape)
     for stem, activation in {"m": "Abs", "m.b": "Neg", "m.c": "Sin"}.items():
         save(tmp_path / f"{stem}.onnx", f"{start} y = {activation}(h) }}", w=weights)
-    use(load(tmp_path))  # Brings in the libraries' own pages.
+    use(load(save(tmp_path / "idle" / "m.onnx", LINEAR, w=random(64, 64))))  # Pages in libraries.
+    gc.collect()
+    release_heap()
     before = proportional_bytes()
     layer = load(tmp_path)
     use(layer)
@@ -61,7 +61,7 @@ def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
 
 @pytest.mark.parametrize("all_cores", [False, True])
 def test_dropping_scratch_gives_back_a_spike_even_from_the_first_run(all_cores):
-    text = "(float[n] x) => (float y) { a = Abs(x) b = Neg(a) c = Max(a, b) y = ReduceMax<keepdims = 0>(c) }"
+    text = "(float[n] x) => (float[1] y) { a = Abs(x) b = Neg(a) c = Max(a, b) y = ReduceMax(c) }"
     engine, x = engine_for(text), random(1 << 23)
     release_heap()
     before = private_bytes()

@@ -1,12 +1,11 @@
 """Makes a graph say whether OpenVINO's answer can be trusted.
 
-OpenVINO does not check indices or divisors, computes integers in 32 bits or as floats, and cannot
-stop a loop. So the graph gets a last output that is false where one of these mattered, and
-operands that would crash it are replaced.
+OpenVINO does not check indices or divisors, and computes integers in 32 bits or as floats. So the
+graph gets a last output that is false where that mattered, and operands that would crash it are
+replaced.
 """
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -16,8 +15,7 @@ from jitserve_engines.runtime.guards import Editor
 EXACT_INTEGERS = 2**24
 """Integers below this magnitude survive a trip through float32."""
 
-_MOST_ITERATIONS = 1000
-_ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
+_ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements")
 _BY_COORDINATES = ("GatherND", "ScatterND")
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
@@ -43,7 +41,7 @@ class _Checker:
         verdicts = []
         for node in list(graph):
             if node.op_type not in ("Shape", "Size") and (
-                node.op_type in ("If", "Loop") or not self._from_data.isdisjoint(node.inputs)
+                node.op_type == "If" or not self._from_data.isdisjoint(node.inputs)
             ):
                 self._from_data.update(node.outputs)
             verdicts += self._guard(node)
@@ -56,8 +54,8 @@ class _Checker:
     def _guard(self, node: ir.Node) -> list[ir.Value]:
         if node.op_type == "If":
             return [self._guard_branches(node)]
-        if node.op_type == "Loop":
-            return [self._guard_loop(node)]
+        if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest":
+            return [self._guard_nearest(node)]
         operands = [value for value in node.inputs if value is not None]
         dtype = node.outputs[0].dtype if node.outputs else None
         verdicts = []
@@ -84,9 +82,24 @@ class _Checker:
             sizes = self._op("Slice", [shape, first, self._op("Add", [first, count])])
         wide = self._op("Cast", [indices], to=_INT64)
         fine = self._between(wide, self._op("Neg", [sizes]), sizes)
-        safe = self._op("Mul", [wide, self._op("Cast", [fine], to=_INT64)])
+        from_the_end = self._op("Cast", [self._op("Less", [wide, self._constant(0)])], to=_INT64)
+        positive = self._op("Add", [wide, self._op("Mul", [from_the_end, sizes])])
+        safe = self._op("Mul", [positive, self._op("Cast", [fine], to=_INT64)])
         node.replace_input_with(1, safe)
+        if node.op_type.startswith("Scatter"):
+            return [fine, self._all_distinct(node, shape, safe)]
         return [fine]
+
+    def _all_distinct(self, scatter: ir.Node, shape: ir.Value, indices: ir.Value) -> ir.Value:
+        """Back ends differ in which of two writes to one place wins, so count the places."""
+        updates = scatter.inputs[2]
+        assert updates is not None
+        zeros = self._op("Expand", [self._constant(0, _FLOAT), shape])
+        ones = self._op("Expand", [self._constant(1, _FLOAT), self._op("Shape", [updates])])
+        axis = {"axis": scatter.attributes.get_int("axis")} if "axis" in scatter.attributes else {}
+        written = self._op(scatter.op_type, [zeros, indices, ones], **axis)
+        counts = [self._op("ReduceSum", [marks], keepdims=0) for marks in (written, ones)]
+        return self._op("Equal", counts)
 
     def _guard_divisor(
         self, node: ir.Node, divisor: ir.Value, dtype: ir.DataType
@@ -118,45 +131,23 @@ class _Checker:
         high = self._constant(min(limits.max + 1, EXACT_INTEGERS), _FLOAT)
         return [self._between(result, low, high)]
 
+    def _guard_nearest(self, node: ir.Node) -> ir.Value:
+        """Except at whole factors, rounding can pick another neighbour than onnxruntime's."""
+        source = node.inputs[0]
+        assert source is not None and node.graph is not None
+        sizes = self._op("Max", [self._op("Shape", [source]), self._constant(1)])
+        remainders = self._op("Mod", [self._op("Shape", [node.outputs[0]]), sizes])
+        fine = self._all(self._op("Equal", [remainders, self._constant(0)]))
+        self._editor.append(node.graph)
+        return fine
+
     def _guard_branches(self, node: ir.Node) -> ir.Value:
         for name in ("then_branch", "else_branch"):
             branch = node.attributes[name].as_graph()
             branch.outputs.append(self.check(branch))
-        return self._replace(node, node.inputs, len(node.outputs))
-
-    def _guard_loop(self, node: ir.Node) -> ir.Value:
-        """Carry the verdict along, and leave the loop once it is false or has run for long."""
-        body = node.attributes["body"].as_graph()
-        self._from_data.update(body.inputs)
-        checked = self.check(body)
-        so_far = self._editor.value(_BOOL, [])
-        young = self._all(self._op("Less", [body.inputs[0], self._constant(_MOST_ITERATIONS)]))
-        fine = self._both(checked, self._both(so_far, young))
-        fine.dtype, fine.shape = _BOOL, ir.Shape([])
-        go_on = self._op("And", [body.outputs[0], fine])
-        go_on.dtype, go_on.shape = _BOOL, body.outputs[0].shape
-        self._editor.append(body)
-        carried = len(body.inputs) - 2
-        body.inputs.append(so_far)
-        body.outputs[0] = go_on
-        body.outputs.insert(1 + carried, fine)
-        true = self._constant(True, _BOOL)
-        count, condition, *values = node.inputs
-        return self._replace(node, [count, condition or true, *values, true], carried)
-
-    def _replace(self, node: ir.Node, inputs: Iterable[ir.Value | None], position: int) -> ir.Value:
-        """Replace `node` by one with a verdict among its outputs, at `position`."""
-        graph = node.graph
-        assert graph is not None
-        self._editor.insert_before(node)
-        verdict = self._editor.value(_BOOL, [])
-        outputs = [ir.Value(name=old.name, type=old.type, shape=old.shape) for old in node.outputs]
-        self._from_data.update(outputs)
-        with_verdict = [*outputs[:position], verdict, *outputs[position:]]
-        new = ir.Node("", node.op_type, inputs, node.attributes.values(), outputs=with_verdict)
-        graph.insert_after(node, new)
-        ir.convenience.replace_all_uses_with(node.outputs, outputs, replace_graph_outputs=True)
-        graph.remove(node, safe=True)
+        node.resize_outputs(len(node.outputs) + 1)
+        verdict = node.outputs[-1]
+        verdict.name, verdict.dtype, verdict.shape = self._editor.name(), _BOOL, ir.Shape([])
         return verdict
 
     def _between(self, values: ir.Value, low: ir.Value, stop: ir.Value) -> ir.Value:

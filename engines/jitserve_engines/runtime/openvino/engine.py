@@ -3,11 +3,15 @@
 import contextlib
 import copy
 import functools
+import logging
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from jitserve_engines.errors import DeviceError, InputError
 from jitserve_engines.runtime import carriers, failures
@@ -23,6 +27,12 @@ from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.signature import Array
 
 _SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:", re.DOTALL)
+_REFERRED = (
+    "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
+    "Later such calls are not logged."
+)
+
+_log = logging.getLogger(__name__)
 
 
 class OpenVinoEngine:
@@ -48,6 +58,7 @@ class OpenVinoEngine:
         self._narrow = compile_with(streams=device.cores)
         self._wide = Wide(lambda: compile_with(streams=1), device.cores, weight_bytes=0)
         self._referee: OrtEngine | None = OrtEngine(compiled, device)
+        self._referred = threading.Event()
         self._scratch = ScratchMeter()
         self._carries = carriers.needed(compiled)
 
@@ -60,13 +71,17 @@ class OpenVinoEngine:
         size = sum(array.nbytes for array in inputs)
         before = self._scratch.start(size)
         try:
-            if all(array.size and _is_exact(array) for array in inputs):
+            if all(_is_ordinary(array) for array in inputs):
                 outputs = self._infer(inputs, size, run)
                 if outputs is not None:
                     return outputs
             if self._referee is None:
                 raise InputError("OpenVINO cannot answer this call.")
-            return self._referee.run(inputs, run)
+            outputs = self._referee.run(inputs, run)
+            if not self._referred.is_set():
+                self._referred.set()
+                _log.warning(_REFERRED, self.compiled.name)
+            return outputs
         finally:
             self._scratch.stop(before)
 
@@ -108,13 +123,9 @@ class _Requests:
         self._graph = graph  # It owns the mapped weights.
         try:
             self._model = compile_graph(graph.serialized, graph.weights, streams, threads)
+            self._positions = _input_positions(self._model, graph.input_names)
         except Exception as error:
             raise _unusable(function, error) from error
-        # OpenVINO may leave out unused inputs.
-        self._positions = [
-            next(n for n, name in enumerate(graph.input_names) if name in port.get_names())
-            for port in self._model.inputs
-        ]
         self._idle: deque[Any] = deque()
 
     def infer(self, inputs: Sequence[Array], run: Run) -> list[Array] | None:
@@ -140,6 +151,21 @@ class _Requests:
         self._idle.clear()
         with contextlib.suppress(RuntimeError):  # It refuses while a request runs.
             self._model.release_memory()
+
+
+def _input_positions(model: Any, names: Sequence[str]) -> list[int]:
+    """OpenVINO leaves out unused inputs, and renames one that is passed straight through."""
+    if len(model.inputs) == len(names):
+        return list(range(len(names)))
+    positions = {name: position for position, name in enumerate(names)}
+    return [positions[min(port.get_names() & positions.keys())] for port in model.inputs]
+
+
+def _is_ordinary(array: Array) -> bool:
+    """OpenVINO's kernels treat empty tensors, NaN and infinity in their own ways."""
+    if array.size == 0:
+        return False
+    return _is_exact(array) if array.dtype.kind in "biu" else bool(np.isfinite(array).all())
 
 
 def _is_exact(array: Array) -> bool:

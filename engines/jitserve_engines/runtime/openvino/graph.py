@@ -8,14 +8,10 @@ import onnx_ir as ir
 
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.openvino.checks import add_checks
+from jitserve_engines.runtime.openvino.exact_ops import inexact_use
 from jitserve_engines.signature import Array
 
 _OLDEST_OPSET = 13
-_INEXACT_TYPES = {
-    ir.DataType.DOUBLE: "float64, which OpenVINO computes as float32",
-    ir.DataType.STRING: "strings",
-}
-_INEXACT_OPS = ("Scan", "BitShift")
 
 
 @dataclass(frozen=True)
@@ -33,21 +29,12 @@ def prepare(function: CompiledFunction) -> PreparedGraph:
     if any(not o.domain and o.version < _OLDEST_OPSET for o in proto.opset_import):
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
     model = ir.from_proto(onnx.shape_inference.infer_shapes(proto))
-    _refuse_inexact(model.graph)
+    if use := inexact_use(model.graph):
+        raise ValueError(f"it uses {use}, which OpenVINO is not known to compute exactly")
     input_names = tuple(str(value.name) for value in model.graph.inputs)
     add_checks(model)
     weights = _take_weights(model, function.store.view())
     return PreparedGraph(ir.to_proto(model).SerializeToString(), input_names, weights)
-
-
-def _refuse_inexact(graph: ir.Graph) -> None:
-    nodes = list(graph.all_nodes())
-    for value in (*graph.inputs, *(value for node in nodes for value in node.outputs)):
-        if value.dtype in _INEXACT_TYPES:
-            raise ValueError(f"it uses {_INEXACT_TYPES[value.dtype]}")
-    for node in nodes:
-        if node.op_type in _INEXACT_OPS:
-            raise ValueError(f"its op {node.op_type} is not computed exactly there")
 
 
 def _take_weights(model: ir.Model, store: Array) -> dict[str, Array]:

@@ -39,6 +39,9 @@ def compile_graph(graph: bytes, weights: Mapping[str, Array], streams: int, thre
         constant = openvino.op.Constant(openvino.Tensor(array, shared_memory=True), True)
         for user in parameter.output(0).get_target_inputs():
             user.replace_source_output(constant.output(0))
+    for node in model.get_ops():
+        if node.get_type_name() == "TopK":  # ONNX puts the first of equal values first.
+            node.set_attribute("stable", True)
     settings = {
         "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": threads,
@@ -47,6 +50,7 @@ def compile_graph(graph: bytes, weights: Mapping[str, Array], streams: int, thre
         # By default it computes in bfloat16, and quantises activations, where it can.
         "INFERENCE_PRECISION_HINT": "f32",
         "EXECUTION_MODE_HINT": "ACCURACY",
+        "SNIPPETS_MODE": "DISABLE",  # Its generated kernels lose infinities in comparisons.
     }
     return _core().compile_model(openvino.Model(model.get_results(), inputs), "CPU", settings)
 
