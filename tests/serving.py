@@ -35,7 +35,12 @@ class Server:
         with os.fdopen(descriptor, "w") as log:
             self.process = subprocess.Popen(
                 [*program, "serve", *map(str, arguments)],
-                env={**os.environ, "JITSERVE_PORT": "0", "JITSERVE_DRAIN_DELAY": "0", **(env or {})},
+                env={
+                    **os.environ,
+                    "JITSERVE_PORT": "0",
+                    "JITSERVE_DRAIN_DELAY": "0",
+                    **(env or {}),
+                },
                 stdout=log,
                 stderr=log,
             )
@@ -86,7 +91,9 @@ class Server:
         """The sum of the samples with that name and those labels."""
         families = text_string_to_metric_families(self.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples]
-        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
 
     def stop(self):
         if self.http is not None:

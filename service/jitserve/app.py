@@ -20,13 +20,21 @@ from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
 from jitserve.settings import Settings
 from jitserve.signature import quote
+from jitserve_engines.errors import Error
 
 
 def make_gateway(roots: list[Root], settings: Settings) -> Gateway:
     policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
     scheduler = Scheduler(policy)
     loader = partial(load_version, settings=settings, scheduler=scheduler)
-    return Gateway(settings, Repository(roots, loader, scheduler), scheduler)
+    gateway = Gateway(settings, Repository(roots, loader, scheduler), scheduler)
+    if settings.traces is not None:
+        try:
+            from jitserve.api.tracing import Tracing
+        except ImportError as error:
+            raise Error("--traces needs OpenTelemetry. Install jitserve's otel extra.") from error
+        gateway.observers.append(Tracing(settings.traces))
+    return gateway
 
 
 def make_app(gateway: Gateway) -> ASGIApp:

@@ -40,7 +40,7 @@ def from_bytes(name: str, data: memoryview, dtype: DType) -> Array:
         )
     array = np.frombuffer(data, dtype)
     if dtype.kind == "b":
-        return array.view(np.uint8) != 0  # Kernels assume that true is exactly 1.
+        return array.view(np.uint8).astype(bool)  # Kernels assume that true is exactly 1.
     return array if array.flags.aligned else array.copy()
 
 

@@ -33,7 +33,7 @@ class TextFormatter(logging.Formatter):
 
 
 def printable(text: str) -> str:
-    """Escape control characters, so that a caller's text cannot forge a line or drive a terminal."""
+    """Escape control characters, so that no caller can forge a line or drive a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

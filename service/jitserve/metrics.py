@@ -85,7 +85,7 @@ class _ServerCollector(Collector):
     def _models(self) -> Iterator[Metric]:
         ready = _gauge("model_ready", "Whether the model serves.", ["model"])
         loads = _counter("loads", "Loads of a version, by how they ended.", ["model", "outcome"])
-        seconds = _gauge("load_seconds", "Time that loading took.", ["model", "version"])
+        seconds = _gauge("load_seconds", "Time that loading the function's version took.")
         failed = _gauge(
             "load_failed", "A version that cannot load now.", ["model", "version", "cause"]
         )
@@ -94,7 +94,9 @@ class _ServerCollector(Collector):
             for outcome, count in model.loads.items():
                 loads.add_metric([model.name, outcome], count)
             for version in model.versions.values():
-                seconds.add_metric([model.name, version.name], version.load_seconds)
+                for function in version.functions.values():
+                    labels = [model.name, version.name, function.name, function.devices]
+                    seconds.add_metric(labels, version.load_seconds)
             for number, failure in model.failures.items():
                 failed.add_metric([model.name, str(number), failure.reason[:200]], 1)
             if model.source is not None and model.source.problem is not None:

@@ -74,7 +74,7 @@ class _Server(uvicorn.Server):
         self._gateway.offload.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, it does not raise the signal again afterwards, so the exit code is 0."""
+        """Unlike uvicorn's, it does not raise the signal again later, so the exit code is 0."""
         if sig == signal.SIGINT:  # A person at a terminal has no balancer to wait for.
             self.force_exit = self.should_exit
             self.config.timeout_lame_duck = 0
@@ -111,7 +111,7 @@ def _configure(gateway: Gateway) -> uvicorn.Config:
         server_header=False,
         workers=1,
         backlog=_BACKLOG,
-        timeout_lame_duck=settings.drain_delay,
+        timeout_lame_duck=settings.drain_delay,  # type: ignore[arg-type]
         timeout_graceful_shutdown=settings.grace + _LAST_REPLIES_SECONDS,  # type: ignore[arg-type]
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,

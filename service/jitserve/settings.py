@@ -78,6 +78,7 @@ class Settings(BaseSettings):
         "info", description="debug, info, warning or error."
     )
     access_log: bool = Field(False, description="Log every request.")
+    traces: str | None = Field(None, description="The URL of an OTLP/HTTP collector to trace to.")
 
     @field_validator("port", mode="before")
     @classmethod

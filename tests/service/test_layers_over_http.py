@@ -39,7 +39,9 @@ def triton_call(server, name, arrays, binary=True):
         metadata = client.get_model_metadata(name)
         names = [spec["name"] for spec in metadata["outputs"]]
         outputs = None if binary else [triton.InferRequestedOutput(each, False) for each in names]
-        result = client.infer(name, triton_inputs(triton, metadata, arrays, binary), outputs=outputs)
+        result = client.infer(
+            name, triton_inputs(triton, metadata, arrays, binary), outputs=outputs
+        )
     return [result.as_numpy(each) for each in names]
 
 

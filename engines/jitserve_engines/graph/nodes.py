@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 SAVED_NAME = "jitserve.name"
 """Metadata key: an output's real name, where another value of the graph already has it."""
 
+ORIGIN = "jitserve.op"
+"""Metadata key: the saved op that a node was lowered from."""
+
 
 class NodeBuilder:
     """Not thread-safe. Constants are shared, never copied, so do not change them afterwards."""
@@ -40,6 +43,8 @@ class NodeBuilder:
         self._nodes: list[ir.Node] = []
         self._constants: dict[object, Tensor] = {}
         self._numbers = itertools.count()
+        self.origin = ""
+        """The saved op that the next nodes compute, for messages."""
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int] | None = None) -> Tensor:
         """Declare the next input. A size of -1 is dynamic."""
@@ -163,6 +168,7 @@ class NodeBuilder:
             [_attribute(op_type, name, value) for name, value in attributes.items()],
             outputs=[self._value() for _ in range(results)],
             name=f"{f'expects: {expects}' if expects else op_type} #{next(self._numbers)}",
+            metadata_props={ORIGIN: self.origin} if self.origin else None,
         )
 
     def _add_typed(

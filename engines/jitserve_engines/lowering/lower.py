@@ -89,6 +89,7 @@ class _Lowerer:
             return self._give_up(op, op.problem or f"{label} has no lowering")
         if unknown := sorted(op.attributes.keys() - rule.attributes.keys() - rule.ignore):
             self.problems[f"{label}: unknown attributes {', '.join(unknown)}"] = None
+        outer, self.g.origin = self.g.origin, op.saved_as or op.name
         try:
             self._bind(op, label, self._call(rule, op))
         except Refusal as refusal:
@@ -100,6 +101,7 @@ class _Lowerer:
             operands = variables_in(op.operands)
             follows = self.problems and any(each in self._not_computed for each in operands)
             self._give_up(op, None if follows else f"{label}: {reason}")
+        self.g.origin = outer
         return None
 
     def _call(self, rule: Rule, op: Op) -> Any:

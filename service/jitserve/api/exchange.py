@@ -248,6 +248,11 @@ class Exchange:
         if self._work is not None:
             self._work.cancel()
         if self._call is not None and self.function is not None:
+            if self._call.batch is not None:
+                self.device, self.run_started_at = (
+                    self._call.batch.device,
+                    self._call.batch.started_at,
+                )
             self._gateway.scheduler.cancel(self.function.lane, self._call)
         self._work = self._call = None
 

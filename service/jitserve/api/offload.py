@@ -101,9 +101,7 @@ class Offload:
             try:
                 return self._decode_in(process, decoder, envelope)
             except ProcessLost:
-                if (
-                    idle is None
-                ):  # An idle one may have died earlier, through no fault of this body.
+                if idle is None:  # An idle one may have died before this body came.
                     raise TooLargeError("decoding the body ran out of memory.") from None
 
     def _decode_in(self, process: DecodingProcess, decoder: Decoder, envelope: Envelope) -> Decoded:

@@ -62,9 +62,15 @@ class Repository:
     def split_name(self, name: str) -> tuple[Model, str | None]:
         """V2 calls function `f` of model `m` by the name `m.f`."""
         model, _, function = name.rpartition(".")
-        if name not in self.models and model in self.models:
+        exact = self.models.get(name)
+        if model in self.models and (exact is None or self._yields_name(exact, model, function)):
             return self.models[model], function
         return self.model(name), None
+
+    def _yields_name(self, exact: Model, model: str, function: str) -> bool:
+        """A model that was refused for its name must not hide the function that has it."""
+        served = self.models[model].versions.values()
+        return not exact.versions and any(function in each.functions for each in served)
 
     async def scan(self) -> Scan:
         return await asyncio.to_thread(scan, self.roots)

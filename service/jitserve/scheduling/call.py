@@ -47,8 +47,8 @@ class Call:
             self.nbytes += array.nbytes
             if joinable:
                 shape = array.shape
-                # One row beside several broadcasts, which joining would break.
-                joinable = bool(shape) and shape[0] > 0 and rows in (0, shape[0])
+                # The proof covers neither empty inputs nor one row that broadcasts over several.
+                joinable = bool(shape) and 0 not in shape and rows in (0, shape[0])
                 rows = shape[0] if joinable else 0
                 tails.append(shape[1:])
         self.rows = rows

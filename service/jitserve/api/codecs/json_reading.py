@@ -131,7 +131,8 @@ class _Walk:
         return [self.convert(item, depth + 1) for item in value]
 
     def _rectangle(self, value: Any) -> Array | None:
-        shape, first = [], value
+        shape: list[int] = []
+        first = value
         while isinstance(first, simdjson.Array) and len(first) and len(shape) < MAX_DEPTH:
             shape.append(len(first))
             first = first[0]

@@ -11,13 +11,13 @@ from jitserve.api.codecs.json_reading import EXACT_INTEGERS, MAX_DEPTH
 from jitserve.signature import quote
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.signature import Array, DType, TensorSpec
 
 Shape = tuple[int, ...]
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # `struct` refuses what does not fit, and is several times quicker than numpy on a short list.
-_PACKED = {
+_PACKED: dict[DType, tuple[str, set[type]]] = {
     np.dtype("float32"): ("f", {float, int}),
     np.dtype("float64"): ("d", {float, int}),
     np.dtype("int32"): ("i", {int}),

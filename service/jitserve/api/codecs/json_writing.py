@@ -29,6 +29,8 @@ def plain_number(number: Any) -> Any:
 
 
 def _write(array: Array) -> bytes:
+    if not array.ndim:
+        return _write(array.reshape(1))[1:-1]
     if array.size > _PIECE:
         rows = _PIECE // (array.size // len(array))
         if rows:
@@ -41,7 +43,7 @@ def _write(array: Array) -> bytes:
         return orjson.dumps(array.tolist())
     if kind == "V":  # bfloat16
         array = array.astype(np.float32)
-    text = dumps(np.ascontiguousarray(array) if array.ndim else array[()])
+    text = dumps(np.ascontiguousarray(array))
     if b"null" not in text:
         return text
     words = (dumps(plain_number(number)) for number in array[~np.isfinite(array)].ravel())

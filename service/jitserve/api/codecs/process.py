@@ -39,7 +39,7 @@ class DecodingProcess:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env={**_ENVIRONMENT, **os.environ},
                 start_new_session=True,  # Ctrl-C is for the server, which still has to drain.
             )

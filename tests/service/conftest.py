@@ -1,0 +1,22 @@
+import shutil
+
+import pytest
+
+from tests import onnx_models
+from tests.layers import LAYERS
+from tests.serving import Server
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    """One server with default settings, for tests that change nothing in it."""
+    root = tmp_path_factory.mktemp("models")
+    for name in ("multi_combined", "multi_output", "two_tower", "scalars", "mixes_rows"):
+        shutil.copytree(LAYERS / "paddle3" / name, root / name)
+    onnx_models.adder(root / "adder", 1)
+    onnx_models.adder(root / "my 模型.v2", 2)
+    onnx_models.echo(root / "echo")
+    onnx_models.lookup(root / "lookup")
+    onnx_models.counter(root / "counter")
+    with Server(root) as server:
+        yield server

@@ -1,0 +1,228 @@
+"""The scheduler, with engines that run only when the test lets them."""
+
+import asyncio
+import functools
+import threading
+
+import numpy as np
+import pytest
+
+from jitserve.scheduling.call import Call
+from jitserve.scheduling.costs import Costs
+from jitserve.scheduling.lane import Batching, Lane
+from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.queue import CallQueue
+from jitserve.scheduling.scheduler import Scheduler
+from jitserve.scheduling.scratch import ScratchPolicy
+from jitserve_engines.errors import DeadlineError, DeviceError, InputError, UnavailableError
+from jitserve_engines.runtime.devices import Device
+from tests.serving import PATIENCE
+
+
+def on_loop(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), PATIENCE))
+
+    return run
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+class Puppet:
+    """Doubles its first input, and refuses negative values."""
+
+    scratch_bytes = 0
+
+    def __init__(self, held=True):
+        self.go = threading.Event()
+        self.runs, self.all_cores = [], []
+        self.fault, self.drops = None, 0
+        if not held:
+            self.go.set()
+
+    def run(self, inputs, run=None):
+        self.all_cores.append(run.all_cores)
+        self.runs.append(inputs[0].tolist())
+        run.on_cancel(self.go.set)
+        assert self.go.wait(PATIENCE)
+        if run.cancelled or self.fault:
+            raise self.fault or DeadlineError("cancelled")
+        if (inputs[0] < 0).any():
+            raise InputError("negative")
+        return [inputs[0] * 2]
+
+    def clone(self):
+        return self
+
+    def drop_scratch(self):
+        self.drops += 1
+
+
+class Rig:
+    def __init__(self, cores=1, **policy):
+        self.scheduler = Scheduler(ScratchPolicy(**policy))
+        self.cores = cores
+
+    def lane(self, *engines, max_calls=100, max_bytes=1000, batches=True):
+        devices = [Device(f"d{n}", "cpu", self.cores) for n in range(len(engines))]
+        pools = list(map(Pool, engines, map(self.scheduler.workers, devices)))
+        batching = Batching(batches, "", forced=True)
+        return Lane("f", pools, CallQueue(max_calls, max_bytes), batching, bounded=False)
+
+    def call(self, lane, *inputs):
+        result = asyncio.get_running_loop().create_future()
+        result.call = Call(
+            list(map(np.array, inputs)),
+            lambda call: result.set_result(call.error or call.outputs[0].tolist()),
+        )
+        self.scheduler.submit(lane, result.call)
+        return result
+
+
+@on_loop
+async def test_a_free_clone_takes_all_compatible_calls_and_a_lone_call_never_waits():
+    rig, engine = Rig(), Puppet()
+    lane = rig.lane(engine)
+    first = rig.call(lane, [[0]])
+    await until(lambda: engine.runs)
+    rest = [rig.call(lane, x) for x in ([[1]], [[2, 2]], [[3], [4]])]
+    engine.go.set()
+    assert await asyncio.gather(first, *rest) == [[[0]], [[2]], [[4, 4]], [[6], [8]]]
+    assert engine.runs == [[[0]], [[1], [3], [4]], [[2, 2]]]
+    assert engine.all_cores == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "inputs", [([1], [1, 1]), ([1], 1), (np.zeros((0, 1)),), (np.zeros((1, 0)),)]
+)
+@on_loop
+async def test_calls_that_broadcast_or_are_empty_run_alone(inputs):
+    rig, engine = Rig(), Puppet(held=False)
+    lane = rig.lane(engine)
+    await asyncio.gather(rig.call(lane, *inputs), rig.call(lane, *inputs))
+    assert len(engine.runs) == 2
+
+
+@on_loop
+async def test_only_the_guilty_call_of_a_batch_fails():
+    rig = Rig()
+    lane = rig.lane(Puppet(held=False))
+    results = await asyncio.gather(*(rig.call(lane, [x]) for x in (1, 2, -3, 4, 5)))
+    assert isinstance(results.pop(2), InputError)
+    assert results == [[2], [4], [8], [10]]
+
+
+@pytest.mark.parametrize("limit", [{"max_calls": 2}, {"max_bytes": 16}])
+@on_loop
+async def test_a_full_queue_refuses_at_once(limit):
+    rig, engine = Rig(), Puppet()
+    lane = rig.lane(engine, batches=False, **limit)
+    accepted = [rig.call(lane, [x]) for x in range(3)]
+    with pytest.raises(UnavailableError, match="overloaded"):
+        rig.call(lane, [9])
+    engine.go.set()
+    assert await asyncio.gather(*accepted) == [[0], [2], [4]]
+
+
+@on_loop
+async def test_a_cancelled_call_never_starts_and_a_shared_run_goes_on():
+    rig, engine = Rig(), Puppet()
+    lane = rig.lane(engine)
+    leaving, staying = rig.call(lane, [1]), rig.call(lane, [2])
+    await until(lambda: engine.runs)
+    rig.scheduler.cancel(lane, rig.call(lane, [3]).call)
+    rig.scheduler.cancel(lane, leaving.call)
+    engine.go.set()
+    assert await staying == [4]
+    assert (engine.runs, leaving.done(), lane.queue.nbytes) == ([[1, 2]], False, 0)
+
+
+@on_loop
+async def test_a_run_that_nobody_waits_for_is_stopped():
+    rig, engine = Rig(), Puppet()
+    lane = rig.lane(engine)
+    result = rig.call(lane, [1])
+    await until(lambda: engine.runs)
+    rig.scheduler.cancel(lane, result.call)
+    await until(lambda: not lane.running)
+    assert lane.pools[0].busy == 0
+
+
+@on_loop
+async def test_a_function_that_holds_every_core_does_not_starve_another():
+    rig, hog = Rig(cores=2), Puppet()
+    hogging = rig.lane(hog, batches=False)
+    stuck = [rig.call(hogging, [x]) for x in range(5)]
+    await until(lambda: len(hog.runs) == 2)
+    assert await rig.call(rig.lane(Puppet(held=False)), [1]) == [2]
+    assert len(hog.runs) == 2
+    hog.go.set()
+    await asyncio.gather(*stuck)
+
+
+@on_loop
+async def test_all_functions_share_one_budget_of_cores():
+    rig, engine = Rig(cores=2), Puppet()
+    lanes = [rig.lane(engine, batches=False) for _ in range(4)]
+    results = [rig.call(lane, [n]) for n, lane in enumerate(lanes) for _ in range(2)]
+    await until(lambda: len(engine.runs) == 2)
+    assert [lane.running for lane in lanes] == [1, 1, 0, 0]
+    engine.go.set()
+    await asyncio.gather(*results)
+
+
+@on_loop
+async def test_a_call_goes_to_the_device_that_is_free_first():
+    rig, slow, quick = Rig(), Puppet(), Puppet(held=False)
+    lane = rig.lane(slow, quick, batches=False)
+    first, *others = [rig.call(lane, [x]) for x in range(4)]
+    await asyncio.gather(*others)
+    assert (slow.runs, quick.runs) == ([[0]], [[1], [2], [3]])
+    slow.go.set()
+    await first
+
+
+@on_loop
+async def test_a_failed_device_leaves_the_rotation_but_bad_input_fails_none():
+    rig, first, second = Rig(), Puppet(held=False), Puppet(held=False)
+    lane = rig.lane(first, second)
+    assert isinstance(await rig.call(lane, [-1]), InputError)
+    assert len(lane.usable_pools) == 2
+    second.fault = DeviceError("fell off the bus")
+    assert [await rig.call(lane, [x]) for x in range(3)] == [[0], [2], [4]]
+    assert (len(second.runs), len(lane.usable_pools)) == (1, 1)
+    first.fault = second.fault
+    error = await rig.call(lane, [1])
+    assert isinstance(error, UnavailableError) and "fell off the bus" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [({"every_runs": 2}, "runs"), ({"above_bytes": 10}, "size"), ({"idle_seconds": 0.01}, "idle")],
+)
+@on_loop
+async def test_scratch_memory_is_dropped_by_policy(policy, cause):
+    rig, engine = Rig(**policy), Puppet(held=False)
+    lane = rig.lane(engine)
+    await rig.call(lane, [1])
+    engine.scratch_bytes = 11
+    await rig.call(lane, [1])
+    await until(lambda: lane.pools[0].statistics.scratch_drops[cause])
+    assert engine.drops >= 1
+
+
+@pytest.mark.parametrize(
+    ("seconds", "usual"),
+    [(lambda rows: 0.001 + rows * 1e-5, 64), (lambda rows: rows * 0.001, 1)],
+    ids=["pays", "does not pay"],
+)
+def test_calls_are_joined_only_where_that_measures_faster(seconds, usual):
+    costs, sizes = Costs(), []
+    for _ in range(200):
+        sizes.append(costs.rows_worth_joining((), 1, 64))
+        costs.record((), sizes[-1], False, seconds(sizes[-1]))
+    assert sizes.count(usual) > 180
