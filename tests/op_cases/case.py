@@ -31,6 +31,8 @@ class Case:
     """The one dialect that can save it: "paddle2" or "paddle3"."""
     oracle: str = "eager"
     """Or "saved", to run the saved program, where an op has no eager form."""
+    rewrite: Callable | None = None
+    """Given the saved prefix, replaces the files, as a quantisation tool does."""
     refused: str | None = None
     """Part of the message with which loading must fail."""
     rtol: float = 1e-4

@@ -101,6 +101,8 @@ def save_case(case, folder: Path):
         is_eager = case.oracle == "eager"
         results = [run_eagerly(layer, inputs) for inputs in samples] if is_eager else []
         paddle.jit.save(layer, prefix, [input_specs(case)])
+        if case.rewrite:
+            case.rewrite(prefix)
     if DIALECT == "paddle2":
         scrub(folder)
     results = results or [run_saved(prefix, inputs) for inputs in samples]

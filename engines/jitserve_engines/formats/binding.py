@@ -130,6 +130,8 @@ def _fits(variable: Variable, tensor: Array) -> bool:
         return False
     if {variable.shape, tensor.shape} == {(), (1,)}:  # Paddle had no 0-d tensors before 2.5.
         return True
+    if variable.name.endswith("@scale") and variable.shape == (tensor.size,):  # Stored as a row.
+        return True
     return TensorSpec(variable.name, variable.dtype, variable.shape).accepts_shape(tensor.shape)
 
 

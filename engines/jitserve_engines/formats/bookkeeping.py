@@ -27,6 +27,7 @@ def is_bookkeeping(name: str, value: Any) -> bool:
     if name in _NAMES or name.endswith(_OF_A_VARIABLE):
         return True
     if name.endswith("_threshold"):  # Such as Input0_threshold, but not nms_threshold.
-        return name.removesuffix("_threshold").rstrip("0123456789") in _STATISTICS
+        slot = name.removesuffix("_threshold")
+        return slot in _STATISTICS or slot[-1:].isdigit()
     # Switches that Paddle's own optimiser turns on. One that is on is left for the lowering.
     return name.startswith(("fuse_", "fused_")) and not value

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import paddle
 from paddle import nn, quantization
@@ -5,6 +7,7 @@ from paddle.nn.quant import quant_layers
 from paddle.nn.quant.format import LinearDequanter, LinearQuanter
 from paddle.quantization.observers import AbsmaxObserver
 from paddle.quantization.quanters import FakeQuanterWithAbsMaxObserver
+from paddle.static.quantization import PostTrainingQuantization
 
 from tests.op_cases.case import case, floats, ints, layer_case, raw_op
 
@@ -65,6 +68,40 @@ def wrapped():
     return nn.Sequential(convolution, activation, flatten, quant_layers.QuantizedLinear(linear))
 
 
+def post_training(**options):
+    """PaddleSlim's way: it adds statistics to ops, and stores int8 under float32 declarations."""
+
+    def rewrite(prefix):
+        folder, names = Path(prefix).parent, ("model.pdmodel", "model.pdiparams")
+        paddle.enable_static()
+        try:
+            with paddle.static.program_guard(paddle.static.Program()):
+                feed = [paddle.static.data("x0", IMAGES.shape)]
+            place = paddle.CPUPlace()
+            samples = [{"x0": image} for image in IMAGES]
+            loader = paddle.io.DataLoader(samples, feed, place, return_list=False, batch_size=2)
+            files = dict(zip(("model_filename", "params_filename"), names, strict=True))
+            executor, scope = paddle.static.Executor(place), paddle.static.Scope()
+            with paddle.static.scope_guard(scope):
+                tool = PostTrainingQuantization(
+                    executor, str(folder), scope, **files, data_loader=loader, **options
+                )
+                tool.quantize()
+                tool.save_quantized_model(str(folder), *names)
+        finally:
+            paddle.disable_static()
+
+    return layer_case(network, IMAGES, rewrite=rewrite, **SAVED_BY_2)
+
+
+def annotated(x):
+    y = paddle.tanh(x)
+    notes = {"quantization_type": "post_kl", "bit_length": 8, "WeightList0_threshold": 1.0}
+    for name, value in notes.items():
+        y.op._set_attr(name, value)
+    return y
+
+
 def measured(x):
     outputs = {"Out": "float32", "OutScale": "float32"}
     results = [
@@ -112,6 +149,10 @@ CASES = {
     "trained_aware": layer_case(lambda: trained_aware()[1], IMAGES),
     "trained_aware_and_converted": layer_case(converted, IMAGES, only="paddle2"),
     "calibrated": layer_case(calibrated, IMAGES, dynamic=()),
+    "post_training": post_training(algo="abs_max"),
+    "post_training_with_ranges": post_training(algo="min_max"),
+    "post_training_in_int8": post_training(algo="avg", onnx_format=True),
+    "annotated": case(lambda x: annotated(x), HALVES, **SAVED_BY_2),
     "wrapped_layers": layer_case(wrapped, IMAGES, only="paddle2"),
     "measured_scales": case(lambda x: measured(x), HALVES, more=[(floats(3, 4),)], **SAVED_BY_2),
     "frozen_scales": case(

@@ -44,6 +44,8 @@ def slots_of(slots: Any) -> dict[str, list[str]]:
 
 def attributes_of(op: Any) -> dict[str, Any]:
     values = {text(attribute.name): _value(attribute) for attribute in op.attributes}
+    if "quantization_type" in values and "quantize" not in text(op.name):
+        values.pop("bit_length", None)  # A note for other back ends, beside an op that is exact.
     return {name: value for name, value in values.items() if not is_bookkeeping(name, value)}
 
 
