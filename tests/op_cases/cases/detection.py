@@ -170,6 +170,7 @@ BATCHES = [
     (boxes(2, 12), scores(2, 3, 12) * np.float32([0, 1]).reshape(2, 1, 1)),
     (boxes(2, 5), scores(2, 3, 5) * 0),
 ]
+MIXED = np.concatenate([boxes(1, 14, scale=50), odd_boxes(1, 14)]), tied_scores(2, 3, 14)
 TIED = [(boxes(2, 12, scale=50), tied_scores(2, 3, 12)), (odd_boxes(3, 14), tied_scores(3, 3, 14))]
 BATCH = {"dynamic": [(0, 1), (0, 2)], "oracle": "saved"}
 ODD_REGIONS = regions(9)[0], odd_boxes(9) * 2.5, np.int32([9])
@@ -193,7 +194,7 @@ CASES = {
         lambda *inputs: every_nms(*inputs),
         boxes(4, 12),
         scores(4, 3, 12),
-        more=BATCHES + TIED,
+        more=[*BATCHES, *TIED, MIXED],
         bad=[(boxes(2, 6), scores(2, 3, 5))],
         **BATCH,
     ),

@@ -1,6 +1,7 @@
 """Proposing regions of interest, sorting them into pyramid levels, and pooling over them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -229,7 +230,8 @@ def collect_fpn_proposals(
     *,
     post_nms_topn: int,
 ) -> tuple[Tensor, Tensor]:
-    pairs = zip(boxes_num or [None] * len(boxes), boxes, strict=True)
+    given: Sequence[Tensor | None] = boxes_num if boxes_num else [None for _ in boxes]
+    pairs = zip(given, boxes, strict=True)
     images = g.op("Concat", *(image_of_each(g, *pair) for pair in pairs), axis=0)
     _, rows = best(g, g.reshape(g.op("Concat", *scores, axis=0), [-1]), post_nms_topn)
     images = g.op("Gather", images, rows)

@@ -63,7 +63,7 @@ def affine_grid(
     axes = theta.shape[1] if theta.shape[1] != DYNAMIC else output_shape.static_size(0) - 2
     sizes = [g.op("Gather", output_shape, 2 + axis) for axis in range(axes)]
     target = g.sizes([*sizes, 1])
-    columns = []
+    columns: list[Tensor] = []
     for axis, size in enumerate(sizes):
         steps, count = g.cast(g.arange(size), theta.dtype), g.cast(size, theta.dtype)
         line = steps * 2 / (count - 1) if align_corners else (steps * 2 + 1) / count

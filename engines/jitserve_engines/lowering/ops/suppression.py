@@ -82,25 +82,23 @@ def suppress(
     """
     most = g.size(live, 1) if limit < 0 else g.constant(limit)
     measure = measure or (lambda first, second: overlap(g, first, second, margin))
-
-    def stepwise() -> list[Tensor]:
-        return [_suppress_stepwise(g, boxes, live, threshold, eta, most, measure)]
-
     adapts = eta < 1 and threshold > 0.5
     if adapts or boxes.dtype != "float32" or not 0 < threshold <= 1:
-        return stepwise()[0]
+        return _suppress_stepwise(g, boxes, live, threshold, eta, most, measure)
+
     # ONNX's op is far faster. It differs on boxes without area, and on boxes so thin that the
     # margin alone, across a gap of under a pixel, could make them overlap enough.
     low, high = corners(g, boxes)
     is_regular = (high - low > margin * (1 / threshold - 1) / 2) & (high - low < math.inf)
-    irregular = count(g, g.op("Unsqueeze", live, [-1]) & ~is_regular)
+    irregular = g.cast(g.op("Unsqueeze", live, [-1]) & ~is_regular, "uint8")
+    is_odd = g.op("ReduceMax", g.op("Flatten", irregular), [1]) > 0
+    grown = boxes + g.constant([0, 0, margin, margin], boxes.dtype) if margin else boxes
+    kept = _suppress_natively(g, grown, live & ~is_odd, threshold, most)
 
-    def native() -> list[Tensor]:
-        grown = boxes + [0, 0, margin, margin] if margin else boxes  # noqa: RUF005
-        return [_suppress_natively(g, grown, live, threshold, most)]
-
-    is_same = g.op("Equal", irregular, 0) & (g.op("Size", live) > 0)
-    return g.if_(is_same, native, stepwise)[0].set_shape(live.shape)
+    odd = g.op("Gather", g.op("NonZero", is_odd), 0)
+    odd_boxes, odd_live = g.op("Gather", boxes, odd), g.op("Gather", live, odd)
+    odd_kept = _suppress_stepwise(g, odd_boxes, odd_live, threshold, eta, most, measure)
+    return g.op("ScatterND", kept, g.op("Unsqueeze", odd, [1]), odd_kept).set_shape(live.shape)
 
 
 def _suppress_natively(
