@@ -1,0 +1,134 @@
+"""Serves the same three ONNX models from jitserve and its peers in turn, and loads each with wrk.
+
+    python -m benchmarks.race [--rounds 3] [--chart docs/race.svg]
+
+Every server's answer is checked before and after its load. Exits 0 if every target is met.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import servers
+from benchmarks.race_chart import draw
+from benchmarks.workloads import Workload, build
+from benchmarks.wrk import Result, run_wrk
+
+# (workload, connections): the least ratio to the better of Triton and mosec
+TARGETS = {
+    ("tiny", 1): 1.5,
+    ("tiny", 32): 1.5,
+    ("wide", 1): 1.3,
+    ("wide", 32): 1.2,
+    ("image", 1): 1.7,
+    ("image", 32): 2.0,
+    ("image-binary", 1): 1.2,
+    ("image-binary", 32): 1.1,
+}
+FASTAPI_TARGET = 3.0  # For `tiny` at 32 connections.
+SERVERS = ("jitserve", "triton", "mosec", "fastapi")
+
+Results = dict[tuple[str, int], dict[str, Result]]
+
+
+def check(url: str, body: bytes, headers: dict[str, str], expected: np.ndarray) -> None:
+    """Wait for the server to answer, and insist on the right answer."""
+    deadline = time.monotonic() + 90
+    while True:
+        try:
+            request = urllib.request.Request(url, body, headers)
+            with urllib.request.urlopen(request, timeout=30) as reply:
+                answer = json.load(reply)["outputs"][0]["data"]
+            break
+        except OSError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+    np.testing.assert_allclose(np.ravel(answer), expected.ravel(), rtol=1e-3, atol=1e-4)
+
+
+def measure(server: str, port: int, load: Workload, seconds: int) -> dict[int, Result]:
+    url = f"http://127.0.0.1:{port}/v2/models/{load.model}/infer"
+    # mosec has no binary protocol, so it gets bare bytes.
+    request = (load.x.tobytes(), {}) if load.binary and server == "mosec" else load.request()
+    check(url, *request, load.expected)
+    run_wrk(url, *request, 4, 1)
+    results = {}
+    for connections in (1, 32):
+        check(url, *request, load.expected)
+        results[connections] = run_wrk(url, *request, connections, seconds)
+    check(url, *request, load.expected)
+    return results
+
+
+def race(names: list[str], only: list[str] | None, seconds: int, rounds: int) -> Results:
+    """The median of the rounds, which take the servers in turn."""
+    runs = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as folder:
+        models, log = Path(folder, "models"), Path(folder, "log")
+        workloads = [load for load in build(models) if not only or load.name in only]
+        for name in names * rounds:
+            port = servers.free_port()
+            with servers.running(getattr(servers, name)(models, port), log):
+                for load in workloads if name != "fastapi" else workloads[:1]:
+                    try:
+                        measured = measure(name, port, load, seconds)
+                    except OSError as error:
+                        sys.exit(f"{log.read_text()[-2000:]}\n{name}: {error}")
+                    for connections, result in measured.items():
+                        runs[load.name, connections][name].append(result)
+    return {
+        row: {
+            name: Result(*map(statistics.median, zip(*results, strict=True)))
+            for name, results in by_server.items()
+        }
+        for row, by_server in runs.items()
+    }
+
+
+def report(results: Results, names: list[str]) -> bool:
+    print(f"| Workload | Connections | {' | '.join(names)} | Ratio | Target | p99, ms | Peer's |")
+    print("| --- " * (len(names) + 6) + "|")
+    verdicts = []
+    for (workload, connections), row in results.items():
+        cells = [f"{row[name].rate:,.0f}" if name in row else "" for name in names]
+        peers = [row[name] for name in ("triton", "mosec") if name in row]
+        if peers and "jitserve" in row:
+            ours, peer, target = row["jitserve"], max(peers), TARGETS[workload, connections]
+            cells += [f"{ours.rate / peer.rate:.2f}", f"{target}"]
+            cells += [f"{ours.p99_ms:.1f}", f"{peer.p99_ms:.1f}"]
+            in_time = connections == 1 or ours.p99_ms <= peer.p99_ms
+            verdicts.append(ours.rate >= target * peer.rate and in_time)
+        print(f"| `{workload}` | {connections} | {' | '.join(cells)} |")
+    if {"jitserve", "fastapi"} <= (tiny := results.get(("tiny", 32), {})).keys():
+        ratio = tiny["jitserve"].rate / tiny["fastapi"].rate
+        print(f"\n`tiny` at 32 connections: {ratio:.1f} times plain FastAPI")
+        verdicts.append(ratio >= FASTAPI_TARGET)
+    print(f"{sum(verdicts)} of {len(verdicts)} targets met")
+    return all(verdicts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
+    parser.add_argument("--workloads", nargs="+", choices=sorted({name for name, _ in TARGETS}))
+    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--chart", type=Path, help="write the rates as an SVG chart")
+    options = parser.parse_args()
+    results = race(options.servers, options.workloads, options.seconds, options.rounds)
+    if options.chart:
+        options.chart.write_text(draw(results))
+    return 0 if report(results, options.servers) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

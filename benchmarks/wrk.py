@@ -1,0 +1,40 @@
+"""A closed loop of identical requests, sent by `wrk`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+_REPORT = """
+function done(summary, latency)
+  local p99 = latency:percentile(99)
+  print(("RESULT %d %d %d %d"):format(summary.requests, summary.errors.status, summary.duration, p99))
+end
+"""
+
+
+class Result(NamedTuple):
+    rate: float
+    """Successes a second."""
+    p99_ms: float
+
+
+def run_wrk(
+    url: str, body: bytes, headers: dict[str, str], connections: int, seconds: int
+) -> Result:
+    if shutil.which("wrk") is None:
+        sys.exit("This benchmark needs wrk on the PATH.")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "body").write_bytes(body)
+        script = Path(folder, "load.lua")
+        script.write_text(
+            f'wrk.method = "POST"\nwrk.body = io.open("{folder}/body", "rb"):read("*a")\n'
+            + "".join(f'wrk.headers["{name}"] = "{value}"\n' for name, value in headers.items())
+            + _REPORT
+        )
+        flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
+        output = subprocess.check_output(["wrk", *flags, url], text=True, timeout=seconds + 30)
+    requests, failures, microseconds, p99 = map(int, output.split("RESULT")[1].split())
+    return Result((requests - failures) / microseconds * 1e6, p99 / 1e3)
