@@ -22,6 +22,7 @@ from jitserve_engines.errors import (
 )
 
 if TYPE_CHECKING:
+    from jitserve.client import AsyncClient, Client
     from jitserve_engines.layer import Function, Layer
     from jitserve_engines.loading import load
     from jitserve_engines.runtime.engine import Engine
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncClient",
+    "Client",
     "DeadlineError",
     "DeviceError",
     "Engine",
@@ -50,6 +53,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AsyncClient": "jitserve.client",
+    "Client": "jitserve.client",
     "Engine": "jitserve_engines.runtime.engine",
     "Function": "jitserve_engines.layer",
     "Layer": "jitserve_engines.layer",

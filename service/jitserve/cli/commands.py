@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from jitserve import __version__
-from jitserve.cli import devices, inspect, serve
+from jitserve.cli import bench, call, devices, inspect, serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(inspect.inspect)
 app.command()(devices.devices)
+app.command()(call.call)
+app.command()(bench.bench)
 
 
 def _show_version(wanted: bool) -> None:

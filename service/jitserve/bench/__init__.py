@@ -1,0 +1,5 @@
+"""A load generator for any server of the Open Inference Protocol.
+
+From the top: `session` runs steps; `loops` sends their requests over `connection`s; `results`
+holds what was measured, `verdict` judges it, and `report` and `plots` show it.
+"""

@@ -1,0 +1,102 @@
+"""`jitserve call`."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jitserve.cli import connecting
+from jitserve_engines.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from jitserve.client import Client
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[[NAME=]FILE]...",
+        help="Inputs in .json, .npy or .npz files; - reads JSON from standard input.",
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write a .json, .npy or .npz file."),
+]
+Describe = Annotated[
+    bool, typer.Option("--describe", help="Print the model's functions and attributes instead.")
+]
+
+
+def call(
+    url: connecting.Url,
+    name: connecting.Name,
+    files: Files = None,
+    output: Output = None,
+    describe: Describe = False,
+    timeout: Annotated[float, typer.Option(help="Seconds for the call, with its retries.")] = 60,
+    retries: Annotated[int, typer.Option(help="How often to try again after a 503.")] = 3,
+    version: connecting.Version = None,
+    api_key: connecting.ApiKey = None,
+    header: connecting.Headers = None,
+    ca_cert: connecting.CaCert = None,
+    insecure: connecting.Insecure = False,
+) -> None:
+    """Call a served function with inputs from files, and print its outputs as JSON."""
+    from jitserve.cli import tensor_files
+    from jitserve.client import Client
+    from jitserve.signature import Signature
+
+    connect = partial(
+        Client,
+        url,
+        version=version,
+        api_key=api_key,
+        timeout=timeout,
+        retries=retries,
+        headers=connecting.parse_headers(header),
+        verify=connecting.verification(ca_cert, insecure),
+    )
+    client, function_name = _find(connect, name)
+    with client:
+        if describe:
+            sys.stdout.buffer.write(_description(client))
+            return
+        function = client.function(function_name)
+        if output is not None:
+            tensor_files.check_output_path(output, [spec.name for spec in function.outputs])
+        signature = Signature(function.name, function.inputs, function.outputs)
+        outputs = function.by_name(**tensor_files.read_inputs(signature, files or ()))
+    if output is None:
+        sys.stdout.buffer.write(tensor_files.outputs_json(outputs))
+    else:
+        tensor_files.write_outputs(output, outputs)
+
+
+def _find(connect: Callable[[str], "Client"], name: str) -> tuple["Client", str]:
+    """A model's name may have dots, so the whole name is tried first, as the server does."""
+    client = connect(name)
+    model, _, function = name.rpartition(".")
+    if model:
+        try:
+            _ = client.function_names
+        except NotFoundError:
+            client.close()
+            return connect(model), function
+    return client, "forward"
+
+
+def _description(client: "Client") -> bytes:
+    import orjson
+
+    from jitserve.api.codecs.json_writing import plain_number
+
+    attributes = {
+        name: list(map(plain_number, value)) if isinstance(value, list) else plain_number(value)
+        for name, value in client.attributes.items()
+    }
+    functions = [repr(client.function(name)) for name in client.function_names]
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps({"functions": functions, "attributes": attributes}, option=options)

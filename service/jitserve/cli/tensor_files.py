@@ -1,0 +1,134 @@
+"""Inputs and outputs in `.json`, `.npy` and `.npz` files, for `call` and `bench`."""
+
+import json
+import sys
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitserve.api.codecs.json_writing import dumps, tensor_json
+from jitserve.api.codecs.messages import Envelope
+from jitserve.api.codecs.v1 import decode_call
+from jitserve.api.codecs.v2 import decode_inference
+from jitserve.signature import Signature
+from jitserve_engines.conversion import fit
+from jitserve_engines.errors import InputError
+from jitserve_engines.signature import Array, TensorSpec
+
+SUFFIXES = (".json", ".npy", ".npz")
+_NUMBERED = ("arr_", "in")
+"""How an archive names arrays that go by position. The first is `numpy.savez`'s own."""
+
+
+def read_inputs(signature: Signature, arguments: Sequence[str]) -> dict[str, Array]:
+    """The inputs that `FILE` and `NAME=FILE` arguments give, which need not be all of them."""
+    specs = {spec.name: spec for spec in signature.inputs}
+    inputs: dict[str, Array] = {}
+    unnamed = []
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if path and name in inputs:
+            raise InputError(f"input '{name}' is given twice. Give each input once.")
+        if path and name in specs:
+            inputs |= _read(path, signature.name, [specs[name]])
+        elif path and not Path(argument).exists():
+            raise InputError(f"there is no input '{name}'. {signature.describe_inputs()}")
+        else:
+            unnamed.append(argument)
+    for path in unnamed:
+        wanted = [spec for spec in signature.inputs if spec.name not in inputs]
+        if signature.inputs and not wanted:
+            raise InputError(f"{path} is one file too many. {signature.describe_inputs()}")
+        inputs |= _read(path, signature.name, wanted)
+    return inputs
+
+
+def check_output_path(path: Path, names: Sequence[str]) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"cannot write {path}: expected a {', '.join(SUFFIXES)} file.")
+    if path.suffix.lower() == ".npy" and len(names) != 1:
+        raise InputError(f"{path} holds one array, but the outputs are {list(names)}. Use .npz.")
+
+
+def outputs_json(outputs: Mapping[str, Array]) -> bytes:
+    return dumps({"outputs": {name: tensor_json(each) for name, each in outputs.items()}}) + b"\n"
+
+
+def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    try:
+        if path.suffix.lower() == ".json":
+            path.write_bytes(outputs_json(outputs))
+        elif path.suffix.lower() == ".npy":
+            with path.open("wb") as file:
+                np.save(file, _portable(*outputs.values()))
+        else:
+            # `numpy.savez` takes names as keywords, and so fails on an output named `file`.
+            with zipfile.ZipFile(path, "w") as archive:
+                for name, array in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, _portable(array))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def _portable(array: Array) -> Array:
+    """numpy's files hold objects only as pickles, and do not know bfloat16."""
+    if array.dtype.kind == "O":
+        return array.astype(str)
+    return array.astype(np.float32) if array.dtype.kind == "V" else array
+
+
+def _read(path: str, function: str, wanted: Sequence[TensorSpec]) -> dict[str, Array]:
+    suffix = Path(path).suffix.lower()
+    if path != "-" and suffix not in SUFFIXES:
+        raise InputError(f"cannot read {path}: expected a {', '.join(SUFFIXES)} file, or -.")
+    try:
+        if path == "-" or suffix == ".json":
+            text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+            return _from_json(text.removeprefix(b"\xef\xbb\xbf"), function, wanted)
+        with Path(path).open("rb") as file:
+            if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
+                raise ValueError("numpy did not write it")
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                loaded = {f"{_NUMBERED[0]}0": loaded}
+            return _from_archive(loaded, wanted)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path}: {cause}.") from error
+
+
+def _from_archive(arrays: Mapping[str, Array], wanted: Sequence[TensorSpec]) -> dict[str, Array]:
+    keys = {spec: spec.name for spec in wanted if spec.name in arrays}
+    for stem in _NUMBERED:
+        keys = keys or {s: f"{stem}{n}" for n, s in enumerate(wanted) if f"{stem}{n}" in arrays}
+    if not keys and len(arrays) == len(wanted) == 1:
+        keys = {wanted[0]: next(iter(arrays))}
+    if wanted and not keys:
+        raise InputError(f"it has the arrays {list(arrays)}, expected {[s.name for s in wanted]}.")
+    return {spec.name: fit(spec, arrays[key]) for spec, key in keys.items()}
+
+
+def _from_json(text: bytes, function: str, wanted: Sequence[TensorSpec]) -> dict[str, Array]:
+    """A V1 or V2 request's body, tensors by name, or one bare tensor. The server's rules hold."""
+    document: Any = json.loads(text)
+    names = {spec.name for spec in wanted}
+    if not isinstance(document, dict):
+        wanted, text = wanted[:1], b'{"inputs":%b}' % text
+    elif not document.keys() & {"inputs", "instances"} or (
+        len(names) > 1 and document.keys() == names
+    ):
+        text = b'{"inputs":%b}' % text
+    given = document.get("inputs") if isinstance(document, dict) else None
+    is_v2 = isinstance(given, list) and any(isinstance(each, dict) for each in given[:1])
+    if isinstance(document, dict) and "outputs" in document and "outputs" not in names:
+        text = json.dumps({**document, "outputs": None}).encode()  # Only inputs are read.
+    envelope = Envelope(text, None, {function: Signature(function, tuple(wanted), ())}, function)
+    decoded = (decode_inference if is_v2 else decode_call)(envelope)
+    return {spec.name: array for spec, array in zip(wanted, decoded.inputs, strict=True)}

@@ -1,0 +1,250 @@
+"""`Client` and `AsyncClient`, which carry out a `RemoteModel`'s steps on httpx."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Generator, Mapping
+from typing import Any, Generic, Self, TypeVar
+
+import httpx
+
+from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
+from jitserve.client.remote import RemoteModel
+from jitserve.client.requests import Answer, Pause, Request, Steps, T, reaching
+from jitserve.signature import Signature
+from jitserve_engines.errors import Error
+from jitserve_engines.signature import Array, AttributeValue, TensorSpec
+
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+
+class _BaseClient(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        *,
+        version: str | int | None = None,
+        api_key: str | None = None,
+        timeout: float | None = 60.0,
+        retries: int = 3,
+        headers: Mapping[str, str] | None = None,
+        verify: Verify = True,
+    ) -> None:
+        """Nothing is sent until the model is used. `timeout` covers a call with all its retries."""
+        address = server_url(url)
+        self.url = shown(address)
+        self.model = model
+        self._remote = RemoteModel(model, version, timeout, retries)
+        self._http: Http = self._http_class(
+            base_url=address, headers=checked_headers(headers, api_key), verify=tls_context(verify)
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for '{self.model}' at {self.url}>"
+
+    def _build(self, request: Request) -> httpx.Request:
+        if self._http.is_closed:
+            raise Error(f"the client for '{self.model}' is closed. Make a new one.")
+        return self._http.build_request(
+            request.method,
+            request.path,
+            content=request.body,
+            headers=request.headers,
+            timeout=request.patience,
+        )
+
+
+class Client(_BaseClient[httpx.Client]):
+    """A served model with the interface of a `Layer`. Any number of threads may share it.
+
+    It raises the errors that a layer does, and `UnavailableError` if the server cannot be reached.
+    """
+
+    _http_class = httpx.Client
+
+    @property
+    def function_names(self) -> list[str]:
+        return self._run(self._remote.function_names())
+
+    def function(self, name: str) -> "RemoteFunction":
+        self._run(self._remote.signature(name))
+        return RemoteFunction(self, name)
+
+    def forward(self, /, *positional: Any, **named: Any) -> list[Array]:
+        return RemoteFunction(self, "forward")(*positional, **named)
+
+    __call__ = forward
+
+    @property
+    def attributes(self) -> dict[str, AttributeValue]:
+        """As they are now: each read asks the server."""
+        return self._run(self._remote.attributes())
+
+    def attribute(self, name: str) -> AttributeValue:
+        """The value of an attribute, named with or without Paddle's `ClassName.` prefix."""
+        return self._run(self._remote.attribute(name))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[T]) -> T:
+        answer = None
+        while True:
+            try:
+                step = steps.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(step, Pause):
+                time.sleep(step.seconds)
+            else:
+                answer = self._send(step)
+
+    def _send(self, request: Request) -> Answer:
+        # httpx limits each read, and so would wait for ever on an answer that trickles in.
+        ends_at = time.monotonic() + (request.patience or math.inf)
+        with reaching(self.url):
+            response = self._http.send(self._build(request), stream=True)
+            try:
+                chunks = []
+                for chunk in response.iter_bytes():
+                    if time.monotonic() > ends_at:
+                        raise TimeoutError
+                    chunks.append(chunk)
+            finally:
+                response.close()
+        return Answer(response.status_code, response.headers, b"".join(chunks))
+
+
+class AsyncClient(_BaseClient[httpx.AsyncClient]):
+    """`Client` for asyncio, with `await` before all that asks the server. Tasks may share it."""
+
+    _http_class = httpx.AsyncClient
+
+    @property
+    def function_names(self) -> Awaitable[list[str]]:
+        return self._run(self._remote.function_names())
+
+    def function(self, name: str) -> "AsyncFunction":
+        """Call it at once, or await it first to check its name and read its signature."""
+        return AsyncFunction(self, name)
+
+    async def forward(self, /, *positional: Any, **named: Any) -> list[Array]:
+        return await self.function("forward")(*positional, **named)
+
+    __call__ = forward
+
+    @property
+    def attributes(self) -> Awaitable[dict[str, AttributeValue]]:
+        return self._run(self._remote.attributes())
+
+    async def attribute(self, name: str) -> AttributeValue:
+        return await self._run(self._remote.attribute(name))
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _run(self, steps: Steps[T]) -> T:
+        answer = None
+        while True:
+            try:
+                step = steps.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(step, Pause):
+                await asyncio.sleep(step.seconds)
+            else:
+                answer = await self._send(step)
+
+    async def _send(self, request: Request) -> Answer:
+        with reaching(self.url):
+            async with asyncio.timeout(request.patience):
+                response = await self._http.send(self._build(request))
+        return Answer(response.status_code, response.headers, response.content)
+
+
+class _BaseFunction:
+    name: str
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature().inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature().outputs
+
+    def _signature(self) -> Signature:
+        raise NotImplementedError
+
+    def _shown(self, signature: Signature | None) -> str:
+        if signature is None:
+            return f"{self.name}(...)"
+        inputs, outputs = (", ".join(map(str, x)) for x in (signature.inputs, signature.outputs))
+        return f"{self.name}({inputs}) -> ({outputs})"
+
+
+class RemoteFunction(_BaseFunction):
+    """One function of a served model. It follows the model through reloads."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self.name = name
+        self._client = client
+
+    def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
+        """Compute the outputs, in saved order, from inputs given by position or by name."""
+        return list(self.by_name(*positional, **named).values())
+
+    def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Array]:
+        """The same call, with the outputs' names."""
+        return self._client._run(self._client._remote.call(self.name, positional, named))
+
+    def __repr__(self) -> str:
+        return self._shown(self._client._remote.known_signature(self.name))
+
+    def _signature(self) -> Signature:
+        return self._client._run(self._client._remote.signature(self.name))
+
+
+class AsyncFunction(_BaseFunction):
+    """`RemoteFunction` for asyncio. `inputs` and `outputs` are known once it has been awaited."""
+
+    def __init__(self, client: AsyncClient, name: str) -> None:
+        self.name = name
+        self._client = client
+        self._awaited: Signature | None = None
+
+    async def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
+        return list((await self.by_name(*positional, **named)).values())
+
+    async def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Array]:
+        return await self._client._run(self._client._remote.call(self.name, positional, named))
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        steps = self._client._remote.signature(self.name)
+        self._awaited = yield from self._client._run(steps).__await__()
+        return self
+
+    def __repr__(self) -> str:
+        return self._shown(self._client._remote.known_signature(self.name) or self._awaited)
+
+    def _signature(self) -> Signature:
+        if signature := self._client._remote.known_signature(self.name) or self._awaited:
+            return signature
+        raise Error(f"the signature is not known yet. Use `await client.function({self.name!r})`.")

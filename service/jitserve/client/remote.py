@@ -1,0 +1,182 @@
+"""What a client asks of a served model. V1 describes it, and V2's binary tensors call it."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitserve.client.addresses import model_path, segment
+from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply
+from jitserve.client.requests import Budget, Steps, understanding
+from jitserve.signature import Signature, not_found
+from jitserve_engines.conversion import fit
+from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
+from jitserve_engines.signature import Array, AttributeValue, TensorSpec
+
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+_LONGEST_TIMEOUT = 1e6
+
+
+@dataclass(frozen=True)
+class Description:
+    version: str
+    functions: Mapping[str, Signature]
+    attributes: Mapping[str, Any]
+
+
+class RemoteModel:
+    """Remembers the last description, and asks again when a call shows that it may be stale.
+
+    Threads may share it: its only state is that one immutable value.
+    """
+
+    def __init__(
+        self, name: str, version: str | int | None, timeout: float | None, retries: int
+    ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout is {timeout}, expected a positive number of seconds.")
+        if retries < 0:
+            raise InputError(f"retries is {retries}, expected 0 or more.")
+        self.name = name
+        self._version = version
+        self._path = model_path("v1", name, version)
+        self._timeout = None if (timeout or math.inf) > _LONGEST_TIMEOUT else timeout
+        self._retries = retries
+        self._known: Description | None = None
+
+    def function_names(self) -> Steps[list[str]]:
+        return list((yield from self._describe(self._budget())).functions)
+
+    def known_signature(self, function: str) -> Signature | None:
+        return None if (known := self._known) is None else known.functions.get(function)
+
+    def signature(self, function: str) -> Steps[Signature]:
+        return self.known_signature(function) or (yield from self._find(function, self._budget()))
+
+    def attributes(self) -> Steps[dict[str, AttributeValue]]:
+        budget = self._budget()
+        values = dict((yield from self._describe(budget)).attributes)
+        for name, value in values.items():
+            # Only its type tells a float that JSON cannot spell from a string.
+            if any(item in _NON_FINITE for item in (value if isinstance(value, list) else [value])):
+                values[name] = yield from self.attribute(name, budget)
+        return values
+
+    def attribute(self, name: str, budget: Budget | None = None) -> Steps[AttributeValue]:
+        path = f"{self._path}/attributes/{segment(name)}"
+        answer = yield from (budget or self._budget()).ask(path)
+        with understanding("an attribute"):
+            typed = json.loads(answer.body)
+            value: Any = typed["value"]
+            if typed["type"] in ("float", "floats"):
+                value = np.array(value, float).tolist()
+            result: AttributeValue = value
+            return result
+
+    def call(
+        self, function: str, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> Steps[dict[str, Array]]:
+        """The outputs by name, in saved order."""
+        budget = self._budget()
+        remembered = self.known_signature(function)
+        signature = remembered or (yield from self._find(function, budget))
+        try:
+            return (yield from self._infer(signature, positional, named, budget))
+        except (InputError, NotFoundError):
+            # A reload may have changed what the function takes.
+            if remembered is None:
+                raise
+            signature = yield from self._find(function, budget)
+            if signature.inputs == remembered.inputs:
+                raise
+        return (yield from self._infer(signature, positional, named, budget))
+
+    def _budget(self) -> Budget:
+        return Budget(self._timeout, self._retries)
+
+    def _find(self, function: str, budget: Budget) -> Steps[Signature]:
+        functions = (yield from self._describe(budget)).functions
+        if function not in functions:
+            raise not_found(f"model '{self.name}' has no function", function, list(functions))
+        return functions[function]
+
+    def _describe(self, budget: Budget) -> Steps[Description]:
+        while True:
+            answer = yield from budget.ask(self._path)
+            with understanding("jitserve's description of a model"):
+                status = json.loads(answer.body)
+                if status["versions"]:
+                    described = self._known = _description(status)
+                    return described
+                why = " ".join([f"it is {status['state']}.", *status["errors"]])
+            error = UnavailableError(f"model '{self.name}' is not ready, {why}")
+            if status["state"] != "loading":
+                raise error
+            yield budget.pause_or_raise(error, 1.0)  # As the server's own 503 would ask.
+
+    def _infer(
+        self,
+        signature: Signature,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        budget: Budget,
+    ) -> Steps[dict[str, Array]]:
+        name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
+        body, headers = binary_request(_bind(signature, positional, named))
+        path = f"{model_path('v2', name, self._version)}/infer"
+        answer = yield from budget.ask(path, body, headers)
+        with understanding("a function's outputs"):
+            version, outputs = read_reply(answer.body, answer.headers.get(JSON_LENGTH))
+        known = self._known
+        if known and (version != known.version or not _are_as_described(signature, outputs)):
+            self._known = None
+        return outputs
+
+
+def _bind(
+    signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
+) -> dict[str, Array]:
+    names = [spec.name for spec in signature.inputs]
+    given = dict(zip(names, positional, strict=False))
+    if len(positional) > len(names):
+        problem = f"got {len(positional)} inputs"
+    elif unknown := [name for name in named if name not in names]:
+        problem = f"has no input '{unknown[0]}'"
+    elif twice := [name for name in named if name in given]:
+        problem = f"got input '{twice[0]}' twice"
+    elif missing := [name for name in names if name not in given and name not in named]:
+        problem = f"is missing input '{missing[0]}'"
+    else:
+        given.update(named)
+        return {spec.name: fit(spec, given[spec.name]) for spec in signature.inputs}
+    takes = ", ".join(map(str, signature.inputs))
+    raise InputError(f"function '{signature.name}' {problem}. It takes ({takes}).")
+
+
+def _are_as_described(signature: Signature, outputs: Mapping[str, Array]) -> bool:
+    return list(outputs) == [spec.name for spec in signature.outputs] and all(
+        array.dtype == spec.dtype and spec.accepts_shape(array.shape)
+        for spec, array in zip(signature.outputs, outputs.values(), strict=True)
+    )
+
+
+def _description(status: Mapping[str, Any]) -> Description:
+    functions = {
+        name: Signature(name, _specs(function["inputs"]), _specs(function["outputs"]))
+        for name, function in status["functions"].items()
+    }
+    return Description(status["version"], functions, dict(status["attributes"]))
+
+
+def _specs(tensors: Sequence[Mapping[str, Any]]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(
+            tensor["name"],
+            np.dtype(object if tensor["dtype"] == "string" else tensor["dtype"]),
+            None if tensor["shape"] is None else tuple(tensor["shape"]),
+        )
+        for tensor in tensors
+    )
