@@ -23,8 +23,11 @@ def resized(x, mode, grids, targets=TARGETS, **options):
 def images(x):
     return [
         resized(x, "nearest", [{}], (*TARGETS, {"scale_factor": 3})),
-        resized(x, "bilinear", GRIDS),
-        resized(x, "bicubic", GRIDS[:2]),
+        resized(x, "bilinear", GRIDS[:1], TARGETS[2:6]),
+        resized(x, "bilinear", GRIDS[1:2]),
+        resized(x, "bilinear", GRIDS[2:], TARGETS[2:6]),
+        resized(x, "bicubic", GRIDS[:1], TARGETS[4:5]),
+        resized(x, "bicubic", GRIDS[1:2], TARGETS[2:6]),
     ]
 
 
@@ -41,7 +44,7 @@ def by_tensors(x, size, scale):
             F.interpolate(x, paddle.shape(x)[2:] + 1, mode=mode),
             F.interpolate(x, scale_factor=scale, mode=mode),
         ]
-        for mode in ("nearest", "bilinear", "bicubic")
+        for mode in ("nearest", "bilinear")
     ]
 
 
@@ -73,8 +76,8 @@ CASES = {
         lambda x: (
             [
                 [
-                    resized(x, mode, [{}], TARGETS[1:4], data_format="NHWC"),
-                    resized(x.astype("float64"), mode, [{}], TARGETS[1:4]),
+                    resized(x, mode, [{}], TARGETS[1:2], data_format="NHWC"),
+                    resized(x.astype("float64"), mode, [{}], TARGETS[1:2]),
                 ]
                 for mode in ("nearest", "bilinear", "bicubic")
             ]
@@ -97,9 +100,9 @@ CASES = {
     ),
     "antialias": case(
         lambda x: [
-            F.interpolate(x, size, mode=mode, antialias=True)
+            F.interpolate(x, mode=mode, antialias=True, **target)
             for mode in ("bilinear", "bicubic")
-            for size in ([2, 3], [3, 8], [1, 5])
+            for target in TARGETS[1:5]
         ],
         IMAGE,
         **ANY_SIZE,

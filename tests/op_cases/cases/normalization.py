@@ -122,6 +122,17 @@ CASES = {
         only="paddle2",
         oracle="saved",
     ),
+    "data_norm": case(
+        lambda *inputs: raw_op(
+            "data_norm",
+            dict(zip(("X", "BatchSize", "BatchSum", "BatchSquareSum"), inputs, strict=True)),
+            dict.fromkeys(("Y", "Means", "Scales"), "float32"),
+        )[0],
+        *(floats(3, 4), floats(4, low=1), floats(4, seed=1), floats(4, low=1, seed=2)),
+        dynamic=(),
+        only="paddle2",
+        oracle="saved",
+    ),
     "softmax": case(
         lambda x, masked, one: [
             [

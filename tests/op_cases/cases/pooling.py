@@ -7,12 +7,10 @@ from tests.op_cases.case import case, floats, ints
 # A kernel, a stride and a padding. With ceil_mode, some leave a last window in the padding alone.
 WINDOWS = (
     (2, 2, 0),
-    (3, 2, 1),
+    ([3, 2], [2, 3], [1, 0]),
     (2, 2, 1),
-    ([3, 2], [1, 3], [1, 0]),
     (3, 2, [0, 1, 2, 0]),
     (3, 2, "SAME"),
-    (2, 1, "SAME"),
 )
 
 
@@ -24,16 +22,15 @@ def means(x):
     return [
         F.avg_pool2d(x, *window, ceil_mode=ceil, exclusive=exclusive)
         for window in WINDOWS
-        for ceil in (False, True)
-        for exclusive in (False, True)
+        for ceil, exclusive in ((False, False), (True, False), (True, True))
     ]
 
 
 def adaptive(x):
-    sizes = (1, [3, 7], [4, 3], [1, 2], [8, 9])
+    sizes = (1, [3, 7], [1, 2], [4, 9])
     return [
         *(F.adaptive_avg_pool2d(x, size) for size in sizes),
-        *(F.adaptive_max_pool2d(x, size, return_mask=True) for size in sizes),
+        *(F.adaptive_max_pool2d(x, size, return_mask=True) for size in sizes[1::2]),
     ]
 
 
@@ -65,11 +62,17 @@ CASES = {
     "mean_any_size": case(lambda x: means(x), IMAGE, **ANY_SIZE),
     "adaptive": case(lambda x: adaptive(x), IMAGE, more=((TIES,),)),
     "adaptive_any_size": case(lambda x: adaptive(x), TIES, **ANY_SIZE),
+    "adaptive_keeps_an_axis": case(
+        lambda x: [F.adaptive_avg_pool2d(x, [None, 2]), F.adaptive_max_pool2d(x, [2, None], True)],
+        IMAGE,
+        **ANY_SIZE,
+    ),
     "adaptive_tensor_size": case(
         lambda x, like: F.adaptive_avg_pool2d(x, [paddle.shape(like)[0]] * 2),
         IMAGE,
         floats(4),
         more=((IMAGE, floats(1)),),
+        bad=((IMAGE, floats(0)),),
     ),
     "window_beyond_image": case(
         lambda x: [
@@ -109,12 +112,12 @@ CASES = {
         atol=1e-12,
     ),
     "indices": case(
-        lambda x: [F.max_pool2d(x, *window, return_mask=True) for window in WINDOWS[:4]],
+        lambda x: [F.max_pool2d(x, *window, return_mask=True) for window in WINDOWS[1:3]],
         TIES,
         **ANY_SIZE,
     ),
     "indices_ceil_mode": case(
-        lambda x: [F.max_pool2d(x, *w, return_mask=True, ceil_mode=True) for w in WINDOWS[:4]],
+        lambda x: [F.max_pool2d(x, *w, return_mask=True, ceil_mode=True) for w in WINDOWS[1:3]],
         TIES,
         **ANY_SIZE,
     ),

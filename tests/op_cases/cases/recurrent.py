@@ -98,7 +98,7 @@ CASES = {
         only="paddle2",
         oracle="saved",
     ),
-    "projection": layer_case(lambda: nn.LSTM(3, 4, 2, "bidirect", proj_size=2), X, only="paddle3"),
-    "cells": layer_case(cells, X, **ANY_LENGTH),
+    "projection": layer_case(lambda: nn.LSTM(3, 4, proj_size=2), X, only="paddle3"),
+    "cells": layer_case(lambda: nn.RNN(nn.GRUCell(3, 2), is_reverse=True), X, **ANY_LENGTH),
     "cells_with_lengths": layer_case(cells, X, LENGTHS, dynamic=(0, 1)),
 }

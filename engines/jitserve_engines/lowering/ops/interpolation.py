@@ -7,7 +7,8 @@ positions are computed as Paddle does and gathered, one axis at a time.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from jitserve_engines.signature import DYNAMIC
 _MODES = {"nearest": "nearest", "bicubic": "cubic"}
 _MODES |= dict.fromkeys(("linear", "bilinear", "trilinear"), "linear")
 _CUBIC_A = -0.75
+_LARGE_ENOUGH = "an image that is large enough to be scaled down"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,14 @@ class _Resizing:
     """Whether an axis that shrinks to one element takes a ratio of 0."""
 
 
-@lowers("nearest_interp", "linear_interp", "bilinear_interp", "bicubic_interp", "trilinear_interp")
+@lowers(
+    "nearest_interp",
+    "linear_interp",
+    "bilinear_interp",
+    "bicubic_interp",
+    "trilinear_interp",
+    limits="integers only with nearest",
+)
 def interpolate(
     g: GraphBuilder,
     x: Tensor,
@@ -75,7 +84,7 @@ def interpolate(
 
 @lowers(
     "interp_antialias",
-    limits="a size, not a scale; no `align_corners`; no float64",
+    limits="a scale must be an exact float32, not between 1 and 2; no `align_corners`; no float64",
     ignore=["align_mode"],
 )
 def interp_antialias(
@@ -93,13 +102,23 @@ def interp_antialias(
     interp_method: str = "bilinear",
     align_corners: bool = True,
 ) -> Tensor:
-    if align_corners or scale or scale_tensor is not None:
-        raise Refusal("it supports neither align_corners nor a scale factor")
+    if align_corners:
+        raise Refusal("align_corners is not supported")
     x = to_channels_first(g, x, data_format)
-    sizes = _sizes(g, x, out_size if size_list is None else size_list, None, out_d, out_h, out_w)
-    target = g.sizes([g.shape(x, 0, 2), sizes])
-    filtering = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
-    out = g.op("Resize", x, None, None, target, mode=_MODES[interp_method], **filtering)
+    given, scales = out_size if size_list is None else size_list, _scales(g, x, scale_tensor, scale)
+    sizes = _sizes(g, x, given, scales, out_d, out_h, out_w)
+    if scales is None:
+        target = [None, g.sizes([g.shape(x, 0, 2), sizes])]
+    elif scales.constant is not None and scales.dtype == "float32" and given is None:
+        if ((scales.constant > 1) & (scales.constant < 2)).any():
+            # An axis may then keep its size, and onnxruntime would leave it as it is.
+            raise Refusal("a scale between 1 and 2 is not supported; give a size")
+        x = g.require(x, sizes > 0, _LARGE_ENOUGH)
+        target = [g.op("Concat", [1, 1], scales, axis=0)]
+    else:
+        raise Refusal("its scale must be a constant that float32 holds exactly; give a size")
+    filtering: dict[str, Any] = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
+    out = g.op("Resize", x, None, *target, mode=_MODES[interp_method], **filtering)
     return from_channels_first(g, out, data_format)
 
 
@@ -133,6 +152,11 @@ def _sizes(
 
 def _resize(g: GraphBuilder, x: Tensor, resizing: _Resizing) -> Tensor | None:
     """ONNX's own op, or None where its answer could differ."""
+    if x.rank == 3:  # With three axes, onnxruntime would blend neighbouring rows, by a weight of 0.
+        scales = None if resizing.scales is None else g.op("Concat", [1], resizing.scales, axis=0)
+        flat = replace(resizing, sizes=g.sizes([1, resizing.sizes]), scales=scales)
+        out = _resize(g, g.op("Unsqueeze", x, [2]), flat)
+        return None if out is None else g.op("Squeeze", out, [2])
     factors, grid = _constant_factors(x, resizing), resizing.grid
     if x.dtype == "float64" or (factors is None and resizing.scales is not None):
         return None
@@ -149,7 +173,7 @@ def _resize(g: GraphBuilder, x: Tensor, resizing: _Resizing) -> Tensor | None:
     if factors is not None and min(factors) >= 1:
         return g.op("Resize", x, None, g.constant([1, 1, *factors], "float32"), **options)
     if resizing.scales is not None:
-        x = g.require(x, resizing.sizes > 0, "an image that is large enough to be scaled down")
+        x = g.require(x, resizing.sizes > 0, _LARGE_ENOUGH)
         return g.op("Resize", x, None, g.constant([1, 1, *(factors or ())], "float32"), **options)
     return g.op("Resize", x, None, None, g.sizes([g.shape(x, 0, 2), resizing.sizes]), **options)
 

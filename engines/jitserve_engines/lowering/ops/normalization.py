@@ -168,6 +168,26 @@ def affine_channel(
     return _scale_channels(g, x, scale, bias, x.rank - 1 if is_last else 1)
 
 
+@lowers(
+    "data_norm",
+    limits="no `slot_dim`, scale or shift",
+    ignore=["epsilon", "summary_decay_rate", "data_layout", "sync_stats", "is_test"],
+)
+def data_norm(
+    g: GraphBuilder,
+    x: Tensor,
+    count: Tensor,
+    total: Tensor,
+    square_total: Tensor,
+    *,
+    slot_dim: int = -1,
+    enable_scale_and_shift: bool = False,
+) -> Tensor:
+    if slot_dim > 0 or enable_scale_and_shift:
+        raise Refusal("it supports neither slot_dim nor enable_scale_and_shift")
+    return (x - total / count) * g.op("Sqrt", count / square_total)
+
+
 @lowers("lrn", limits="no float64", ignore=["is_test"])
 def lrn(
     g: GraphBuilder,

@@ -126,7 +126,7 @@ def fractional_max_pool(
 
 
 def _adaptive(g: GraphBuilder, x: Tensor, sizes: Tensor, kind: str) -> Tensor:
-    if sizes.constant is not None:
+    if sizes.constant is not None and sizes.constant.min() > 0:
         pairs = list(zip(x.shape[2:], sizes.constant.tolist(), strict=True))
         if all(count == 1 for _, count in pairs) and x.dtype != "float64":
             return g.op("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
@@ -142,7 +142,13 @@ def _adaptive(g: GraphBuilder, x: Tensor, sizes: Tensor, kind: str) -> Tensor:
 
 
 def _adaptive_windows(g: GraphBuilder, x: Tensor, sizes: Tensor) -> list[Windows]:
-    return [adaptive_windows(g, x, 2 + n, g.op("Gather", sizes, n)) for n in range(x.rank - 2)]
+    counts = [g.op("Gather", sizes, n) for n in range(x.rank - 2)]
+    for n, count in enumerate(counts):
+        if count.constant is not None and count.constant == DYNAMIC:  # How None is saved.
+            counts[n] = g.size(x, 2 + n)
+        else:
+            counts[n] = g.require(count, count > 0, "a positive output size for adaptive pooling")
+    return [adaptive_windows(g, x, 2 + n, count) for n, count in enumerate(counts)]
 
 
 def _slide(g: GraphBuilder, x: Tensor, sliding: _Sliding, kind: str) -> Tensor:
@@ -207,7 +213,8 @@ def unpool(
     if sizes.constant is not None and (sizes.constant <= 0).any():
         raise Refusal(f"its output size {sizes.constant.tolist()} is not positive")
     area = g.op("ReduceProd", sizes)
-    values, places = (g.op("Reshape", each, [0, 0, -1]) for each in (x, g.cast(indices, "int64")))
+    planes = g.sizes([0, 0, g.op("ReduceProd", g.shape(x, 2))])
+    values, places = (g.op("Reshape", each, planes) for each in (x, g.cast(indices, "int64")))
     flat = g.op(
         "ScatterElements",
         g.full([g.shape(x, 0, 2), area], 0, x.dtype),

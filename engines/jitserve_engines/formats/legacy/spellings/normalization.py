@@ -18,6 +18,7 @@ SPELLINGS: dict[str, Spelling] = {
         "rms_norm(x, norm_weight, _=quant_round_type, _=quant_max_bound, _=quant_min_bound) -> out"
     ),
     "affine_channel": "affine_channel(X, Scale, Bias) -> Out",
+    "data_norm": "data_norm(X, BatchSize, BatchSum, BatchSquareSum) -> Y",
     "lrn": "lrn(X) -> Out, MidOut",
     "norm": "norm(X) -> Out, Norm",
     "spectral_norm": "spectral_norm(Weight, U, V) -> Out",
