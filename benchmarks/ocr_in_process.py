@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,7 @@ def load_converted(path, threads):
 
 
 def load_paddle(folder, threads):
+    warnings.simplefilter("ignore")
     from paddle import inference
 
     config = inference.Config(f"{folder}/inference.pdmodel", f"{folder}/inference.pdiparams")

@@ -72,6 +72,12 @@ class Editor:
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         _remove_if_unused(old)
 
+    def discard(self) -> None:
+        """Forget a replacement that was begun."""
+        for node in self._nodes:
+            node.resize_inputs(0)
+        self._nodes, self._constants = [], []
+
 
 def sole_user(value: ir.Value, *kinds: str) -> ir.Node | None:
     """The only node that reads `value`, if it is one of `kinds` and may be rewritten."""

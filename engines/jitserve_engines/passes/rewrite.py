@@ -11,8 +11,10 @@ from jitserve_engines.passes.nodes import is_guard, is_used
 from jitserve_engines.passes.rewrites.channel_padding import pad_channels
 from jitserve_engines.passes.rewrites.constants import fold_constants
 from jitserve_engines.passes.rewrites.gates import merge_residual_gate
+from jitserve_engines.passes.rewrites.gelu import fuse_gelu
 from jitserve_engines.passes.rewrites.hard_swish import fuse_hard_swish
 from jitserve_engines.passes.rewrites.input_scales import fold_input_scale
+from jitserve_engines.passes.rewrites.layer_norm import fuse_layer_norm
 from jitserve_engines.passes.rewrites.leftover_scales import merge_leftover_scale
 from jitserve_engines.passes.rewrites.no_ops import drop_no_op
 from jitserve_engines.passes.rewrites.output_scales import fold_output_scale
@@ -28,7 +30,10 @@ REWRITES: Sequence[Rewrite] = (
     fold_constants,
     drop_no_op,
     fix_reshape_target,
-    fuse_hard_swish,  # Before its `+ 3` and `/ 6` are taken for a shift and a scale.
+    # These come before their constants are taken for scales and shifts.
+    fuse_hard_swish,
+    fuse_gelu,
+    fuse_layer_norm,
     fold_output_scale,
     fold_input_scale,
     merge_pointwise,
@@ -43,14 +48,26 @@ REWRITES: Sequence[Rewrite] = (
 def rewrite(model: ir.Model, rewrites: Sequence[Rewrite] = REWRITES) -> None:
     """Change `model` in place, into standard ONNX of the same opset.
 
-    Inputs, outputs and guards keep their names, and no array is changed.
+    Inputs, outputs and guards keep their names, and no array is changed. Whatever is malformed is
+    left as it is, for the back end to report.
     """
-    editor = Editor(model)
+    try:
+        model.graph.sort()  # Back ends accept nodes in any order, but the passes do not.
+        editor = Editor(model)
+    except (RuntimeError, ValueError):  # It has a cycle, or reads a value that nothing makes.
+        return
     with np.errstate(all="ignore"):  # Each rewrite checks that its new weights are finite.
         for each in rewrites:
             for node in list(model.graph.all_nodes()):
                 if node.graph is not None and _is_free(node):
-                    each(editor, node)
+                    _try(each, editor, node)
+
+
+def _try(each: Rewrite, editor: Editor, node: ir.Node) -> None:
+    try:
+        each(editor, node)
+    except (IndexError, TypeError, ValueError):  # Too few operands, or a mistyped attribute.
+        editor.discard()
 
 
 def _is_free(node: ir.Node) -> bool:

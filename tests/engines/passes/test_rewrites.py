@@ -1,5 +1,7 @@
 """Each rewrite gives the expected ops and equal results, and leaves alone what it must."""
 
+import random
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -31,6 +33,12 @@ WEIGHTS = {
     "three": 3.0,
     "six": 6.0,
     "sixth": 0.1666667,
+    "half": 0.5,
+    "one": 1.0,
+    "two": 2.0,
+    "root_2": 2**0.5,
+    "cubic": 0.044715,
+    "slope": (2 / np.pi) ** 0.5,
     "axes": [1, 2],
     "first": [0],
     "rest": [-1],
@@ -38,6 +46,9 @@ WEIGHTS = {
 NORM = "BatchNormalization(a, b, positive, b, positive)"
 SCALED = "m = Mul(x, channel)  a = Add(m, t)"
 RAMP = "a = Add(x, three)  c = Clip(a, zero, six)"
+ERF = "d = Div(x, root_2)  e = Erf(d)  g = Add(one, e)"
+CENTRED = "m = ReduceMean(x, AXIS)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, AXIS)"
+NORMALISED = CENTRED + "  e = Add(v, half)  r = Sqrt(e)  n = Div(d, r)"
 DOUBLED = "a = ConvTranspose<strides=[2, 2]>(x, tile, b)  r = Relu(a)"
 
 # The body, and the ops that are left. None means that nothing may change.
@@ -114,6 +125,19 @@ ON_IMAGES = {
     "product_normalised_on_another_axis": (f"a = MatMul(x, matrix)  y = {NORM}", None),
 }
 ON_TABLES = {
+    "gelu": (f"{ERF}  h = Mul(x, half)  y = Mul(h, g)", "Gelu"),
+    "gelu_halved_last": (f"{ERF}  h = Mul(g, x)  y = Div(h, two)", "Gelu"),
+    "gelu_of_another_value_kept": (f"{ERF}  h = Mul(d, half)  y = Mul(h, g)", None),
+    "gelu_by_tanh": (
+        """p = Pow(x, three)  c = Mul(cubic, p)  a = Add(x, c)  u = Mul(slope, a)  e = Tanh(u)
+        g = Add(e, one)  h = Mul(half, x)  y = Mul(h, g)""",
+        "Gelu",
+    ),
+    "layer_norm": (
+        NORMALISED.replace("AXIS", "rest") + "  g = Mul(n, positive)  y = Add(g, b)",
+        "LayerNormalization",
+    ),
+    "norm_over_rows_kept": (NORMALISED.replace("AXIS", "first") + "  y = Relu(n)", None),
     "gemm": (f"a = Gemm(x, matrix, b)  y = {NORM}", "Gemm"),
     "gemm_transposed": ("a = Gemm<transB=1>(x, matrix)  y = Mul(a, b)", "Gemm"),
     "gemm_with_factors": ("a = Gemm<alpha=2.0>(x, matrix, b)  y = Mul(a, b)", None),
@@ -173,6 +197,12 @@ def test_a_shift_that_cancels_most_of_the_input_stays_first():
     assert_rewritten(model, 1e6 + normal(2, 4, 5, 6), None)
 
 
+def test_a_fused_layer_norm_copes_with_a_large_mean():
+    model = graph("float[N, 4] x", NORMALISED.replace("AXIS", "rest") + "  y = Relu(n)")
+    x = 4096 + np.arange(12, dtype="float32").reshape(3, 4)
+    assert_rewritten(model, x, "LayerNormalization Relu")
+
+
 def test_a_wrong_declared_shape_is_not_believed():
     model = graph(IMAGE, "r = Relu(x)  n = Shape(r)  y = Reshape(x, n)")
     model.graph[0].outputs[0].shape = ir.Shape([1, 4, 5, 6])
@@ -195,6 +225,20 @@ def test_a_branch_is_rewritten_and_keeps_what_it_reads_from_outside():
     for sign in (1, -1):
         model = graph(IMAGE, body)
         assert_rewritten(model, sign * abs(normal(2, 4, 5, 6)), "Conv ReduceSum Greater If")
+
+
+def test_nodes_may_come_in_any_order():
+    assert_rewritten(graph(IMAGE, "y = Mul(a, s)  a = Conv(x, w)"), normal(2, 4, 5, 6), "Conv")
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Div()", "y = Transpose<perm=3>(x)", "y = Relu(unset)", "y = Mul(y, s)"]
+)
+def test_a_malformed_graph_is_left_for_the_back_end_to_report(body):
+    model = graph(IMAGE, body)
+    before = op_types(model)
+    rewrite(model)
+    assert op_types(model) == before
 
 
 def test_guards_and_metadata_survive():
@@ -255,3 +299,38 @@ def test_an_image_enlarged_by_repetition_is_convolved_while_small(body, ops):
     body += "  y = Conv<pads=[1, 1, 1, 1]>(j, w, b)"
     model = parse("float[N, 32, H, W] x", body, **scales, **weights)
     assert_rewritten(model, normal(2, 32, 3, 1), ops)
+
+
+RANDOM_STEPS = [
+    "Conv<pads=[1, 1, 1, 1]>(X, w, b)",
+    "Conv<pads=[1, 1, 1, 1], group=2>(X, grouped)",
+    "ConvTranspose<pads=[1, 1, 1, 1], group=2>(X, grouped, b)",
+    "Conv(X, point)",
+    "Conv(X, point, b)",
+    "BatchNormalization(X, b, positive, b, positive)",
+    "Mul(channel, X)",
+    "Div(X, s)",
+    "Add(X, t)",
+    "Sub(channel, X)",
+    "Sigmoid(X)",
+    "Identity(X)",
+    "Add(X, OTHER)",
+    "Mul(OTHER, X)",
+]
+
+
+def test_random_networks_give_equal_results_after_rewriting():
+    x, removed = normal(2, 4, 3, 3), 0
+    for seed in range(100):
+        rng, names, body = random.Random(seed), ["x"], ""
+        for n in range(8):
+            step = rng.choice(RANDOM_STEPS).replace("X", names[-1])
+            body += f"  v{n} = {step.replace('OTHER', rng.choice(names))}"
+            names.append(f"v{n}")
+        model = graph(IMAGE, body, outputs=f"v7 {rng.choice(names[1:-1])}")
+        before = runner(model)(x)
+        rewrite(model)
+        removed += 8 - len(model.graph)
+        for got, want in zip(runner(model)(x), before, strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5 * abs(want).max(), err_msg=body)
+    assert removed > 100

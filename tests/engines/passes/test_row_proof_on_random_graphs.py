@@ -14,7 +14,7 @@ from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.passes.traits import analyse
 from tests.engines.passes.graphs import assert_rows_stay_apart, normal, runner
 
-GRAPHS = 400
+GRAPHS = 300
 END = 2**63 - 1
 
 

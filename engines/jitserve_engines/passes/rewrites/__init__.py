@@ -1,1 +1,1 @@
-"""One rewrite to a file. `affine` and `linear` hold what several of them share."""
+"""One rewrite to a file. `affine`, `formulas` and `linear` hold what several of them share."""

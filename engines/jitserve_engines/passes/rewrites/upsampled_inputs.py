@@ -97,7 +97,8 @@ def _half_as_large(editor: Editor, resize: ir.Node) -> ir.Value:
 
 
 def _weight(conv: Linear, parts: Sequence[_Part]) -> Array:
-    return conv.weight[0].take([channel for part in parts for channel in part.channels], axis=1)
+    channels = [channel for part in parts for channel in part.channels]
+    return conv.weight[0, :, channels].swapaxes(0, 1)
 
 
 def _joined(editor: Editor, values: Sequence[ir.Value]) -> ir.Value:

@@ -99,6 +99,9 @@ class Fact:
         if self.counts_rows:
             raise Mixes("computes with the number of rows")
 
+    def has_rows_on(self, axes: Sequence[int]) -> bool:
+        return any(self.position(axis) == self.axis for axis in axes)
+
     def position(self, axis: int) -> int:
         if not -self.rank <= axis < self.rank:
             raise Mixes("has an axis that is out of range")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jitserve_engines.passes.rows.facts import Fact, Label, along, combine
+from jitserve_engines.passes.rows.facts import Fact, Label, Labelled, along, combine
 from jitserve_engines.passes.rows.rules.shape_arithmetic import sliced
 from jitserve_engines.passes.rows.sizes import ONE, ZERO, Mixes, Size, derived, unknown
 from jitserve_engines.passes.rows.step import Step, rule
@@ -85,7 +85,7 @@ def gather_nd(step: Step) -> Fact:
     if indices.axis in range(paired) and x.axis != indices.axis:
         raise Mixes("matches the rows with an axis that does not grow with them")
     picked = [*range(paired), *(("index", n) for n in range(paired, indices.rank - 1))]
-    operands = [(x, list(range(x.rank))), (indices, [*picked, "depth"])]
+    operands: list[Labelled] = [(x, range(x.rank)), (indices, [*picked, "depth"])]
     result = combine(operands, [*picked, *range(end, x.rank)], broadcasts=False)
     shape = (*indices.shape[:-1], *x.shape[end:])
     return replace(result, known_shape=shape)

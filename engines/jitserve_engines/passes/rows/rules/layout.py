@@ -86,7 +86,7 @@ def squeeze(step: Step) -> Fact:
     if not axes and any(size.number is None for size in x.shape):
         raise Mixes("drops whichever axes happen to have size 1")
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == ONE]
-    if x.axis in map(x.position, axes):
+    if x.has_rows_on(axes):
         raise Mixes("drops the axis of the rows")
     return along(x, dict.fromkeys(axes))
 

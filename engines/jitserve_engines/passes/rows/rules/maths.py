@@ -65,9 +65,10 @@ def reduce(step: Step) -> Fact:
     x, axes = step[0], step.numbers(1, "axes")
     if not axes:
         axes = [] if step.attribute("noop_with_empty_axes") else list(range(x.rank))
-    changed = dict.fromkeys(axes, ONE if step.attribute("keepdims", 1) else None)
+    size = ONE if step.attribute("keepdims", 1) else None
+    changed = dict.fromkeys(axes, size)
     trend = {"ReduceMax": 1, "ReduceMin": -1}.get(step.kind)
-    if trend and x.axis in map(x.position, axes) and step.feeds_a_guard():
+    if trend and x.has_rows_on(axes) and step.feeds_a_guard():
         return replace(along(Fact(x.shape), changed), trend=trend)
     return along(x, changed)
 

@@ -128,7 +128,7 @@ def compute_entries(step: Step) -> Fact | None:
 
 
 def _as_floats(step: Step) -> Fact | None:
-    """Paddle's variance counts a row's elements by dividing two counts, in which the rows cancel."""
+    """Paddle's variance divides one count of elements by another, and the rows cancel."""
     x, *others = step.peek()
     if step.kind == "Cast" and step.attribute("to") in _FLOATS and x.counts_rows:
         return replace(step[0], holds_floats=True)
