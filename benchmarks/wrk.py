@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 _REPORT = """
 function done(summary, latency)
-  local p99 = latency:percentile(99)
-  print(("RESULT %d %d %d %d"):format(summary.requests, summary.errors.status, summary.duration, p99))
+  local failures, p99 = summary.errors.status, latency:percentile(99)
+  print(("RESULT %d %d %d %d"):format(summary.requests, failures, summary.duration, p99))
 end
 """
 
