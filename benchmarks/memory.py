@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.ocr_in_process import venv_python
+from benchmarks.environments import venv_python
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.samples import invent_inputs
@@ -148,7 +148,7 @@ def main():
         if not arguments.no_paddle:
             script = Path(scratch, "save.py")  # Paddle reads the source of what it saves.
             script.write_text(SAVE_WITH_PADDLE)
-            python = arguments.paddle or venv_python("paddle")
+            python = arguments.paddle or venv_python("paddle", "paddlepaddle==3.3.1", "setuptools")
             subprocess.run([python, script, layers], check=True, stdout=subprocess.DEVNULL)
         print("| Layer | Functions | Weights | Above idle | 8 clones over 1 |")
         print("| --- | --- | --- | --- | --- |")

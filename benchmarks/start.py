@@ -9,18 +9,17 @@ contenders take turns, and the median of each is printed.
 import argparse
 import os
 import resource
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
 
 import httpx
 
-from benchmarks.ocr_in_process import venv_python
+from benchmarks import servers
+from benchmarks.environments import venv_python
 from tests.published import published
 
 # They leave at once, as the time to tear down is no part of a start.
@@ -44,9 +43,8 @@ def load_with(python, script, model):
 
 
 def serve_until_ready(model):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("jitserve"), "serve", model, "--port", str(port)]
+    port = servers.free_port()
+    command, _ = servers.jitserve(model, port)
     with httpx.Client(trust_env=False) as client:
         start = time.perf_counter()
         with subprocess.Popen(command, **QUIET) as server:
@@ -57,7 +55,7 @@ def serve_until_ready(model):
                     time.sleep(0.01)
                 return time.perf_counter() - start
             finally:
-                server.kill()
+                server.terminate()
 
 
 def is_ready(client, port):
@@ -77,7 +75,10 @@ def main():
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has Paddle 3")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    model, paddle = published("ppocrv4_rec"), arguments.paddle or venv_python("paddle")
+    model, paddle = (
+        published("ppocrv4_rec"),
+        arguments.paddle or venv_python("paddle", "paddlepaddle==3.3.1", "setuptools"),
+    )
     contenders = {  # In this order: the first one fills the cache.
         "jitserve.load, empty cache": lambda: load_with(sys.executable, JITSERVE, model),
         "jitserve.load, warm cache": lambda: load_with(sys.executable, JITSERVE, model),

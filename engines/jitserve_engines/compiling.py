@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from jitserve_engines import backends, formats, lowering
 from jitserve_engines.errors import Error, LoadError, UnsupportedError
-from jitserve_engines.loading import find_files
 from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.passes.traits import analyse
 from jitserve_engines.probing import confirm_rows
@@ -19,7 +18,9 @@ from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_graphs
 from jitserve_engines.runtime.packing import pack
 from jitserve_engines.runtime.store import Store
+from jitserve_engines.shared_weights import rewrite_together
 from jitserve_engines.signature import Attribute, Traits
+from jitserve_engines.versions import find_files
 
 
 def function_models(
@@ -31,10 +32,7 @@ def function_models(
 ) -> dict[str, ir.Model]:
     """A saved layer's functions as ONNX models, which the caller owns."""
     models = lower_layer(formats.read_layer(find_files(path, prefix), tuple(exclude)))
-    if rewritten:
-        for model in models.values():
-            rewrite(model)
-    return models
+    return rewrite_together(models) if rewritten else models
 
 
 def compile_model(
@@ -52,15 +50,13 @@ def compile_model(
     return engine
 
 
-def compile_layer(saved: "formats.SavedLayer", key: str | None = None) -> CompiledLayer:
+def compile_layer(saved: formats.SavedLayer, key: str | None = None) -> CompiledLayer:
     """Compile every function, and keep the result in the cache under `key`, if there is one."""
-    models = lower_layer(saved)
-    for model in models.values():
-        rewrite(model)
+    models = rewrite_together(lower_layer(saved))
     return compile_models(models, saved.attributes, saved.parameter_bytes, key)
 
 
-def lower_layer(saved: "formats.SavedLayer") -> dict[str, ir.Model]:
+def lower_layer(saved: formats.SavedLayer) -> dict[str, ir.Model]:
     """Raises one `UnsupportedError` with the problems of all functions."""
     models: dict[str, ir.Model] = {}
     problems: dict[str, Sequence[str]] = {}
@@ -74,7 +70,7 @@ def lower_layer(saved: "formats.SavedLayer") -> dict[str, ir.Model]:
     return models
 
 
-def lower_function(saved: "formats.SavedLayer", name: str) -> ir.Model:
+def lower_function(saved: formats.SavedLayer, name: str) -> ir.Model:
     function = saved.functions[name]
     if isinstance(function, formats.OnnxFunction):
         return function.model

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from jitserve_engines import compiling, formats
 from jitserve_engines.errors import LoadError, UnsupportedError
-from jitserve_engines.loading import find_files
 from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.program import Variable
 from jitserve_engines.runtime.packing import tensor_specs
 from jitserve_engines.signature import Attribute, TensorSpec, Traits
+from jitserve_engines.versions import find_files
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FunctionReport:
 
 @dataclass(frozen=True)
 class LayerReport:
-    files: "formats.LayerFiles"
+    files: formats.LayerFiles
     functions: tuple[FunctionReport, ...]
     attributes: tuple[Attribute, ...]
     parameter_bytes: int
@@ -45,7 +45,7 @@ def inspect_layer(
     return LayerReport(files, functions, tuple(saved.attributes), saved.parameter_bytes)
 
 
-def _inspect_function(saved: "formats.SavedLayer", name: str) -> FunctionReport:
+def _inspect_function(saved: formats.SavedLayer, name: str) -> FunctionReport:
     try:
         model = compiling.lower_function(saved, name)
         rewrite(model)
@@ -60,7 +60,7 @@ def _inspect_function(saved: "formats.SavedLayer", name: str) -> FunctionReport:
 
 
 def _declared(
-    saved: "formats.SavedLayer", name: str
+    saved: formats.SavedLayer, name: str
 ) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
     """The inputs and outputs as far as the files declare them."""
     function = saved.functions[name]

@@ -12,6 +12,9 @@ from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
+from jitserve_engines.versions import find_files
+
+__all__ = ["find_files", "load"]
 
 
 def load(
@@ -39,23 +42,7 @@ def load(
     return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, files.notes)
 
 
-def find_files(path: str | os.PathLike[str], prefix: str | None = None) -> "formats.LayerFiles":
-    return formats.find_layer(_highest_version(Path(path).expanduser()), prefix)
-
-
-def _highest_version(path: Path) -> Path:
-    try:
-        versions = [
-            child
-            for child in path.iterdir()
-            if child.name.isascii() and child.name.isdigit() and child.is_dir()
-        ]
-    except (OSError, ValueError):  # Not a folder; `find_layer` says what is wrong, if anything.
-        return path
-    return max(versions, key=lambda version: (int(version.name), version.name), default=path)
-
-
-def _compiled(files: "formats.LayerFiles", exclude: tuple[str, ...]) -> CompiledLayer:
+def _compiled(files: formats.LayerFiles, exclude: tuple[str, ...]) -> CompiledLayer:
     stamps = _stamps(files)
     content = _content(files)
     key = cache.key(content, sorted(exclude))
@@ -76,7 +63,7 @@ def _compiled(files: "formats.LayerFiles", exclude: tuple[str, ...]) -> Compiled
     return compiled
 
 
-def _content(files: "formats.LayerFiles") -> list[str]:
+def _content(files: formats.LayerFiles) -> list[str]:
     """All that decides what the files mean: their names and their bytes."""
     parts = [Path(files.stem).name]
     for path in sorted(files.paths):
@@ -88,7 +75,7 @@ def _content(files: "formats.LayerFiles") -> list[str]:
     return parts
 
 
-def _stamps(files: "formats.LayerFiles") -> list[tuple[int, int]]:
+def _stamps(files: formats.LayerFiles) -> list[tuple[int, int]]:
     try:
         return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, files.paths)]
     except OSError as error:

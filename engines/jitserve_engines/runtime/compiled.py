@@ -30,6 +30,8 @@ class CompiledFunction:
     optimised: Span | None = None
     """As onnxruntime optimised it for this processor, with packed weights."""
     traits: Traits = dataclasses.field(default_factory=Traits)
+    keeps_weights: bool = False
+    """Whether optimising must leave its weights as they are. Only matters while compiling."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.store import Span, Store
 from jitserve_engines.signature import DYNAMIC, TensorSpec
 
+KEEPS_WEIGHTS = "jitserve.keeps_weights"
+"""Marks, in `model.meta`, a model into whose weights nothing may be folded."""
+
 _SMALLEST_SHARED = 2048  # Smaller tensors stay in the graph: each shared one costs a mapping.
 _PASSABLE = {
     ir.DataType[name]
@@ -31,13 +34,16 @@ _PASSABLE = {
 
 def pack(name: str, model: ir.Model, store: Store) -> CompiledFunction:
     """`model` is left as it was. Raises `LoadError`, or `OSError` if the store's disk is full."""
+    keeps_weights = bool(model.meta.get(KEEPS_WEIGHTS))
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
     guards.protect(model)
     weight_bytes = _share_weights(model, store)
     portable = store.add(ir.to_proto(model).SerializeToString())
-    function = CompiledFunction(name, inputs, outputs, store, weight_bytes, portable)
+    function = CompiledFunction(
+        name, inputs, outputs, store, weight_bytes, portable, keeps_weights=keeps_weights
+    )
     return dataclasses.replace(function, optimised=_optimise(function))
 
 

@@ -19,6 +19,7 @@ SILENT = 4
 _INEXACT_OPTIMISERS = [
     "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
 ]
+_FOLDING_OPTIMISERS = ["ConvMulFusion", "ConvBNFusion", "MatMul_BatchNormalization_Fusion"]
 _LARGEST_FOLDED_BYTES = 64 << 20
 
 onnxruntime.set_default_logger_severity(SILENT)
@@ -106,7 +107,7 @@ def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any
         graph,
         options,
         providers or [CPU_PROVIDER],
-        disabled_optimizers=_INEXACT_OPTIMISERS,
+        disabled_optimizers=_INEXACT_OPTIMISERS + _FOLDING_OPTIMISERS * function.keeps_weights,
         enable_fallback=0,
         read_config_from_model=0,
     )

@@ -2,9 +2,11 @@
 
 import gc
 import os
+import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from jitserve_engines.loading import load
@@ -12,6 +14,7 @@ from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import private_bytes, release_heap
 from jitserve_engines.samples import invent_inputs
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
+from tests.layers import assert_matches
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -29,8 +32,10 @@ HEAVY = {
 
 
 def proportional_bytes():
-    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
+    """PSS without the libraries, whose share changes as other processes come and go."""
+    mappings = Path("/proc/self/smaps").read_text()
+    stores = re.findall(r"\.store\n.*?\nPss: +(\d+)", mappings, re.DOTALL)
+    return private_bytes() + (sum(map(int, stores)) << 10)
 
 
 def use(layer):
@@ -52,11 +57,29 @@ def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
     layer = load(tmp_path)
     use(layer)
     loaded = proportional_bytes()
-    assert loaded - before < 1.5 * weights.nbytes
+    assert 0.5 * weights.nbytes < loaded - before < 1.5 * weights.nbytes
     clones = [layer.clone() for _ in range(7)]
     for clone in clones:
         use(clone)
     assert proportional_bytes() - loaded < 0.1 * weights.nbytes
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("(float[n, 256] x) => (float[n, 256] y) { h = MatMul(x, w)", (256, 256)),
+        ("(float[n, 128, 2, 2] x) => (float[n, 128, 1, 1] y) { h = Conv(x, w)", (128, 128, 2, 2)),
+    ],
+)
+def test_functions_that_scale_one_weight_differently_still_share_it(tmp_path, cache, text, shape):
+    weights, scales = random(*shape), {"a": 2, "b": 3, "c": 5}
+    for name, k in scales.items():
+        save(tmp_path / f"m.{name}.onnx", f"{text} y = Mul(h, k) }}", w=weights, k=np.float32(k))
+    layer = load(tmp_path, prefix="m")
+    (store,) = cache.iterdir()
+    assert store.stat().st_size < 2.5 * weights.nbytes  # Once as saved, and once packed.
+    inputs = invent_inputs(layer.function("a").inputs)
+    assert_matches(*([layer.function(name)(*inputs)[0] / scales[name]] for name in "ac"))
 
 
 @pytest.mark.parametrize("all_cores", [False, True])

@@ -96,7 +96,7 @@ class _Checker:
         assert updates is not None
         zeros = self._op("Expand", [self._constant(0, _FLOAT), shape])
         ones = self._op("Expand", [self._constant(1, _FLOAT), self._op("Shape", [updates])])
-        axis = {"axis": scatter.attributes.get_int("axis")} if "axis" in scatter.attributes else {}
+        axis = {name: kept.value for name, kept in scatter.attributes.items() if name == "axis"}
         written = self._op(scatter.op_type, [zeros, indices, ones], **axis)
         counts = [self._op("ReduceSum", [marks], keepdims=0) for marks in (written, ones)]
         return self._op("Equal", counts)

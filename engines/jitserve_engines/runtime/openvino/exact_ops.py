@@ -21,6 +21,8 @@ Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRe
 Transpose Trilu Unsqueeze Where Xor
 """
 _EXACT_OPS = frozenset(_EXACT.split())
+_SCALAR_STEPS = ("Add", "Sub", "Mul", "Max", "Clip", "Where", "Gather", "Reshape", "Unsqueeze")
+_QUOTIENT_DEPTH = 8
 _INEXACT_TYPES = {ir.DataType.DOUBLE: "float64", ir.DataType.STRING: "strings"}
 
 
@@ -48,9 +50,23 @@ def _inexact_form(node: ir.Node) -> str | None:
         return "Resize with antialias or exclude_outside"
     if op in ("LSTM", "GRU", "RNN") and any(node.inputs[4:5]):
         return f"{op} with sequence lengths"
+    if (op in ("Floor", "Ceil") or (op == "Cast" and dtype.is_integer())) and _is_quotient(node):
+        return "a rounded quotient of floats"
     if attributes.get_int("ceil_mode") and _may_pool_only_padding(node):
         return f"{op} with ceil_mode and padding"
     return None
+
+
+def _is_quotient(rounding: ir.Node) -> bool:
+    """OpenVINO multiplies by a reciprocal, so a whole quotient can come out just below itself."""
+    values = {value for value in rounding.inputs if value}
+    for _ in range(_QUOTIENT_DEPTH):
+        floats = (value for value in values if value.dtype and value.dtype.is_floating_point())
+        nodes = [node for value in floats if (node := value.producer())]
+        if any(node.op_type == "Div" for node in nodes):
+            return True
+        values = {v for node in nodes if node.op_type in _SCALAR_STEPS for v in node.inputs if v}
+    return False
 
 
 def _may_pool_only_padding(node: ir.Node) -> bool:
