@@ -181,7 +181,8 @@ def test_a_request_id_is_taken_if_it_is_safe_and_made_if_not(server):
 
 
 def test_the_docs_page_loads_nothing_from_elsewhere(server):
-    page = server.get("/", follow_redirects=True).text
+    assert server.get("/").json()["status"] == "alive"  # KServe's V1 liveness check.
+    page = server.get("/", headers={"accept": "text/html"}, follow_redirects=True).text
     links = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert "://" not in page and len(links) == 3
     assert [server.get(f"/{link}").status_code for link in links] == [200] * 3
