@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.exported import is_marked
 from jitserve_engines.formats.layer_files import Kind, LayerFiles
 from jitserve_engines.formats.listing import (
     BARE_PROGRAM,
@@ -67,11 +68,19 @@ def _companion_stem(name: str) -> str | None:
     return next((name.removesuffix(s) for s in _COMPANION_SUFFIXES if name.endswith(s)), None)
 
 
+def _exported_prefix(program: ProgramFile) -> str | None:
+    """`P.f.onnx` alone is `forward` of the prefix `P.f`, unless it was exported as `f`."""
+    prefix, _, function = program.stem.rpartition(".")
+    is_function = prefix and program.kind == "onnx" and is_marked(program.path, function)
+    return prefix if is_function else None
+
+
 def _only_prefix(folder: Folder) -> str:
     if not folder.programs:
         raise _no_program_error(folder, None)
     stems = {program.stem for program in folder.programs}
     stems |= set(filter(None, map(_companion_stem, folder.files)))
+    stems |= set(filter(None, map(_exported_prefix, folder.programs)))
     prefixes = sorted({_shortest(program.stem, stems) for program in folder.programs})
     if len(prefixes) == 1:
         return prefixes[0]

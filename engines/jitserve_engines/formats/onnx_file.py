@@ -11,6 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.exported import ANY_RANK
 from jitserve_engines.formats.opening import (
     damaged,
     file_within,
@@ -51,6 +52,9 @@ def read_onnx(path: Path, pool: TensorPool) -> ir.Model:
         model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
         for name, array in outside.items():
             model.graph.initializers[name].const_value = ir.Tensor(pool.share(array), name=name)
+        for output in model.graph.outputs:
+            if ANY_RANK in output.metadata_props:
+                output.shape = None
     except LoadError:
         raise
     except Exception as error:  # onnx and onnx-ir document no narrower set.
