@@ -18,13 +18,17 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache" / "ocr_in_process"
+from benchmarks.environments import venv_python
+
 SHAPES = {"ppocrv4_det": (1, 3, 640, 640), "ppocrv4_rec": (1, 3, 48, 320)}
-VENVS = {
-    "converter": ["paddle2onnx==1.3.1", "paddlepaddle==2.6.2", "setuptools", "packaging"],
-    "paddle": ["paddlepaddle==3.3.1", "setuptools"],
-}
+CONVERTER = [
+    "ocr-converter",
+    "paddle2onnx==1.3.1",
+    "paddlepaddle==2.6.2",
+    "setuptools",
+    "packaging",
+]
+PADDLE = ["ocr-paddle", "paddlepaddle==3.3.1", "setuptools"]
 CONTENDERS = {
     "jitserve": "jitserve",
     "converted": "paddle2onnx 1.3.1 + onnxruntime",
@@ -34,22 +38,11 @@ REPLY = "reply:"  # Paddle writes to standard output too.
 PAUSE = 0.1  # Lets the last contender's threads stop spinning.
 
 
-def venv_python(name):
-    folder = CACHE / name
-    python, done = folder / "bin" / "python", folder / "installed.txt"
-    if not done.exists() or done.read_text().split() != VENVS[name]:
-        print(f"Installing {' '.join(VENVS[name])}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        install = [python, "-m", "pip", "install", "-q", "--no-compile"]
-        subprocess.run([*install, *VENVS[name]], check=True)
-        done.write_text("\n".join(VENVS[name]))
-    return python
-
-
 def converted(model, folder):
-    path = CACHE / f"{model}.onnx"
+    python = venv_python(*CONVERTER)
+    path = python.parent.parent / f"{model}.onnx"
     if not path.exists():
-        command = [venv_python("converter").with_name("paddle2onnx"), "--model_dir", folder]
+        command = [python.with_name("paddle2onnx"), "--model_dir", folder]
         command += ["--model_filename", "inference.pdmodel", "--params_filename"]
         command += ["inference.pdiparams", "--opset_version", "14", "--save_file", path]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
@@ -112,7 +105,7 @@ def reply(worker):
     for line in worker.stdout:
         if line.startswith(REPLY):
             return float(line.removeprefix(REPLY))
-    raise SystemExit(f"{worker.args[3]} stopped without an answer")
+    raise SystemExit(f"{worker.args[4]} stopped without an answer")
 
 
 def page(shape):
@@ -131,8 +124,16 @@ def race(model, sources, options, scratch):
     workers = {}
     try:
         for name in CONTENDERS:
-            python = venv_python("paddle") if name == "paddle" else sys.executable
-            command = [python, __file__, "work", name, sources[name], str(options.threads)]
+            python = venv_python(*PADDLE) if name == "paddle" else sys.executable
+            command = [
+                python,
+                "-m",
+                __spec__.name,
+                "work",
+                name,
+                sources[name],
+                str(options.threads),
+            ]
             command += [scratch / "x.npy", scratch / f"{name}.npy"]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             workers[name] = subprocess.Popen(command, **pipes)
@@ -176,7 +177,7 @@ def main():
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     folders = {model: published(model) for model in SHAPES}
     files = {model: converted(model, folder) for model, folder in folders.items()}
-    venv_python("paddle")
+    venv_python(*PADDLE)
     if options.set_up_only:
         return
     os.sched_setaffinity(0, cores[: options.threads])  # jitserve takes every core that it may.

@@ -67,6 +67,8 @@ class Editor:
         for constant in self._constants:
             producer.graph.register_initializer(constant)
             self._model.ir_version = max(self._model.ir_version, 4)  # Before, they were inputs.
+        for node in self._nodes:
+            node.metadata_props.update(producer.metadata_props)
         producer.graph.insert_before(producer, self._nodes)
         self._nodes, self._constants = [], []
         old.replace_all_uses_with(new, replace_graph_outputs=True)

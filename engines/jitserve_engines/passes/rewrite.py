@@ -20,6 +20,7 @@ from jitserve_engines.passes.rewrites.no_ops import drop_no_op
 from jitserve_engines.passes.rewrites.output_scales import fold_output_scale
 from jitserve_engines.passes.rewrites.pointwise import merge_pointwise
 from jitserve_engines.passes.rewrites.reshape_targets import fix_reshape_target
+from jitserve_engines.passes.rewrites.size_defaults import drop_size_default
 from jitserve_engines.passes.rewrites.transposed_pairs import merge_transposed_pair
 from jitserve_engines.passes.rewrites.upsampled_inputs import convolve_before_enlarging
 
@@ -30,6 +31,7 @@ REWRITES: Sequence[Rewrite] = (
     fold_constants,
     drop_no_op,
     fix_reshape_target,
+    drop_size_default,
     # These come before their constants are taken for scales and shifts.
     fuse_hard_swish,
     fuse_gelu,

@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from jitserve_engines.graph import GraphBuilder
 from jitserve_engines.passes.rewrite import rewrite
 from tests.engines.passes.graphs import normal, op_types, parse, runner, session
 
@@ -40,6 +41,7 @@ WEIGHTS = {
     "cubic": 0.044715,
     "slope": (2 / np.pi) ** 0.5,
     "axes": [1, 2],
+    "i0": 0,
     "first": [0],
     "rest": [-1],
 }
@@ -118,6 +120,15 @@ ON_IMAGES = {
     ),
     "other_size_in_a_target": (
         "n = Shape<start=3>(x)  u = Concat<axis=0>(n, rest)  y = Reshape(x, u)",
+        None,
+    ),
+    "default_for_a_size": (
+        "d = Shape(x)  n = Gather(d, i0)  k = Size(x)  c = Less(n, i0)  y = Where(c, k, n)",
+        "Shape Gather Identity",
+    ),
+    "default_for_a_difference_kept": (
+        """d = Shape(x)  n = Gather(d, i0)  k = Size(x)  m = Sub(n, k)  c = Less(m, i0)
+        y = Where(c, k, m)""",
         None,
     ),
     "product_scaled": ("a = MatMul(x, matrix)  y = Mul(a, b)", "MatMul"),
@@ -239,6 +250,16 @@ def test_a_malformed_graph_is_left_for_the_back_end_to_report(body):
     before = op_types(model)
     rewrite(model)
     assert op_types(model) == before
+
+
+def test_a_check_on_a_reshape_target_is_not_traced_away():
+    g = GraphBuilder()
+    x = g.input("x", "float32", [-1, 4])
+    rows = g.shape(x, 0, 1)
+    g.output("y", g.reshape(x, [g.require(rows, rows > 1, "two rows"), 2, 2]))
+    rewrite(model := g.model())
+    with pytest.raises(Exception, match="expects: two rows"):
+        runner(model)(normal(1, 4))
 
 
 def test_guards_and_metadata_survive():

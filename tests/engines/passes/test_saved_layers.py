@@ -35,6 +35,12 @@ def test_layers_that_look_at_all_rows_cannot_be_batched(dialect, name):
     assert "rows" in analyse(function_models(LAYERS / dialect / name)["forward"]).mixes_rows
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_reason_names_the_op_as_paddle_saved_it(dialect):
+    reason = analyse(function_models(LAYERS / dialect / "mixes_rows")["forward"]).mixes_rows
+    assert reason.endswith("mean works across rows")
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_op_cases_that_are_accepted_keep_rows_apart(family, tmp_path):
     checked = 0

@@ -1,1 +1,1 @@
-"""One rewrite to a file. `affine`, `formulas` and `linear` hold what several of them share."""
+"""One rewrite to a file. `affine`, `formulas`, `linear` and `sizes` hold what several share."""

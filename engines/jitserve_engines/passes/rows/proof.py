@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.passes.nodes import is_used, kind_of, opset_of, stored_tensor, subgraphs
 from jitserve_engines.passes.op_kinds import RANDOM
 from jitserve_engines.passes.rows import rules
@@ -39,6 +40,11 @@ def why_rows_mix(model: ir.Model) -> str | None:
     return None
 
 
+def _name_of(node: ir.Node) -> str:
+    """The op as it was saved, which is the name that its author knows."""
+    return node.metadata_props.get(ORIGIN) or kind_of(node)
+
+
 def _input_fact(value: ir.Value) -> Fact:
     if value.shape is None or not isinstance(value.type, ir.TensorType):
         raise _Verdict(f"input '{value.name}' is not a tensor of fixed rank")
@@ -54,7 +60,7 @@ def _why_not_split(value: ir.Value, fact: Fact) -> str:
     node = value.producer()
     while node and kind_of(node) == "Identity" and (source := node.inputs[0]):
         node = source.producer()
-    output = f"output '{value.name}'" + (f", from {kind_of(node)}," if node else "")
+    output = f"output '{value.name}'" + (f", from {_name_of(node)}," if node else "")
     if fact.trend or fact.counts_rows:
         return f"{output} depends on all rows together"
     if fact.axis:
@@ -76,7 +82,7 @@ class _Proof:
                 try:
                     self._visit(node)
                 except Mixes as why:
-                    raise _Verdict(f"{kind_of(node)} {why}") from None
+                    raise _Verdict(f"{_name_of(node)} {why}") from None
         return [self._fact(value) for value in graph.outputs]
 
     def _fact(self, value: ir.Value) -> Fact:

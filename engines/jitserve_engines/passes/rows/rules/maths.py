@@ -13,7 +13,7 @@ from jitserve_engines.passes.rows.facts import (
     from_the_right,
     within,
 )
-from jitserve_engines.passes.rows.sizes import ONE, Mixes, unknown
+from jitserve_engines.passes.rows.sizes import ONE, Mixes, Size, unknown
 from jitserve_engines.passes.rows.step import Step, rule
 
 
@@ -66,7 +66,7 @@ def reduce(step: Step) -> Fact:
     if not axes:
         axes = [] if step.attribute("noop_with_empty_axes") else list(range(x.rank))
     size = ONE if step.attribute("keepdims", 1) else None
-    changed = dict.fromkeys(axes, size)
+    changed: dict[int, Size | None] = dict.fromkeys(axes, size)
     trend = {"ReduceMax": 1, "ReduceMin": -1}.get(step.kind)
     if trend and x.has_rows_on(axes) and step.feeds_a_guard():
         return replace(along(Fact(x.shape), changed), trend=trend)
