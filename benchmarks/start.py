@@ -9,6 +9,7 @@ contenders take turns, and the median of each is printed.
 import argparse
 import os
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def serve_until_ready(model):
             try:
                 while not is_ready(client, port):
                     if server.poll() is not None or time.perf_counter() - start > PATIENCE_SECONDS:
-                        raise SystemExit("The server did not become ready.")
+                        raise SystemExit(f"This did not become ready: {shlex.join(command)}")
                     time.sleep(0.01)
                 return time.perf_counter() - start
             finally:
@@ -75,10 +76,8 @@ def main():
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has Paddle 3")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    model, paddle = (
-        published("ppocrv4_rec"),
-        arguments.paddle or venv_python("paddle", "paddlepaddle==3.3.1", "setuptools"),
-    )
+    model = published("ppocrv4_rec")
+    paddle = arguments.paddle or venv_python("paddle", "paddlepaddle==3.3.1", "setuptools")
     contenders = {  # In this order: the first one fills the cache.
         "jitserve.load, empty cache": lambda: load_with(sys.executable, JITSERVE, model),
         "jitserve.load, warm cache": lambda: load_with(sys.executable, JITSERVE, model),

@@ -17,7 +17,7 @@ from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
 from jitserve_engines.runtime.wide import Wide
-from jitserve_engines.signature import Array
+from jitserve_engines.signature import Array, TensorSpec
 
 
 class OrtEngine:
@@ -100,11 +100,10 @@ class OrtEngine:
         arenas = f"cpu:0;gpu:{self.place.index}" if self.place.is_gpu else "cpu:0"
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
         options.terminate = True
-        inputs = [
-            np.full(
-                [max(n, 0) for n in spec.shape or ()], "" if spec.dtype.kind == "O" else 0
-            ).astype(spec.dtype)
-            for spec in self.inputs
-        ]
         with contextlib.suppress(Error):
-            self._execute(session, inputs, options)
+            self._execute(session, list(map(_blank, self.inputs)), options)
+
+
+def _blank(spec: TensorSpec) -> Array:
+    shape = [max(size, 0) for size in spec.shape or ()]
+    return np.full(shape, "", object) if spec.dtype.kind == "O" else np.zeros(shape, spec.dtype)
