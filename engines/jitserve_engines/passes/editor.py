@@ -52,7 +52,9 @@ class Editor:
     def like(self, node: ir.Node, *operands: ir.Value | Array | None) -> ir.Value:
         """The same op with the same attributes, on other operands."""
         attributes: Mapping[str, Any] = node.attributes
-        return self.op(node.op_type, *operands, **attributes)
+        result = self.op(node.op_type, *operands, **attributes)
+        self._nodes[-1].metadata_props.update(node.metadata_props)
+        return result
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """`new` must be computable where `old` is computed, and have its shape and type."""
@@ -68,7 +70,7 @@ class Editor:
             producer.graph.register_initializer(constant)
             self._model.ir_version = max(self._model.ir_version, 4)  # Before, they were inputs.
         for node in self._nodes:
-            node.metadata_props.update(producer.metadata_props)
+            node.metadata_props.update(node.metadata_props or producer.metadata_props)
         producer.graph.insert_before(producer, self._nodes)
         self._nodes, self._constants = [], []
         old.replace_all_uses_with(new, replace_graph_outputs=True)
