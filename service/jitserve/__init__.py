@@ -23,6 +23,9 @@ from jitserve_engines.errors import (
 
 if TYPE_CHECKING:
     from jitserve.client import AsyncClient, Client
+    from jitserve.functions.context import Context
+    from jitserve.functions.errors import CallError
+    from jitserve.functions.marking import function
     from jitserve_engines.layer import Function, Layer
     from jitserve_engines.loading import load
     from jitserve_engines.runtime.engine import Engine
@@ -32,7 +35,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
+    "CallError",
     "Client",
+    "Context",
     "DeadlineError",
     "DeviceError",
     "Engine",
@@ -49,16 +54,20 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "UnsupportedError",
+    "function",
     "load",
 ]
 
 _HOMES = {
     "AsyncClient": "jitserve.client",
+    "CallError": "jitserve.functions.errors",
     "Client": "jitserve.client",
+    "Context": "jitserve.functions.context",
     "Engine": "jitserve_engines.runtime.engine",
     "Function": "jitserve_engines.layer",
     "Layer": "jitserve_engines.layer",
     "TensorSpec": "jitserve_engines.signature",
+    "function": "jitserve.functions.marking",
     "load": "jitserve_engines.loading",
 }
 

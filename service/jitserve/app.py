@@ -27,7 +27,9 @@ def make_gateway(roots: list[Root], settings: Settings) -> Gateway:
     policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
     scheduler = Scheduler(policy)
     loader = partial(load_version, settings=settings, scheduler=scheduler)
-    gateway = Gateway(settings, Repository(roots, loader, scheduler), scheduler)
+    gateway = Gateway(
+        settings, Repository(roots, loader, scheduler, settings.allow_python), scheduler
+    )
     if settings.traces is not None:
         try:
             from jitserve.api.tracing import Tracing

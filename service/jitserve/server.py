@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _BACKLOG = 4096
 _LAST_REPLIES_SECONDS = 1
 _SWITCH_SECONDS = 0.0005
+_YOUNG_OBJECTS = 10_000  # With the default, each batch of requests would set off a collection.
 
 
 def serve(
@@ -43,6 +44,7 @@ def serve(
     # A thread that loads or encodes otherwise keeps the event loop waiting 5 ms at a time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # Collections need not walk all that the imports made.
+    gc.set_threshold(_YOUNG_OBJECTS)
     server.run([listener])
     if server.failure is not None:
         raise server.failure
@@ -143,6 +145,8 @@ def _url(listener: socket.socket, secure: bool) -> str:
 def _nothing_to_serve(repository: Repository) -> LoadError:
     if repository.models or repository.unreadable:
         return LoadError("no model could be loaded; the causes are above.")
+    if repository.left_out:
+        return LoadError("found only Python functions. To serve them, add --allow-python.")
     paths = ", ".join(str(root.path) for root in repository.roots)
     return LoadError(
         f"found no model in {paths}. Expected what paddle.jit.save wrote or an .onnx file, "

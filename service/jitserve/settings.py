@@ -41,6 +41,9 @@ class Settings(BaseSettings):
         None, ge=1, le=1024, description="Clones for each function and device; else one a core."
     )
     watch: bool = Field(False, description="Pick up new, changed and removed models.")
+    allow_python: bool = Field(
+        False, description="Import each model's functions.py, which runs with the server's rights."
+    )
 
     timeout: float = Field(60, gt=0, description="Seconds that a call may take at most.")
     upload_timeout: float = Field(30, gt=0, description="Seconds that a body may take to arrive.")

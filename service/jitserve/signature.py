@@ -1,13 +1,43 @@
 """A function as its callers see it. Light to import, since decoding processes need it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from jitserve_engines.errors import NotFoundError
-from jitserve_engines.signature import TensorSpec
+import numpy as np
+
+from jitserve_engines.errors import InputError, NotFoundError
+from jitserve_engines.signature import DYNAMIC, DType, TensorSpec
+
+RESULT = "result"
+"""The name of a Python function's only output."""
+
+Kind = Literal["bytes", "text", "number", "array", "json"]
 
 _LONGEST_QUOTE = 80
 _MOST_NAMES = 50
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A Python function's parameter or result."""
+
+    name: str
+    hint: str
+    kind: Kind
+    dtype: DType | None
+    """None for an array whose hint leaves it open."""
+    is_list: bool = False
+    required: bool = True
+
+    @property
+    def spec(self) -> TensorSpec:
+        """The tensor that V2 has for it."""
+        shape = None if self.kind == "array" else (DYNAMIC if self.is_list else 1,)
+        return TensorSpec(self.name, np.dtype("f4") if self.dtype is None else self.dtype, shape)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.hint}{'' if self.required else ' = ...'}"
 
 
 @dataclass(frozen=True)
@@ -15,14 +45,49 @@ class Signature:
     name: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    parameters: tuple[Parameter, ...] | None = None
+    """Like `result`, only a Python function has them."""
+    result: Parameter | None = None
+
+    @classmethod
+    def of_python(
+        cls, name: str, parameters: Sequence[Parameter], result: Parameter
+    ) -> "Signature":
+        inputs = tuple(each.spec for each in parameters)
+        return cls(name, inputs, (result.spec,), tuple(parameters), result)
+
+    @property
+    def shown_inputs(self) -> list[str]:
+        return list(map(str, self.parameters or self.inputs))
+
+    @property
+    def shown_outputs(self) -> list[str]:
+        return list(map(str, self.outputs if self.result is None else [self.result]))
 
     def describe_inputs(self) -> str:
-        return f"Function '{self.name}' takes ({', '.join(map(str, self.inputs))})."
+        return f"Function '{self.name}' takes ({', '.join(self.shown_inputs)})."
+
+    def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's values by name. Raises `InputError` if one is missing or has no place."""
+        names = [spec.name for spec in self.inputs]
+        optional = {each.name for each in self.parameters or () if not each.required}
+        given = dict(zip(names, positional, strict=False))
+        if len(positional) > len(names):
+            problem = f"got {len(positional)} inputs"
+        elif unknown := [name for name in named if name not in names]:
+            problem = f"there is no input {quote(unknown[0])}"
+        elif twice := [name for name in named if name in given]:
+            problem = f"input '{twice[0]}' is given twice"
+        elif missing := [name for name in names if name not in {*given, *named, *optional}]:
+            problem = f"input '{missing[0]}' is missing"
+        else:
+            return {**given, **named}
+        raise InputError(f"{problem}. {self.describe_inputs()}")
 
 
 def quote(value: object) -> str:
     """A caller's value in a message, however long it is."""
-    text = repr(value[:_LONGEST_QUOTE] if isinstance(value, str | list) else value)
+    text = repr(value[:_LONGEST_QUOTE] if isinstance(value, str | bytes | list) else value)
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 

@@ -14,10 +14,13 @@ from typing import TYPE_CHECKING, Any
 from jitserve.api import offload, request_ids
 from jitserve.api.codecs.compression import is_compressed
 from jitserve.api.codecs.messages import Decoded, Envelope, Reply
-from jitserve.api.codecs.v1 import decode_predict
+from jitserve.api.codecs.python_calls import PythonCall, is_upload
+from jitserve.api.codecs.v1 import decode_call, decode_predict
 from jitserve.api.codecs.v2 import JSON_LENGTH_HEADER, decode_inference
 from jitserve.api.inference_routes import Route
 from jitserve.api.statuses import SlowUploadError, classify, error_reply
+from jitserve.functions.invocation import Invocation
+from jitserve.functions.request import Request
 from jitserve.repository.served import ServedFunction, ServedVersion
 from jitserve.scheduling.call import Call
 from jitserve.signature import not_found, quote
@@ -30,57 +33,65 @@ Respond = Callable[[Reply, bytes], None]
 """Takes the reply and the request's id."""
 
 TIMEOUT_HEADER = b"x-request-timeout"
+_OPTIONAL_HEADERS = frozenset([b"content-encoding", JSON_LENGTH_HEADER, TIMEOUT_HEADER])
 _CALLER_LEFT = 499  # As nginx logs it. It is never sent.
 
 
 class Exchange:
-    # Defaults live on the class, so that a request sets only what it reaches.
-    version: ServedVersion | None = None
-    function: ServedFunction | None = None
-    device: str | None = None
-    status = 0
-    expires_at = math.inf
-    received_at = queued_at = run_started_at = run_ended_at = ended_at = 0.0
-
-    _body: bytes | bytearray = b""
-    _held_bytes: int | None = None
-    _compressed = False
-    _json_length: int | None = None
-    _callers_timeout = math.inf
-    _work: "Future[Any] | None" = None
-    _call: Call | None = None
-    _samples = 0
+    __slots__ = (
+        *("route", "headers", "id", "version", "function", "device", "status", "expires_at"),
+        *("started_at", "received_at", "queued_at", "run_started_at", "run_ended_at", "ended_at"),
+        *("_gateway", "_respond", "_body", "_held_bytes", "_compressed", "_json_length"),
+        *("_callers_timeout", "_work", "_decoded", "_call", "_samples"),
+    )
     _decoded: Decoded
 
     def __init__(
         self, gateway: "Gateway", route: Route, headers: Mapping[bytes, bytes], respond: Respond
     ) -> None:
-        self.started_at = monotonic()
-        self.id = request_ids.request_id(headers.get(request_ids.HEADER))
         self.route = route
         self.headers = headers
+        self.id = request_ids.request_id(headers.get(request_ids.HEADER))
+        self.version: ServedVersion | None = None
+        self.function: ServedFunction | None = None
+        self.device: str | None = None
+        self.status = self._samples = 0
+        self.started_at = monotonic()
+        self.received_at = self.queued_at = self.ended_at = 0.0
+        self.run_started_at = self.run_ended_at = 0.0
+        self.expires_at = self._callers_timeout = math.inf
         self._gateway = gateway
         self._respond: Respond | None = respond
+        self._body: bytes | bytearray = b""
+        self._held_bytes: int | None = None
+        self._compressed = False
+        self._json_length: int | None = None
+        self._work: Future[Any] | None = None
+        self._call: Call | None = None
 
-    def admit(self) -> None:
-        """Refuse what can be refused before the body is read, and lease a version."""
+    def admit(self, body: bytes | None = None) -> None:
+        """Refuse what can be refused before the body is read, and lease a version.
+
+        `body` is all of a small body, if it came with the headers.
+        """
         gateway, headers = self._gateway, self.headers
         try:
             if gateway.access.is_guarded:
                 gateway.access.check(headers.get(b"authorization"))
             version = self._lease()
-            announced = int(headers.get(b"content-length", 0))
-            self._check_size(announced)
-            self._read_headers()
-            timeout = gateway.settings.upload_timeout
+            size = int(headers.get(b"content-length", 0)) if body is None else len(body)
+            self._check_size(size)
+            if not _OPTIONAL_HEADERS.isdisjoint(headers):
+                self._read_headers()
             if self.function is not None:
                 gateway.scheduler.check_room(self.function.lane)
-                timeout = min(timeout, self.function.timeout)
-            gateway.uploads.open(version.model, announced)
-            self._held_bytes = 0
-            self._expire_after(timeout)
+            if body is None or self._compressed:
+                self._await_body(version, size)
         except Exception as error:
             self.fail(error)
+        if body is not None and self._respond is not None:
+            self._body = body
+            self.end()
 
     def feed(self, chunk: bytes) -> None:
         if self._held_bytes is None or self.version is None:
@@ -103,8 +114,11 @@ class Exchange:
         if self._respond is None or self.version is None:
             return
         self.received_at = monotonic()
-        name = "forward" if self.function is None else self.function.name
+        function = self.function
+        name = "forward" if function is None else function.name
         envelope = Envelope(self._body, self._json_length, self.version.signatures, name)
+        if function is not None and function.python is not None:
+            self._note_upload(function, envelope)
         self._body = b""
         try:
             if not self._compressed and (
@@ -161,6 +175,12 @@ class Exchange:
         if TIMEOUT_HEADER in headers:
             self._callers_timeout = _parse_seconds(headers[TIMEOUT_HEADER])
 
+    def _await_body(self, version: ServedVersion, announced: int) -> None:
+        self._gateway.uploads.open(version.model, announced)
+        self._held_bytes = 0
+        timeout = self._gateway.settings.upload_timeout
+        self._expire_after(min(timeout, self.function.timeout) if self.function else timeout)
+
     def _check_size(self, size: int) -> None:
         if size > (limit := self._gateway.settings.max_body):
             raise TooLargeError(
@@ -168,13 +188,22 @@ class Exchange:
                 "Send fewer rows, send tensors as bytes, or raise --max-body."
             )
 
+    def _note_upload(self, function: ServedFunction, envelope: Envelope) -> None:
+        """A form or raw bytes has no JSON, so it needs no process to decode it."""
+        kind = envelope.content_type = self.headers.get(b"content-type", b"")
+        is_plain = self.route.decoder is decode_call and not self._compressed
+        if is_plain and is_upload(function.signature, kind, envelope.body):
+            envelope.json_length = 0
+
     def _is_cheap_binary(self, envelope: Envelope) -> bool:
         is_small = len(envelope.body) <= offload.INLINE_BINARY_BYTES
         return is_small and offload.json_bytes(envelope) <= offload.INLINE_JSON_BYTES
 
     def _expire_after(self, timeout: float) -> None:
         """A caller may shorten the server's limit, but not lengthen it."""
-        self.expires_at = self.started_at + min(timeout, self._callers_timeout)
+        if self._callers_timeout < timeout:
+            timeout = self._callers_timeout
+        self.expires_at = self.started_at + timeout
         self._gateway.deadlines.watch(self)
 
     def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
@@ -189,16 +218,33 @@ class Exchange:
         assert self.version is not None
         gateway = self._gateway
         function = self.function = self.version.functions[decoded.function]
-        self._release_upload()
+        if self._held_bytes is not None:
+            self._release_upload()
         self._decoded = decoded
-        self._expire_after(min(function.timeout, decoded.timeout or math.inf))
+        asked = decoded.timeout
+        self._expire_after(function.timeout if asked is None else min(function.timeout, asked))
         if monotonic() >= self.expires_at:
             self.expire()
             return
-        call = Call(decoded.inputs, self._computed)
+        inputs = decoded.inputs if function.python is None else self._invoke(function).as_inputs()
+        call = Call(inputs, self._computed)
         gateway.scheduler.submit(function.lane, call, len(gateway.deadlines.watched) == 1)
         self._call = call
         self.queued_at = call.queued_at
+
+    def _invoke(self, function: ServedFunction) -> Invocation:
+        gateway, version, decoded = self._gateway, self.version, self._decoded
+        assert version is not None and isinstance(decoded, PythonCall)
+        request = Request(
+            gateway.repository,
+            gateway.scheduler,
+            version,
+            self.id.decode(),
+            self.expires_at,
+            is_alone=lambda: len(gateway.deadlines.watched) == 1,
+        )
+        deliver = partial(decoded.take_result, self.route.model, version.name)
+        return Invocation(request, (version, function), decoded.arguments, deliver, decoded.nbytes)
 
     def _computed(self, call: Call) -> None:
         assert self.version is not None
@@ -209,12 +255,14 @@ class Exchange:
         if call.error is not None:
             self.fail(call.error)
             return
-        names = self.route.model, self.version.name
+        model, version, elements = self.route.model, self.version.name, 0
         try:
-            if sum([array.size for array in call.outputs]) <= offload.INLINE_ELEMENTS:
-                self._succeed(self._decoded.encode(*names, call.outputs))
+            for array in call.outputs:
+                elements += array.size
+            if elements <= offload.INLINE_ELEMENTS:
+                self._succeed(self._decoded.encode(model, version, call.outputs))
             else:
-                encode = partial(self._decoded.encode, *names, call.outputs)
+                encode = partial(self._decoded.encode, model, version, call.outputs)
                 done = partial(self._resume, self._succeed)
                 self._work = self._gateway.offload.encode(encode, done)
         except Exception as error:
@@ -248,11 +296,8 @@ class Exchange:
         if self._work is not None:
             self._work.cancel()
         if self._call is not None and self.function is not None:
-            if self._call.batch is not None:
-                self.device, self.run_started_at = (
-                    self._call.batch.device,
-                    self._call.batch.started_at,
-                )
+            if (batch := self._call.batch) is not None:
+                self.device, self.run_started_at = batch.device, batch.started_at
             self._gateway.scheduler.cancel(self.function.lane, self._call)
         self._work = self._call = None
 

@@ -1,12 +1,15 @@
 """Adds inference to FastAPI's OpenAPI document: each loaded function, and the general routes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from jitserve.api.codecs.python_calls import raw_parameter
 from jitserve.api.examples import example_body, example_size
+from jitserve.functions.definition import Definition
 from jitserve.repository.served import ServedFunction, ServedVersion
+from jitserve.signature import RESULT, Parameter
 from jitserve_engines.signature import DYNAMIC, TensorSpec
 
 Schema = dict[str, Any]
@@ -25,6 +28,7 @@ _ERROR: Schema = {
     },
 }
 _NAMES: Schema = {"type": "array", "items": {"type": "string"}}
+_FILE: Schema = {"type": "string", "format": "binary"}
 _V2_TENSOR: Schema = {
     "type": "object",
     "required": ["name", "shape", "datatype"],
@@ -43,7 +47,7 @@ def function_path(version: ServedVersion, function: ServedFunction) -> str:
     return f"/v1/models/{quote(version.model, '')}/functions/{quote(function.name, '')}"
 
 
-def with_inference(document: Schema, versions: Iterable[ServedVersion], guarded: bool) -> Schema:
+def with_inference(document: Schema, versions: Sequence[ServedVersion], guarded: bool) -> Schema:
     functions = {
         function_path(version, function): {"post": _function_operation(version, function)}
         for version in versions
@@ -53,9 +57,13 @@ def with_inference(document: Schema, versions: Iterable[ServedVersion], guarded:
     for operation in (each for path in paths.values() for each in path.values()):
         operation["responses"].pop("422", None)  # Errors have one form here.
         operation["responses"]["default"] = _ERROR
-    schemas = document["components"]["schemas"]
+    fixed = document["components"]["schemas"]
+    schemas = {name: each for name, each in fixed.items() if "ValidationError" not in name}
+    for function in (each for version in versions for each in version.functions.values()):
+        if function.python is not None:
+            schemas |= function.python.definition.shared_schemas
     components = {
-        "schemas": {name: each for name, each in schemas.items() if "ValidationError" not in name},
+        "schemas": schemas,
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     security: list[Schema] = [{"key": []}] if guarded else [{}, {"key": []}]
@@ -64,11 +72,13 @@ def with_inference(document: Schema, versions: Iterable[ServedVersion], guarded:
 
 def _function_operation(version: ServedVersion, function: ServedFunction) -> Schema:
     signature = function.signature
+    if function.python is not None:
+        return _python_operation(version.model, function.python.definition, example_body(function))
     inputs = _tensors(signature.inputs) | {"required": [spec.name for spec in signature.inputs]}
     chosen = {"type": "array", "items": {"enum": [spec.name for spec in signature.outputs]}}
     request = _object(inputs=inputs, outputs=chosen) | {"required": ["inputs"]}
     operation = _operation(
-        f"Call {function.name}", version.model, request, _reply(signature.outputs)
+        f"Call {function.name}", version.model, request, _reply(_tensors(signature.outputs))
     )
     # In a code block, as names come from the model's files and must not become markup.
     lines = [f"in   {spec}" for spec in signature.inputs] + [f"out  {s}" for s in signature.outputs]
@@ -82,6 +92,32 @@ def _function_operation(version: ServedVersion, function: ServedFunction) -> Sch
     return operation
 
 
+def _python_operation(model: str, definition: Definition, example: bytes) -> Schema:
+    signature = definition.signature
+    parameters = signature.parameters or ()
+    required = {"required": [each.name for each in parameters if each.required]}
+    inputs = _object(**definition.schemas) | required | {"additionalProperties": False}
+    reply = _reply(_object(**{RESULT: definition.result_schema}))
+    request = _object(inputs=inputs) | {"required": ["inputs"]}
+    operation = _operation(f"Call {signature.name}", model, request, reply)
+    operation["description"] = definition.description
+    body = operation["requestBody"]
+    body["content"]["application/json"]["example"] = json.loads(example)
+    if any(each.kind == "bytes" for each in parameters):
+        fields = {each.name: _form_field(each, definition) for each in parameters}
+        form = {"multipart/form-data": {"schema": _object(**fields) | required}}
+        body["content"] = form | body["content"]  # First, so that /docs offers to pick a file.
+    if raw_parameter(signature) is not None:
+        body["content"]["application/octet-stream"] = {"schema": _FILE}
+    return operation
+
+
+def _form_field(parameter: Parameter, definition: Definition) -> Schema:
+    if parameter.kind != "bytes":
+        return definition.schemas[parameter.name]
+    return {"type": "array", "items": _FILE} if parameter.is_list else _FILE
+
+
 def _general_paths() -> Schema:
     call = _object(inputs={}, instances={"type": "array", "items": {}}, outputs=_NAMES)
     predict = _object(signature_name={"type": "string"}, **call["properties"])
@@ -92,7 +128,7 @@ def _general_paths() -> Schema:
     )
     operations = {
         "/v1/models/{model}/functions/{function}": _operation(
-            "Call any function", "inference", call, _reply(())
+            "Call any function", "inference", call, _reply(_object())
         ),
         "/v1/models/{model}:predict": _operation(
             "Call as TF Serving does", "inference", predict, _object(predictions={}, outputs={})
@@ -126,9 +162,9 @@ def _object(**properties: Schema) -> Schema:
     return {"type": "object", "properties": properties}
 
 
-def _reply(outputs: Iterable[TensorSpec]) -> Schema:
+def _reply(outputs: Schema) -> Schema:
     text = {"type": "string"}
-    return _object(model=text, version=text, function=text, outputs=_tensors(outputs))
+    return _object(model=text, version=text, function=text, outputs=outputs)
 
 
 def _tensors(specs: Iterable[TensorSpec]) -> Schema:

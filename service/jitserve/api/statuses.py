@@ -4,6 +4,7 @@ import json
 import logging
 
 from jitserve.api.codecs.messages import JSON, Headers, Reply
+from jitserve.functions.errors import CallError
 from jitserve_engines import errors
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ def error_reply(error: BaseException, request_id: bytes) -> Reply:
     if status == 500:
         fields = {"request_id": request_id.decode()}
         log.error("a request failed unexpectedly", exc_info=error, extra={"fields": fields})
-        return message_reply(500, f"internal error. The log has it under id {request_id.decode()}.")
+        what = str(error) if isinstance(error, CallError) else "internal error."
+        return message_reply(500, f"{what} The log has it under id {request_id.decode()}.")
     if isinstance(error, MemoryError):
         return message_reply(status, "there is not enough memory for this request.")
     return message_reply(status, str(error))

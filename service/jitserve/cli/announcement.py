@@ -8,6 +8,7 @@ from jitserve.api.examples import example_body, example_size
 from jitserve.api.openapi import function_path
 from jitserve.cli.tables import print_table
 from jitserve.repository.manager import Repository
+from jitserve.repository.served import ServedFunction
 from jitserve.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def announce(settings: Settings, url: str, repository: Repository) -> None:
     print(f"Try it:\n\n{command}\n" if command else "Waiting for models.", flush=True)
 
 
-def _rows(repository: Repository) -> Iterator[list[str | list[object]]]:
+def _rows(repository: Repository) -> Iterator[list[str | list[str]]]:
     for name, model in sorted(repository.models.items()):
         if not model.versions:
             yield [name, "", "failed to load", "", "", "", ""]
@@ -38,8 +39,8 @@ def _rows(repository: Repository) -> Iterator[list[str | list[object]]]:
                     name,
                     version.name,
                     function.name,
-                    list(function.signature.inputs),
-                    list(function.signature.outputs),
+                    function.signature.shown_inputs,
+                    function.signature.shown_outputs,
                     [f"{pool.size} on {pool.device}" for pool in function.lane.pools],
                     "yes" if function.lane.batching.enabled else "no",
                 ]
@@ -52,11 +53,25 @@ def _curl_line(url: str, repository: Repository, has_keys: bool) -> str | None:
         return None
     version, function = min(
         choices,
-        key=lambda pair: (pair[1].example is None, example_size(pair[1]) > _LARGEST_PASTED_EXAMPLE),
+        key=lambda pair: _awkwardness(pair[1]),
     )
     curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
     address = url + function_path(version, function)
+    if files := _files_needed(function):
+        return " ".join([curl, shlex.quote(address), *(f"-F {name}=@FILE" for name in files)])
     if example_size(function) > _LARGEST_PASTED_EXAMPLE:
         source = shlex.quote(f"{address}/example")
         return f"{curl} -s {source} | {curl} -s {shlex.quote(address)} -d @-"
     return f"{curl} {shlex.quote(address)} -d {shlex.quote(example_body(function).decode())}"
+
+
+def _awkwardness(function: ServedFunction) -> tuple[bool, ...]:
+    """A call that is known to work comes first."""
+    is_long = example_size(function) > _LARGEST_PASTED_EXAMPLE
+    return function.example is None, bool(_files_needed(function)), is_long
+
+
+def _files_needed(function: ServedFunction) -> list[str]:
+    """The parameters, if all that it needs is bytes."""
+    needed = [each for each in function.signature.parameters or () if each.required]
+    return [each.name for each in needed] if all(each.kind == "bytes" for each in needed) else []

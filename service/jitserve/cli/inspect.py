@@ -9,19 +9,25 @@ from jitserve.logs import printable
 from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:
-    from jitserve.repository.scan import ModelSource
+    from jitserve.repository.scan import ModelSource, VersionSource
 
 _LONGEST_VALUE = 300
 
 
 def inspect(
     path: Annotated[str, typer.Argument(help="A prefix, a file, a model's folder or many.")],
+    allow_python: Annotated[
+        bool,
+        typer.Option(envvar="JITSERVE_ALLOW_PYTHON", help="Import and show each functions.py."),
+    ] = False,
 ) -> None:
     """Show functions, attributes and unsupported ops. Exits 1 if a model cannot be served."""
     from jitserve.repository.scan import Root, scan
 
-    found = scan([Root.parse(path)])
-    if not found.models:
+    found = scan([Root.parse(path)], allow_python)
+    for file in sorted(found.left_out):
+        print(printable(f"{file} is left out. To import it, add --allow-python."))
+    if not found.models and not found.left_out:
         raise LoadError(" ".join(found.unreadable.values()) or f"found no model in {path}.")
     servable = True
     for model in found.models.values():
@@ -34,17 +40,45 @@ def inspect(
 
 
 def _describe(model: "ModelSource") -> bool:
-    from jitserve.repository.loading import choose_batching
+    from jitserve.repository.loading import check_function_names
     from jitserve.repository.plan import wanted_versions
-    from jitserve_engines.inspection import inspect_layer
 
     if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
         raise LoadError(model.problem or "no pinned version has a folder.")
-    settings = model.settings
-    report = inspect_layer(model.versions[numbers[0]].path, settings.prefix, settings.exclude)
+    source = model.versions[numbers[0]]
+    saved, loadable = _describe_layer(model.name, source) if source.has_layer else ([], True)
+    written = _describe_code(model.name, source)
+    if loadable:
+        check_function_names(source, saved, written)
+    return loadable
+
+
+def _describe_code(model: str, source: "VersionSource") -> list[str]:
+    """Returns the names of its Python functions."""
+    if source.code is None:
+        return []
+    from jitserve.functions.code import Code
+
+    code = Code(model, source.code)
+    signatures = [engine.definition.signature for engine in code.engines.values()]
+    code.close()
+    print(printable(f"{model}, version {source.number}: Python, from {source.code}"))
+    served = (each for each in signatures if each.name not in source.settings.exclude)
+    rows = ((each.name, each.shown_inputs, each.shown_outputs) for each in served)
+    print_table(("function", "inputs", "outputs"), rows)
+    return list(code.engines)
+
+
+def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], bool]:
+    """Returns the names of its saved functions, and whether all of them can load."""
+    from jitserve.repository.loading import choose_batching
+    from jitserve_engines.inspection import inspect_layer
+
+    settings = source.settings
+    report = inspect_layer(source.path, settings.prefix, settings.exclude)
     kind = {"pir": "Paddle 3", "legacy": "Paddle 2 or older", "onnx": "ONNX"}[report.files.kind]
     size = f"{human_bytes(report.parameter_bytes)} of parameters"
-    print(printable(f"{model.name}, version {numbers[0]}: {kind}, {size}"))
+    print(printable(f"{model}, version {source.number}: {kind}, {size}"))
     rows = []
     for function in report.functions:
         batching = choose_batching(function.traits, settings.for_function(function.name))
@@ -59,7 +93,7 @@ def _describe(model: "ModelSource") -> bool:
             print(printable(f"unsupported in {function.name}: {problem}"))
     for note in report.files.notes:
         print(printable(note))
-    return report.loadable
+    return [function.name for function in report.functions], report.loadable
 
 
 def _shortened(value: object) -> str:

@@ -1,11 +1,14 @@
 """Turns a version's files into warm pools. It blocks, so it runs off the event loop."""
 
+import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from time import monotonic
 
+from jitserve.functions.code import Code
+from jitserve.functions.engine import PythonEngine
 from jitserve.repository.model_settings import FILE_NAME, FunctionSettings
-from jitserve.repository.scan import VersionSource
+from jitserve.repository.scan import CODE_FILE, VersionSource
 from jitserve.repository.served import ServedFunction, ServedVersion
 from jitserve.scheduling.lane import Batching, Lane
 from jitserve.scheduling.pool import Pool
@@ -15,15 +18,18 @@ from jitserve.scheduling.workers import Workers
 from jitserve.settings import Settings
 from jitserve.signature import Signature
 from jitserve_engines.errors import LoadError
-from jitserve_engines.layer import Function
+from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import find_files, load
-from jitserve_engines.runtime.devices import parse_devices
+from jitserve_engines.runtime.devices import as_device, parse_devices
 from jitserve_engines.samples import warm
 from jitserve_engines.signature import Traits
+from jitserve_engines.verification.checking import require_stored_samples
 
 log = logging.getLogger(__name__)
 
 _WARM_SECONDS = 2.0
+_PLAIN_CALLS = 16
+_ASYNC_CALLS = 64
 
 
 def load_version(
@@ -32,37 +38,51 @@ def load_version(
     """Raises `Error` if any function cannot be served on every device."""
     started = monotonic()
     own = source.settings
-    devices = parse_devices(own.devices or settings.devices)
-    first = load(source.path, devices[0], prefix=own.prefix, exclude=own.exclude)
-    layers = [first, *(first.to(device) for device in devices[1:])]
-    if unknown := own.functions.keys() - {*first.function_names, *own.exclude}:
-        raise LoadError(
-            f"{FILE_NAME} has settings for function '{min(unknown)}', "
-            f"but the functions are: {', '.join(first.function_names)}."
-        )
-    for note in first.notes:
-        log.info("%s: %s", model, note)
-    workers = [scheduler.workers(device) for device in devices]
-    functions = {
-        name: _serve(
-            f"{model}.{name}",
-            [layer.function(name) for layer in layers],
-            workers,
-            own.for_function(name),
-            settings,
-        )
-        for name in first.function_names
-    }
-    is_onnx = find_files(source.path, own.prefix).kind == "onnx"
+    with contextlib.ExitStack() as on_failure:
+        code = None if source.code is None else Code(model, source.code)
+        if code is not None:
+            on_failure.callback(code.close)
+        written = {} if code is None else code.engines
+        layer, functions, platform = None, dict[str, ServedFunction](), "python"
+        if source.has_layer:
+            layer, functions = _load_layer(model, source, settings, scheduler)
+            is_onnx = find_files(source.path, own.prefix).kind == "onnx"
+            platform = "onnx" if is_onnx else "paddle_jit"
+        check_function_names(source, functions, written)
+        for name, engine in written.items():
+            if name not in own.exclude:
+                functions[name] = _serve_python(engine, source, settings)
+        on_failure.pop_all()
     return ServedVersion(
         model,
         source,
         functions,
-        first.saved_attributes,
-        platform="onnx" if is_onnx else "paddle_jit",
-        parameter_bytes=first.parameter_bytes,
+        layer.saved_attributes if layer else (),
+        platform,
+        parameter_bytes=layer.parameter_bytes if layer else 0,
         load_seconds=monotonic() - started,
+        code=code,
     )
+
+
+def check_function_names(
+    source: VersionSource, saved: Collection[str], written: Collection[str]
+) -> None:
+    """Raises `LoadError` unless the saved and the Python functions and the settings agree."""
+    own = source.settings
+    written = [name for name in written if name not in own.exclude]
+    if clashes := set(saved) & set(written):
+        raise LoadError(
+            f"'{min(clashes)}' is both a saved function and one in {CODE_FILE}. Rename the latter."
+        )
+    if not saved and not written:
+        raise LoadError(f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function.")
+    unknown = own.functions.keys() - {*saved, *written, *own.exclude}
+    if unknown and not source.has_unread_code:
+        raise LoadError(
+            f"{FILE_NAME} has settings for function '{min(unknown)}', "
+            f"but the functions are: {', '.join([*saved, *written])}."
+        )
 
 
 def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
@@ -73,6 +93,31 @@ def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
     if traits.mixes_rows is None:
         return Batching(True, "its graph proves that rows are independent", rows)
     return Batching(False, traits.mixes_rows, rows)
+
+
+def _load_layer(
+    model: str, source: VersionSource, settings: Settings, scheduler: Scheduler
+) -> tuple[Layer, dict[str, ServedFunction]]:
+    own = source.settings
+    devices = parse_devices(own.devices or settings.devices)
+    first = load(source.path, devices[0], prefix=own.prefix, exclude=own.exclude)
+    layers = [first, *(first.to(device) for device in devices[1:])]
+    for note in first.notes:
+        log.info("%s: %s", model, note)
+    files = find_files(source.path, own.prefix)
+    if count := require_stored_samples(files, layers, own.exclude):
+        log.info("%s: %d stored samples pass on every device", model, count)
+    workers = [scheduler.workers(device) for device in devices]
+    return first, {
+        name: _serve(
+            f"{model}.{name}",
+            [layer.function(name) for layer in layers],
+            workers,
+            own.for_function(name),
+            settings,
+        )
+        for name in first.function_names
+    }
 
 
 def _serve(
@@ -92,3 +137,16 @@ def _serve(
     lane = Lane(label, pools, queue, batching, function.traits.bounded)
     signature = Signature(function.name, function.inputs, function.outputs)
     return ServedFunction(signature, lane, own.timeout or settings.timeout, examples[0])
+
+
+def _serve_python(
+    engine: PythonEngine, source: VersionSource, settings: Settings
+) -> ServedFunction:
+    """A number of engines that is meant for a layer says nothing about threads that mostly wait."""
+    signature = engine.definition.signature
+    own = source.settings.for_function(signature.name)
+    table = source.settings.functions.get(signature.name) if source.has_layer else own
+    usual = _ASYNC_CALLS if engine.definition.is_async else _PLAIN_CALLS
+    threads = (table and table.engines) or max(usual, 2 * as_device("cpu").cores)
+    lane = engine.lane(threads, CallQueue(settings.max_queue, settings.max_queue_bytes))
+    return ServedFunction(signature, lane, own.timeout or settings.timeout, None)

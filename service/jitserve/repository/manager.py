@@ -4,10 +4,11 @@ import asyncio
 import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from jitserve.background import in_daemon_thread
 from jitserve.repository.plan import Load, next_step
-from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, fingerprint, scan
+from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, scan
 from jitserve.repository.served import Failure, Model, ServedVersion
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.signature import not_found
@@ -24,13 +25,21 @@ _DRAIN_POLL_SECONDS = 0.05
 class Repository:
     """Use it only on the event loop."""
 
-    def __init__(self, roots: Sequence[Root], loader: Loader, scheduler: Scheduler) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Root],
+        loader: Loader,
+        scheduler: Scheduler,
+        allow_python: bool = False,
+    ) -> None:
         self.roots = roots
         self.models: dict[str, Model] = {}
         self.unreadable: list[str] = []
+        self.left_out: frozenset[Path] = frozenset()
         self.started = False
         self.stopping = False
         self._loader = loader
+        self._allow_python = allow_python
         self._scheduler = scheduler
         self._changing = asyncio.Lock()  # One load at a time bounds the memory and cores they take.
         self._draining: set[asyncio.Task[None]] = set()
@@ -73,7 +82,7 @@ class Repository:
         return not exact.versions and any(function in each.functions for each in served)
 
     async def scan(self) -> Scan:
-        return await asyncio.to_thread(scan, self.roots)
+        return await asyncio.to_thread(scan, self.roots, self._allow_python)
 
     async def start(self) -> None:
         """Load all that is there. Raises `LoadError` only if two models have one name."""
@@ -81,14 +90,17 @@ class Repository:
         if found.clashes:
             raise LoadError(found.clashes[0])
         self._missing_at_start = set(map(str, found.unreadable))
-        self.note_unreadable(found)
+        self.note_omissions(found)
         for name, source in found.models.items():
             self.models[name] = Model(name, source, required=True)
         for name, source in found.models.items():
             await self.update(name, source)
         self.started = True
 
-    def note_unreadable(self, found: Scan) -> None:
+    def note_omissions(self, found: Scan) -> None:
+        for file in sorted(found.left_out - self.left_out):
+            log.warning("%s is left out. To run it, start the server with --allow-python.", file)
+        self.left_out = found.left_out
         for reason in set(found.unreadable.values()) - set(self.unreadable):
             log.error("%s", reason)
         self.unreadable = list(found.unreadable.values())
@@ -154,10 +166,15 @@ class Repository:
 
     async def _load(self, model: Model, source: VersionSource) -> None:
         log.info("loading %s version %d from %s", model.name, source.number, source.path)
+        version = None
         try:
-            version = await in_daemon_thread(self._load_settled, model.name, source)
+            version = await in_daemon_thread(self._loader, model.name, source)
+            if self.started and await asyncio.to_thread(source.has_changed):
+                raise LoadError("its files changed while it was loading.")
             self._check_names(version)
         except Exception as error:
+            if version is not None:
+                self._retire(version)
             reason = str(error) if isinstance(error, Error) else f"unexpected {error!r}"
             model.failures[source.number] = Failure(source, reason)
             model.loads["failed"] += 1
@@ -172,12 +189,6 @@ class Repository:
         log.info("%s version %s is ready (%.2f s)", model.name, version.name, version.load_seconds)
         if replaced is not None:
             self._retire(replaced)
-
-    def _load_settled(self, name: str, source: VersionSource) -> ServedVersion:
-        version = self._loader(name, source)
-        if self.started and fingerprint(source.path) != source.fingerprint:
-            raise LoadError("its files changed while it was loading.")
-        return version
 
     def _check_names(self, version: ServedVersion) -> None:
         """V2 must be able to tell every model and function apart."""
@@ -202,7 +213,7 @@ class Repository:
         while holder[0].leases or any(f.lane.running for f in holder[0].functions.values()):
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
         self._forget(holder[0])
-        await asyncio.to_thread(_free, holder)
+        await in_daemon_thread(_free, holder)
 
     def _forget(self, version: ServedVersion) -> None:
         for function in version.functions.values():
@@ -211,6 +222,6 @@ class Repository:
 
 
 def _free(holder: list[ServedVersion]) -> None:
-    holder.clear()
+    holder.pop().close()
     gc.collect()
     release_heap()

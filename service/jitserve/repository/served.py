@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from jitserve.functions.code import Code
+from jitserve.functions.engine import PythonEngine
 from jitserve.repository.scan import ModelSource, VersionSource
 from jitserve.scheduling.lane import Lane
 from jitserve.scheduling.statistics import CallStatistics
@@ -21,6 +23,8 @@ class ServedFunction:
         self.timeout = timeout
         self.example = example
         """Inputs that it is known to accept."""
+        engine = lane.pools[0].engine
+        self.python = engine if isinstance(engine, PythonEngine) else None
         self.devices = ",".join(pool.device for pool in lane.pools)
         labels = dict.fromkeys([*(pool.device for pool in lane.pools), self.devices])
         self.statistics = {label: CallStatistics() for label in labels}
@@ -36,6 +40,7 @@ class ServedVersion:
     platform: str
     parameter_bytes: int
     load_seconds: float
+    code: Code | None = None
     leases: int = 0
     """Requests in progress. A version that was replaced is closed when the last has ended."""
 
@@ -46,6 +51,14 @@ class ServedVersion:
     @property
     def has_devices(self) -> bool:
         return all(function.lane.usable_pools for function in self.functions.values())
+
+    def close(self) -> None:
+        """End its Python threads and forget its modules. It may block."""
+        for function in self.functions.values():
+            if function.python is not None:
+                function.lane.pools[0].workers.close()
+        if self.code is not None:
+            self.code.close()
 
     def function(self, name: str) -> ServedFunction:
         if name not in self.functions:

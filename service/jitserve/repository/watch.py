@@ -55,7 +55,7 @@ async def watch(repository: Repository) -> None:
         try:
             found = await repository.scan()
             took = monotonic() - started
-            repository.note_unreadable(found)
+            repository.note_omissions(found)
             known = {name: model.source for name, model in repository.models.items()}
             for name, source in settling.settled(known, found, monotonic()).items():
                 await repository.update(name, source)

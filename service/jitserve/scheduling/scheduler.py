@@ -62,7 +62,8 @@ class Scheduler:
             self._quiet_from = now + _QUIET_SECONDS
         lane.queue.add(call)
         self._waiting[lane] = None
-        self._plan()
+        if not self._planned:
+            self._plan()
 
     def cancel(self, lane: Lane, call: Call) -> None:
         """`call.done` will not be called. Its run never starts, or stops unless it is shared."""
@@ -170,6 +171,8 @@ class Scheduler:
         holders[lane] -= 1
         if not holders[lane]:
             del holders[lane]
+            if not holders:  # A Python function's workers end with its version.
+                del self._holders[pool.workers]
         self._deliver(lane, pool, batch, refill=True)
 
     def _deliver(self, lane: Lane, pool: Pool, batch: Batch, refill: bool = False) -> None:

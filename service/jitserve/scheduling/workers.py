@@ -15,7 +15,7 @@ class Workers:
         self.running = 0
         self.failure: str | None = None
         """Why the device left the rotation."""
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._threads = 0
 
     def start(self, job: Callable[[], None]) -> None:
@@ -30,7 +30,14 @@ class Workers:
     def release(self) -> None:
         self.running -= 1
 
+    def close(self) -> None:
+        """Let each thread end once it has no job."""
+        for _ in range(self._threads):
+            self._jobs.put(None)
+        self._threads = 0
+
     def _work(self) -> None:
         self.device.pin_thread()
-        while True:
-            self._jobs.get()()
+        while (job := self._jobs.get()) is not None:
+            job()
+            del job  # It holds a batch's tensors.

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitserve.api.codecs.json_reading import EXACT_INTEGERS, MAX_DEPTH
+from jitserve.python_values import NON_FINITE
 from jitserve.signature import quote
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
@@ -15,9 +16,8 @@ from jitserve_engines.signature import Array, DType, TensorSpec
 
 Shape = tuple[int, ...]
 
-_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # `struct` refuses what does not fit, and is several times quicker than numpy on a short list.
-_PACKED: dict[DType, tuple[str, set[type]]] = {
+PACKED: dict[DType, tuple[str, set[type]]] = {
     np.dtype("float32"): ("f", {float, int}),
     np.dtype("float64"): ("d", {float, int}),
     np.dtype("int32"): ("i", {int}),
@@ -35,7 +35,7 @@ def to_array(spec: TensorSpec, value: Any, shape: Shape | None = None) -> Array:
         return fit(spec, items.reshape(found))
     if not items:  # `[]` cannot spell the sizes after its empty axis, which `fit` supplies.
         return fit(spec, value) if shape is None else np.empty(shape, spec.dtype)
-    code, allowed = _PACKED.get(spec.dtype, ("", set()))
+    code, allowed = PACKED.get(spec.dtype, ("", set()))
     if types <= allowed:
         try:
             array = np.ndarray(found, spec.dtype, struct.pack(f"={len(items)}{code}", *items))
@@ -43,6 +43,16 @@ def to_array(spec: TensorSpec, value: Any, shape: Shape | None = None) -> Array:
         except (OverflowError, struct.error):
             pass
     return fit(spec, _as_objects(spec, items, types, found))
+
+
+def suggested_dtype(spec: TensorSpec, value: Any) -> DType:
+    """For an array whose type is left open: bool, int64, float64 or strings."""
+    _, items, types = _flatten(spec, value)
+    if type(items) is np.ndarray:
+        return np.dtype(items.dtype)
+    if types == {str} and not NON_FINITE.keys() >= set(items):
+        return np.dtype(object)
+    return np.dtype("bool" if types == {bool} else "int64" if types == {int} else "float64")
 
 
 def _flatten(spec: TensorSpec, value: Any) -> tuple[Shape, Any, set[type]]:
@@ -111,7 +121,7 @@ def _as_objects(spec: TensorSpec, items: list[Any], types: set[type], shape: Sha
                 # Parsing may have rounded it already.
                 refuse(index, repr(item), f"an {spec.dtype.name} without a point or an exponent")
     elif str in types and spec.dtype.kind in "fV":
-        items = [_NON_FINITE.get(item, item) if type(item) is str else item for item in items]
+        items = [NON_FINITE.get(item, item) if type(item) is str else item for item in items]
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from jitserve.signature import Signature, quote
 from jitserve_engines.errors import InputError
@@ -14,7 +14,8 @@ Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     status: int
     body: bytes
     headers: Headers = JSON
@@ -29,6 +30,8 @@ class Envelope:
     """How much of the body is JSON, if binary tensors follow."""
     signatures: Mapping[str, Signature]
     function: str
+    content_type: bytes = b""
+    """Only a Python function looks at it."""
 
 
 @dataclass(slots=True)

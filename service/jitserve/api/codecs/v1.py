@@ -1,6 +1,6 @@
 """The bodies of `/v1/models/{m}/functions/{f}`, and of TF Serving's `:predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,13 @@ from jitserve.api.codecs.json_reading import parse_object
 from jitserve.api.codecs.json_tensors import to_array
 from jitserve.api.codecs.json_writing import dumps, tensor_json
 from jitserve.api.codecs.messages import Decoded, Envelope, Reply, choose_outputs, in_input_order
+from jitserve.api.codecs.python_calls import (
+    is_upload,
+    named_values,
+    needed_parameters,
+    python_call,
+    read_upload,
+)
 from jitserve.signature import Signature, not_found, quote
 from jitserve_engines.errors import InputError
 from jitserve_engines.signature import Array
@@ -45,13 +52,12 @@ class Prediction(Decoded):
 
 def decode_call(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
+    if signature.parameters is not None:
+        return _decode_python(signature, envelope)
     body = parse_object(envelope.body, unique_keys=True)
     inputs = _inputs(signature, body)
     if unknown := body.keys() - _CALL_KEYS:
-        raise InputError(
-            f"the body has the unknown key {quote(min(unknown))}. "
-            "Expected 'inputs' or 'instances', and optionally 'outputs'."
-        )
+        raise _unknown_key(min(unknown))
     outputs = choose_outputs(signature, body.get("outputs"))
     return FunctionCall(signature.name, inputs, outputs, None)
 
@@ -67,10 +73,50 @@ def decode_predict(envelope: Envelope) -> Decoded:
         what = "'signature_name' must name a function, and the model has no"
         raise not_found(what, str(name), list(envelope.signatures))
     signature = envelope.signatures[str(name)]
+    if signature.parameters is not None:
+        key = "predictions" if "instances" in body else "outputs"
+        return python_call(signature, _python_values(signature, body), envelope, key)
     inputs = _inputs(signature, body)
     instances = len(body["instances"]) if "instances" in body else None
     outputs = choose_outputs(signature, body.get("outputs"))
     return Prediction(signature.name, inputs, outputs, None, instances)
+
+
+def _unknown_key(key: str) -> InputError:
+    return InputError(
+        f"the body has the unknown key {quote(key)}. "
+        "Expected 'inputs' or 'instances', and optionally 'outputs'."
+    )
+
+
+def _decode_python(signature: Signature, envelope: Envelope) -> Decoded:
+    if is_upload(signature, envelope.content_type, envelope.body):
+        return python_call(signature, read_upload(signature, envelope), envelope)
+    body = parse_object(envelope.body, unique_keys=True) if envelope.body else {}
+    if unknown := body.keys() - _CALL_KEYS:
+        raise _unknown_key(min(unknown))
+    return python_call(signature, _python_values(signature, body), envelope)
+
+
+def _python_values(signature: Signature, body: dict[str, Any]) -> Mapping[str, Any]:
+    choose_outputs(signature, body.get("outputs"))
+    if "instances" not in body:
+        return named_values(signature, body.get("inputs", {}))
+    if "inputs" in body:
+        raise InputError("the body has both, expected either 'inputs' or 'instances'.")
+    needed = needed_parameters(signature)
+    for each in needed:
+        if not (each.is_list or each.kind == "array" or each.hint.startswith("list[")):
+            raise InputError(
+                f"input '{each.name}' is not a list, so 'instances' cannot be stacked. "
+                "Send its value in 'inputs'."
+            )
+    instances, names = body["instances"], [each.name for each in needed]
+    first = instances[0] if type(instances) is list and instances else None
+    if len(names) == 1 and type(first) is dict and list(first) != names:
+        return {names[0]: instances}  # Each is a model's fields.
+    stacked = Signature(signature.name, tuple(each.spec for each in needed), ())
+    return dict(zip(names, _columns(stacked, instances), strict=True))
 
 
 def _inputs(signature: Signature, body: dict[str, Any]) -> list[Array]:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from jitserve.api.codecs.frames import Frames
 from jitserve.api.codecs.json_reading import MAX_DEPTH, parse_object
 from jitserve.api.codecs.json_tensors import Shape, to_array
 from jitserve.api.codecs.json_writing import dumps, tensor_json
@@ -16,8 +19,11 @@ from jitserve.api.codecs.messages import (
     choose_outputs,
     in_input_order,
 )
-from jitserve.datatypes import DATATYPES, from_bytes, to_bytes
-from jitserve.signature import Signature, quote
+from jitserve.api.codecs.python_calls import PythonCall, needed_parameters
+from jitserve.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
+from jitserve.functions.errors import FunctionError
+from jitserve.python_values import from_tensor, to_tensor
+from jitserve.signature import Parameter, Signature, quote
 from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import InputError, TooLargeError
 from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
@@ -27,6 +33,11 @@ JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 _NOT_OFFERED = ("classification", "shared_memory_region")
 _NOTHING: dict[str, Any] = {}
+
+_frames: Frames[tuple[Sequence[tuple[str, int]], float | None, Sequence[bool]]] = Frames()
+
+_Given = dict[str, tuple[dict[str, Any], memoryview | None]]
+"""Each input's JSON, and its bytes if it has any."""
 
 
 @dataclass(slots=True)
@@ -38,14 +49,15 @@ class Inference(Decoded):
     def encode(self, model: str, version: str, arrays: Sequence[Array]) -> Reply:
         outputs: list[dict[str, Any]] = []
         blobs: list[Buffer] = []
-        for (name, position), binary in zip(self.outputs, self.binary, strict=True):
+        for number, (name, position) in enumerate(self.outputs):
             array = arrays[position]
             output = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
-            if binary:
+            if self.binary[number]:
                 blobs.append(to_bytes(array))
-                outputs.append({**output, "parameters": {"binary_data_size": len(blobs[-1])}})
+                output["parameters"] = {"binary_data_size": len(blobs[-1])}
             else:
-                outputs.append({**output, "data": tensor_json(array.ravel())})
+                output["data"] = tensor_json(array.ravel())
+            outputs.append(output)
         reply = {"model_name": model, "model_version": version, "outputs": outputs}
         text = dumps(reply if self.id is None else {"id": self.id, **reply})
         if not blobs:
@@ -57,13 +69,38 @@ class Inference(Decoded):
         return Reply(200, b"".join([text, *blobs]), headers)
 
 
+@dataclass(slots=True, kw_only=True)
+class PythonInference(PythonCall):
+    """Its values are tensors until `arguments` reads them."""
+
+    inference: Inference
+
+    def arguments(self) -> dict[str, Any]:
+        tensors, self.values = self.values, {}
+        given = (each for each in self.signature.parameters or () if each.name in tensors)
+        return {each.name: from_tensor(each, tensors[each.name]) for each in given}
+
+    def take_result(self, model: str, version: str, result: Any) -> None:
+        assert self.signature.result is not None
+        try:
+            tensor = to_tensor(self.signature.result, result, tensor_json)
+        except InputError as error:
+            raise FunctionError(f"V2 has no tensor for the result: {error}") from None
+        if tensor.dtype.kind == "O" and not self.inference.binary[0]:
+            tensor = _as_text(tensor)
+        self.reply = self.inference.encode(model, version, [tensor])
+
+
 def decode_inference(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
     length = envelope.json_length
     if length is None:
         body, tail = parse_object(envelope.body), None
+        if (known := _frames.recall(signature, body)) is not None:
+            arrays, (chosen, seconds, as_bytes) = known
+            return Inference(signature.name, arrays, chosen, seconds, _request_id(body), as_bytes)
     elif length == 0:
-        return _decode_raw(signature, memoryview(envelope.body))
+        return _decode_raw(signature, envelope)
     elif length > len(envelope.body):
         raise InputError(
             f"Inference-Header-Content-Length is {length}, "
@@ -73,7 +110,8 @@ def decode_inference(envelope: Envelope) -> Decoded:
         whole = memoryview(envelope.body)
         body, tail = parse_object(whole[:length]), whole[length:]
     parameters = _parameters(body, "the request")
-    inputs = _inputs(signature, _tensors(body, "inputs"), tail)
+    given = _by_name(_tensors(body, "inputs"), tail)
+    inputs = _inputs(signature, given) if signature.parameters is None else ()
     all_binary = bool(parameters) and _flag(parameters, "binary_data_output", False)
     asked = _tensors(body, "outputs")
     outputs = choose_outputs(signature, [output["name"] for output in asked])
@@ -83,7 +121,15 @@ def decode_inference(envelope: Envelope) -> Decoded:
     ]
     timeout = _timeout(parameters) if parameters else None
     binary = binary or [all_binary] * len(outputs)
-    return Inference(signature.name, inputs, outputs, timeout, _request_id(body), binary)
+    inference = Inference(signature.name, inputs, outputs, timeout, _request_id(body), binary)
+    if signature.parameters is None:
+        if tail is None:
+            _frames.remember(signature, body, inputs, (outputs, timeout, binary))
+        return inference
+    signature.bind((), given)
+    present = (each for each in signature.parameters if each.name in given)
+    tensors = {each.name: _python_input(each, *given[each.name]) for each in present}
+    return _for_python(inference, signature, tensors, envelope)
 
 
 def _tensors(body: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -99,10 +145,8 @@ def _tensors(body: dict[str, Any], key: str) -> list[dict[str, Any]]:
     raise InputError(f"'{key}' is {quote(tensors)}, expected a list of objects with a 'name'.")
 
 
-def _inputs(
-    signature: Signature, tensors: list[dict[str, Any]], tail: memoryview | None
-) -> list[Array]:
-    given: dict[str, tuple[dict[str, Any], memoryview | None]] = {}
+def _by_name(tensors: list[dict[str, Any]], tail: memoryview | None) -> _Given:
+    given: _Given = {}
     for tensor in tensors:
         name, data = tensor["name"], None
         if name in given:
@@ -112,6 +156,10 @@ def _inputs(
         given[name] = tensor, data
     if tail:
         raise InputError(f"{len(tail)} bytes follow that no input's 'binary_data_size' covers.")
+    return given
+
+
+def _inputs(signature: Signature, given: _Given) -> list[Array]:
     ordered = in_input_order(signature, given)
     return [_input(spec, *parts) for spec, parts in zip(signature.inputs, ordered, strict=True)]
 
@@ -147,6 +195,35 @@ def _input(spec: TensorSpec, tensor: dict[str, Any], data: memoryview | None) ->
     return to_array(spec, tensor["data"], shape)
 
 
+def _python_input(parameter: Parameter, tensor: dict[str, Any], data: memoryview | None) -> Array:
+    """Unless the hint names a dtype, any datatype may do: the values are checked later."""
+    datatype, dtype = tensor.get("datatype"), parameter.spec.dtype
+    is_open = parameter.dtype is None or parameter.kind in ("number", "json")
+    if is_open and type(datatype) is str:
+        dtype = DTYPES.get(datatype, dtype)
+    return _input(TensorSpec(parameter.name, dtype, None), tensor, data)
+
+
+def _for_python(
+    inference: Inference, signature: Signature, tensors: dict[str, Array], envelope: Envelope
+) -> Decoded:
+    size = len(envelope.body)
+    return PythonInference(
+        signature.name, (), (), inference.timeout, signature, tensors, size, inference=inference
+    )
+
+
+def _as_text(tensor: Array) -> Array:
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in tensor.flat]
+    except UnicodeError:
+        raise InputError(
+            "the result is bytes that are not UTF-8, so JSON cannot carry it. "
+            "Ask for it with 'binary_data', or use the V1 route."
+        ) from None
+    return np.fromiter(items, object, len(items)).reshape(tensor.shape)
+
+
 def _shape(spec: TensorSpec, sizes: Any) -> Shape:
     is_list = type(sizes) is list and len(sizes) <= MAX_DEPTH
     if not is_list or (sizes and (set(map(type, sizes)) != {int} or min(sizes) < 0)):
@@ -172,9 +249,11 @@ def _reshaped(spec: TensorSpec, flat: Array, shape: Shape) -> Array:
     return flat.reshape(shape)
 
 
-def _decode_raw(signature: Signature, data: memoryview) -> Decoded:
+def _decode_raw(signature: Signature, envelope: Envelope) -> Decoded:
     """The whole body is the only input, and its size gives the one size that varies."""
-    spec = signature.inputs[0] if len(signature.inputs) == 1 else None
+    data = memoryview(envelope.body)
+    specs = [each.spec for each in needed_parameters(signature)] or signature.inputs
+    spec = specs[0] if len(specs) == 1 else None
     sizes = [DYNAMIC] if spec is None or spec.shape is None else list(spec.shape)
     if sizes.count(DYNAMIC) > 1 and sizes[0] == DYNAMIC:
         sizes[0] = 1
@@ -188,8 +267,11 @@ def _decode_raw(signature: Signature, data: memoryview) -> Decoded:
     fixed = math.prod(size for size in sizes if size != DYNAMIC) or 1
     shape = tuple(max(1, flat.size // fixed) if size == DYNAMIC else size for size in sizes)
     outputs = choose_outputs(signature, None)
-    inputs = [_reshaped(spec, flat, shape)]
-    return Inference(signature.name, inputs, outputs, None, None, [True] * len(outputs))
+    tensor = _reshaped(spec, flat, shape)
+    inference = Inference(signature.name, [tensor], outputs, None, None, [True] * len(outputs))
+    if signature.parameters is None:
+        return inference
+    return _for_python(inference, signature, signature.bind((), {spec.name: tensor}), envelope)
 
 
 def _parameters(owner: dict[str, Any], name: str) -> dict[str, Any]:

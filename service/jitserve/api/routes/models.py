@@ -10,6 +10,7 @@ from jitserve.api.codecs.json_writing import plain_number
 from jitserve.api.examples import example_body
 from jitserve.api.routes.context import TheRepository, VersionName, model_route
 from jitserve.repository.served import ServedFunction, ServedVersion
+from jitserve.signature import Kind, Parameter
 from jitserve_engines.signature import Attribute, AttributeType, TensorSpec
 
 router = APIRouter(prefix="/v1", tags=["models"])
@@ -37,12 +38,29 @@ class Pool(BaseModel):
     engines: int
 
 
+class PythonValue(BaseModel):
+    name: str
+    hint: str
+    kind: Kind
+    dtype: str | None
+    is_list: bool
+    required: bool
+
+
+class Python(BaseModel):
+    description: str
+    parameters: list[PythonValue]
+    result: PythonValue
+
+
 class Function(BaseModel):
     name: str
     inputs: list[Tensor]
     outputs: list[Tensor]
     batching: Batching
     pools: list[Pool]
+    python: Python | None
+    """Set for a Python function, whose `inputs` and `outputs` are then its V2 tensors."""
 
 
 class ModelStatus(BaseModel):
@@ -91,7 +109,8 @@ async def describe_model(
         served = found.version(version)
         functions = served.functions.values()
         status.version = served.name
-        status.devices = list({pool.device: 0 for each in functions for pool in each.lane.pools})
+        pools = (pool for each in functions if each.python is None for pool in each.lane.pools)
+        status.devices = list(dict.fromkeys(pool.device for pool in pools))
         status.parameter_bytes = served.parameter_bytes
         status.functions = {each.name: _function(each) for each in functions}
         status.attributes = attribute_values(served)
@@ -145,7 +164,24 @@ def _function(function: ServedFunction) -> Function:
             Pool(device=pool.device, provider=pool.engine.provider, engines=pool.size)
             for pool in function.lane.pools
         ],
+        python=_python(function),
     )
+
+
+def _python(function: ServedFunction) -> Python | None:
+    signature = function.signature
+    if function.python is None or signature.result is None:
+        return None
+    return Python(
+        description=function.python.definition.description,
+        parameters=list(map(_python_value, signature.parameters or ())),
+        result=_python_value(signature.result),
+    )
+
+
+def _python_value(value: Parameter) -> PythonValue:
+    dtype = None if value.dtype is None else _tensor(value.spec).dtype
+    return PythonValue(**{**vars(value), "dtype": dtype})
 
 
 def _tensor(spec: TensorSpec) -> Tensor:

@@ -88,12 +88,16 @@ async def model_config(
     specs = (*function.signature.inputs, *function.signature.outputs)
     has_rows = batching.enabled and all(spec.shape and spec.shape[0] == DYNAMIC for spec in specs)
     properties = _properties(served, function)
+    optional = {each.name for each in function.signature.parameters or () if not each.required}
     return {
         "name": model,
         "platform": served.platform,
         "backend": "jitserve",
         "max_batch_size": batching.max_rows if has_rows else 0,
-        "input": [_configured(spec, has_rows) for spec in function.signature.inputs],
+        "input": [
+            _configured(spec, has_rows) | ({"optional": True} if spec.name in optional else {})
+            for spec in function.signature.inputs
+        ],
         "output": [_configured(spec, has_rows) for spec in function.signature.outputs],
         "instance_group": [
             {

@@ -1,0 +1,196 @@
+"""Does to a value what pydantic would not, before pydantic checks it.
+
+Base64 becomes bytes and nested lists become arrays, at any depth. Outside a pydantic model, which
+has rules of its own, a string or a boolean does not pass for a number.
+"""
+
+import binascii
+import dataclasses
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, get_args, get_origin
+
+import numpy as np
+import pydantic
+from typing_extensions import is_typeddict
+
+from jitserve.functions.hints import array_dtype, bare, choices, is_array
+from jitserve.python_values import NON_FINITE
+from jitserve.signature import quote
+from jitserve_engines.conversion import fit
+from jitserve_engines.errors import InputError
+from jitserve_engines.signature import Array, DType, TensorSpec
+
+Adapt = Callable[[Any, str], Any]
+"""Takes a value, and its place for messages."""
+
+_OWN_RULES = (
+    pydantic.BeforeValidator,
+    pydantic.PlainValidator,
+    pydantic.WrapValidator,
+    pydantic.EncodedBytes,
+)
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_DEEPEST_HINT = 16
+
+
+def adapter_for(hint: Any) -> Adapt | None:
+    """None if values of that type need nothing."""
+    return _Builder().build(hint, strict=True, depth=0)
+
+
+def to_array(dtype: DType | None, value: Any, place: str) -> Array:
+    """A writable array. Without `dtype`, it has the one that its elements suggest."""
+    if dtype is None:
+        try:
+            found = np.asarray(value).dtype
+        except ValueError:
+            found = np.dtype(np.float64)  # `fit` says where it is ragged.
+        dtype = np.dtype(object) if found.kind in "SU" else found
+    array = fit(TensorSpec(place, dtype, None), value)
+    return array if array.flags.writeable else array.copy()
+
+
+def from_base64(value: Any, place: str) -> Any:
+    """Takes either alphabet, a data URL, and TF Serving's `{"b64": ...}`."""
+    if type(value) is dict and value.keys() == {"b64"}:
+        value = value["b64"]
+    if not isinstance(value, str):
+        return value
+    text = value.partition(";base64,")[2] if value.startswith("data:") else value
+    try:
+        letters = text.encode("ascii").translate(_URL_SAFE, b" \t\r\n")
+        if letters or not value:
+            return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
+    except ValueError:
+        pass
+    raise InputError(f"input '{place}' is {quote(value)}, expected bytes in base64.")
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._records: dict[type, Adapt] = {}
+
+    def build(self, hint: Any, strict: bool, depth: int) -> Adapt | None:
+        notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+        if depth > _DEEPEST_HINT or any(isinstance(note, _OWN_RULES) for note in notes):
+            return None
+        members = choices(hint)
+        if members != [hint]:
+            return self._union(members, strict, depth)
+        hint = bare(hint)
+        origin, arguments = get_origin(hint), get_args(hint)
+        if hint is bytes:
+            return from_base64
+        if is_array(hint):
+            dtype = array_dtype(hint)
+            return lambda value, place: to_array(dtype, value, place)
+        if hint in (int, float, bool):
+            return _number(hint) if strict else None
+        if origin is tuple and ... not in arguments:
+            return _by_position([self.build(each, strict, depth + 1) for each in arguments])
+        if origin in (list, tuple, set, frozenset, Sequence) and arguments:
+            return _each_item(self.build(arguments[0], strict, depth + 1))
+        if origin in (dict, Mapping) and arguments:
+            return _each_value(self.build(arguments[1], strict, depth + 1))
+        return self._record(hint) if isinstance(hint, type) else None
+
+    def _union(self, members: list[Any], strict: bool, depth: int) -> Adapt | None:
+        """The first member that takes the value decides. Text stays text where it may."""
+        if any(bare(member) is str for member in members):
+            members = [member for member in members if bare(member) is not bytes]
+            strict = False
+        adapters = [self.build(each, strict and len(members) == 1, depth + 1) for each in members]
+        if not (useful := [adapter for adapter in adapters if adapter is not None]):
+            return None
+
+        def adapt(value: Any, place: str) -> Any:
+            for adapter in useful if value is not None else ():
+                try:
+                    return adapter(value, place)
+                except InputError:
+                    if len(members) == 1:
+                        raise
+            return value
+
+        return adapt
+
+    def _record(self, kind: type) -> Adapt | None:
+        if kind in self._records:
+            return self._records[kind]
+        fields: dict[str, Adapt] = {}
+
+        def adapt(value: Any, place: str) -> Any:
+            if type(value) is not dict:
+                return value
+            known = (key for key in fields if key in value)
+            return value | {key: fields[key](value[key], f"{place}.{key}") for key in known}
+
+        self._records[kind] = adapt  # It may hold itself.
+        for key, hint in _fields(kind).items():
+            if adapter := self.build(hint, strict=False, depth=0):
+                fields[key] = adapter
+        return adapt if fields else None
+
+
+def _fields(kind: type) -> dict[str, Any]:
+    if issubclass(kind, pydantic.BaseModel):
+        return {
+            key: field.rebuild_annotation()
+            for name, field in kind.model_fields.items()
+            for key in (name, field.validation_alias)
+            if isinstance(key, str)
+        }
+    if dataclasses.is_dataclass(kind) or is_typeddict(kind):
+        return typing.get_type_hints(kind, include_extras=True)
+    return {}
+
+
+def _number(kind: type) -> Adapt:
+    expected = {int: "a whole number", float: "a number", bool: "true or false"}[kind]
+
+    def adapt(value: Any, place: str) -> Any:
+        if kind is float and type(value) is str and value in NON_FINITE:
+            return NON_FINITE[value]
+        if isinstance(value, str | bytes) or (type(value) is bool and kind is not bool):
+            raise InputError(f"input '{place}' is {quote(value)}, expected {expected}.")
+        return value
+
+    return adapt
+
+
+def _each_item(inner: Adapt | None) -> Adapt | None:
+    if inner is None:
+        return None
+
+    def adapt(value: Any, place: str) -> Any:
+        if not isinstance(value, list | tuple):
+            return value
+        try:
+            return [inner(item, place) for item in value]
+        except InputError:  # Only now is it worth spelling out each item's place.
+            return [inner(item, f"{place}[{n}]") for n, item in enumerate(value)]
+
+    return adapt
+
+
+def _by_position(inner: list[Adapt | None]) -> Adapt | None:
+    def adapt(value: Any, place: str) -> Any:
+        if not isinstance(value, list | tuple) or len(value) != len(inner):
+            return value
+        pairs = enumerate(zip(inner, value, strict=True))
+        return [each(item, f"{place}[{n}]") if each else item for n, (each, item) in pairs]
+
+    return adapt if any(inner) else None
+
+
+def _each_value(inner: Adapt | None) -> Adapt | None:
+    if inner is None:
+        return None
+
+    def adapt(value: Any, place: str) -> Any:
+        if type(value) is not dict:
+            return value
+        return {key: inner(item, f"{place}.{key!s:.40}") for key, item in value.items()}
+
+    return adapt

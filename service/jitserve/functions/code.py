@@ -1,0 +1,54 @@
+"""One version's `functions.py`, from its import to its end."""
+
+import contextlib
+import threading
+from concurrent.futures import Future, wait
+from pathlib import Path
+
+from jitserve.functions.definition import Definition
+from jitserve.functions.engine import PythonEngine
+from jitserve.functions.event_loop import EventLoop
+from jitserve.functions.importing import Package
+from jitserve.functions.marking import served_name
+from jitserve_engines.errors import LoadError
+
+IMPORT_SECONDS = 120.0
+"""Loads take turns, so an import that never ends would hold up all other models."""
+
+
+class Code:
+    def __init__(self, model: str, file: Path, patience: float = IMPORT_SECONDS) -> None:
+        """Runs the file. Raises `LoadError` if any marked function cannot be served."""
+        self._package = Package(file)
+        self._loop = EventLoop()
+        found: Future[dict[str, PythonEngine]] = Future()
+
+        def read() -> None:
+            try:
+                found.set_result(self._read(model))
+            except BaseException as error:
+                found.set_exception(error if isinstance(error, Exception) else LoadError(error))
+
+        threading.Thread(target=read, name="jitserve-import", daemon=True).start()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(found.add_done_callback, lambda _: self.close())
+            if not wait([found], patience).done:
+                raise LoadError(f"{file.name} is still being imported after {patience:g} s.")
+            self.engines = found.result()
+            on_failure.pop_all()
+
+    def close(self) -> None:
+        """It may run the owner's finalisers, so keep it off the server's event loop."""
+        self._loop.close()
+        self._package.close()
+
+    def _read(self, model: str) -> dict[str, PythonEngine]:
+        engines: dict[str, PythonEngine] = {}
+        for value in list(vars(self._package.load()).values()):
+            if (name := served_name(value)) is None:
+                continue
+            if name not in engines:
+                engines[name] = PythonEngine(Definition(model, name, value), self._loop)
+            elif engines[name].definition.code is not value:
+                raise LoadError(f"two Python functions are named '{name}'. Rename one.")
+        return engines

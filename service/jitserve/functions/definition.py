@@ -1,0 +1,188 @@
+"""A marked function with the signature that its type hints give it."""
+
+import inspect
+import re
+import typing
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, get_origin
+
+import numpy as np
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import core_schema
+
+from jitserve.functions import hints
+from jitserve.functions.adapting import adapter_for, to_array
+from jitserve.functions.context import Context
+from jitserve.functions.errors import FunctionError
+from jitserve.signature import RESULT, Signature, quote
+from jitserve_engines.errors import InputError, LoadError
+
+Schema = dict[str, Any]
+
+_PIECE = 4096  # pydantic holds the interpreter while it checks, so a long list goes in pieces.
+_MOST_FINDINGS = 3
+_SUPPORTED = "numbers, strings, bytes, lists, pydantic models and numpy arrays"
+
+
+class Definition:
+    """Checking runs the owner's validators, so it belongs on the function's own threads."""
+
+    def __init__(self, model: str, name: str, code: Callable[..., Any]) -> None:
+        """Raises `LoadError` if the function cannot be served."""
+        self.label = f"{model}.{name}"
+        self.code = code
+        self.is_async = any(map(inspect.iscoroutinefunction, (code, inspect.unwrap(code))))
+        self.description = inspect.getdoc(code) or ""
+        self._contexts: list[str] = []
+        self._checkers: dict[str, _Checker] = {}
+        self._fields: dict[str, FieldInfo] = {}
+        self._shown_defaults: dict[str, Schema] = {}
+        try:
+            self.signature = self._read(name)
+            self.schemas, self.result_schema, self.shared_schemas = self._write_schemas()
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise LoadError(f"Python function '{name}' cannot be served: {cause}.") from error
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the function takes them. Raises `InputError`."""
+        defaults = {
+            name: field.get_default(call_default_factory=True, validated_data={})
+            for name, field in self._fields.items()
+            if name not in arguments
+        }
+        return defaults | {name: self._checkers[name](each) for name, each in arguments.items()}
+
+    def call(self, checked: Mapping[str, Any], context: Context) -> Any:
+        named = {**checked, **dict.fromkeys(self._contexts, context)}
+        positional = [named.pop(each.name, each.default) for each in self._positional]
+        return self.code(*positional, **named)
+
+    def check_result(self, value: Any) -> Any:
+        result = self.signature.result
+        assert result is not None
+        try:
+            if result.kind == "array":
+                return to_array(result.dtype, value, RESULT)
+            if isinstance(value, np.ndarray | np.generic) and result.kind != "json":
+                value = value.tolist()
+            return self._result.validate(value)
+        except InputError as error:
+            message = f"'{self.label}' returned what is not {result.hint}: {error}"
+            raise FunctionError(message) from None
+
+    def _read(self, name: str) -> Signature:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise TypeError("a name may have only letters, digits, '_' and '-'")
+        if inspect.isgeneratorfunction(self.code) or inspect.isasyncgenfunction(self.code):
+            raise TypeError("it yields, but a reply has one result. Return a list")
+        annotations = typing.get_type_hints(self.code, include_extras=True)
+        declared = inspect.signature(self.code).parameters.values()
+        self._positional = [each for each in declared if each.kind is each.POSITIONAL_ONLY]
+        parameters = []
+        for each in declared:
+            hint, required = annotations.get(each.name, Any), each.default is each.empty
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise TypeError(f"'{each}' has no fixed name. Name each parameter")
+            if list(map(hints.bare, hints.choices(hint))) == [Context]:
+                self._contexts.append(each.name)
+                continue
+            if isinstance(each.default, FieldInfo):
+                self._fields[each.name] = each.default
+                hint, required = Annotated[hint, each.default], each.default.is_required()
+            elif each.default is None and hint is not Any:
+                hint = hint | None
+            if type(each.default) in (bool, int, float, str):
+                self._shown_defaults[each.name] = {"default": each.default}
+            self._checkers[each.name] = _Checker(each.name, hint)
+            parameters.append(hints.describe(each.name, hint, required))
+        hint = annotations.get("return", Any)
+        self._result = _Checker(RESULT, hint)
+        return Signature.of_python(name, parameters, hints.describe(RESULT, hint, is_result=True))
+
+    def _write_schemas(self) -> tuple[dict[str, Schema], Schema, dict[str, Schema]]:
+        """JSON schemas for OpenAPI: by parameter, of the result, and those that they refer to."""
+        prefix = re.sub(r"[^\w.-]", "_", self.label, flags=re.ASCII)
+        if prefix != self.label:
+            prefix += f"-{zlib.crc32(self.label.encode(errors='replace')):x}"
+        wanted: list[tuple[str, JsonSchemaMode, TypeAdapter[Any]]] = [
+            *((name, "validation", each.adapter) for name, each in self._checkers.items()),
+            (RESULT, "serialization", self._result.adapter),
+        ]
+        schemas, shared = TypeAdapter.json_schemas(
+            wanted,
+            ref_template=f"#/components/schemas/{prefix}.{{model}}",
+            schema_generator=_SchemaWriter,
+        )
+        return (
+            {n: schemas[n, "validation"] | self._shown_defaults.get(n, {}) for n in self._checkers},
+            schemas[RESULT, "serialization"],
+            {f"{prefix}.{name}": each for name, each in shared.get("$defs", {}).items()},
+        )
+
+
+class _Checker:
+    def __init__(self, name: str, hint: Any) -> None:
+        self._name = name
+        self._is_plain_list = get_origin(hint) is list
+        try:
+            self.adapter = _type_adapter(hint)
+            self.adapter.json_schema(schema_generator=_SchemaWriter)
+        except Exception as error:
+            raise TypeError(
+                f"'{name}' has the type {hints.text(hint)}, which a call cannot carry. "
+                f"Use {_SUPPORTED}"
+            ) from error
+        self._adapt = adapter_for(hint)
+
+    def __call__(self, value: Any) -> Any:
+        return self.validate(value if self._adapt is None else self._adapt(value, self._name))
+
+    def validate(self, value: Any) -> Any:
+        start = 0
+        try:
+            if not self._is_plain_list or type(value) is not list:
+                return self.adapter.validate_python(value)
+            items = []
+            for start in range(0, len(value), _PIECE):
+                items += self.adapter.validate_python(value[start : start + _PIECE])
+            return items
+        except ValidationError as error:
+            raise InputError(self._describe(error, start)) from None
+
+    def _describe(self, error: ValidationError, first_index: int) -> str:
+        findings = []
+        for item in error.errors(include_url=False)[:_MOST_FINDINGS]:
+            steps = list(item["loc"])
+            if steps and isinstance(steps[0], int):
+                steps[0] += first_index
+            place = self._name + "".join(
+                f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in steps
+            )
+            message = item["msg"].removeprefix("Value error, ").rstrip(".")
+            message = re.sub(r"^Input should", "it should", message)
+            found = "missing" if item["type"] == "missing" else f"{quote(item['input'])}: {message}"
+            findings.append(f"input '{place}' is {found}")
+        return "; ".join(findings) + "."
+
+
+def _type_adapter(hint: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+    except PydanticUserError as error:
+        if error.code != "type-adapter-config-unused":
+            raise
+        return TypeAdapter(hint)  # A model has a configuration of its own.
+
+
+class _SchemaWriter(GenerateJsonSchema):
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> Schema:
+        return {"type": "string", "contentEncoding": "base64"}
+
+    def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> Schema:
+        if hints.is_array(schema["cls"]):
+            return {"type": "array", "items": {}, "description": "A tensor, as nested lists"}
+        return super().is_instance_schema(schema)

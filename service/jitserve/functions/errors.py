@@ -1,0 +1,27 @@
+"""Decides whose fault it is when a function fails."""
+
+from jitserve_engines.errors import DeadlineError, Error, InputError, UnavailableError
+
+
+class FunctionError(Error):
+    """The owner's code failed. The cause goes to the log only."""
+
+
+class CallError(Error):
+    """`context.call` named a function that does not exist, or one that closes a cycle."""
+
+
+class InnerInputError(InputError):
+    """An inner call refused a value that the function made, so the caller is not to blame."""
+
+
+def for_caller(error: BaseException, function: str) -> Exception:
+    """What the caller of `function` gets when `error` leaves it."""
+    while isinstance(error, BaseExceptionGroup) and isinstance(error.exceptions[0], Error):
+        error = error.exceptions[0]  # As a TaskGroup wraps it.
+    passes = InputError | UnavailableError | DeadlineError | CallError | FunctionError
+    if isinstance(error, passes) and not isinstance(error, InnerInputError):
+        return error
+    failure = FunctionError(f"'{function}' raised {type(error).__name__}.")
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,90 @@
+"""Reads type hints: what kind of value each is on the wire, and how to show it."""
+
+import re
+import types
+import typing
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+
+from jitserve.datatypes import DATATYPES
+from jitserve.signature import Kind, Parameter
+from jitserve_engines.signature import DType
+
+_SCALARS: dict[type, tuple[Kind, DType]] = {
+    bytes: ("bytes", np.dtype(object)),
+    str: ("text", np.dtype(object)),
+    bool: ("number", np.dtype(bool)),
+    int: ("number", np.dtype(np.int64)),
+    float: ("number", np.dtype(np.float64)),
+}
+
+
+def bare(hint: Any) -> Any:
+    """Without `Annotated`, `NewType` and aliases."""
+    while True:
+        origin = get_origin(hint)
+        if origin is Annotated:
+            hint = get_args(hint)[0]
+        elif isinstance(hint, typing.NewType):
+            hint = hint.__supertype__
+        elif type(hint).__name__ == "TypeAliasType":
+            hint = hint.__value__
+        elif type(origin).__name__ == "TypeAliasType":
+            hint = origin.__value__[get_args(hint)]
+        else:
+            return hint
+
+
+def choices(hint: Any) -> list[Any]:
+    """The members of a union other than None, or else the hint itself."""
+    if get_origin(bare(hint)) in (Union, types.UnionType):
+        return [each for each in get_args(bare(hint)) if each is not type(None)]
+    return [hint]
+
+
+def is_array(hint: Any) -> bool:
+    return (get_origin(hint) or hint) is np.ndarray
+
+
+def array_dtype(hint: Any) -> DType | None:
+    """The dtype of `NDArray[np.float32]`, or None if the hint leaves it open."""
+    arguments = get_args(hint)
+    scalar = next(iter(get_args(arguments[1])), None) if len(arguments) == 2 else None
+    if scalar in (np.str_, np.object_):
+        return np.dtype(object)
+    return next((dtype for dtype in DATATYPES if dtype.type is scalar), None)
+
+
+def describe(name: str, hint: Any, required: bool = True, is_result: bool = False) -> Parameter:
+    # A caller can leave a tensor out, but a reply's tensor has no way to say None.
+    members = [hint] if is_result else choices(hint)
+    inner = bare(members[0]) if len(members) == 1 else Any
+    if is_array(inner):
+        return Parameter(name, text(hint), "array", array_dtype(inner), False, required)
+    is_list = get_origin(inner) in (list, Sequence) and bool(get_args(inner))
+    item = bare(get_args(inner)[0]) if is_list else inner
+    if get_origin(item) is Literal and len(kinds := set(map(type, get_args(item)))) == 1:
+        item = kinds.pop()
+    if isinstance(item, type) and item in _SCALARS:
+        return Parameter(name, text(hint), *_SCALARS[item], is_list, required)
+    return Parameter(name, text(hint), "json", np.dtype(object), False, required)
+
+
+def text(hint: Any) -> str:
+    """As its author would write it."""
+    if type(hint).__name__ == "TypeAliasType" and not is_array(bare(hint)):
+        return str(hint.__name__)  # It may be recursive.
+    hint = bare(hint)
+    origin, arguments = get_origin(hint), get_args(hint)
+    if is_array(hint):
+        dtype = array_dtype(hint)
+        return "ndarray" if dtype is None else f"NDArray[{dtype.name}]"
+    if origin in (Union, types.UnionType):
+        return " | ".join(map(text, arguments))
+    if origin is not None and origin is not Literal and arguments:
+        return f"{text(origin)}[{', '.join(map(text, arguments))}]"
+    if hint in (None, type(None), ...):
+        return "..." if hint is ... else "None"
+    return hint.__name__ if isinstance(hint, type) else re.sub(r"^typing\.", "", repr(hint))

@@ -1,0 +1,135 @@
+"""When a model's code is imported, how it fails, and what it leaves behind."""
+
+import asyncio
+import gc
+import sys
+import threading
+import weakref
+
+import pytest
+from typer.testing import CliRunner
+
+import jitserve
+from jitserve.api.inference_routes import route_of_path
+from jitserve.app import make_gateway
+from jitserve.cli.commands import app
+from jitserve.functions.code import Code
+from jitserve.repository.scan import Root, scan
+from jitserve.settings import Settings
+from tests import onnx_models
+from tests.service.functions.folders import post, result, route, write_code
+from tests.serving import wait_until
+
+MARKED = "@jitserve.function\n"
+FROM_SIBLING = f"{MARKED}async def f() -> int:\n    from .sibling import N\n    return N"
+
+
+def own_modules():
+    return [name for name in sys.modules if name.startswith("_jitserve_model_")]
+
+
+def test_no_code_is_imported_unless_it_is_allowed(serve, tmp_path):
+    models, mark = tmp_path / "models", tmp_path / "imported"
+    code = f"open({str(mark)!r}, 'w').close()\n{MARKED}def extra(text: str): pass"
+    write_code(onnx_models.adder(models / "adder", 1), code)
+    (models / "adder" / "jitserve.toml").write_text("[functions.extra]\ntimeout = 1")
+    write_code(models / "alone", code)
+    server = serve(models)
+    assert server.get("/v2/health/ready").status_code == 200
+    assert post(server, "adder.forward", x=[[1]]).status_code == 200
+    assert post(server, "adder.extra").status_code == 404
+    assert server.log.count("functions.py is left out") == 2
+    shown = CliRunner().invoke(app, ["inspect", str(models)])
+    assert (shown.exit_code, shown.output.count("--allow-python")) == (0, 2)
+    assert not mark.exists()
+    shown = CliRunner().invoke(app, ["inspect", str(models), "--allow-python"])
+    assert (shown.exit_code, shown.output.count("text: str")) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def f(:", "SyntaxError at functions.py line 2"),
+        ("\n1 / 0", "ZeroDivisionError at functions.py line 3"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("import sibling", "from . import sibling"),
+        ("import no_such_package", "Install it"),
+        (f"import socket\n{MARKED}def f(s: socket.socket): pass", "'s' has the type socket"),
+        (f"{MARKED}def f(x: 'Unknown'): pass", "'Unknown' is not defined"),
+        (f"{MARKED}def f(*values): pass", r"'\*values'"),
+        (f"{MARKED}def f(): yield", "yields"),
+        ("@jitserve.function(name='a.b')\ndef f(): pass", "only letters"),
+    ],
+)
+def test_code_that_cannot_be_served_says_why(tmp_path, code, message):
+    (write_code(tmp_path, code) / "sibling.py").touch()
+    with pytest.raises(jitserve.LoadError, match=message):
+        Code("m", tmp_path / "functions.py")
+    wait_until(lambda: not own_modules())
+
+
+def test_an_import_that_does_not_end_fails_the_load(tmp_path):
+    write_code(tmp_path, "import os, time\nwhile os.path.exists(__file__): time.sleep(0.01)")
+    with pytest.raises(jitserve.LoadError, match="still being imported"):
+        Code("m", tmp_path / "functions.py", patience=0.05)
+    (tmp_path / "functions.py").unlink()
+    wait_until(lambda: not own_modules())
+
+
+def test_code_alone_does_not_hide_the_models_below_it(tmp_path):
+    write_code(tmp_path / "top", "")
+    onnx_models.adder(tmp_path / "top" / "inner", 1)
+    roots = [Root(tmp_path / "top")]
+    assert list(scan(roots, allow_python=True).models) == ["top", "inner"]
+    assert list(scan(roots).models) == ["inner"]
+
+
+def test_versions_have_their_own_code_and_a_broken_one_leaves_the_old_serving(serve, tmp_path):
+    def value(version):
+        return result(server.post(f"/v1/models/m/versions/{version}/functions/f"))
+
+    model = write_code(tmp_path / "m", FROM_SIBLING)
+    (model / "sibling.py").write_text("N = 1")
+    (model / "jitserve.toml").write_text("keep = 2")
+    onnx_models.adder(model / "1", 1)
+    (write_code(model / "2", FROM_SIBLING) / "sibling.py").write_text("N = 2")
+    server = serve(tmp_path, "--allow-python", "--watch")
+    assert (value(1), value(2)) == (1, 2)
+    (model / "sibling.py").write_text("N = 3")
+    wait_until(lambda: value(1) == 3)
+    write_code(model, f"{MARKED}def forward(): pass")
+    server.wait_for_log("'forward' is both a saved function and one in functions.py")
+    assert (value(1), value(2)) == (3, 2)
+    assert not list(tmp_path.rglob("__pycache__"))
+
+
+def test_reloads_take_each_rewrite_and_leave_nothing_behind(tmp_path):
+    code = """
+from typing import Optional
+import numpy, pydantic
+class Item(pydantic.BaseModel):
+    def method(self): pass
+DATA = numpy.zeros(1)
+@jitserve.function
+async def f(item: Optional[Item] = None) -> int:
+    return {}
+"""
+    threads, data = set(threading.enumerate()), []
+
+    async def reload_and_call():
+        gateway = make_gateway([Root(tmp_path, "m")], Settings(allow_python=True))
+        for number in range(5):
+            write_code(tmp_path, code.format(number))
+            await gateway.repository.load("m")
+            data.append(weakref.ref(sys.modules[own_modules()[-1]].DATA))
+            replies = asyncio.Queue()
+            respond = lambda reply, _, put=replies.put_nowait: put(reply)  # noqa: E731
+            gateway.open(route_of_path(route("m.f")), {}, respond).end()
+            assert (await replies.get()).body.endswith(b'{"result":%d}}' % number)
+        await gateway.repository.unload("m")
+        await asyncio.to_thread(wait_until, lambda: not own_modules())
+
+    asyncio.run(reload_and_call())
+    wait_until(lambda: set(threading.enumerate()) <= threads)
+    gc.collect()
+    assert not any(each() is not None for each in data)
