@@ -94,12 +94,14 @@ class Chart:
         self._parts.append("</g>")
 
     def label(self, x: float, y: float, text: str) -> None:
-        """Above a point, unless it would cover another label."""
+        """Above a point, in the nearest place where it covers no other label."""
         half = len(text) * _CHARACTER_WIDTH / 2
-        across, down = min(max(self._x(x), _LEFT + half), WIDTH - half), self._y(y) - 10
-        if all(abs(across - a) > half + h or abs(down - d) > 14 for a, d, h in self._labels):
-            self._labels.append((across, down, half))
-            self._text(across, down, text, more=' class="label"')
+        across = min(max(self._x(x), _LEFT + half), WIDTH - half)
+        for down in (self._y(y) - 10, self._y(y) - 18, self._y(y) - 26):
+            if all(abs(across - a) > half + h or abs(down - d) > 14 for a, d, h in self._labels):
+                self._labels.append((across, down, half))
+                self._text(across, max(down, 12), text, more=' class="label"')
+                return
 
     def svg(self) -> str:
         opening = f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img"'

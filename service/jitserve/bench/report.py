@@ -16,10 +16,11 @@ _LATENCY = "latency (ms, log scale)"
 
 def html_report(results: Results) -> str:
     title = escape(printable(f"Load test of {results.model}"))
+    started = results.started.replace("T", " ")
     style = files("jitserve.bench").joinpath("report.css").read_text()
     body = [
         f"<h1>{title}</h1>",
-        f'<p class="quiet">{escape(printable(describe(results)))}<br>{escape(results.started)}</p>',
+        f'<p class="quiet">{escape(printable(describe(results)))}<br>Started {escape(started)}</p>',
         *(
             f'<p class="remark {level}"><b>{level.title()}:</b> {escape(printable(text))}</p>'
             for level, text in remarks(results)

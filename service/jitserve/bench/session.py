@@ -167,17 +167,14 @@ def _measured(load: Load, loop: Loop, busy_seconds: float) -> Step:
 def bottlenecks(busy: float, late_sends: int, cap_waits: int, requests: int) -> Iterator[str]:
     """The ways in which the generator, and not the server, may have set a step's figures."""
     noticeable = _WORTH_A_WARNING * requests
-    if busy >= _TOO_BUSY or late_sends > noticeable:
-        sign = f"was busy {busy:.0%} of the time"
-        if busy < _TOO_BUSY:
-            sign = f"sent {late_sends:,} of {requests:,} requests late"
-        yield (
-            f"the load generator {sign}, so it may be the bottleneck. "
-            "Give it a core of its own, or run several."
-        )
+    advice = "so it may be the bottleneck. Give it a core of its own, or run several."
+    if busy >= _TOO_BUSY:
+        yield f"the load generator was busy over {_TOO_BUSY:.0%} of the time, {advice}"
+    elif late_sends > noticeable:
+        yield f"the load generator sent over {_WORTH_A_WARNING:.0%} of its requests late, {advice}"
     if cap_waits > noticeable:
         yield (
-            f"{cap_waits:,} requests waited in the load generator, as every connection was busy. "
+            "requests waited in the load generator, as every connection was busy. "
             "Their latency includes the wait. --max-connections allows more."
         )
 

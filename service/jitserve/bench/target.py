@@ -11,7 +11,7 @@ import httpx
 
 from jitserve import __version__
 from jitserve.client.addresses import Verify, model_path, server_url, shown, tls_context
-from jitserve.client.requests import Answer, error_of, reaching, understanding
+from jitserve.client.requests import Answer, error_of, exchange, reaching, understanding
 from jitserve.datatypes import DTYPES
 from jitserve.signature import Signature
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
@@ -108,9 +108,11 @@ class Target:
         method = "GET" if body is None else "POST"
         # An idle connection of ours would hold a worker of a server that has one for each.
         fields = {**(headers or {}), **self._headers, "connection": "close"}
+        request = self._http.build_request(
+            method, path, content=body, headers=fields, timeout=patience
+        )
         with reaching(self.url):
-            reply = self._http.request(method, path, content=body, headers=fields, timeout=patience)
-        return Answer(reply.status_code, reply.headers, reply.content)
+            return exchange(self._http, request, patience)
 
 
 def _spec(tensor: Mapping[str, Any]) -> TensorSpec:

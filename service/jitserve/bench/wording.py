@@ -42,9 +42,10 @@ def remarks(results: Results) -> Iterator[tuple[str, str]]:
     examples = {k: v for step in reversed(results.steps) for k, v in step.error_examples.items()}
     for kind, example in examples.items():
         yield "error", f"{kind}: {example or 'no message'}"
-    for step in results.steps:
-        for warning in step.warnings:
-            yield "warning", f"{step.load}: {warning}"
+    for warning in dict.fromkeys(each for step in results.steps for each in step.warnings):
+        loads = [str(step.load) for step in results.steps if warning in step.warnings]
+        where = "every step" if 1 < len(loads) == len(results.steps) else ", ".join(loads)
+        yield "warning", f"at {where}, {warning}"
     if results.interrupted:
         yield "warning", "the test was interrupted. This is what it had measured."
     for failure in results.failures:
@@ -56,9 +57,9 @@ def _row(step: Step) -> dict[str, str]:
     return {
         "load": str(step.load),
         "requests/s": number(step.throughput),
-        "p50 ms": number(latency and latency.p50),
-        "p95 ms": number(latency and latency.p95),
-        "p99 ms": number(latency and latency.p99),
+        "p50 ms": number(latency.p50 if latency else None),
+        "p95 ms": number(latency.p95 if latency else None),
+        "p99 ms": number(latency.p99 if latency else None),
         "queue ms": number(step.server_queue_ms),
         "compute ms": number(step.server_compute_ms),
         "errors": "\n".join(f"{kind}: {count:,}" for kind, count in step.errors.items()) or "0",

@@ -215,9 +215,17 @@ def _show(results: "Results") -> None:
     console.print("\n" + printable(f"{results.model} at {describe(results)}"), soft_wrap=True)
     headings, rows = table(results)
     if rows:
-        columns = (Column(each, justify="right", overflow="fold") for each in headings[1:])
-        first = Column(headings[0], no_wrap=True)
-        grid = Table(first, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        # Units go on a second line, so that the table fits 80 columns.
+        columns = (
+            Column(
+                heading.replace(" ", "\n").replace("/", "\n/"),
+                justify="left" if heading == "load" else "right",
+                no_wrap=heading != "errors",
+                overflow="fold",
+            )
+            for heading in headings
+        )
+        grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for row in rows:
             grid.add_row(*row)
         console.print(grid)

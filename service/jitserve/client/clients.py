@@ -1,7 +1,6 @@
 """`Client` and `AsyncClient`, which carry out a `RemoteModel`'s steps on httpx."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Generator, Mapping
 from typing import Any, Generic, Self, TypeVar
@@ -10,7 +9,7 @@ import httpx
 
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
 from jitserve.client.remote import RemoteModel
-from jitserve.client.requests import Answer, Pause, Request, Steps, T, reaching
+from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
 from jitserve.signature import Signature
 from jitserve_engines.errors import Error
 from jitserve_engines.signature import Array, AttributeValue, TensorSpec
@@ -38,8 +37,10 @@ class _BaseClient(Generic[Http]):
         self.url = shown(address)
         self.model = model
         self._remote = RemoteModel(model, version, timeout, retries)
+        # Reading the trusted certificates is slow, and plain HTTP has no use for them.
+        tls = tls_context(verify if address.scheme == "https" else False)
         self._http: Http = self._http_class(
-            base_url=address, headers=checked_headers(headers, api_key), verify=tls_context(verify)
+            base_url=address, headers=checked_headers(headers, api_key), verify=tls
         )
 
     def __repr__(self) -> str:
@@ -110,19 +111,8 @@ class Client(_BaseClient[httpx.Client]):
                 answer = self._send(step)
 
     def _send(self, request: Request) -> Answer:
-        # httpx limits each read, and so would wait for ever on an answer that trickles in.
-        ends_at = time.monotonic() + (request.patience or math.inf)
         with reaching(self.url):
-            response = self._http.send(self._build(request), stream=True)
-            try:
-                chunks = []
-                for chunk in response.iter_bytes():
-                    if time.monotonic() > ends_at:
-                        raise TimeoutError
-                    chunks.append(chunk)
-            finally:
-                response.close()
-        return Answer(response.status_code, response.headers, b"".join(chunks))
+            return exchange(self._http, self._build(request), request.patience)
 
 
 class AsyncClient(_BaseClient[httpx.AsyncClient]):

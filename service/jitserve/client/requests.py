@@ -1,6 +1,6 @@
 """One request: its deadline, its retries, and the exception that a failure becomes.
 
-Nothing here waits. A generator yields each `Request` or `Pause`, and a client carries it out.
+A `Budget` never waits. It yields each `Request` or `Pause`, and a client carries it out.
 """
 
 import contextlib
@@ -109,6 +109,18 @@ class Budget:
             raise errors.DeadlineError(f"the call's deadline of {self._timeout:g} s passed.")
         headers = {**headers, TIMEOUT_HEADER: f"{max(left, 0.001):.3f}"}
         return Request(method, path, body, headers, left + _GRACE)
+
+
+def exchange(http: httpx.Client, request: httpx.Request, patience: float | None) -> Answer:
+    """httpx limits each read, and so would wait for ever on an answer that trickles in."""
+    ends_at = time.monotonic() + (patience or math.inf)
+    chunks = []
+    with contextlib.closing(http.send(request, stream=True)) as response:
+        for chunk in response.iter_bytes():
+            if time.monotonic() > ends_at:
+                raise TimeoutError
+            chunks.append(chunk)
+    return Answer(response.status_code, response.headers, b"".join(chunks))
 
 
 def error_of(answer: Answer) -> errors.Error:
