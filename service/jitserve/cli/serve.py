@@ -4,6 +4,7 @@ import atexit
 import inspect
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -38,18 +39,26 @@ def serve(paths: Paths = None, **flags: Any) -> None:
             f"a flag or JITSERVE_* variable is wrong: {describe_mistakes(error)}."
         ) from None
     logs.configure(settings.log_format, settings.log_level)
+    # Until the server takes over. A container's first process loses a signal that has no handler.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
     from jitserve import server
     from jitserve.cli.announcement import announce
     from jitserve.repository.scan import Root
 
-    roots = [Root.parse(path) for path in paths or ()] or [Root(bundled_models())]
+    roots = [Root.parse(path) for path in paths or _default_paths()] or [Root(bundled_models())]
     try:
         server.serve(roots, settings, partial(announce, settings))
     except Error as error:
         log.error("%s", error)
         _exit(1)
     _exit(0)
+
+
+def _default_paths() -> list[str]:
+    """The image's mount point, if it exists. The examples must not hide an empty or broken one."""
+    path = os.environ.get("JITSERVE_DEFAULT_PATH", "")
+    return [path] if os.path.lexists(path) else []
 
 
 def bundled_models() -> Path:
