@@ -23,7 +23,8 @@ _TOLERATED_GROWTH = 0.1
 def rewrite_together(models: Mapping[str, ir.Model]) -> dict[str, ir.Model]:
     """The rewritten models. Those given may be changed."""
     if len(models) == 1:
-        rewrite(*models.values())
+        (only,) = models.values()
+        rewrite(only)
         return dict(models)
     for model in models.values():
         common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_BYTES // 8)(model)
@@ -48,7 +49,8 @@ def _rewrite_around(weights: list[ir.Value], model: ir.Model) -> None:
     for value, tensor in hidden:
         assert value.name is not None and tensor is not None
         del graph.initializers[value.name]
-        value.const_value, value.dtype, value.shape = None, tensor.dtype, tensor.shape
+        value.const_value = None
+        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         graph.inputs.append(value)
     rewrite(model)
     for value, tensor in hidden:
