@@ -71,9 +71,9 @@ def attributes_from_metadata(metadata: Mapping[str, str]) -> tuple[Attribute, ..
     try:
         types = json.loads(metadata.get(TYPES_KEY, "{}"))
         return tuple(
-            _typed(name, value, *types.get(name, ("string", name)))
-            for name, value in metadata.items()
-            if name != TYPES_KEY
+            _typed(name, metadata[name], *types.get(name, ("string", name)))
+            for name in {**types, **metadata}  # In saved order, for ONNX writers sort the entries.
+            if name != TYPES_KEY and name in metadata
         )
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise LoadError(
