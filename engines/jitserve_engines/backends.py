@@ -66,7 +66,8 @@ def _open_openvino(function: CompiledFunction, device: Device) -> Engine:
 
 
 def _verify(engine: Engine, function: CompiledFunction, may_refuse: bool = False) -> None:
-    if not answers_alike(OrtEngine(function, as_device("cpu")), engine, may_refuse):
+    reference = OrtEngine(function, as_device("cpu"))
+    if not answers_alike(reference, engine, may_refuse, function.traits.precision):
         raise DeviceError(
             f"on device '{engine.device}', function '{function.name}' does not give the answers "
             "that it gives on 'cpu'. Use 'cpu' for this model."

@@ -35,6 +35,10 @@ class GraphError(Error):
     """A graph that is being built has a mistake."""
 
 
+class ToleranceError(Error):
+    """A lower precision changes the outputs by more than was allowed."""
+
+
 class DeviceError(Error):
     """A device is not usable, or has failed. Never caused by a call's input."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from jitserve_engines import backends
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError
+from jitserve_engines.feeding import as_arguments, stack_samples
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import (
@@ -39,6 +40,39 @@ class Function:
         if named or len(positional) != len(self.inputs):
             positional = self._in_order(positional, named)
         return list(map(fit, self.inputs, positional))
+
+    def run(
+        self, inputs: Any = None, *, samples: Any = None, outputs: Sequence[str] | None = None
+    ) -> list[Array]:
+        """Call it on `inputs`, a list or a dict, or on a list of `samples`, one row each.
+
+        `outputs` selects and orders the results by name.
+        """
+        chosen = self.positions(outputs)
+        results = self.engine.run(self.bind_all(inputs, samples), Run())
+        return [results[position] for position in chosen]
+
+    def bind_all(self, inputs: Any, samples: Any = None) -> list[Array]:
+        """As `bind`, for the arguments of `run`."""
+        if samples is None:
+            positional, named = as_arguments(() if inputs is None else inputs)
+            return self.bind(*positional, **named)
+        if inputs is not None:
+            raise InputError("got both inputs and samples. Give one of them.")
+        return stack_samples(self.inputs, samples, self._in_order)
+
+    def positions(self, outputs: Sequence[str] | None) -> Sequence[int]:
+        """Where these outputs are among the results. None stands for all."""
+        names = [spec.name for spec in self.outputs]
+        if outputs is None:
+            return range(len(names))
+        wanted = [outputs] if isinstance(outputs, str) else list(outputs)
+        if unknown := [name for name in wanted if name not in names]:
+            raise NotFoundError(
+                f"function '{self.name}' has no output '{unknown[0]}'. It has: {', '.join(names)}. "
+                "For an intermediate value, name it in load(fetch=...)."
+            )
+        return [names.index(name) for name in wanted]
 
     def with_engine(self, engine: Engine, traits: Traits | None = None) -> "Function":
         """The same function, computed by `engine`. Its tensors keep their names."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from jitserve_engines import backends, formats
@@ -23,16 +23,22 @@ def load(
     *,
     prefix: str | None = None,
     exclude: Collection[str] = (),
+    fetch: Sequence[str] | Mapping[str, Sequence[str]] = (),
 ) -> Layer:
     """Load a prefix, a program or ONNX file, or a model folder (its highest version, if any).
 
     `prefix` picks one of several layers in a folder, and `exclude` names functions to leave out.
+    `fetch` names intermediate values to add to the outputs: of the first function, or by function.
     The files are not needed afterwards. Raises `LoadError` or `DeviceError`.
     """
     device = as_device(device)
     files = find_files(path, prefix)
+    exclude = _names(exclude)
+    if not isinstance(fetch, Mapping):
+        fetch = {next((name for name in files.programs if name not in exclude), ""): fetch}
+    wanted = {function: _names(names) for function, names in fetch.items() if names}
     try:
-        compiled = _compiled(files, (exclude,) if isinstance(exclude, str) else tuple(exclude))
+        compiled = _compiled(files, exclude, wanted)
         functions = [
             Function(function.name, backends.open_engine(function, device))
             for function in compiled.functions
@@ -42,16 +48,23 @@ def load(
     return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, files.notes)
 
 
-def _compiled(files: formats.LayerFiles, exclude: tuple[str, ...]) -> CompiledLayer:
+def _names(names: Collection[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _compiled(
+    files: formats.LayerFiles, exclude: tuple[str, ...], fetch: Mapping[str, Sequence[str]]
+) -> CompiledLayer:
     stamps = _stamps(files)
     content = _content(files)
-    key = cache.key(content, sorted(exclude))
+    key = cache.key(content, sorted(exclude), sorted(fetch.items()))
     if store := cache.find(key):
         return CompiledLayer.from_store(store)
 
     from jitserve_engines import compiling  # Slow to import, and a warm start does without.
+    from jitserve_engines.intermediates import with_fetched
 
-    saved = formats.read_layer(files, exclude)
+    saved = with_fetched(formats.read_layer(files, exclude), fetch)
     if _stamps(files) != stamps or _content(files) != content:
         raise LoadError(
             f"the files of '{files.stem}' changed while they were read. "

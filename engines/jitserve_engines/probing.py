@@ -13,6 +13,7 @@ _SECONDS = 2.0
 _ROWS = 3
 _COMPARISON_SECONDS = 10.0
 _COMPARISONS = 3
+_ROUNDING = ("fp16", "int8")  # These round between ops, and each kernel at other places.
 _REFUTED = "a trial at load gave different results for joined rows and separate rows"
 
 
@@ -26,13 +27,15 @@ def confirm_rows(engine: Engine, traits: Traits) -> Traits:
         return traits
     with time_limit(_SECONDS) as limit:
         for inputs in candidates(engine.inputs, _ROWS):
-            agreed = _joining_agrees(engine, inputs, limit)
+            agreed = _joining_agrees(engine, inputs, limit, traits.precision)
             if agreed is not None:
                 return traits if agreed else dataclasses.replace(traits, mixes_rows=_REFUTED)
     return traits
 
 
-def answers_alike(reference: Engine, other: Engine, may_refuse: bool = False) -> bool:
+def answers_alike(
+    reference: Engine, other: Engine, may_refuse: bool = False, precision: str = "fp32"
+) -> bool:
     """False only if `other` differs on every invented input that `reference` answers steadily.
 
     One difference alone may be rounding that crossed a threshold or broke a tie. A refusal counts
@@ -47,7 +50,7 @@ def answers_alike(reference: Engine, other: Engine, may_refuse: bool = False) ->
                 got = limit.attempt(other, inputs)
                 if got is None and may_refuse:
                     continue
-                if got is not None and agree(expected, got):
+                if got is not None and agree(expected, got, precision):
                     return True
                 again = limit.attempt(reference, inputs)
                 if again is None or not agree(expected, again):  # Out of time, or it is random.
@@ -57,12 +60,15 @@ def answers_alike(reference: Engine, other: Engine, may_refuse: bool = False) ->
     return not differed
 
 
-def agree(first: Sequence[Array], second: Sequence[Array]) -> bool:
+def agree(first: Sequence[Array], second: Sequence[Array], precision: str = "fp32") -> bool:
     """Whether two lists of outputs are equal, up to the rounding of another order of sums."""
-    return len(first) == len(second) and all(map(_close, first, second))
+    pairs = zip(first, second, strict=True)
+    return len(first) == len(second) and all(_close(*pair, precision) for pair in pairs)
 
 
-def _joining_agrees(engine: Engine, inputs: list[Array], limit: TimeLimit) -> bool | None:
+def _joining_agrees(
+    engine: Engine, inputs: list[Array], limit: TimeLimit, precision: str
+) -> bool | None:
     parts = []
     for rows in (slice(0, 1), slice(1, _ROWS)):
         outputs = limit.attempt(engine, [array[rows] for array in inputs])
@@ -76,17 +82,17 @@ def _joining_agrees(engine: Engine, inputs: list[Array], limit: TimeLimit) -> bo
         return None if limit.expired else False
     if any(output.ndim == 0 for output in joined):
         return False
-    return agree([output[:1] for output in joined], parts[0]) and agree(
-        [output[1:] for output in joined], parts[1]
+    return agree([output[:1] for output in joined], parts[0], precision) and agree(
+        [output[1:] for output in joined], parts[1], precision
     )
 
 
-def _close(first: Array, second: Array) -> bool:
+def _close(first: Array, second: Array, precision: str) -> bool:
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
     if first.dtype.kind in "biuO":
         return bool(np.array_equal(first, second))
-    rtol = 1e-3 if first.dtype.itemsize > 2 else 2e-2
+    rtol = 1e-3 if first.dtype.itemsize > 2 and precision not in _ROUNDING else 2e-2
     first, second = first.astype(np.float64), second.astype(np.float64)
     # A sum's rounding follows its terms, so a result near 0 is judged by the tensor's scale.
     scale = np.abs(first[np.isfinite(first)]).max(initial=0.0)

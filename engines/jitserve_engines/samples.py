@@ -45,6 +45,15 @@ def warm(engine: Engine, seconds: float) -> list[Array] | None:
     return None
 
 
+def accepted_inputs(
+    engine: Engine, sizes: Sequence[int] = SIZES, seconds: float = 10.0
+) -> list[Array] | None:
+    """The first invented inputs that `engine` accepts in time, if any."""
+    with time_limit(seconds) as limit:
+        tried = candidates(engine.inputs, sizes=sizes)
+        return next((each for each in tried if limit.attempt(engine, each) is not None), None)
+
+
 def candidates(
     specs: Sequence[TensorSpec], rows: int = 1, sizes: Sequence[int] = SIZES, seed: int = 0
 ) -> Iterator[list[Array]]:

@@ -59,3 +59,6 @@ class Traits:
 
     bounded: bool = False
     """Whether the graph has no loop and its cost follows from its input shapes alone."""
+
+    precision: str = "unknown"
+    """`int8` if it has quantised ops, or else `fp32`, `fp16`, `bf16` or `fp64`, by its weights."""

@@ -43,6 +43,7 @@ class NodeBuilder:
         self._nodes: list[ir.Node] = []
         self._constants: dict[object, Tensor] = {}
         self._numbers = itertools.count()
+        self.is_frozen = False
         self.origin = ""
         """The saved op that the next nodes compute, for messages."""
 

@@ -39,9 +39,11 @@ class Tensor:
     def _onnx_type(self) -> ir.TypeProtocol:
         return ir.TensorType(ir.DataType.from_numpy(self.dtype))
 
-    def set_shape(self, shape: Sequence[int] | None) -> "Tensor":
-        """State what is certain about the shape, with -1 for sizes that vary."""
-        self.known_shape: Shape = None if shape is None else tuple(int(size) for size in shape)
+    def set_shape(self, shape: Sequence[int | None] | None) -> "Tensor":
+        """State what is certain about the shape, with -1 or None for sizes that vary."""
+        if self.graph.is_frozen:
+            raise GraphError("the graph is frozen, so no shape can change. Build a new one.")
+        self.known_shape: Shape = None if shape is None else _sizes(shape)
         if self.known_shape is None:
             self.value.shape = None
         else:
@@ -135,6 +137,13 @@ class TensorArray(Tensor):
 
     def __repr__(self) -> str:
         return f"array of {super().__repr__()}"
+
+
+def _sizes(shape: Sequence[int | None]) -> tuple[int, ...]:
+    try:
+        return tuple(DYNAMIC if size is None else int(size) for size in shape)
+    except (TypeError, ValueError) as error:
+        raise GraphError(f"got the shape {shape!r}, expected one like [-1, 3]") from error
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:

@@ -7,16 +7,16 @@ import onnx_ir as ir
 from jitserve_engines.passes.nodes import stored_tensor
 
 _FLOATS = {
-    ir.DataType.FLOAT: "fp32",
     ir.DataType.FLOAT16: "fp16",
     ir.DataType.BFLOAT16: "bf16",
+    ir.DataType.FLOAT: "fp32",
     ir.DataType.DOUBLE: "fp64",
 }
 _QUANTISED = ("DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulInteger", "ConvInteger")
 
 
 def precision_of(model: ir.Model) -> str:
-    """`int8` if any op is quantised, and otherwise the float type of most weights."""
+    """`int8` if any op is quantised, and otherwise the narrowest type of a tenth of the floats."""
     nodes = list(model.graph.all_nodes())
     if any(node.op_type.startswith(_QUANTISED) for node in nodes):
         return "int8"
@@ -24,4 +24,5 @@ def precision_of(model: ir.Model) -> str:
     for value in {value for node in nodes for value in node.inputs}:
         if (tensor := stored_tensor(value)) is not None:
             elements[tensor.dtype] += tensor.size
-    return _FLOATS[max(_FLOATS, key=elements.__getitem__)]
+    total = sum(elements[dtype] for dtype in _FLOATS)
+    return next((name for dtype, name in _FLOATS.items() if 10 * elements[dtype] > total), "fp32")

@@ -27,6 +27,8 @@ class CompiledFunction:
     weight_bytes: int
     portable: Span
     """Standard ONNX, for any back end."""
+    source: Span
+    """The same without the edits of `guards.py`, for saving it."""
     optimised: Span | None = None
     """As onnxruntime optimised it for this processor, with packed weights."""
     traits: Traits = dataclasses.field(default_factory=Traits)
@@ -63,6 +65,7 @@ def _describe(function: CompiledFunction) -> dict[str, Any]:
         "outputs": [(spec.name, spec.dtype.name, spec.shape) for spec in function.outputs],
         "weight_bytes": function.weight_bytes,
         "portable": function.portable,
+        "source": function.source,
         "optimised": function.optimised,
         "traits": dataclasses.asdict(function.traits),
     }
@@ -76,6 +79,7 @@ def _restore(described: dict[str, Any], store: Store) -> CompiledFunction:
         store,
         described["weight_bytes"],
         Span(*described["portable"]),
+        Span(*described["source"]),
         Span(*described["optimised"]) if described["optimised"] else None,
         Traits(**described["traits"]),
     )

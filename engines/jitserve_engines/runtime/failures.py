@@ -17,6 +17,7 @@ from jitserve_engines.signature import Array, TensorSpec
 
 _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
 _GUARD = re.compile(r"expects: (.*) #\d+", re.DOTALL)
+_NAMED = re.compile(r"named: (.*?) #\d+", re.DOTALL)
 _NO_MEMORY = re.compile(
     r"Failed to allocate|bad_alloc|bad_array_new_length|Integer overflow|[Ss]ize overflow"
     r"|out of memory|ALLOC_FAILED|Available memory of|length_error|max_size\(\)"
@@ -76,6 +77,8 @@ def refusal(
 ) -> InputError:
     if guard := _GUARD.match(node_name):
         return InputError(f"{guard[1].rstrip('.')}. {describe(specs, inputs)}")
+    if named := _NAMED.match(node_name):
+        op = f"op '{named[1]}' ({op})"
     because = f": {reason}" if reason else ""
     return InputError(f"{op} cannot take these inputs{because}. {describe(specs, inputs)}")
 

@@ -38,11 +38,15 @@ def pack(name: str, model: ir.Model, store: Store) -> CompiledFunction:
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
+    unguarded = model.clone()
     guards.protect(model)
     weight_bytes = _share_weights(model, store)
-    portable = store.add(ir.to_proto(model).SerializeToString())
+    source = portable = store.add(ir.to_proto(model).SerializeToString())
+    if _node_count(model) != _node_count(unguarded):
+        _share_weights(unguarded, store)
+        source = store.add(ir.to_proto(unguarded).SerializeToString())
     function = CompiledFunction(
-        name, inputs, outputs, store, weight_bytes, portable, keeps_weights=keeps_weights
+        name, inputs, outputs, store, weight_bytes, portable, source, keeps_weights=keeps_weights
     )
     return dataclasses.replace(function, optimised=_optimise(function))
 
@@ -85,6 +89,10 @@ def _normalise(model: ir.Model) -> None:
         common.ShapeInferencePass(strict_mode=False)(model)
 
 
+def _node_count(model: ir.Model) -> int:
+    return sum(1 for _ in model.graph.all_nodes())
+
+
 def _share_weights(model: ir.Model, store: Store) -> int:
     """Move the large initializers into the store, and return their size."""
     total = 0
@@ -95,7 +103,7 @@ def _share_weights(model: ir.Model, store: Store) -> int:
                 continue
             if tensor.nbytes < _SMALLEST_SHARED:
                 continue
-            span = store.add(_raw(tensor))
+            span = store.add(raw_bytes(tensor))
             shape = ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
                 store.name, span.offset, span.length, tensor.dtype, shape=shape, name=name
@@ -104,7 +112,7 @@ def _share_weights(model: ir.Model, store: Store) -> int:
     return total
 
 
-def _raw(tensor: ir.TensorProtocol) -> bytes | memoryview:
+def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:
     if tensor.dtype.bitwidth < 8:  # numpy holds these unpacked.
         return tensor.tobytes()
     return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data

@@ -1,6 +1,7 @@
 """Opens onnxruntime sessions, with settings that suit a server."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,28 @@ def open_session(function: CompiledFunction, device: Device, threads: int = 1) -
     if device.is_gpu:
         return _open_on_gpu(function, device)
     with device.pinned():
-        if function.optimised is not None:
-            options = _options(function, threads)
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            # onnxruntime cannot read back every graph that it writes.
-            with contextlib.suppress(Exception):
-                return _open(function, function.store.read(function.optimised), options)
-        return _open_portable(function, _options(function, threads))
+        return _open_on_cpu(function, lambda: _options(function, threads))
+
+
+def open_profiled(function: CompiledFunction, file_prefix: Path) -> Any:
+    """A session on one core of the CPU, which records each kernel until `end_profiling`."""
+
+    def options() -> Any:
+        made = _options(function, threads=1)
+        made.enable_profiling, made.profile_file_prefix = True, str(file_prefix)
+        return made
+
+    return _open_on_cpu(function, options)
+
+
+def _open_on_cpu(function: CompiledFunction, new_options: Callable[[], Any]) -> Any:
+    if function.optimised is not None:
+        options = new_options()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # onnxruntime cannot read back every graph that it writes.
+        with contextlib.suppress(Exception):
+            return _open(function, function.store.read(function.optimised), options)
+    return _open_portable(function, new_options())
 
 
 def save_optimised(
