@@ -178,8 +178,9 @@ def test_it_follows_reloads_over_tls_with_a_key(tmp_path):
     with Server(tmp_path / "m", "--tls-cert", pem, env=keys, verify=False) as server:
         with pytest.raises(jitserve.UnavailableError, match="certificate"):
             jitserve.Client(server.url, "m", api_key="key").forward(X)
-        with pytest.raises(jitserve.UnauthorizedError):
-            jitserve.Client(server.url, "m", verify=ca).forward(X)
+        stranger = jitserve.Client(server.url, "m", verify=ca)
+        with stranger, pytest.raises(jitserve.UnauthorizedError):
+            stranger.forward(X)
         client = jitserve.Client(server.url, "m", api_key="key", verify=ca)
         forward = client.function("forward")
         assert (forward(X)[0].tolist(), client.attributes) == ([[2, 2]], {"label": "old"})
@@ -191,6 +192,7 @@ def test_it_follows_reloads_over_tls_with_a_key(tmp_path):
         reload("3", "z", "float64", -1)  # Neither refuses.
         forward([[1, 2, 3]])
         assert forward.inputs[0].shape == (-1, -1)
+        client.close()
 
 
 def test_an_attribute_that_json_cannot_spell_keeps_its_type():
