@@ -1,0 +1,190 @@
+"""The work of `jitserve verify` on one model."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitserve.cli.tables import print_table
+from jitserve.cli.tensor_files import read_inputs
+from jitserve.logs import printable
+from jitserve.repository.plan import wanted_versions
+from jitserve.repository.scan import ModelSource
+from jitserve.signature import Signature
+from jitserve_engines.conversion import check_shape
+from jitserve_engines.errors import InputError, LoadError
+from jitserve_engines.formats import LayerFiles
+from jitserve_engines.layer import Function, Layer
+from jitserve_engines.loading import find_files, load
+from jitserve_engines.runtime.devices import parse_devices
+from jitserve_engines.verification.checking import check, describe
+from jitserve_engines.verification.generating import Shape, generate_inputs
+from jitserve_engines.verification.oracle import Call, NoPaddleError, ask_paddle
+from jitserve_engines.verification.sample_file import (
+    Sample,
+    Tolerance,
+    read_samples,
+    samples_path,
+    write_samples,
+)
+
+_COLUMNS = ("function", "inputs", "device", "output", "max error", "relative", "result")
+_SHAPE = r"(?:(.+)[=:])?\[?([0-9]{1,9}(?: ?[,x] ?[0-9]{1,9}){0,31})\]?"
+_MOST_ELEMENTS = 1 << 27
+
+
+@dataclass(frozen=True)
+class Request:
+    functions: Sequence[str]
+    inputs: Sequence[str]
+    shapes: Sequence[str]
+    seed: int
+    store: bool
+    python: str | None
+    devices: str | None
+    tolerance: Tolerance
+    timeout: float
+
+    @property
+    def needs_paddle(self) -> bool:
+        """Whether the stored samples alone cannot answer it."""
+        return bool(self.inputs or self.shapes or self.store or self.python)
+
+
+def verify_model(model: ModelSource, request: Request) -> bool:
+    """Print every comparison, and return whether all that was asked for matched."""
+    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
+        raise LoadError(model.problem or "no pinned version has a folder.")
+    if not model.versions[numbers[0]].has_layer:
+        raise LoadError("it has only Python functions, and no saved layer to compare.")
+    settings, path = model.settings, model.versions[numbers[0]].path
+    devices = parse_devices(request.devices or settings.devices or "cpu")
+    first = load(path, devices[0], prefix=settings.prefix, exclude=settings.exclude)
+    layers = [first, *(first.to(device) for device in devices[1:])]
+    files = find_files(path, settings.prefix)
+    label = f"{model.name}, version {numbers[0]}"
+    calls = [] if files.kind == "onnx" else _calls(first, request)
+
+    stored = _samples_to_keep(samples_path(files), first, calls, request.store)
+    relevant = [
+        sample
+        for sample in stored
+        if sample.function not in settings.exclude
+        and (not request.functions or sample.function in request.functions)
+    ]
+    passed = not relevant or _report(f"{label}, against its stored samples", relevant, layers)
+    try:
+        samples = _paddle_samples(files, calls, request)
+    except NoPaddleError as error:
+        if request.needs_paddle or not relevant:
+            raise
+        _say(f"Only the stored samples were checked: {error}")
+        return passed
+    passed &= len(samples) == len(calls)
+    if samples:
+        passed &= _report(f"{label}, against {samples[0].source}", samples, layers)
+    if request.store and passed:
+        write_samples(samples_path(files), [*stored, *samples])
+        _say(f"Stored the samples in {samples_path(files)}.")
+    elif request.store:
+        _say("Nothing was stored: only samples that match are.")
+    return passed
+
+
+def _samples_to_keep(path: Path, layer: Layer, calls: Sequence[Call], store: bool) -> list[Sample]:
+    """The stored samples, without those that storing replaces."""
+    replaced = {call.function for call in calls} if store else set()
+    if replaced == set(layer.function_names):
+        return []
+    return [sample for sample in read_samples(path) if sample.function not in replaced]
+
+
+def _calls(layer: Layer, request: Request) -> list[Call]:
+    functions = [layer.function(name) for name in request.functions or layer.function_names]
+    if request.inputs and request.shapes:
+        raise InputError("--shape is for generated inputs. Give it or --input, not both.")
+    if request.inputs:
+        if len(functions) > 1 and (request.functions or "forward" not in layer.function_names):
+            names = ", ".join(function.name for function in functions)
+            raise InputError(f"--input needs one --function, of: {names}.")
+        return _given_calls(layer.function("forward") if functions[1:] else functions[0], request)
+    shapes = _parse_shapes(request.shapes, functions)
+    return [
+        Call(function.name, inputs)
+        for function in functions
+        for inputs in generate_inputs(function, shapes[function.name], request.seed)
+    ]
+
+
+def _given_calls(function: Function, request: Request) -> list[Call]:
+    """A call takes as many of the files as it needs to have all its inputs."""
+    signature = Signature(function.name, function.inputs, function.outputs)
+    calls, arguments = [], []
+    for position, argument in enumerate(request.inputs, 1):
+        arguments.append(argument)
+        inputs = read_inputs(signature, arguments)
+        if len(inputs) == len(function.inputs) or position == len(request.inputs):
+            arrays = zip(function.inputs, function.bind(**inputs), strict=True)
+            calls.append(Call(function.name, {spec.name: array for spec, array in arrays}))
+            arguments = []
+    return calls
+
+
+def _parse_shapes(
+    texts: Sequence[str], functions: Sequence[Function]
+) -> dict[str, dict[str, Shape]]:
+    """By function and input. A shape goes to each input of its name, or any, that it fits."""
+    shapes: dict[str, dict[str, Shape]] = {function.name: {} for function in functions}
+    inputs = [(function.name, spec) for function in functions for spec in function.inputs]
+    for text in texts:
+        if not (match := re.fullmatch(_SHAPE, text)):
+            raise InputError(f"--shape is {text!r}, expected the form NAME=1,3,224,224.")
+        name, shape = match[1] or "", tuple(map(int, re.findall("[0-9]+", match[2])))
+        if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+            raise InputError(f"--shape is {text!r}, expected at most {_MOST_ELEMENTS} elements.")
+        named = [(function, spec) for function, spec in inputs if name in ("", spec.name)]
+        if not named:
+            known = ", ".join(dict.fromkeys(spec.name for _, spec in inputs))
+            raise InputError(f"--shape names the input '{name}', but the inputs are: {known}.")
+        fitting = [(function, spec) for function, spec in named if spec.accepts_shape(shape)]
+        for function, spec in fitting or named:
+            check_shape(spec, shape)
+            shapes[function][spec.name] = shape
+    return shapes
+
+
+def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) -> list[Sample]:
+    answers = ask_paddle(files, calls, request.tolerance, request.python, request.timeout)
+    for name in answers.borrowed_weights:
+        _say(f"Paddle cannot name the weights of '{name}', so it got them as jitserve reads them.")
+    for call, result in zip(calls, answers.results, strict=True):
+        if isinstance(result, str):
+            inputs = ", ".join(map(describe, call.inputs.values()))
+            _say(f"{call.function}({inputs}) is not compared. {result}")
+    samples = [result for result in answers.results if isinstance(result, Sample)]
+    if len(samples) < len(calls) and not request.inputs:
+        _say("If the generated inputs are the cause, give --shape or --input.")
+    return samples
+
+
+def _report(title: str, samples: Sequence[Sample], layers: Sequence[Layer]) -> bool:
+    rows, failures = [], 0
+    for sample in samples:
+        inputs = [f"{name}: {describe(array)}" for name, array in sample.inputs.items()]
+        for layer in layers:
+            call = (sample.function, inputs, layer.device)
+            for each in check(layer, sample):
+                errors = ("" if e is None else f"{e:.2g}" for e in (each.absolute, each.relative))
+                result = f"MISMATCH: {each.problem}" if each.problem else "ok"
+                rows.append((*call, each.output, *errors, result))
+                failures += each.problem is not None
+                call = ("", [], "")
+    _say(f"{title}:")
+    print_table(_COLUMNS, rows)
+    _say(f"{failures} of {len(rows)} outputs differ." if failures else "All outputs match.")
+    return not failures
+
+
+def _say(text: str) -> None:
+    print(printable(text), flush=True)
