@@ -7,7 +7,7 @@ PADDLE3 := .cache/paddle-3.3.1
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test lint format op-cases digits
+.PHONY: serve test lint format op-cases op-table differential vision-models architectures verify-test digits
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 	$(BIN)/jitserve serve $(ARGS)
@@ -29,6 +29,21 @@ format: $(VENV)/.dev
 op-cases: $(PADDLE2)/.ready $(PADDLE3)/.ready ## Store the op cases again, with real Paddle
 	$(PADDLE2)/bin/python -m tests.op_cases.generate $(ARGS)
 	$(PADDLE3)/bin/python -m tests.op_cases.generate $(ARGS)
+
+op-table: $(VENV)/.dev ## Write the table in docs/ops.md again
+	$(BIN)/python -m tests.op_table
+
+differential: SAVED := random_layers
+vision-models: SAVED := vision_models
+architectures: SAVED := architectures
+differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Compare with Paddle
+	rm -rf .cache/$@
+	$(PADDLE2)/bin/python -m tests.differential.$(SAVED) .cache/$@ $(ARGS)
+	$(PADDLE3)/bin/python -m tests.differential.$(SAVED) .cache/$@ $(ARGS)
+	$(BIN)/python -m tests.differential.compare .cache/$@
+
+verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
+	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify.py
 
 digits: $(PADDLE3)/.ready ## Train the bundled example again
 	$(PADDLE3)/bin/python models/train_digits.py

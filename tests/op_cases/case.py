@@ -21,6 +21,8 @@ class Case:
     inputs: tuple
     builds_layer: bool = False
     """Whether `function()` makes a Layer, which then gets random weights."""
+    random_weights: bool = True
+    """False keeps the weights that `function()` gave its Layer."""
     dynamic: object = (0,)
     """The axes whose sizes are not saved: "all", a tuple, or a list with one of those an input."""
     more: tuple = ()

@@ -96,7 +96,9 @@ def save_case(case, folder: Path):
     samples = [case.inputs, *case.more]
     with paddle.utils.unique_name.guard():
         paddle.seed(0)
-        layer = Call(randomize(case.function()) if case.builds_layer else case.function)
+        layer = Call(case.function() if case.builds_layer else case.function)
+        if case.builds_layer and case.random_weights:
+            randomize(layer)
         layer.eval()
         is_eager = case.oracle == "eager"
         results = [run_eagerly(layer, inputs) for inputs in samples] if is_eager else []

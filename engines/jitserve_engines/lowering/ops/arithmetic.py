@@ -273,8 +273,11 @@ def _scaled(
     return x + shift if adds_later else x
 
 
-@lowers("clip")
+@lowers("clip", limits="each bound is one number")
 def clip(g: GraphBuilder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    for bound in (low, high):
+        if any(size > 1 for size in bound.known_shape or ()):
+            raise Refusal(f"a bound must be one number, not {bound}")
     return g.op("Clip", x, _bound(g, low, x.dtype), _bound(g, high, x.dtype))
 
 

@@ -8,6 +8,8 @@ from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.lowering.sizes import flat, named, positive_axis, size_of, with_axes
 from jitserve_engines.signature import DYNAMIC, DType
 
+NEGATIVE = "a negative index counts from the end, as in Paddle 3; Paddle 2 refuses it"
+
 
 def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     """What the caller is told when an index is out of range."""
@@ -15,7 +17,7 @@ def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     return f"{named(g, 'indices', index)} of at least 0 and below {limit}"
 
 
-@moves("gather", limits="a constant axis")
+@moves("gather", limits=f"a constant axis; {NEGATIVE}")
 def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     if index.rank == 2 and index.shape[1] in (1, DYNAMIC):
         index = g.op("Squeeze", index, [1], expects=f"{named(g, 'indices', index)} in one column")
@@ -30,7 +32,7 @@ def index_select(g: GraphBuilder, x: Tensor, index: Tensor, *, axis: int = 0) ->
     return gather(g, x, flat(g, index), axis)
 
 
-@moves("gather_nd")
+@moves("gather_nd", limits=NEGATIVE)
 def gather_nd(g: GraphBuilder, x: Tensor, index: Tensor) -> Tensor:
     if index.shape[-1] == 0:
         return g.op("Expand", x, g.sizes([g.shape(index, end=-1), g.shape(x)]))

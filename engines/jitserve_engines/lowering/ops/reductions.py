@@ -67,11 +67,12 @@ def average(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) 
 
 
 def _may_be_empty(x: Tensor, axes: Axes) -> bool:
-    """Selections and batches come out empty, and they lie along the first axis."""
-    if not x.known_shape or isinstance(axes, Tensor):
-        return False
-    has_first = not axes or 0 in axes or -x.rank in axes
-    return 0 in x.shape or (has_first and x.shape[0] == DYNAMIC)
+    if x.known_shape is None:
+        return True
+    reduced = x.shape
+    if not isinstance(axes, Tensor) and axes:
+        reduced = tuple(n for axis, n in enumerate(x.shape) if {axis, axis - x.rank} & set(axes))
+    return 0 in reduced or DYNAMIC in reduced
 
 
 def _extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
@@ -146,7 +147,7 @@ for _name, (_reduction, _limits) in _REDUCTIONS.items():
     lowers(_name, limits=_limits)(_lowering(_reduction))
 
 
-@lowers("mean", limits="an empty axis gives 0, not NaN, if it is dynamic and not the first")
+@lowers("mean", limits="an empty axis gives NaN, as in Paddle 3")
 def mean(
     g: GraphBuilder,
     x: Tensor | Complex,

@@ -7,7 +7,7 @@ onnxruntime spreads ScatterND's rows over threads, so there repeated indices wou
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.operands import IntArray
-from jitserve_engines.lowering.ops.gathering import gather, not_negative, within
+from jitserve_engines.lowering.ops.gathering import NEGATIVE, gather, not_negative, within
 from jitserve_engines.lowering.ops.joining import broadcast_tensors, stack
 from jitserve_engines.lowering.ops.sorting import nonzero
 from jitserve_engines.lowering.registry import Refusal, lowers
@@ -99,12 +99,12 @@ def put_at(g: GraphBuilder, x: Tensor, index: Tensor, values: Tensor, reduction:
     return table if depth == 1 else g.reshape(table, g.shape(x))
 
 
-@moves("scatter_nd_add", data=("x", "updates"))
+@moves("scatter_nd_add", data=("x", "updates"), limits=NEGATIVE)
 def scatter_nd_add(g: GraphBuilder, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return put_at(g, x, index, updates, "add")
 
 
-@moves("scatter", data=("x", "updates"))
+@moves("scatter", data=("x", "updates"), limits=NEGATIVE)
 def scatter(
     g: GraphBuilder, x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
 ) -> Tensor:

@@ -40,7 +40,11 @@ def array_read(g: GraphBuilder, array: TensorArray, index: Tensor) -> Tensor:
     return _item(g, array, _position(g, index))
 
 
-@lowers("array_write", limits="all items have one dtype")
+@lowers(
+    "array_write",
+    limits="all items have one dtype; a write past the end also fills the gap before it, "
+    "which Paddle refuses to read",
+)
 def array_write(g: GraphBuilder, array: TensorArray, x: Tensor, index: Tensor) -> Tensor:
     old = empty_like(g, x.dtype, x.known_shape) if is_new(array) else array
     if old.dtype != x.dtype:

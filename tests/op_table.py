@@ -1,0 +1,77 @@
+"""Write the table of ops in docs/ops.md from the registry: `make op-table`."""
+
+import collections
+import inspect
+import re
+import sys
+from pathlib import Path
+
+from jitserve_engines.formats.legacy.spellings import all_spellings
+from jitserve_engines.lowering.registry import all_rules
+
+PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+MARKER = "<!-- `make op-table` writes what follows. -->\n"
+
+
+def rule_targets(spelling):
+    """The ops named by the rules in a spelling: a rule itself, or a function that holds some."""
+    if isinstance(spelling, str):
+        return set(re.findall(r"^(\w+)\(", spelling))
+    if not inspect.isfunction(spelling):
+        return set()
+    held = [*spelling.__code__.co_consts, *inspect.getclosurevars(spelling).nonlocals.values()]
+    return set().union(*map(rule_targets, held))
+
+
+def legacy_names():
+    """By op. Under None are those that become several ops, or one that depends on the file."""
+    names = collections.defaultdict(list)
+    for name, spelling in sorted(all_spellings().items()):
+        targets = rule_targets(spelling) & all_rules().keys()
+        if name not in all_rules() or targets - {name}:
+            names[min(targets) if len(targets) == 1 else None].append(name)
+    return names
+
+
+def code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def family_section(family, rules, legacy):
+    """Ops that share a lowering's limits, and have no other names, share a row."""
+    rows = collections.defaultdict(list)
+    for rule in sorted(rules, key=lambda rule: rule.name):
+        rows[code(legacy[rule.name]), rule.limits].append(rule.name)
+    summary = sys.modules[f"jitserve_engines.lowering.ops.{family}"].__doc__
+    return [
+        f"### {family.replace('_', ' ').capitalize()}",
+        "",
+        re.match(r"(?s).*?\.(?=\s|$)", summary)[0],
+        "",
+        "| Op | Also saved as | Limits |",
+        "| --- | --- | --- |",
+        *(
+            f"| {code(names)} | {older} | {limits.replace('**', '^')} |"
+            for (older, limits), names in rows.items()
+        ),
+        "",
+    ]
+
+
+def table():
+    legacy, families = legacy_names(), collections.defaultdict(list)
+    for rule in all_rules().values():
+        families[rule.family].append(rule)
+    lines = ["", f"{len(all_rules())} ops are lowered.", ""]
+    for family, rules in sorted(families.items()):
+        lines += family_section(family, rules, legacy)
+    lines += ["### Other legacy ops", "", "These become one or more of the ops above:", ""]
+    return "\n".join([*lines, code(legacy[None]) + ".", ""])
+
+
+def current_page():
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + table()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
