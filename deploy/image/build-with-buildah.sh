@@ -29,7 +29,7 @@ mkdir -p "$work"
 "${buildah[@]}" inspect --type image jitserve-base >/dev/null 2>&1 || make_base
 
 # Only Docker's format keeps a HEALTHCHECK.
-"${buildah[@]}" build --isolation chroot --format docker --pull-never --force-rm --tag "$tag" \
+"${buildah[@]}" build --isolation chroot --format docker --pull-never --tag "$tag" \
     --build-arg BASE_IMAGE=jitserve-base \
     ${PIP_CERT:+--secret "id=ca_bundle,src=$PIP_CERT"} "${@:2}" .
 "${buildah[@]}" rmi --prune >/dev/null
