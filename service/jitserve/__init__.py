@@ -15,6 +15,7 @@ from jitserve_engines.errors import (
     InputError,
     LoadError,
     NotFoundError,
+    ToleranceError,
     TooLargeError,
     UnauthorizedError,
     UnavailableError,
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
     from jitserve_engines.loading import load
     from jitserve_engines.runtime.engine import Engine
     from jitserve_engines.signature import TensorSpec
+    from jitserve_engines.tools.building import Graph
+    from jitserve_engines.tools.exporting import export
+    from jitserve_engines.tools.splitting import split
+    from jitserve_engines.tools.summary import summarize
 
 __version__ = "0.1.0"
 
@@ -44,18 +49,23 @@ __all__ = [
     "Error",
     "ForbiddenError",
     "Function",
+    "Graph",
     "GraphError",
     "InputError",
     "Layer",
     "LoadError",
     "NotFoundError",
     "TensorSpec",
+    "ToleranceError",
     "TooLargeError",
     "UnauthorizedError",
     "UnavailableError",
     "UnsupportedError",
+    "export",
     "function",
     "load",
+    "split",
+    "summarize",
 ]
 
 _HOMES = {
@@ -65,10 +75,14 @@ _HOMES = {
     "Context": "jitserve.functions.context",
     "Engine": "jitserve_engines.runtime.engine",
     "Function": "jitserve_engines.layer",
+    "Graph": "jitserve_engines.tools.building",
     "Layer": "jitserve_engines.layer",
     "TensorSpec": "jitserve_engines.signature",
+    "export": "jitserve_engines.tools.exporting",
     "function": "jitserve.functions.marking",
     "load": "jitserve_engines.loading",
+    "split": "jitserve_engines.tools.splitting",
+    "summarize": "jitserve_engines.tools.summary",
 }
 
 

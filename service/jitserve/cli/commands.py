@@ -5,11 +5,15 @@ from typing import Annotated
 import typer
 
 from jitserve import __version__
-from jitserve.cli import bench, call, devices, inspect, serve
+from jitserve.cli import bench, call, devices, export, inspect, optimize, profile, serve, verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(inspect.inspect)
+app.command()(verify.verify)
+app.command()(export.export)
+app.command()(optimize.optimize)
+app.command()(profile.profile)
 app.command()(devices.devices)
 app.command()(call.call)
 app.command()(bench.bench)

@@ -1,0 +1,1 @@
+"""What is done to a layer outside a server: export, build, lower its precision, profile."""

@@ -1,0 +1,137 @@
+"""Converts one function to another precision, and measures what that does to its outputs."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from jitserve_engines.compiling import compile_model
+from jitserve_engines.errors import Error, InputError, ToleranceError
+from jitserve_engines.passes.precision import precision_of
+from jitserve_engines.passes.rewrite import rewrite
+from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.tools.deviation import Deviation, Samples, deviations_of, worst
+
+PRECISIONS = ("fp32", "fp16", "int8")
+DEFAULT_TOLERANCE = 0.02
+
+_HELD_OUT = 4  # One sample in this many does not calibrate, so that it shows what new data meets.
+_RANKING_SAMPLES = 4
+_RANKING_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Conversion:
+    model: ir.Model
+    engine: Engine
+    """Runs `model` on the CPU."""
+    deviations: list[Deviation]
+    note: str = ""
+
+    @property
+    def error(self) -> float:
+        return worst(self.deviations)
+
+
+def check_request(precision: str, tolerance: float) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"there is no precision '{precision}'. Use {', '.join(PRECISIONS)}.")
+    if not tolerance >= 0:
+        raise InputError(f"got the tolerance {tolerance}, expected a number from 0 up.")
+
+
+def require_within(name: str, conversion: Conversion, precision: str, tolerance: float) -> None:
+    if conversion.error > tolerance:
+        raise ToleranceError(
+            f"in {precision}, function '{name}' has an error of {conversion.error:.3g}, beyond "
+            f"the tolerance of {tolerance:g}. Raise the tolerance, or choose a higher precision."
+        )
+
+
+def convert(
+    name: str,
+    model: ir.Model,
+    precision: str,
+    samples: Samples,
+    expected: Samples,
+    tolerance: float,
+) -> Conversion:
+    """`expected` are the original's outputs. The result may be beyond `tolerance`."""
+    if (present := precision_of(model)) != "fp32":
+        raise InputError(f"function '{name}' is in {present}, expected fp32. Give the original.")
+    source = model.clone()
+    common.InlinePass()(source)
+    common.RemoveInitializersFromInputsPass()(source)
+    source.ir_version = max(source.ir_version, 4)  # Before, initializers had to be inputs.
+    rewrite(source)  # Scales and batch norms fold into weights only before these are rounded.
+
+    def measured(converted: ir.Model, note: str = "") -> Conversion:
+        _restore_signature(converted, source)
+        engine = compile_model(converted, name=name)
+        return Conversion(converted, engine, deviations_of(engine, samples, expected), note)
+
+    try:
+        if precision == "int8":
+            with tempfile.TemporaryDirectory(prefix="jitserve-int8-") as folder:
+                return _to_int8(source, samples, tolerance, measured, Path(folder))
+        if precision == "fp16":
+            from jitserve_engines.tools.float16 import to_float16  # Slow to import.
+
+            converted = to_float16(source)
+            is_changed = precision_of(converted) == "fp16"
+            return measured(converted, "" if is_changed else "few or no weights suit fp16")
+        return measured(source)
+    except Error:
+        raise
+    except Exception as error:  # onnxruntime's tools raise all kinds.
+        raise InputError(f"function '{name}' cannot be made {precision}: {error}") from error
+
+
+def _to_int8(
+    model: ir.Model,
+    samples: Samples,
+    tolerance: float,
+    measured: Callable[[ir.Model, str], Conversion],
+    folder: Path,
+) -> Conversion:
+    """All ops that have weights, or else as many of the safest as the tolerance allows."""
+    from jitserve_engines.tools.int8 import Quantiser  # Slow to import.
+    from jitserve_engines.tools.sensitivity import safest_first
+
+    calibration = [each for n, each in enumerate(samples, 1) if n % _HELD_OUT]
+    quantiser = Quantiser(model, calibration, folder)
+    nodes = quantiser.candidates
+    if not nodes:
+        return measured(model, "no op suits int8")
+
+    def attempt(count: int) -> Conversion:
+        return measured(quantiser.quantise(nodes[:count]), f"{count} of {len(nodes)} ops in int8")
+
+    best = attempt(len(nodes))
+    if best.error <= tolerance or len(nodes) == 1:
+        return best
+    nodes = safest_first(quantiser.model, nodes, quantiser.ranges(), _few(samples))
+    fits, exceeds = 0, len(nodes)
+    while exceeds - fits > 1:
+        middle = (fits + exceeds) // 2
+        if (tried := attempt(middle)).error <= tolerance:
+            fits, best = middle, tried
+        else:
+            exceeds = middle
+    return best
+
+
+def _few(samples: Samples) -> Samples:
+    """Each is run once for every op."""
+    size = max(1, *(sum(array.nbytes for array in inputs) for inputs in samples))
+    return samples[: max(1, min(_RANKING_SAMPLES, _RANKING_BYTES // size))]
+
+
+def _restore_signature(converted: ir.Model, original: ir.Model) -> None:
+    """The tools infer shapes and drop metadata, and callers must see no change."""
+    for new, old in zip(converted.graph.outputs, original.graph.outputs, strict=True):
+        new.shape = old.shape
+        new.metadata_props.update(old.metadata_props)

@@ -1,0 +1,12 @@
+"""The arguments that `export`, `optimize` and `profile` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Source = Annotated[str, typer.Argument(help="A prefix, a file or a model's folder.")]
+Out = Annotated[Path, typer.Argument(help="A model's folder to write, or an .onnx file.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in OUT.")]
+Prefix = Annotated[str | None, typer.Option(help="Picks one of several layers in a folder.")]
+Exclude = Annotated[list[str] | None, typer.Option(help="A function to leave out. Repeatable.")]
