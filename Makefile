@@ -48,6 +48,15 @@ verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve 
 digits: $(PADDLE3)/.ready ## Train the bundled example again
 	$(PADDLE3)/bin/python models/train_digits.py
 
+.PHONY: deploy-tools image-check
+
+deploy-tools: ## Install the programs that tests/deploy runs, into .cache/tools
+	deploy/install-tools.sh
+
+image-check: $(VENV)/.dev ## Build the image with buildah and run it; needs root
+	deploy/image/build-with-buildah.sh
+	$(BIN)/pytest -q -s tests/deploy/image_checks.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 

@@ -8,7 +8,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-work=$PWD/.cache/image
+work=$(realpath -m .cache/image)
 buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
 tag=${1:-jitserve}
 
