@@ -1,10 +1,10 @@
 # See docs/deployment.md. The base needs Python 3.11 or later, with its venv module.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
-# cpu, or gpu for onnxruntime-gpu with the CUDA and cuDNN libraries.
-ARG VARIANT=cpu
+# Where it serves. cuda:0 makes the GPU variant, with onnxruntime-gpu, CUDA and cuDNN.
+ARG DEVICES=cpu
 
 FROM ${BASE_IMAGE} AS build
-ARG VARIANT
+ARG DEVICES
 # Extras of pyproject.toml, with commas.
 ARG EXTRAS=otel
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
@@ -16,7 +16,7 @@ COPY pyproject.toml constraints.txt deploy/image/constraints-gpu.txt deploy/imag
 RUN --mount=type=secret,id=pip_conf,target=/etc/pip.conf \
     --mount=type=secret,id=ca_bundle \
     if [ -s /run/secrets/ca_bundle ]; then export PIP_CERT=/run/secrets/ca_bundle; fi \
-    && python3 requirements.py "${VARIANT}" "${EXTRAS}" > requirements.txt \
+    && python3 requirements.py "${DEVICES}" "${EXTRAS}" > requirements.txt \
     && python3 -m venv /opt/tools \
     && /opt/tools/bin/pip install -c constraints.txt hatchling \
     && python3 -m venv --without-pip /opt/jitserve \
@@ -31,17 +31,14 @@ RUN /opt/tools/bin/hatchling build -t wheel \
     && cp deploy/image/healthcheck.py /opt/jitserve/ \
     && chmod -R a+rX /opt/jitserve
 
-FROM ${BASE_IMAGE} AS image-cpu
-
-FROM ${BASE_IMAGE} AS image-gpu
-ENV JITSERVE_DEVICES=cuda:0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
-
-FROM image-${VARIANT}
+FROM ${BASE_IMAGE}
+ARG DEVICES
 COPY --from=build /opt/jitserve /opt/jitserve
 # /models is not made here. It exists only if it is mounted, and then the examples never hide it.
 ENV PATH=/opt/jitserve/bin:${PATH} \
     ORT_DISABLE_TELEMETRY=1 \
     JITSERVE_HOST=0.0.0.0 \
+    JITSERVE_DEVICES=${DEVICES} \
     JITSERVE_DEFAULT_PATH=/models \
     JITSERVE_CACHE_DIR=/var/cache/jitserve
 # Python's own images ship no bytecode for the standard library. These imports write what we use.

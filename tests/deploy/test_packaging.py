@@ -28,12 +28,12 @@ def test_the_wheel_holds_the_example_and_every_file_of_the_source(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("variant", "runtime"), [("cpu", "onnxruntime"), ("gpu", "onnxruntime-gpu")]
+    ("devices", "runtime"), [("cpu", "onnxruntime"), ("cuda:0", "onnxruntime-gpu")]
 )
-def test_the_image_installs_one_onnxruntime_and_only_pinned_packages(variant, runtime):
+def test_the_image_installs_one_onnxruntime_and_only_pinned_packages(devices, runtime):
     text = (ROOT / "constraints.txt").read_text() + (IMAGE / "constraints-gpu.txt").read_text()
     pins = dict(re.findall(r"^(\S+)==(\S+)", text, re.MULTILINE))
-    lines = output(sys.executable, IMAGE / "requirements.py", variant, "otel", cwd=ROOT)
+    lines = output(sys.executable, IMAGE / "requirements.py", devices, "otel", cwd=ROOT)
     names = {canonicalize_name(Requirement(line).name) for line in lines.splitlines()}
     assert names <= pins.keys()
     assert {name for name in names if "onnxruntime" in name} == {runtime}

@@ -1,4 +1,4 @@
-# ../with-models on one GPU a pod, with the image built with VARIANT=gpu.
+# ../with-models on one GPU a pod, with the image built with DEVICES=cuda:0.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
