@@ -1,6 +1,7 @@
 """A Python function's values as JSON and as V2 tensors, for the server and the client alike."""
 
 import base64
+import binascii
 import dataclasses
 import json
 import math
@@ -18,6 +19,7 @@ from jitserve_engines.signature import Array, TensorSpec
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 _PIECE = 4096  # orjson holds the interpreter while it writes, so a long list goes in pieces.
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 WriteArray = Callable[[Array], Any]
 
@@ -75,6 +77,22 @@ def gather(parameter: Parameter, items: list[Any]) -> Any:
     if len(items) != 1:
         raise InputError(f"input '{parameter.name}' has {len(items)} values, expected one.")
     return items[0]
+
+
+def from_base64(value: Any, place: str) -> Any:
+    """Takes either alphabet, a data URL, and TF Serving's `{"b64": ...}`."""
+    if type(value) is dict and value.keys() == {"b64"}:
+        value = value["b64"]
+    if not isinstance(value, str):
+        return value
+    text = value.partition(";base64,")[2] if value.startswith("data:") else value
+    try:
+        letters = text.encode("ascii").translate(_URL_SAFE, b" \t\r\n")
+        if letters or not value:
+            return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
+    except ValueError:
+        pass
+    raise InputError(f"input '{place}' is {quote(value)}, expected bytes in base64.")
 
 
 def _plain(value: Any, write_array: WriteArray | None) -> Any:

@@ -18,7 +18,8 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[[NAME=]FILE]...",
-        help="Inputs in .json, .npy or .npz files; - reads JSON from standard input.",
+        help="Inputs in .json, .npy or .npz files; - reads JSON from standard input. "
+        "A Python function's bytes or text may be in any file.",
     ),
 ]
 Output = Annotated[
@@ -45,9 +46,8 @@ def call(
     insecure: connecting.Insecure = False,
 ) -> None:
     """Call a served function with inputs from files, and print its outputs as JSON."""
-    from jitserve.cli import tensor_files
+    from jitserve.cli import tensor_files, value_files
     from jitserve.client import Client
-    from jitserve.signature import Signature
 
     connect = partial(
         Client,
@@ -65,9 +65,14 @@ def call(
             sys.stdout.buffer.write(_description(client))
             return
         function = client.function(function_name)
+        signature = function.signature
+        if signature.parameters is not None:
+            value_files.check_output_path(output, signature)
+            (result,) = function(**value_files.read_values(signature, files or ()))
+            value_files.write_result(output, result)
+            return
         if output is not None:
             tensor_files.check_output_path(output, [spec.name for spec in function.outputs])
-        signature = Signature(function.name, function.inputs, function.outputs)
         outputs = function.by_name(**tensor_files.read_inputs(signature, files or ()))
     if output is None:
         sys.stdout.buffer.write(tensor_files.outputs_json(outputs))

@@ -84,9 +84,12 @@ def _portable(array: Array) -> Array:
 
 def _read(path: str, function: str, wanted: Sequence[TensorSpec]) -> dict[str, Array]:
     suffix = Path(path).suffix.lower()
-    if path != "-" and suffix not in SUFFIXES:
+    is_whole = path != "-" and suffix not in SUFFIXES
+    if is_whole and not (wanted and wanted[0].dtype.kind == "O"):
         raise InputError(f"cannot read {path}: expected a {', '.join(SUFFIXES)} file, or -.")
     try:
+        if is_whole:  # Such as an image for a Python function.
+            return {wanted[0].name: fit(wanted[0], [Path(path).read_bytes()])}
         if path == "-" or suffix == ".json":
             text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
             return _from_json(text.removeprefix(b"\xef\xbb\xbf"), function, wanted)

@@ -12,7 +12,7 @@ from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
 from jitserve.signature import Signature
 from jitserve_engines.errors import Error
-from jitserve_engines.signature import Array, AttributeValue, TensorSpec
+from jitserve_engines.signature import AttributeValue, TensorSpec
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
@@ -74,7 +74,7 @@ class Client(_BaseClient[httpx.Client]):
         self._run(self._remote.signature(name))
         return RemoteFunction(self, name)
 
-    def forward(self, /, *positional: Any, **named: Any) -> list[Array]:
+    def forward(self, /, *positional: Any, **named: Any) -> list[Any]:
         return RemoteFunction(self, "forward")(*positional, **named)
 
     __call__ = forward
@@ -128,7 +128,7 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
         """Call it at once, or await it first to check its name and read its signature."""
         return AsyncFunction(self, name)
 
-    async def forward(self, /, *positional: Any, **named: Any) -> list[Array]:
+    async def forward(self, /, *positional: Any, **named: Any) -> list[Any]:
         return await self.function("forward")(*positional, **named)
 
     __call__ = forward
@@ -173,6 +173,11 @@ class _BaseFunction:
     name: str
 
     @property
+    def signature(self) -> Signature:
+        """Its tensors, and a Python function's parameters."""
+        return self._signature()
+
+    @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         return self._signature().inputs
 
@@ -186,7 +191,7 @@ class _BaseFunction:
     def _shown(self, signature: Signature | None) -> str:
         if signature is None:
             return f"{self.name}(...)"
-        inputs, outputs = (", ".join(map(str, x)) for x in (signature.inputs, signature.outputs))
+        inputs, outputs = map(", ".join, (signature.shown_inputs, signature.shown_outputs))
         return f"{self.name}({inputs}) -> ({outputs})"
 
 
@@ -197,11 +202,14 @@ class RemoteFunction(_BaseFunction):
         self.name = name
         self._client = client
 
-    def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
-        """Compute the outputs, in saved order, from inputs given by position or by name."""
+    def __call__(self, /, *positional: Any, **named: Any) -> list[Any]:
+        """Compute the outputs, in saved order, from inputs given by position or by name.
+
+        They are arrays, but for a Python function, whose one result is a plain value.
+        """
         return list(self.by_name(*positional, **named).values())
 
-    def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Array]:
+    def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
         """The same call, with the outputs' names."""
         return self._client._run(self._client._remote.call(self.name, positional, named))
 
@@ -220,10 +228,10 @@ class AsyncFunction(_BaseFunction):
         self._client = client
         self._awaited: Signature | None = None
 
-    async def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
+    async def __call__(self, /, *positional: Any, **named: Any) -> list[Any]:
         return list((await self.by_name(*positional, **named)).values())
 
-    async def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Array]:
+    async def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
         return await self._client._run(self._client._remote.call(self.name, positional, named))
 
     def __await__(self) -> Generator[Any, None, Self]:

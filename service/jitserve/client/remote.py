@@ -11,10 +11,11 @@ import numpy as np
 from jitserve.client.addresses import model_path, segment
 from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply
 from jitserve.client.requests import Budget, Steps, understanding
-from jitserve.signature import Signature, not_found
+from jitserve.python_values import from_tensor, to_tensor
+from jitserve.signature import RESULT, Parameter, Signature, not_found
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
-from jitserve_engines.signature import Array, AttributeValue, TensorSpec
+from jitserve_engines.signature import Array, AttributeValue, DType, TensorSpec
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _LONGEST_TIMEOUT = 1e6
@@ -78,8 +79,8 @@ class RemoteModel:
 
     def call(
         self, function: str, positional: Sequence[Any], named: Mapping[str, Any]
-    ) -> Steps[dict[str, Array]]:
-        """The outputs by name, in saved order."""
+    ) -> Steps[dict[str, Any]]:
+        """The outputs by name, in saved order. A Python function's result is a plain value."""
         budget = self._budget()
         remembered = self.known_signature(function)
         signature = remembered or (yield from self._find(function, budget))
@@ -90,7 +91,10 @@ class RemoteModel:
             if remembered is None:
                 raise
             signature = yield from self._find(function, budget)
-            if signature.inputs == remembered.inputs:
+            if (signature.inputs, signature.parameters) == (
+                remembered.inputs,
+                remembered.parameters,
+            ):
                 raise
         return (yield from self._infer(signature, positional, named, budget))
 
@@ -123,7 +127,7 @@ class RemoteModel:
         positional: Sequence[Any],
         named: Mapping[str, Any],
         budget: Budget,
-    ) -> Steps[dict[str, Array]]:
+    ) -> Steps[dict[str, Any]]:
         name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
         body, headers = binary_request(_bind(signature, positional, named))
         path = f"{model_path('v2', name, self._version)}/infer"
@@ -133,30 +137,30 @@ class RemoteModel:
         known = self._known
         if known and (version != known.version or not _are_as_described(signature, outputs)):
             self._known = None
-        return outputs
+        if signature.result is None:
+            return outputs
+        with understanding("a Python function's result"):
+            return {RESULT: from_tensor(signature.result, outputs[RESULT])}
 
 
 def _bind(
     signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Array]:
-    names = [spec.name for spec in signature.inputs]
-    given = dict(zip(names, positional, strict=False))
-    if len(positional) > len(names):
-        problem = f"got {len(positional)} inputs"
-    elif unknown := [name for name in named if name not in names]:
-        problem = f"has no input '{unknown[0]}'"
-    elif twice := [name for name in named if name in given]:
-        problem = f"got input '{twice[0]}' twice"
-    elif missing := [name for name in names if name not in given and name not in named]:
-        problem = f"is missing input '{missing[0]}'"
-    else:
-        given.update(named)
+    given = signature.bind(positional, named)
+    if signature.parameters is None:
         return {spec.name: fit(spec, given[spec.name]) for spec in signature.inputs}
-    takes = ", ".join(map(str, signature.inputs))
-    raise InputError(f"function '{signature.name}' {problem}. It takes ({takes}).")
+    present = (each for each in signature.parameters if each.name in given)
+    try:
+        return {each.name: to_tensor(each, given[each.name]) for each in present}
+    except InputError:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"a value cannot be sent: {error}.") from error
 
 
 def _are_as_described(signature: Signature, outputs: Mapping[str, Array]) -> bool:
+    if signature.result is not None and signature.result.dtype is None:
+        return list(outputs) == [RESULT]
     return list(outputs) == [spec.name for spec in signature.outputs] and all(
         array.dtype == spec.dtype and spec.accepts_shape(array.shape)
         for spec, array in zip(signature.outputs, outputs.values(), strict=True)
@@ -164,18 +168,33 @@ def _are_as_described(signature: Signature, outputs: Mapping[str, Array]) -> boo
 
 
 def _description(status: Mapping[str, Any]) -> Description:
-    functions = {
-        name: Signature(name, _specs(function["inputs"]), _specs(function["outputs"]))
-        for name, function in status["functions"].items()
-    }
+    functions = {name: _signature(name, each) for name, each in status["functions"].items()}
     return Description(status["version"], functions, dict(status["attributes"]))
+
+
+def _signature(name: str, function: Mapping[str, Any]) -> Signature:
+    if (python := function.get("python")) is None:
+        return Signature(name, _specs(function["inputs"]), _specs(function["outputs"]))
+    parameters = list(map(_parameter, python["parameters"]))
+    return Signature.of_python(name, parameters, _parameter(python["result"]))
+
+
+def _parameter(value: Mapping[str, Any]) -> Parameter:
+    dtype = None if value["dtype"] is None else _dtype(value["dtype"])
+    return Parameter(
+        value["name"], value["hint"], value["kind"], dtype, value["is_list"], value["required"]
+    )
+
+
+def _dtype(name: str) -> DType:
+    return np.dtype(object if name == "string" else name)
 
 
 def _specs(tensors: Sequence[Mapping[str, Any]]) -> tuple[TensorSpec, ...]:
     return tuple(
         TensorSpec(
             tensor["name"],
-            np.dtype(object if tensor["dtype"] == "string" else tensor["dtype"]),
+            _dtype(tensor["dtype"]),
             None if tensor["shape"] is None else tuple(tensor["shape"]),
         )
         for tensor in tensors

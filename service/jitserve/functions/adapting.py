@@ -4,7 +4,6 @@ Base64 becomes bytes and nested lists become arrays, at any depth. Outside a pyd
 has rules of its own, a string or a boolean does not pass for a number.
 """
 
-import binascii
 import dataclasses
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +14,7 @@ import pydantic
 from typing_extensions import is_typeddict
 
 from jitserve.functions.hints import array_dtype, bare, choices, is_array
-from jitserve.python_values import NON_FINITE
+from jitserve.python_values import NON_FINITE, from_base64
 from jitserve.signature import quote
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
@@ -30,7 +29,6 @@ _OWN_RULES = (
     pydantic.WrapValidator,
     pydantic.EncodedBytes,
 )
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _DEEPEST_HINT = 16
 
 
@@ -49,22 +47,6 @@ def to_array(dtype: DType | None, value: Any, place: str) -> Array:
         dtype = np.dtype(object) if found.kind in "SU" else found
     array = fit(TensorSpec(place, dtype, None), value)
     return array if array.flags.writeable else array.copy()
-
-
-def from_base64(value: Any, place: str) -> Any:
-    """Takes either alphabet, a data URL, and TF Serving's `{"b64": ...}`."""
-    if type(value) is dict and value.keys() == {"b64"}:
-        value = value["b64"]
-    if not isinstance(value, str):
-        return value
-    text = value.partition(";base64,")[2] if value.startswith("data:") else value
-    try:
-        letters = text.encode("ascii").translate(_URL_SAFE, b" \t\r\n")
-        if letters or not value:
-            return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
-    except ValueError:
-        pass
-    raise InputError(f"input '{place}' is {quote(value)}, expected bytes in base64.")
 
 
 class _Builder:

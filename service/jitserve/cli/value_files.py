@@ -1,0 +1,105 @@
+"""A Python function's arguments and result in files, for `call`."""
+
+import io
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitserve.api.codecs.json_writing import tensor_json
+from jitserve.api.codecs.python_calls import named_values, raw_parameter, with_arrays
+from jitserve.cli import tensor_files
+from jitserve.python_values import from_base64, from_field, gather, to_json
+from jitserve.signature import RESULT, Parameter, Signature
+from jitserve_engines.errors import InputError
+
+
+def read_values(signature: Signature, arguments: Sequence[str]) -> dict[str, Any]:
+    """`NAME=FILE` is like a field of a form. A bare `FILE` is like a request's body."""
+    parameters = {each.name: each for each in signature.parameters or ()}
+    values: dict[str, Any] = {}
+    fields: dict[str, list[Any]] = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not path or (name not in parameters and Path(argument).exists()):
+            name, path = "", argument
+        elif name not in parameters:
+            raise InputError(f"there is no input '{name}'. {signature.describe_inputs()}")
+        if not name and (path == "-" or path.lower().endswith(".json")):
+            values |= _from_body(signature, path)
+            continue
+        parameter = parameters[name] if name else _only_parameter(signature, path)
+        fields.setdefault(parameter.name, []).append(_from_file(parameter, path))
+    return values | {name: gather(parameters[name], items) for name, items in fields.items()}
+
+
+def check_output_path(path: Path | None, signature: Signature) -> None:
+    result = signature.result
+    if path is None or result is None or path.suffix.lower() == ".json":
+        return
+    if result.kind == "array":
+        tensor_files.check_output_path(path, [RESULT])
+    elif result.kind not in ("bytes", "text") or result.is_list:
+        raise InputError(f"cannot write {result.hint} to {path}: expected a .json file.")
+
+
+def write_result(path: Path | None, result: Any) -> None:
+    """As JSON, unless the file's name asks for an array, or for bytes or text as they are."""
+    if path is None or path.suffix.lower() == ".json":
+        result = to_json({"outputs": {RESULT: result}}, tensor_json) + b"\n"
+    if path is None:
+        sys.stdout.buffer.write(result)
+    elif isinstance(result, np.ndarray):
+        tensor_files.write_outputs(path, {RESULT: result})
+    else:
+        try:
+            path.write_bytes(result.encode() if isinstance(result, str) else result)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def _only_parameter(signature: Signature, path: str) -> Parameter:
+    needed = [each for each in signature.parameters or () if each.required]
+    if found := raw_parameter(signature) or (needed[0] if len(needed) == 1 else None):
+        return found
+    raise InputError(f"give {path} as NAME={path}. {signature.describe_inputs()}")
+
+
+def _read(path: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def _from_file(parameter: Parameter, path: str) -> Any:
+    data, suffix = _read(path), Path(path).suffix.lower()
+    if parameter.kind == "bytes" or suffix not in (".npy", ".json"):
+        return from_field(parameter, data)
+    try:
+        if suffix == ".json":
+            return json.loads(data)
+        array = np.load(io.BytesIO(data))
+        return array if parameter.kind == "array" else np.asarray(array).tolist()
+    except (ValueError, EOFError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}.") from error
+
+
+def _from_body(signature: Signature, path: str) -> dict[str, Any]:
+    data = _read(path)
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}.") from error
+    is_body = type(document) is dict and document.keys() == {"inputs"}
+    inputs = document["inputs"] if is_body else document
+    values = with_arrays(signature, named_values(signature, inputs))
+    for each in signature.parameters or ():
+        if each.kind == "bytes" and each.name in values:
+            value = values[each.name]
+            items = value if each.is_list and type(value) is list else [value]
+            values[each.name] = gather(each, [from_base64(item, each.name) for item in items])
+    return values
