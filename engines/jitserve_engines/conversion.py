@@ -1,6 +1,7 @@
 """Fits a caller's value to a tensor. Floats round to the tensor's type; nothing else changes."""
 
 import math
+import reprlib
 from typing import Any, NoReturn
 
 import numpy as np
@@ -163,7 +164,7 @@ def _refuse(spec: TensorSpec, array: Array, index: int) -> NoReturn:
 def _quote(item: Any) -> str:
     if isinstance(item, _INTEGERS) and abs(int(item)) > 10**_LONGEST_QUOTE:
         return f"an integer of {int(item).bit_length()} bits"
-    text = str(item) if isinstance(item, np.number | np.bool_) else repr(_plain(item))
+    text = str(item) if isinstance(item, np.number | np.bool_) else reprlib.repr(_plain(item))
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 

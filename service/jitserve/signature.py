@@ -1,5 +1,6 @@
 """A function as its callers see it. Light to import, since decoding processes need it."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,6 +17,9 @@ Kind = Literal["bytes", "text", "number", "array", "json"]
 
 _LONGEST_QUOTE = 80
 _MOST_NAMES = 50
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxlist, _SHORT.maxstring = 3, 10, _LONGEST_QUOTE
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Signature:
 
 def quote(value: object) -> str:
     """A caller's value in a message, however long it is."""
-    text = repr(value[:_LONGEST_QUOTE] if isinstance(value, str | bytes | list) else value)
+    text = _SHORT.repr(value)
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 

@@ -132,6 +132,16 @@ def test_our_own_fault_shows_only_an_id_to_the_caller(caplog):
     assert "secret" in caplog.text and caplog.records[0].fields == {"request_id": "r2"}
 
 
+def test_an_idle_tls_client_does_not_hold_up_the_exit(serve, tmp_path):
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        tmp_path / "c"
+    )
+    server = serve("--tls-cert", tmp_path / "c", "--grace", 600, verify=False)
+    assert server.get("/v2/health/live").is_success
+    server.process.terminate()
+    assert server.process.wait(25) == 0  # TLS itself would give up after 30 s.
+
+
 def test_a_trace_continues_the_callers_with_queue_and_compute_spans(server, spans):
     trace = "ab" * 16
     server.post(ADD, BODY, headers={"traceparent": f"00-{trace}-{'cd' * 8}-01", **bearer("one")})

@@ -86,6 +86,20 @@ def test_the_quick_parser_never_reads_a_body_differently(data, dtype):
     assert outcome(decode_call, text.encode() + PADDING, dtype) == exact
 
 
+@given(st.data(), st.sampled_from(["float32", "int32", "int64"]))
+def test_a_request_means_the_same_whether_or_not_its_frame_is_known(data, dtype):
+    def body(values):
+        tensor = {"name": "x", "shape": [1, 2], "datatype": DATATYPES[np.dtype(dtype)]}
+        return json.dumps({"inputs": [{**tensor, "data": values}]}).encode()
+
+    known = envelope(body([1, 2]), dtype)
+    decode_inference(known)
+    known.body = body(data.draw(st.lists(ODD | st.integers(), min_size=1, max_size=3) | ODD))
+    assert outcome(lambda _: decode_inference(known), b"", dtype) == outcome(
+        decode_inference, known.body, dtype
+    )
+
+
 def test_a_list_hidden_among_numbers_is_found_in_a_large_body():
     body = json.dumps({"inputs": [*range(10_000), [], [1, 2]]}).encode()
     with pytest.raises(InputError, match=r"ragged: it has a list of 0 at \[10000\]"):
@@ -145,6 +159,7 @@ def test_a_decoding_process_returns_arrays_and_errors_and_may_die():
     assert process.decode(decode_call, envelope(b'{"inputs": 3}', "int8")).inputs[0] == 3
     with pytest.raises(InputError, match="300"):
         process.decode(decode_call, envelope(bytearray(b'{"inputs": 300}'), "int8"))
-    process.close()
+    process._process.kill()
     with pytest.raises(ProcessLost):
         process.decode(decode_call, envelope(b'{"inputs": 3}', "int8"))
+    process.close()

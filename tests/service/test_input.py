@@ -125,6 +125,13 @@ def test_an_empty_batch_gives_empty_outputs(server):
         ("adder/forward", '{"inputs": [[1]], "outputs": ["z"]}', "no output 'z'"),
         ("adder/forward", '{"instances": []}', "list of samples"),
         ("adder/forward", '{"inputs": ' + "[" * 100 + "]" * 100 + "}", "nested more than"),
+        ("adder/forward", "[" * 1000 + "]" * 1000, "expected a JSON object"),
+        (
+            "adder/forward",
+            '{"inputs": [' + '{"a":' * 1000 + "1" + "}" * 1000 + "]}",
+            "nested more than",
+        ),
+        ("echo/INT64", '{"inputs": [[4503599627370497.5]]}', "without a point"),
         ("adder/forward", "[" * 100_000, "nested more than"),
         ("adder/forward", '{"inputs": [[1,]]}', "line 1 column"),
         ("adder/forward", "", "empty"),

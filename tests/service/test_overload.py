@@ -108,7 +108,7 @@ def test_a_deadline_fires_in_the_queue_while_the_engine_is_busy(server):
 def test_slow_uploads_are_bounded_for_each_model_and_then_cut_off(server, count, size):
     head = request(ADD, " " * (size - 2), length=size + 1)
     slow = [send(server, head) for _ in range(count)]
-    wait_until(lambda: server.post(ADD, {"inputs": [[1]]}).status_code == 503)
+    wait_until(lambda: server.post(ADD, content=iter([b'{"inputs": [[1]]}'])).status_code == 503)
     assert server.post("/v1/models/other:predict", {"inputs": [[1]]}).status_code == 200
     for connection in slow:
         with connection:
@@ -120,11 +120,28 @@ def test_a_connection_that_never_finishes_its_headers_is_closed(server):
     assert read_to_end(send(server, b"POST / HTTP/1.1\r\nHost")) == ""
 
 
+@pytest.mark.parametrize("headers", [(), ("Expect: 100-continue",)])
+def test_a_caller_that_pipelined_and_left_frees_its_engine(server, headers):
+    with send(server, request(COUNT, {"inputs": ENDLESS}, *headers) + b"GET / HTTP/1.1\r\n\r\n"):
+        await_load(server, 1, 0)
+    await_load(server, 0, 0)
+
+
 def test_pipelined_requests_are_answered_in_order(server):
     first = request(COUNT, {"inputs": 5000}) + b"GET /v2/health/live HTTP/1.1\r\n\r\n"
     last = request(ADD, {"inputs": [[1]]}, "Connection: close")
     bodies = re.findall(r"\{.*?\}", read_to_end(send(server, first + last)))
     assert bodies == ['{"outputs":5000}', '{"live":true,"ready":true}', '{"outputs":[[2.0]]}']
+
+
+def test_a_repeated_head_is_never_taken_for_the_same_request(server):
+    with send(server, b"") as connection:
+        for x, pieces in ((1, 1), (2, 1), (3, 2), (4, 1), ("", 1), (5, 1)):
+            data = request(ADD, {"inputs": [[x]]})
+            for piece in (data,) if pieces == 1 else (data[:-2], data[-2:]):
+                connection.sendall(piece)
+                server.get("/v2/health/live")  # So that the pieces arrive apart.
+            assert (f"[[{x + 1}.0]]" if x else "400") in connection.recv(1 << 16).decode()
 
 
 @pytest.mark.parametrize(
@@ -134,9 +151,11 @@ def test_pipelined_requests_are_answered_in_order(server):
         (request(ADD, {"inputs": [[1]]}, "Connection: Upgrade, close", "Upgrade: h2c"), "[[2.0]]"),
         (request("/v1/models/nope:predict", " " * (8 << 20), "Connection: close"), "HTTP/1.1 404"),
         (b"HEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n", "HTTP/1.1 200"),
+        (request(COUNT, {"inputs": 5000}) + b"not HTTP\r\n\r\n", '{"outputs":5000}'),
+        (request(ADD, {}, "Cookie: " + "a" * 66_000), "HTTP/1.1 431"),
         (b"not HTTP\r\n\r\n", '{"error": "the request is not valid HTTP'),
     ],
-    ids=["HTTP/1.0", "an offer of HTTP/2", "refused early", "HEAD", "not HTTP"],
+    ids=["HTTP/1.0", "an offer of HTTP/2", "refused early", "HEAD", "then junk", "huge", "junk"],
 )
 def test_less_common_clients_get_their_reply(server, data, expected):
     assert expected in read_to_end(send(server, data))

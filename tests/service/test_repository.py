@@ -1,5 +1,7 @@
 """Which models and versions a path holds, and which step comes next."""
 
+import os
+
 import pytest
 
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
@@ -31,6 +33,26 @@ def test_numbered_folders_win_over_loose_files_and_the_rest_is_ignored(tmp_path)
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "config.json").write_text("{}")
     assert versions(tmp_path) == versions(tmp_path / "m") == {"m": [2, 10]}
+
+
+def test_a_stray_file_at_the_top_of_a_repository_hides_no_model(tmp_path):
+    adder(tmp_path / "m", 1)
+    (tmp_path / "model.pdiparams").touch()
+    first = scan([Root(tmp_path)])
+    adder(tmp_path, 1, "export.onnx")
+    adder(tmp_path / "2024", 1)
+    second = scan([Root(tmp_path)], repositories=first.repositories)
+    assert list(first.models) == list(second.models) == ["m"]
+    assert "not served" in min(second.skipped)
+
+
+def test_unrelated_files_are_no_change_and_any_folder_name_becomes_text(tmp_path):
+    folder = adder(tmp_path / os.fsdecode("模型文件".encode("gbk")), 1)
+    before = scan([Root(tmp_path)]).models
+    for name in ("notes.txt", "requests.csv", "server.log", "vdlrecords.1"):
+        (folder / name).touch()
+    assert scan([Root(tmp_path)]).models == before
+    assert min(before).isprintable()
 
 
 def test_two_models_with_one_name_clash(tmp_path):

@@ -118,6 +118,11 @@ def test_predict_answers_as_tf_serving_does(server, model, body, answer):
     assert server.post(f"/v1/models/{model}:predict", body).json() == answer
 
 
+def test_a_misspelt_key_never_runs_another_function(server):
+    reply = server.post("/v1/models/multi_combined:predict", {"signature": "infer", "inputs": []})
+    assert (reply.status_code, "'signature_name'" in reply.text) == (400, True)
+
+
 def test_a_name_may_have_spaces_dots_and_chinese(server):
     name = "my 模型.v2"
     reply = server.post(f"/v1/models/{quote(name)}/functions/forward", {"inputs": [[1]]}).json()

@@ -165,11 +165,26 @@ async def test_a_function_that_holds_every_core_does_not_starve_another():
 
 
 @on_loop
+async def test_several_stuck_functions_do_not_starve_another():
+    rig, hog = Rig(cores=2), Puppet()
+    stuck = [rig.call(rig.lane(hog), [x]) for x in range(2)]
+    assert await rig.call(rig.lane(Puppet(held=False)), [1]) == [2]
+    hog.go.set()
+    await asyncio.gather(*stuck)
+
+
+def test_strings_count_by_their_length():
+    call = Call([np.array([b"x" * 5000], object)], None)
+    call.measure(joinable=True)
+    assert call.nbytes > 5000
+
+
+@on_loop
 async def test_all_functions_share_one_budget_of_cores():
     rig, engine = Rig(cores=2), Puppet()
     lanes = [rig.lane(engine, batches=False) for _ in range(4)]
     results = [rig.call(lane, [n]) for n, lane in enumerate(lanes) for _ in range(2)]
-    await until(lambda: len(engine.runs) == 2)
+    await asyncio.sleep(0)
     assert [lane.running for lane in lanes] == [1, 1, 0, 0]
     engine.go.set()
     await asyncio.gather(*results)

@@ -12,8 +12,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from jitserve.api import offload, request_ids
+from jitserve.api.body import Body
 from jitserve.api.codecs.compression import is_compressed
-from jitserve.api.codecs.messages import Decoded, Envelope, Reply
+from jitserve.api.codecs.messages import Buffer, Decoded, Envelope, Reply
 from jitserve.api.codecs.python_calls import PythonCall, is_upload
 from jitserve.api.codecs.v1 import decode_call, decode_predict
 from jitserve.api.codecs.v2 import JSON_LENGTH_HEADER, decode_inference
@@ -62,7 +63,7 @@ class Exchange:
         self.expires_at = self._callers_timeout = math.inf
         self._gateway = gateway
         self._respond: Respond | None = respond
-        self._body: bytes | bytearray = b""
+        self._body: Body | None = None
         self._held_bytes: int | None = None
         self._compressed = False
         self._json_length: int | None = None
@@ -90,36 +91,42 @@ class Exchange:
         except Exception as error:
             self.fail(error)
         if body is not None and self._respond is not None:
-            self._body = body
-            self.end()
+            self._decode(body)
 
     def feed(self, chunk: bytes) -> None:
-        if self._held_bytes is None or self.version is None:
-            return
-        try:
-            self._check_size(self._held_bytes + len(chunk))
-            self._gateway.uploads.grow(self.version.model, len(chunk))
-            self._held_bytes += len(chunk)
-            if not self._body:
-                self._body = chunk
-            elif isinstance(self._body, bytearray):
-                self._body += chunk
-            else:
-                self._body = bytearray(self._body) + chunk
-        except Exception as error:
-            self.fail(error)
+        if (body := self._body) is not None:
+            try:
+                self._hold(len(chunk))
+                body.add(chunk)
+            except Exception as error:
+                self.fail(error)
+
+    def room(self) -> memoryview | None:
+        """Where a transport may put the rest of the body itself, and then call `received`."""
+        return None if self._body is None else self._body.room()
+
+    def received(self, count: int) -> None:
+        if (body := self._body) is not None:
+            try:
+                self._hold(count)
+                body.size += count
+            except Exception as error:
+                self.fail(error)
 
     def end(self) -> None:
         """The whole body has arrived."""
-        if self._respond is None or self.version is None:
-            return
+        if self._body is not None:
+            self._decode(self._body.contents())
+
+    def _decode(self, body: Buffer) -> None:
+        assert self.version is not None
+        self._body = None
         self.received_at = monotonic()
         function = self.function
         name = "forward" if function is None else function.name
-        envelope = Envelope(self._body, self._json_length, self.version.signatures, name)
+        envelope = Envelope(body, self._json_length, self.version.signatures, name)
         if function is not None and function.python is not None:
             self._note_upload(function, envelope)
-        self._body = b""
         try:
             if not self._compressed and (
                 len(envelope.body) <= offload.INLINE_JSON_BYTES or self._is_cheap_binary(envelope)
@@ -178,8 +185,15 @@ class Exchange:
     def _await_body(self, version: ServedVersion, announced: int) -> None:
         self._gateway.uploads.open(version.model, announced)
         self._held_bytes = 0
+        self._body = Body(announced, self._json_length or 0)
         timeout = self._gateway.settings.upload_timeout
         self._expire_after(min(timeout, self.function.timeout) if self.function else timeout)
+
+    def _hold(self, more: int) -> None:
+        assert self.version is not None and self._held_bytes is not None
+        self._check_size(self._held_bytes + more)
+        self._gateway.uploads.grow(self.version.model, more)
+        self._held_bytes += more
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._gateway.settings.max_body):
@@ -231,6 +245,7 @@ class Exchange:
         gateway.scheduler.submit(function.lane, call, len(gateway.deadlines.watched) == 1)
         self._call = call
         self.queued_at = call.queued_at
+        gateway.scheduler.hurry()
 
     def _invoke(self, function: ServedFunction) -> Invocation:
         gateway, version, decoded = self._gateway, self.version, self._decoded
@@ -280,7 +295,7 @@ class Exchange:
 
     def _close(self, status: int, outcome: str) -> None:
         gateway = self._gateway
-        self._respond, self._body = None, b""
+        self._respond = self._body = None
         self.status, self.ended_at = status, monotonic()
         gateway.deadlines.watched.discard(self)
         if outcome != "ok":

@@ -32,10 +32,16 @@ class Gateway:
         if settings.access_log:
             self.observers.append(_log_exchange)
 
-    def open(self, route: Route, headers: Mapping[bytes, bytes], respond: Respond) -> Exchange:
+    def open(
+        self,
+        route: Route,
+        headers: Mapping[bytes, bytes],
+        respond: Respond,
+        body: bytes | None = None,
+    ) -> Exchange:
         """`respond` is called once, perhaps before this returns, unless the caller leaves."""
         exchange = Exchange(self, route, headers, respond)
-        exchange.admit()
+        exchange.admit(body)
         return exchange
 
     def refuse_unfinished(self) -> None:

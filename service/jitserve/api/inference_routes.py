@@ -13,7 +13,7 @@ _MODEL = r"/models/(?P<model>[^/]+?)(?:/versions/(?P<version>[^/]+?))?"
 _PATHS: dict[re.Pattern[str], Decoder] = {
     re.compile(rf"/v2{_MODEL}/infer/?"): decode_inference,
     re.compile(rf"/v1{_MODEL}/functions/(?P<function>[^/]+)/?"): decode_call,
-    re.compile(rf"/v1{_MODEL}:predict"): decode_predict,
+    re.compile(rf"/v1{_MODEL}:predict/?"): decode_predict,
 }
 _LONGEST_PATH = 4096
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jitserve.background import in_daemon_thread
 from jitserve.repository.plan import Load, next_step
-from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, scan
+from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, as_text, scan
 from jitserve.repository.served import Failure, Model, ServedVersion
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.signature import not_found
@@ -44,6 +44,8 @@ class Repository:
         self._changing = asyncio.Lock()  # One load at a time bounds the memory and cores they take.
         self._draining: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
+        self._repositories: frozenset[Path] = frozenset()
+        self._skipped: frozenset[str] = frozenset()
 
     @property
     def live(self) -> bool:
@@ -70,19 +72,25 @@ class Repository:
 
     def split_name(self, name: str) -> tuple[Model, str | None]:
         """V2 calls function `f` of model `m` by the name `m.f`."""
-        model, _, function = name.rpartition(".")
         exact = self.models.get(name)
-        if model in self.models and (exact is None or self._yields_name(exact, model, function)):
-            return self.models[model], function
+        if exact is not None and exact.versions:
+            return exact, None
+        model = name
+        while "." in model:  # Both names may have dots, and the longer model's wins.
+            model = model.rpartition(".")[0]
+            function = name[len(model) + 1 :]
+            if model in self.models and (exact is None or self._serves(model, function)):
+                return self.models[model], function
         return self.model(name), None
 
-    def _yields_name(self, exact: Model, model: str, function: str) -> bool:
+    def _serves(self, model: str, function: str) -> bool:
         """A model that was refused for its name must not hide the function that has it."""
-        served = self.models[model].versions.values()
-        return not exact.versions and any(function in each.functions for each in served)
+        return any(function in each.functions for each in self.models[model].versions.values())
 
     async def scan(self) -> Scan:
-        return await asyncio.to_thread(scan, self.roots, self._allow_python)
+        found = await asyncio.to_thread(scan, self.roots, self._allow_python, self._repositories)
+        self._repositories = found.repositories
+        return found
 
     async def start(self) -> None:
         """Load all that is there. Raises `LoadError` only if two models have one name."""
@@ -101,6 +109,9 @@ class Repository:
         for file in sorted(found.left_out - self.left_out):
             log.warning("%s is left out. To run it, start the server with --allow-python.", file)
         self.left_out = found.left_out
+        for note in sorted(found.skipped - self._skipped):
+            log.warning("%s", note)
+        self._skipped = found.skipped
         for reason in set(found.unreadable.values()) - set(self.unreadable):
             log.error("%s", reason)
         self.unreadable = list(found.unreadable.values())
@@ -175,7 +186,7 @@ class Repository:
         except Exception as error:
             if version is not None:
                 self._retire(version)
-            reason = str(error) if isinstance(error, Error) else f"unexpected {error!r}"
+            reason = as_text(str(error) if isinstance(error, Error) else f"unexpected {error!r}")
             model.failures[source.number] = Failure(source, reason)
             model.loads["failed"] += 1
             message = "%s version %d cannot load: %s"
@@ -196,8 +207,8 @@ class Repository:
             raise LoadError("the name 'stats' is a V2 route. Rename it, or use NAME=PATH.")
         for other in self.versions():
             for first, second in ((version, other), (other, version)):
-                model, _, function = first.model.rpartition(".")
-                if model == second.model and function in second.functions:
+                model, function = second.model, first.model.removeprefix(f"{second.model}.")
+                if function != first.model and function in second.functions:
                     raise LoadError(
                         f"'{first.model}' would name both a model and function '{function}' of "
                         f"model '{model}'. Rename one of the models."

@@ -3,20 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
 from pathlib import Path
 
+from jitserve.repository.fingerprint import Fingerprint, fingerprint, is_folder, is_version
 from jitserve.repository.model_settings import FILE_NAME, ModelSettings, read_model_settings
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
 
-# Files that may keep changing beside a model without being part of it.
-_UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)
-_MOST_FILES = 10_000
-
 CODE_FILE = "functions.py"
-
-Fingerprint = frozenset[tuple[str, int, int, int]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class VersionSource:
     """Whether its `functions.py` is left out. Its settings may still name those functions."""
 
     def has_changed(self) -> bool:
-        return _fingerprint(self.path, self.code) != self.fingerprint
+        return fingerprint(self.path, self.code) != self.fingerprint
 
 
 @dataclass(frozen=True)
@@ -70,17 +64,23 @@ class Scan:
     clashes: tuple[str, ...]
     left_out: frozenset[Path] = frozenset()
     """Each `functions.py` that would be served if Python were allowed."""
+    skipped: frozenset[str] = frozenset()
+    """A sentence for each thing that looks like a model but is not served."""
+    repositories: frozenset[Path] = frozenset()
+    """The roots that hold model folders. Passed to the next scan, they stay repositories."""
 
 
-def scan(roots: Sequence[Root], allow_python: bool = False) -> Scan:
+def scan(
+    roots: Sequence[Root], allow_python: bool = False, repositories: frozenset[Path] = frozenset()
+) -> Scan:
     models: dict[str, ModelSource] = {}
     unreadable, clashes = {}, []
-    scanner = _Scanner(allow_python)
+    scanner = _Scanner(allow_python, repositories)
     for root in dict.fromkeys(roots):
         try:
             found = list(scanner.models(root))
         except LoadError as error:
-            unreadable[root.path] = str(error)
+            unreadable[root.path] = as_text(str(error))
             continue
         for model in found:
             if (other := models.setdefault(model.name, model)).path != model.path:
@@ -89,23 +89,14 @@ def scan(roots: Sequence[Root], allow_python: bool = False) -> Scan:
                     "Rename one, or name it with NAME=PATH."
                 )
                 clashes.append(clash)
-                models[model.name] = ModelSource(model.name, other.path, problem=clash)
-    return Scan(models, unreadable, tuple(clashes), frozenset(scanner.left_out))
+                models[model.name] = ModelSource(model.name, other.path, problem=as_text(clash))
+    notes = frozenset(scanner.left_out), frozenset(scanner.skipped)
+    return Scan(models, unreadable, tuple(clashes), *notes, frozenset(scanner.repositories))
 
 
-def _fingerprint(path: Path, code: Path | None) -> Fingerprint:
-    """Changes whenever a file of the layer at `path`, or one beside its code, does.
-
-    Symbolic links are followed.
-    """
-    if path.is_dir():
-        files = _files(path, depth=2)
-    else:
-        stem = path.name.partition(".")[0]
-        files = (file for file in _files(path.parent, depth=0) if file.name.startswith(stem))
-    if code is not None and code.parent != path:
-        files = chain(files, _files(code.parent, depth=2, without_versions=True))
-    return frozenset(filter(None, map(_stamp, islice(files, _MOST_FILES))))
+def as_text(name: str) -> str:
+    """A file's name need not be UTF-8, but JSON and metrics must be."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _absolute(text: str) -> Path:
@@ -114,8 +105,10 @@ def _absolute(text: str) -> Path:
 
 
 class _Scanner:
-    def __init__(self, allow_python: bool) -> None:
+    def __init__(self, allow_python: bool, repositories: frozenset[Path]) -> None:
         self.left_out: set[Path] = set()
+        self.skipped: set[str] = set()
+        self.repositories = set(repositories)
         self._allow_python = allow_python
 
     def models(self, root: Root) -> Iterator[ModelSource]:
@@ -126,16 +119,10 @@ class _Scanner:
             name = root.name or Path(find_layer(path).stem).name
             yield self._model(name, path, path.parent, {1: path})
             return
-        if versions := self._versions(path):
+        versions, children = self._divide(path)
+        if versions:
             yield self._model(root.name or path.name, path, path, versions)
-            # Code alone does not hide the models below it: they are probably what it calls.
-            if any(map(holds_layer, versions.values())):
-                return
-        models = [
-            self._model(child.name, child, child, found)
-            for child in _subfolders(path)
-            if child not in versions.values() and (found := self._versions(child, strict=False))
-        ]
+        models = [self._model(child.name, child, child, found) for child, found in children.items()]
         if root.name is None or versions:
             yield from models
         elif len(models) == 1:
@@ -143,6 +130,32 @@ class _Scanner:
         elif models:
             names = ", ".join(model.name for model in models)
             raise LoadError(f"{path} holds several models ({names}), so '{root.name}' names none.")
+
+    def _divide(self, root: Path) -> tuple[dict[int, Path], dict[Path, dict[int, Path]]]:
+        """The root's own versions if it is a model, and those of the models below it."""
+        own = self._versions(root)
+        children = {
+            child: self._versions(child, strict=False)
+            for child in _subfolders(root)
+            if child not in own.values()
+        }
+        models = {child: versions for child, versions in children.items() if versions}
+        # Code alone does not hide the models below it: they are probably what it calls.
+        has_layer = any(map(holds_layer, own.values()))
+        is_stray = root in self.repositories or (bool(models) and not _is_meant_as_model(root, own))
+        if has_layer and not is_stray:
+            if models:
+                names = ", ".join(child.name for child in models)
+                self.skipped.add(f"{root} is one model, so its folders are not served: {names}.")
+            return own, {}
+        if has_layer:
+            self.skipped.add(f"{root} is a repository, so a layer at its top is not served.")
+        for child in children.keys() - models.keys():
+            if child / CODE_FILE not in self.left_out and not child.name.startswith("_"):
+                self.skipped.add(f"{child} holds no model, in itself or in a numbered folder.")
+        if models:
+            self.repositories.add(root)
+        return {} if has_layer else own, models
 
     def _versions(self, folder: Path, strict: bool = True) -> dict[int, Path]:
         """A model's versions, or nothing if the folder is not a model."""
@@ -152,7 +165,7 @@ class _Scanner:
             if strict:
                 raise
             return {}
-        numbered = (child for child in children if _is_version(child.name))
+        numbered = (child for child in children if is_version(child.name))
         versions = {int(child.name): child for child in numbered if self._holds_model(child)}
         return versions or ({1: folder} if self._holds_model(folder) else {})
 
@@ -169,63 +182,38 @@ class _Scanner:
     def _model(
         self, name: str, path: Path, folder: Path, versions: Mapping[int, Path]
     ) -> ModelSource:
+        name = as_text(name)
         try:
             settings = read_model_settings(folder)
         except LoadError as error:
-            return ModelSource(name, path, problem=str(error))
+            return ModelSource(name, path, problem=as_text(str(error)))
         sources = {}
         for number, where in versions.items():
             code = self._code(where, folder)
             has_layer = code is None or not where.is_dir() or holds_layer(where)
             unread = not self.left_out.isdisjoint((where / CODE_FILE, folder / CODE_FILE))
-            stamps = _fingerprint(where, code)
+            stamps = fingerprint(where, code)
             sources[number] = VersionSource(
                 number, where, settings.of_engines(), stamps, code, has_layer, unread
             )
         return ModelSource(name, path, sources, settings)
 
 
-def _is_version(name: str) -> bool:
-    return name.isascii() and name.isdigit()
+def _is_meant_as_model(folder: Path, versions: Mapping[int, Path]) -> bool:
+    """Beside model folders, a lone weights file or checkpoint is only a stray."""
+    if folder not in versions.values() or os.path.isfile(folder / FILE_NAME):  # noqa: PTH113
+        return True
+    try:
+        find_layer(folder)
+    except LoadError:
+        return False
+    return True
 
 
 def _subfolders(folder: Path) -> list[Path]:
     try:
         with os.scandir(folder) as entries:
-            names = [entry.name for entry in entries if _is_folder(entry)]
+            names = [entry.name for entry in entries if is_folder(entry)]
     except OSError as error:
         raise LoadError(f"cannot read {folder}: {error.strerror}.") from error
     return [folder / name for name in sorted(names) if not name.startswith(".")]
-
-
-def _files(
-    folder: Path, depth: int, without_versions: bool = False
-) -> Iterator["os.DirEntry[str]"]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-    except OSError:
-        return
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name.endswith(_UNRELATED):
-            continue
-        if not _is_folder(entry):
-            yield entry
-        elif depth and not (without_versions and _is_version(entry.name)):
-            yield from _files(Path(entry.path), depth - 1)
-
-
-def _is_folder(entry: "os.DirEntry[str]") -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False
-
-
-def _stamp(entry: "os.DirEntry[str]") -> tuple[str, int, int, int] | None:
-    try:
-        status = entry.stat()
-    except OSError:
-        return None
-    # The change time also moves when a copy puts the old modification time back.
-    return entry.path, status.st_ino, status.st_size, status.st_ctime_ns

@@ -5,6 +5,7 @@ It polls, because change notifications do not cross network file systems or a sw
 
 import asyncio
 import logging
+import math
 from collections.abc import Mapping
 from time import monotonic
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.3
 _SLOWEST_POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 0.8
+_RESTLESS_SECONDS = 10
 
 
 class Settling:
@@ -23,6 +25,7 @@ class Settling:
 
     def __init__(self) -> None:
         self._pending: dict[str, tuple[ModelSource | None, float]] = {}
+        self._warn_at: dict[str, float] = {}
 
     def settled(
         self, known: Mapping[str, ModelSource | None], found: Scan, now: float
@@ -36,6 +39,10 @@ class Settling:
             earlier = self._pending.get(name)
             pending[name] = earlier if earlier and earlier[0] == source else (source, now)
         self._pending = pending
+        self._warn_at = {name: self._warn_at.get(name, now + _RESTLESS_SECONDS) for name in pending}
+        for name in [name for name, moment in self._warn_at.items() if moment <= now]:
+            log.warning("the files of %s keep changing. It is updated once they stop.", name)
+            self._warn_at[name] = math.inf
         return {
             name: source
             for name, (source, since) in pending.items()

@@ -1,6 +1,7 @@
 """Calls that run as one, and fail one by one."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from time import monotonic
 
 import numpy as np
@@ -13,7 +14,16 @@ from jitserve_engines.runtime.engine import Engine, Run
 class Batch:
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
-    __slots__ = ("calls", "device", "ended_at", "engine", "rows", "run", "started_at")
+    __slots__ = (
+        "calls",
+        "cpu_seconds",
+        "device",
+        "ended_at",
+        "engine",
+        "rows",
+        "run",
+        "started_at",
+    )
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
         self.calls = calls
@@ -21,6 +31,8 @@ class Batch:
         self.device = device
         self.run = run
         self.started_at = self.ended_at = 0.0
+        self.cpu_seconds = 0.0
+        """Where the run stayed on one worker thread: its time without waiting for a core."""
         self.rows = 0
         for call in calls:
             call.batch = self
@@ -57,8 +69,8 @@ class Batch:
         outputs = self.engine.run(inputs, self.run)
         if any(output.shape[:1] != inputs[0].shape[:1] for output in outputs):
             raise InputError("an output has other rows than the inputs")  # Batching was forced.
-        start = 0
-        for call in calls:
-            end = start + call.rows
-            call.outputs = [output[start:end] for output in outputs]
-            start = end
+        edges = list(accumulate([call.rows for call in calls], initial=0))
+        spans = list(map(slice, edges, edges[1:]))
+        shares = zip(*[map(output.__getitem__, spans) for output in outputs], strict=True)
+        for call, share in zip(calls, shares, strict=False):
+            call.outputs = share

@@ -1,7 +1,10 @@
 """One call of a function, from its queue to its result."""
 
 from collections.abc import Callable, Sequence
+from sys import getsizeof
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from jitserve_engines.signature import Array
 
@@ -42,17 +45,21 @@ class Call:
 
     def measure(self, joinable: bool) -> None:
         """Set `nbytes`, `rows` and `key`."""
-        rows, tails = 0, []
+        rows = 0
+        key: Shapes = ()
         for array in self.inputs:
             self.nbytes += array.nbytes
-            if joinable:
-                shape = array.shape
-                # The proof covers neither empty inputs nor one row that broadcasts over several.
-                joinable = bool(shape) and 0 not in shape and rows in (0, shape[0])
-                rows = shape[0] if joinable else 0
-                tails.append(shape[1:])
+            if type(array) is np.ndarray and array.dtype.hasobject:
+                self.nbytes += sum(map(getsizeof, array.flat))
+            shape = array.shape
+            # The proof covers neither empty inputs nor one row that broadcasts over several.
+            if joinable and shape and 0 not in shape and (not rows or rows == shape[0]):
+                rows = shape[0]
+                key += (shape[1:],)
+            else:
+                joinable, rows = False, 0
         self.rows = rows
-        self.key = tuple(tails) if rows else tuple([array.shape for array in self.inputs])
+        self.key = key if rows else tuple([array.shape for array in self.inputs])
 
     @property
     def samples(self) -> int:

@@ -3,7 +3,7 @@
 from jitserve.scheduling.call import Shapes
 
 _MOST_ENTRIES = 1024
-_WORTHWHILE = 0.9  # A joined row must cost less than this share of a lone one.
+_WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
 _RETRY_EVERY = 32
 

@@ -23,18 +23,16 @@ class Pool:
     def busy(self) -> int:
         return self.size - len(self.free)
 
-    def give_back(self, batch: Batch) -> None:
-        """Free the batch's clone, and note what the run took."""
-        self.free.append(batch.engine)
+    def note_run(self, batch: Batch, succeeded: bool) -> None:
         self.runs_since_drop += 1
         self.last_run_at = batch.ended_at
         seconds = batch.ended_at - batch.started_at
         self.statistics.compute_seconds.observe(seconds)
         self.statistics.batch_rows.observe(batch.rows or 1)
-        succeeded = True
         for call in batch.calls:
             self.statistics.queue_seconds.observe(batch.started_at - call.queued_at)
-            succeeded = succeeded and call.error is None
         if succeeded:  # A run that stops early says nothing about the next one's cost.
             all_cores = batch.run is not None and batch.run.all_cores
-            self.costs.record(batch.calls[0].key, batch.rows, all_cores, seconds)
+            self.costs.record(
+                batch.calls[0].key, batch.rows, all_cores, batch.cpu_seconds or seconds
+            )

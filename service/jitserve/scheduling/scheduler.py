@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from functools import partial
-from time import monotonic
+from time import monotonic, thread_time
 
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
@@ -23,7 +23,10 @@ _INLINE_SECONDS = 0.0002
 _QUIET_INLINE_SECONDS = 0.002
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
 _QUIET_SECONDS = 0.1  # So long after calls last overlapped, one call may take all cores again.
+# A function with nothing running gets a thread beyond the cores after waiting so long behind one
+# other function, or behind several of which none has ended a run meanwhile.
 _PATIENCE_SECONDS = 0.05
+_STALL_SECONDS = 0.5
 
 
 class Scheduler:
@@ -58,12 +61,17 @@ class Scheduler:
         call.measure(lane.batching.enabled)
         self.check_room(lane, call.nbytes)
         call.queued_at = now = monotonic()
-        if not alone or lane.running or self._waiting:
+        if not alone or lane.running or self._planned or self._waiting:
             self._quiet_from = now + _QUIET_SECONDS
         lane.queue.add(call)
         self._waiting[lane] = None
         if not self._planned:
             self._plan()
+
+    def hurry(self) -> None:
+        """On a quiet server nothing will join a call, so start it now. It may also end now."""
+        if monotonic() > self._quiet_from:
+            self._dispatch()
 
     def cancel(self, lane: Lane, call: Call) -> None:
         """`call.done` will not be called. Its run never starts, or stops unless it is shared."""
@@ -138,10 +146,12 @@ class Scheduler:
         return True
 
     def _is_starved(self, lane: Lane, workers: Workers) -> bool:
-        """Whether one other function has held every core for long. Then this one gets a thread."""
-        if lane.running or len(self._holders[workers]) > 1:
+        if lane.running:
             return False
-        if monotonic() - lane.queue.oldest().queued_at >= _PATIENCE_SECONDS:
+        since, patience = lane.queue.oldest().queued_at, _PATIENCE_SECONDS
+        if len(self._holders[workers]) > 1:
+            since, patience = max(since, workers.changed_at), _STALL_SECONDS
+        if monotonic() - since >= patience:
             return True
         if self._patience is None:
             loop = asyncio.get_running_loop()
@@ -158,7 +168,10 @@ class Scheduler:
         return Batch(calls, pool.free.pop(), pool.device, run)
 
     def _work(self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: Pool, batch: Batch) -> None:
+        started = thread_time()
         batch.execute()
+        if pool.workers.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
+            batch.cpu_seconds = thread_time() - started
         try:
             loop.call_soon_threadsafe(self._finish, lane, pool, batch)
         except RuntimeError:
@@ -176,15 +189,19 @@ class Scheduler:
         self._deliver(lane, pool, batch, refill=True)
 
     def _deliver(self, lane: Lane, pool: Pool, batch: Batch, refill: bool = False) -> None:
-        pool.give_back(batch)
+        pool.free.append(batch.engine)
         calls = batch.calls
+        succeeded = all(call.error is None for call in calls)
         if isinstance(calls[-1].error, DeviceError):
             self._retry_elsewhere(lane, pool, batch)
             calls = [call for call in calls if call.batch is not None]
         if refill:  # Before encoding replies, so that the core does not stand idle meanwhile.
+            pool.note_run(batch, succeeded)
             self._dispatch()
         for call in calls:
             call.finish()
+        if not refill:  # After the replies, which need not wait for it.
+            pool.note_run(batch, succeeded)
         self.scratch.after_run(pool)
 
     def _retry_elsewhere(self, lane: Lane, pool: Pool, batch: Batch) -> None:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
+from time import monotonic
 
 from jitserve_engines.runtime.devices import Device
 
@@ -13,6 +14,8 @@ class Workers:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.running = 0
+        self.changed_at = 0.0
+        """When a job last started or ended."""
         self.failure: str | None = None
         """Why the device left the rotation."""
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -25,10 +28,12 @@ class Workers:
             threading.Thread(target=self._work, name=name, daemon=True).start()
             self._threads += 1
         self.running += 1
+        self.changed_at = monotonic()
         self._jobs.put(job)
 
     def release(self) -> None:
         self.running -= 1
+        self.changed_at = monotonic()
 
     def close(self) -> None:
         """Let each thread end once it has no job."""

@@ -21,8 +21,8 @@ from jitserve_engines.signature import Array
 
 MAX_DEPTH = 32
 MAX_CONTAINERS = 1 << 22
-EXACT_INTEGERS = 2**53
-"""From here on, a float64 cannot tell neighbouring integers apart."""
+EXACT_INTEGERS = 2**52
+"""From here on, a float64 has no fraction, so any number reads as a whole one."""
 
 _SMALL_BYTES = 16 << 10
 _KEPT_PARSER_BYTES = 8 << 20

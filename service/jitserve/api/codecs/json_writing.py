@@ -10,10 +10,11 @@ from jitserve_engines.signature import Array
 
 # orjson holds the interpreter while it writes, so a large array goes in pieces.
 _PIECE = 1 << 14
+_N = ord("n")
 
 
 def dumps(document: Any) -> bytes:
-    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(document, None, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def tensor_json(array: Array) -> orjson.Fragment:
@@ -44,7 +45,7 @@ def _write(array: Array) -> bytes:
     if kind == "V":  # bfloat16
         array = array.astype(np.float32)
     text = dumps(np.ascontiguousarray(array))
-    if b"null" not in text:
+    if kind not in "fV" or _N not in text:  # orjson writes null for what is not finite.
         return text
     words = (dumps(plain_number(number)) for number in array[~np.isfinite(array)].ravel())
     first, *rest = text.split(b"null")

@@ -4,13 +4,17 @@ Parsing holds the interpreter, so in the server's own process it would stall eve
 and could use only one core. This process has no state: it can end or be killed at any time.
 """
 
+import contextlib
+import functools
+import mmap
 import os
 import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -33,22 +37,26 @@ class DecodingProcess:
     """For one thread at a time."""
 
     def __init__(self) -> None:
+        self._bodies = _shared_file()
         self._socket, theirs = socket.socketpair()
         with theirs:
             for end in (self._socket, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-m", __name__, str(self._bodies.fileno())],
+                pass_fds=[self._bodies.fileno()],
                 stdin=theirs.fileno(),
                 env={**_ENVIRONMENT, **os.environ},
-                start_new_session=True,  # Ctrl-C is for the server, which still has to drain.
+                process_group=0,  # Ctrl-C is for the server, which still has to drain.
             )
 
     def decode(self, decoder: Decoder, envelope: Envelope) -> Decoded:
         """Raises what `decoder` raises, or `ProcessLost`."""
-        body: Any = pickle.PickleBuffer(envelope.body)
         try:
-            _send(self._socket, (decoder, replace(envelope, body=body)))
+            self._bodies.seek(0)
+            self._bodies.write(envelope.body)
+            self._bodies.flush()
+            _send(self._socket, (decoder, replace(envelope, body=b""), len(envelope.body)))
             result: Decoded | Exception = _receive(self._socket)
         except (OSError, EOFError) as error:
             raise ProcessLost from error
@@ -60,10 +68,19 @@ class DecodingProcess:
         self._socket.close()
         self._process.kill()
         self._process.wait()
+        with contextlib.suppress(OSError):  # It may be full, with bytes still to write.
+            self._bodies.close()
+
+
+def _shared_file() -> IO[bytes]:
+    """Bodies go through memory that both processes have, which takes one copy and not two."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("jitserve-body"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def _send(connection: socket.socket, message: Any) -> None:
-    """Arrays and bodies travel beside the pickle, so that it does not copy them."""
+    """Arrays travel beside the pickle, so that it does not copy them."""
     buffers: list[pickle.PickleBuffer] = []
     parts = [memoryview(pickle.dumps(message, 5, buffer_callback=buffers.append))]
     parts += [buffer.raw() for buffer in buffers]
@@ -88,10 +105,15 @@ def _read(connection: socket.socket, size: int) -> memoryview:
     return whole
 
 
-def _answer(connection: socket.socket) -> None:
-    decoder, envelope = _receive(connection)
+@functools.lru_cache(maxsize=1)
+def _mapped(descriptor: int, size: int) -> memoryview:
+    return memoryview(mmap.mmap(descriptor, size))
+
+
+def _answer(connection: socket.socket, bodies: int) -> None:
+    decoder, envelope, size = _receive(connection)
     try:
-        result = decoder(envelope)
+        result = decoder(replace(envelope, body=_mapped(bodies, os.fstat(bodies).st_size)[:size]))
     except Exception as error:
         result = error
     _send(connection, result)
@@ -101,7 +123,7 @@ def _serve() -> None:
     with socket.socket(fileno=sys.stdin.fileno()) as connection:
         try:
             while True:
-                _answer(connection)
+                _answer(connection, int(sys.argv[1]))
         except (OSError, EOFError):
             return  # The server has gone.
 

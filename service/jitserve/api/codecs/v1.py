@@ -64,6 +64,8 @@ def decode_call(envelope: Envelope) -> Decoded:
 
 def decode_predict(envelope: Envelope) -> Decoded:
     body = parse_object(envelope.body, unique_keys=True)
+    if unknown := body.keys() - _CALL_KEYS - {"signature_name"}:
+        raise _unknown_key(min(unknown), "'outputs' and 'signature_name'")
     name = body.get("signature_name")
     if not isinstance(name, str | None):
         raise InputError(f"'signature_name' is {quote(name)}, expected a function's name.")
@@ -82,10 +84,10 @@ def decode_predict(envelope: Envelope) -> Decoded:
     return Prediction(signature.name, inputs, outputs, None, instances)
 
 
-def _unknown_key(key: str) -> InputError:
+def _unknown_key(key: str, optional: str = "'outputs'") -> InputError:
     return InputError(
         f"the body has the unknown key {quote(key)}. "
-        "Expected 'inputs' or 'instances', and optionally 'outputs'."
+        f"Expected 'inputs' or 'instances', and optionally {optional}."
     )
 
 

@@ -34,7 +34,7 @@ JSON_LENGTH_HEADER = b"inference-header-content-length"
 _NOT_OFFERED = ("classification", "shared_memory_region")
 _NOTHING: dict[str, Any] = {}
 
-_frames: Frames[tuple[Sequence[tuple[str, int]], float | None, Sequence[bool]]] = Frames()
+_frames: Frames[tuple[Sequence[tuple[str, int]], float | None, None, Sequence[bool]]] = Frames()
 
 _Given = dict[str, tuple[dict[str, Any], memoryview | None]]
 """Each input's JSON, and its bytes if it has any."""
@@ -93,12 +93,11 @@ class PythonInference(PythonCall):
 
 def decode_inference(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
-    length = envelope.json_length
+    text, length = envelope.body, envelope.json_length
     if length is None:
-        body, tail = parse_object(envelope.body), None
-        if (known := _frames.recall(signature, body)) is not None:
-            arrays, (chosen, seconds, as_bytes) = known
-            return Inference(signature.name, arrays, chosen, seconds, _request_id(body), as_bytes)
+        if type(text) is bytes and (known := _frames.recall(signature, text)) is not None:
+            return Inference(signature.name, known[0], *known[1])
+        body, tail = parse_object(text), None
     elif length == 0:
         return _decode_raw(signature, envelope)
     elif length > len(envelope.body):
@@ -123,8 +122,8 @@ def decode_inference(envelope: Envelope) -> Decoded:
     binary = binary or [all_binary] * len(outputs)
     inference = Inference(signature.name, inputs, outputs, timeout, _request_id(body), binary)
     if signature.parameters is None:
-        if tail is None:
-            _frames.remember(signature, body, inputs, (outputs, timeout, binary))
+        if tail is None and inference.id is None and type(text) is bytes:  # Ids do not repeat.
+            _frames.remember(signature, text, list(given), inputs, (outputs, timeout, None, binary))
         return inference
     signature.bind((), given)
     present = (each for each in signature.parameters if each.name in given)

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ValidationError
 
+from jitserve.api.codecs.compression import decompress, is_compressed
+from jitserve.api.codecs.json_reading import parse_object
 from jitserve.api.routes.context import TheGateway, TheRepository
 from jitserve.api.routes.v2 import v2_name
 from jitserve.api.statuses import SlowUploadError
@@ -112,9 +114,15 @@ async def _read(request: Request, gateway: TheGateway, form: type[Body]) -> Body
                 if len(body) > _MAX_BODY:
                     raise TooLargeError(f"this route takes a body of at most {_MAX_BODY} bytes.")
                 if not message.get("more_body"):
-                    return form.model_validate_json(body.strip() or b"{}")
+                    return form.model_validate(_parse(body, request))
     except TimeoutError:
         pass
     except ValidationError as error:
         raise InputError(f"the body is not valid: {describe_mistakes(error)[:300]}.") from None
     raise SlowUploadError("the body did not arrive in time.")
+
+
+def _parse(body: bytes, request: Request) -> dict[str, Any]:
+    if body and is_compressed(request.headers.get("content-encoding", "").encode("latin-1")):
+        body = decompress(body, _MAX_BODY)
+    return parse_object(body) if body.strip() else {}

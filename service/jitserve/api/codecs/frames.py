@@ -1,0 +1,107 @@
+"""Remembers valid V2 requests by their frame: all of their text but the lists of data.
+
+A caller's requests mostly share one frame, and checking it costs more than running a small model.
+So a request with a known frame has only its numbers read. Any doubt leaves it to the full codec.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import orjson
+import simdjson
+
+from jitserve.signature import Signature
+from jitserve_engines.conversion import fit
+from jitserve_engines.signature import Array, TensorSpec
+
+_MOST_FRAMES = 1024
+_LONGEST_FRAME = 2048
+_LONGEST_BODY = 128 << 10
+
+T = TypeVar("T")
+_Slot = tuple[int, TensorSpec, tuple[int, ...]]
+"""Which of the request's lists is an input's, and its shape."""
+
+
+class _Parsers(threading.local):
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+class Frames(Generic[T]):
+    """`T` is whatever else the codec concluded from a frame. Safe to use from several threads."""
+
+    def __init__(self) -> None:
+        # An entry holds its signature, so that no other can come to have the same id.
+        self._known: dict[tuple[Any, ...], tuple[list[_Slot], T, Signature]] = {}
+        self._parsers = _Parsers()
+
+    def recall(self, signature: Signature, body: bytes) -> tuple[list[Array], T] | None:
+        try:
+            frame, lists = _cut(body, len(signature.inputs))
+            slots, conclusion, _ = self._known[id(signature), *frame]
+            return self._read(slots, lists), conclusion
+        except (KeyError, ValueError, TypeError, RuntimeError, FloatingPointError):
+            return None
+
+    def remember(
+        self,
+        signature: Signature,
+        body: bytes,
+        names: Sequence[str],
+        inputs: Sequence[Array],
+        conclusion: T,
+    ) -> None:
+        """`body` must have passed every check. `names` are its inputs in the order that it has."""
+        try:
+            frame, _ = _cut(body, len(names))
+            if sum(map(len, frame)) > _LONGEST_FRAME or not _has_data_in_its_gaps(frame):
+                return
+        except ValueError:
+            return
+        if any(spec.dtype.kind not in "fiu" for spec in signature.inputs):
+            return
+        if len(self._known) >= _MOST_FRAMES:
+            self._known.clear()
+        pairs = zip(signature.inputs, inputs, strict=True)
+        slots = [(names.index(spec.name), spec, array.shape) for spec, array in pairs]
+        self._known[id(signature), *frame] = slots, conclusion, signature
+
+    @np.errstate(over="raise")
+    def _read(self, slots: list[_Slot], lists: list[bytes]) -> list[Array]:
+        """simdjson takes nothing but numbers here, and for an integer type only integers."""
+        inputs = []
+        for position, spec, shape in slots:
+            numbers: Any = self._parsers.parser.parse(lists[position])
+            if spec.dtype.kind == "f":
+                array = np.frombuffer(numbers.as_buffer(of_type="d")).astype(spec.dtype)
+                inputs.append(array.reshape(shape))
+            else:
+                array = np.frombuffer(numbers.as_buffer(of_type="i"), np.int64)
+                inputs.append(fit(spec, array.reshape(shape)))
+            del numbers  # The parser cannot be used again while this lives.
+        return inputs
+
+
+def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes]]:
+    """The text around the lists, and the lists. A nested one is cut short, and so is not JSON."""
+    if len(body) > _LONGEST_BODY:
+        raise ValueError
+    frame, lists, end = [], [], 0
+    for _ in range(count):
+        start = body.index(b"[", body.index(b'"data"', end))
+        frame.append(body[end:start])
+        end = body.index(b"]", start) + 1
+        lists.append(body[start:end])
+    frame.append(body[end:])
+    return frame, lists
+
+
+def _has_data_in_its_gaps(frame: list[bytes]) -> bool:
+    """Cutting went by the text alone, so put a mark in each gap and see where it lands."""
+    marks = [f"gap {number}" for number in range(len(frame) - 1)]
+    filled = (orjson.dumps(mark) + text for mark, text in zip(marks, frame[1:], strict=True))
+    tensors = orjson.loads(b"".join([frame[0], *filled])).get("inputs") or ()
+    return [tensor.get("data") for tensor in tensors] == marks

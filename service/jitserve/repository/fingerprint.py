@@ -1,0 +1,68 @@
+"""Tells whether a version's files have changed, without reading them."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from jitserve.repository.model_settings import FILE_NAME
+
+# Files that may keep changing beside a model without being part of it.
+_UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)
+# A layer reads none of these either, but Python code beside it might.
+_DATA = (".txt", ".csv", ".tsv", ".jsonl", ".yml", ".yaml", ".png", ".jpg", ".pdparams", ".pdopt")
+_TRAINING_LOGS = ("events.out.tfevents", "vdlrecords")
+_MOST_FILES = 10_000
+
+Fingerprint = frozenset[tuple[str, int, int, int]]
+
+
+def fingerprint(path: Path, code: Path | None) -> Fingerprint:
+    """Covers the layer at `path` and the files beside its code. Symbolic links are followed."""
+    if path.is_dir():
+        files = _files(path, depth=2)
+    else:
+        stem = path.name.partition(".")[0]
+        files = (file for file in _files(path.parent, depth=0) if file.name.startswith(stem))
+    if code is None:
+        files = (file for file in files if not file.name.endswith(_DATA))
+    elif code.parent != path:
+        files = chain(files, _files(code.parent, depth=2, without_versions=True))
+    return frozenset(filter(None, map(_stamp, islice(files, _MOST_FILES))))
+
+
+def is_version(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
+def is_folder(entry: "os.DirEntry[str]") -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _files(
+    folder: Path, depth: int, without_versions: bool = False
+) -> Iterator["os.DirEntry[str]"]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except OSError:
+        return
+    for entry in entries:
+        if entry.name.startswith((".", *_TRAINING_LOGS)) or entry.name.endswith(_UNRELATED):
+            continue
+        if not is_folder(entry):
+            yield entry
+        elif depth and not (without_versions and is_version(entry.name)):
+            yield from _files(Path(entry.path), depth - 1)
+
+
+def _stamp(entry: "os.DirEntry[str]") -> tuple[str, int, int, int] | None:
+    try:
+        status = entry.stat()
+    except OSError:
+        return None
+    # The change time also moves when a copy puts the old modification time back.
+    return entry.path, status.st_ino, status.st_size, status.st_ctime_ns
