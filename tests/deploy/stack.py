@@ -55,17 +55,17 @@ def _name_server():
 
 
 @contextmanager
-def _client(port, log, path):
+def _client(port, log):
     def answers():
         log()
         try:
-            return client.get(path).is_success
+            return client.get("/")
         except httpx.TransportError:
             return False
 
     url = f"http://127.0.0.1:{port}"
     with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client:
-        wait_until(answers, path)
+        wait_until(answers, url)
         yield client
 
 
@@ -81,7 +81,7 @@ def proxy(folder, servers_port):
         config.write_text(substituted((DEPLOY / "proxy" / config.name).read_text(), addresses))
         with (
             running(program("haproxy"), "-db", "-f", config) as log,
-            _client(port, log, "/v2/health/ready") as client,
+            _client(port, log) as client,
         ):
             yield client
 
@@ -101,5 +101,6 @@ def prometheus(folder, servers_port):
         f"--storage.tsdb.path={folder}/data",
         f"--web.listen-address=127.0.0.1:{port}",
     )
-    with running(program("prometheus"), *flags) as log, _client(port, log, "/-/ready") as client:
+    with running(program("prometheus"), *flags) as log, _client(port, log) as client:
+        wait_until(lambda: client.get("/-/ready").is_success, "Prometheus")
         yield client

@@ -19,7 +19,8 @@ from tests.serving import wait_until
 
 CALL = "/v1/models/digits/functions/forward"
 CALLERS = 4
-PAUSE = 0.002
+PAUSE = 0.005
+BRIEFLY = ("--duration=0.1", "--warmup=0", "--timeout=60")
 
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboards" / "jitserve.json").read_text())
 (ALERTS,) = yaml.safe_load((DEPLOY / "prometheus" / "alerts.yml").read_text())["groups"]
@@ -43,6 +44,7 @@ def stack(tmp_path_factory):
         monitor = cleanup.enter_context(prometheus(folder, port))
         replicas = {host: start(host, wait=True) for host in HOSTS}
         front = cleanup.enter_context(proxy(folder, port))
+        wait_until(lambda: front.get("/v2/health/ready").is_success, "the proxy")
         (spec,) = front.get("/v2/models/digits").json()["inputs"]
         body = {"inputs": _filled([max(size, 1) for size in spec["shape"]])}
         yield SimpleNamespace(
@@ -140,6 +142,21 @@ def test_the_proxy_passes_the_servers_own_errors_on(stack):
     reply = stack.proxy.post(CALL, json={"inputs": [1]})
     assert reply.status_code == 400
     assert reply.json()["error"] and reply.headers["x-request-id"]
+
+
+def test_composes_load_test_passes_through_the_proxy(stack):
+    command = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["bench"]
+    values = {"http://proxy:8080": stack.proxy.base_url, "${MODEL_NAME:-digits}": "digits"}
+    arguments = [values.get(each, each) for each in command["command"]]
+    assert str(stack.proxy.base_url) in map(str, arguments)
+    assert "p99" in output(sys.executable, "-m", "jitserve", *arguments, *BRIEFLY)
+
+
+def test_with_no_server_the_proxy_answers_as_a_server_would(tmp_path):
+    with proxy(tmp_path, free_port()) as front:
+        reply = front.post(CALL, json={})
+    assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+    assert "no server is ready" in reply.json()["error"]
 
 
 def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_service():
