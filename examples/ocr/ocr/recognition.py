@@ -16,15 +16,15 @@ _LETTERS = (Path(__file__).parent / "alphabet.txt").read_text("utf-8").rstrip("\
 ALPHABET = ["", *_LETTERS, " "]
 
 _HEIGHT = 48
+_STEP = 8  # The columns of a line for each step of the recogniser's output.
 _ORIENTATION_WIDTH = 192
 _WIDTH_STEP = 32  # Lines of one padded width can share a batch.
 _WIDEST = 4096
 _LINES_AT_ONCE = 32  # The recogniser's output is megabytes a line.
 _UPSIDE_DOWN = 0.9
 _DOUBTFUL = 0.85
-# Trained mostly on Chinese, the recogniser often ranks a space between Latin words below the blank.
-# Within a word, it gives one almost no chance at all.
-_SPACE = 0.03
+_LIKELY_SPACE, _POSSIBLE_SPACE = 0.2, 0.005
+_WORD_GAP = 0.28  # As a share of the print's height.
 
 
 class Reading(NamedTuple):
@@ -109,9 +109,23 @@ def _decode(chances: np.ndarray, strip: _Strip) -> Reading:
     text = "".join(letters[:1])
     for n in range(1, len(steps)):
         pair = letters[n - 1] + letters[n]
-        is_gap = chances[steps[n - 1] : steps[n] + 1, -1].max() > _SPACE
-        if is_gap and pair.isascii() and " " not in pair:
+        if pair.isascii() and " " not in pair and _is_space(chances, strip, *steps[n - 1 : n + 1]):
             text += " "
         text += letters[n]
     score = float(chances[steps, classes[steps]].mean()) if len(steps) else 0.0
     return Reading(text.strip(), score, strip.box)
+
+
+def _is_space(chances: np.ndarray, strip: _Strip, first: int, last: int) -> bool:
+    """Trained mostly on Chinese, the recogniser often ranks a real space below the blank.
+
+    So a space that it thinks possible between two steps counts, if the print has a gap there.
+    """
+    chance = chances[first : last + 1, -1].max()
+    if not _POSSIBLE_SPACE < chance < _LIKELY_SPACE:
+        return chance >= _LIKELY_SPACE
+    grey = strip.planes.mean(0)
+    ink = grey < (np.median(grey) + grey.min()) / 2
+    between = ink[:, first * _STEP + _STEP // 2 : last * _STEP + _STEP // 2].any(0)
+    widest = np.diff(np.flatnonzero([True, *between, True])).max() - 1
+    return widest > _WORD_GAP * ink.any(1).sum()
