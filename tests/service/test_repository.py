@@ -55,6 +55,21 @@ def test_unrelated_files_are_no_change_and_any_folder_name_becomes_text(tmp_path
     assert min(before).isprintable()
 
 
+def test_a_folder_that_cannot_be_read_is_a_failing_model_and_not_an_absent_one(
+    tmp_path, monkeypatch
+):
+    for folder in ("a", "b/1", "b/2", "lost+found"):
+        adder(tmp_path / folder, 1)
+
+    def scandir(path, scandir=os.scandir):  # Permissions would not stop root.
+        if os.fspath(path).endswith(("/a", "/2", "found")):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert versions(tmp_path) == {"a": [1], "b": [1, 2]}
+
+
 def test_two_models_with_one_name_clash(tmp_path):
     roots = [Root(adder(tmp_path / parent / "m", 1)) for parent in "ab"]
     assert "two models are named 'm'" in scan(roots).clashes[0]

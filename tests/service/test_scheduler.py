@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+from jitserve.api.turns import Turns
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.costs import Costs
 from jitserve.scheduling.lane import Batching, Lane
@@ -171,6 +172,27 @@ async def test_several_stuck_functions_do_not_starve_another():
     assert await rig.call(rig.lane(Puppet(held=False)), [1]) == [2]
     hog.go.set()
     await asyncio.gather(*stuck)
+
+
+@on_loop
+async def test_no_run_starts_while_too_many_results_wait_to_be_encoded():
+    rig, engine = Rig(), Puppet(held=False)
+    lane = rig.lane(engine, max_bytes=100)
+    rig.scheduler.count_outputs(lane, 101)
+    result = rig.call(lane, [1])
+    await asyncio.sleep(0)
+    assert lane.running == 0
+    rig.scheduler.count_outputs(lane, -101)
+    assert await result == [2]
+
+
+@on_loop
+async def test_models_take_turns_to_encode():
+    turns, order = Turns(1, "test"), []
+    jobs = [turns.submit(job[0], job.upper, order.append) for job in ("a1", "a2", "a3", "a4", "b1")]
+    jobs[3].cancel()
+    await until(lambda: len(order) == 4)
+    assert [future.result() for future in order] == ["A1", "A2", "B1", "A3"]
 
 
 def test_strings_count_by_their_length():

@@ -76,7 +76,7 @@ def refusal(
     op: str, node_name: str, reason: str, specs: Sequence[TensorSpec], inputs: Sequence[Array]
 ) -> InputError:
     if guard := _GUARD.match(node_name):
-        return InputError(f"{guard[1].rstrip('.')}. {describe(specs, inputs)}")
+        return InputError(f"expected {guard[1].rstrip('.')}. {describe(specs, inputs)}")
     if named := _NAMED.match(node_name):
         op = f"op '{named[1]}' ({op})"
     because = f": {reason}" if reason else ""

@@ -62,10 +62,10 @@ def _guard(node: ir.Node, editor: Editor) -> None:
     if op in _DIVISIONS and _element_type(node) in _TRAPPING:
         _guard_division(node, editor)
     elif op in _RECURRENT:
-        _guard_size(node, editor, "a recurrent layer needs at least one row and one step")
+        _guard_size(node, editor, "at least one row and one step for a recurrent layer")
     elif op == "Unique" and "axis" in node.attributes:
         axis = node.attributes.get_int("axis")
-        _guard_size(node, editor, "unique cannot compare empty slices", axis)
+        _guard_size(node, editor, "slices that are not empty for unique", axis)
     elif (op == "ConvTranspose" and _rank(node) not in (3, 4)) or (
         op == "InstanceNormalization" and _element_type(node) != ir.DataType.FLOAT
     ):
@@ -119,7 +119,7 @@ def _guard_frames(node: ir.Node, editor: Editor) -> None:
     for position in (1, 3):
         if position < len(node.inputs) and (count := node.inputs[position]) is not None:
             one = editor.op(
-                "Div", [editor.op("Abs", [count])] * 2, "frames cannot have a size of 0"
+                "Div", [editor.op("Abs", [count])] * 2, "frames of a size above 0"
             )
             node.replace_input_with(position, editor.op("Mul", [count, one]))
     editor.insert_before(node)

@@ -5,7 +5,7 @@ as all of these steps do for a small model. A transport calls `feed`, `end` and 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from time import monotonic
@@ -20,12 +20,14 @@ from jitserve.api.codecs.v1 import decode_call, decode_predict
 from jitserve.api.codecs.v2 import JSON_LENGTH_HEADER, decode_inference
 from jitserve.api.inference_routes import Route
 from jitserve.api.statuses import SlowUploadError, classify, error_reply
+from jitserve.api.turns import Job
 from jitserve.functions.invocation import Invocation
 from jitserve.functions.request import Request
 from jitserve.repository.served import ServedFunction, ServedVersion
 from jitserve.scheduling.call import Call
 from jitserve.signature import not_found, quote
 from jitserve_engines.errors import DeadlineError, InputError, TooLargeError
+from jitserve_engines.signature import Array
 
 if TYPE_CHECKING:
     from jitserve.api.gateway import Gateway
@@ -43,7 +45,7 @@ class Exchange:
         *("route", "headers", "id", "version", "function", "device", "status", "expires_at"),
         *("started_at", "received_at", "queued_at", "run_started_at", "run_ended_at", "ended_at"),
         *("_gateway", "_respond", "_body", "_held_bytes", "_compressed", "_json_length"),
-        *("_callers_timeout", "_work", "_decoded", "_call", "_samples"),
+        *("_callers_timeout", "_work", "_decoded", "_call", "_samples", "_output_bytes"),
     )
     _decoded: Decoded
 
@@ -67,7 +69,8 @@ class Exchange:
         self._held_bytes: int | None = None
         self._compressed = False
         self._json_length: int | None = None
-        self._work: Future[Any] | None = None
+        self._work: Job | None = None
+        self._output_bytes = 0
         self._call: Call | None = None
 
     def admit(self, body: bytes | None = None) -> None:
@@ -136,7 +139,9 @@ class Exchange:
             self._expire_after((self.function or self._gateway.settings).timeout)
             done = partial(self._resume, self._submit)
             decode = self._gateway.offload.decode
-            self._work = decode(self.route.decoder, envelope, self._compressed, done)
+            self._work = decode(
+                self.version.model, self.route.decoder, envelope, self._compressed, done
+            )
         except Exception as error:
             self.fail(error)
 
@@ -274,14 +279,25 @@ class Exchange:
         try:
             for array in call.outputs:
                 elements += array.size
-            if elements <= offload.INLINE_ELEMENTS:
+            if elements <= offload.INLINE_ELEMENTS or self._is_cheap_copy(call.outputs):
                 self._succeed(self._decoded.encode(model, version, call.outputs))
             else:
-                encode = partial(self._decoded.encode, model, version, call.outputs)
-                done = partial(self._resume, self._succeed)
-                self._work = self._gateway.offload.encode(encode, done)
+                self._encode_elsewhere(self.version, call.outputs)
         except Exception as error:
             self.fail(error)
+
+    def _is_cheap_copy(self, outputs: Sequence[Array]) -> bool:
+        is_small = sum(array.nbytes for array in outputs) <= offload.INLINE_BINARY_BYTES
+        has_strings = any(array.dtype.hasobject for array in outputs)
+        return is_small and not has_strings and self._decoded.is_all_binary
+
+    def _encode_elsewhere(self, version: ServedVersion, outputs: Sequence[Array]) -> None:
+        assert self.function is not None
+        self._output_bytes = sum(array.nbytes for array in outputs)
+        self._gateway.scheduler.count_outputs(self.function.lane, self._output_bytes)
+        encode = partial(self._decoded.encode, self.route.model, version.name, outputs)
+        done = partial(self._resume, self._succeed)
+        self._work = self._gateway.offload.encode(version.model, encode, done)
 
     def _succeed(self, reply: Reply) -> None:
         assert self._respond is not None
@@ -300,6 +316,8 @@ class Exchange:
         gateway.deadlines.watched.discard(self)
         if outcome != "ok":
             self._stop_work()
+        if self._output_bytes and self.function is not None:
+            gateway.scheduler.count_outputs(self.function.lane, -self._output_bytes)
         if self.version is not None:
             self.version.leases -= 1
             self._count(self.version, outcome)

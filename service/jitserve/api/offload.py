@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from jitserve.api.codecs.compression import decompress
 from jitserve.api.codecs.messages import Decoded, Decoder, Envelope
 from jitserve.api.codecs.process import DecodingProcess, ProcessLost
+from jitserve.api.turns import Done, Job, Turns
 from jitserve_engines.errors import TooLargeError
 from jitserve_engines.runtime.memory import release_heap
 
@@ -22,49 +23,49 @@ INLINE_ELEMENTS = 1 << 13
 
 _IDLE_SECONDS = 10.0
 
-Done = Callable[["Future[Any]"], None]
-
 
 class Offload:
-    """Each method calls `done` on the event loop, unless the returned future is cancelled."""
+    """Each method calls `done` on the event loop, unless the returned job is cancelled."""
 
     def __init__(self, cores: int, max_body: int, idle_seconds: float) -> None:
         self._max_body = max_body
         self._idle_seconds = idle_seconds or _IDLE_SECONDS
-        self._decoders = ThreadPoolExecutor(cores, "jitserve-decode")
-        self._encoders = ThreadPoolExecutor(cores, "jitserve-encode")
+        self._decoders = Turns(cores, "jitserve-decode")
+        self._encoders = Turns(cores, "jitserve-encode")
         self._idle: list[DecodingProcess] = []
         self._used_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def decode(
-        self, decoder: Decoder, envelope: Envelope, compressed: bool, done: Done
-    ) -> "Future[Any]":
-        return self._then(self._decoders.submit(self._decode, decoder, envelope, compressed), done)
+        self, model: str, decoder: Decoder, envelope: Envelope, compressed: bool, done: Done
+    ) -> Job:
+        work = partial(self._decode, decoder, envelope, compressed)
+        return self._submit(self._decoders, model, work, done)
 
-    def encode(self, encode: Callable[[], Any], done: Done) -> "Future[Any]":
-        return self._then(self._encoders.submit(encode), done)
+    def encode(self, model: str, encode: Callable[[], Any], done: Done) -> Job:
+        return self._submit(self._encoders, model, encode, done)
 
     def close(self) -> None:
-        for executor in (self._decoders, self._encoders):
-            executor.shutdown(wait=False, cancel_futures=True)
+        self._decoders.close()
+        self._encoders.close()
         self._give_back_memory()
 
-    def _then(self, future: "Future[Any]", done: Done) -> "Future[Any]":
+    def _submit(self, turns: Turns, model: str, work: Callable[[], Any], done: Done) -> Job:
         loop = asyncio.get_running_loop()
 
-        def hand_back(future: "Future[Any]") -> None:
-            if not future.cancelled() and not loop.is_closed():
-                loop.call_soon_threadsafe(self._finish, future, done)
+        def noted() -> Any:
+            try:
+                return work()
+            finally:
+                self._used_at = monotonic()
+                if self._timer is None and not loop.is_closed():
+                    loop.call_soon_threadsafe(self._start_timer)
 
-        future.add_done_callback(hand_back)
-        return future
+        return turns.submit(model, noted, done)
 
-    def _finish(self, future: "Future[Any]", done: Done) -> None:
-        self._used_at = monotonic()
+    def _start_timer(self) -> None:
         if self._timer is None:
             self._check_idle()
-        done(future)
 
     def _check_idle(self) -> None:
         loop = asyncio.get_running_loop()

@@ -164,13 +164,13 @@ class _Scanner:
         except LoadError:
             if strict:
                 raise
-            return {}
+            return {} if folder.name == "lost+found" else {1: folder}  # Its load will say why.
         numbered = (child for child in children if is_version(child.name))
         versions = {int(child.name): child for child in numbered if self._holds_model(child)}
         return versions or ({1: folder} if self._holds_model(folder) else {})
 
     def _holds_model(self, folder: Path) -> bool:
-        return holds_layer(folder) or self._code(folder) is not None
+        return holds_layer(folder) or self._code(folder) is not None or not _is_readable(folder)
 
     def _code(self, *folders: Path) -> Path | None:
         found = next(filter(os.path.isfile, (folder / CODE_FILE for folder in folders)), None)
@@ -205,6 +205,15 @@ def _is_meant_as_model(folder: Path, versions: Mapping[int, Path]) -> bool:
         return True
     try:
         find_layer(folder)
+    except LoadError:
+        return False
+    return True
+
+
+def _is_readable(folder: Path) -> bool:
+    """One that is not may hold a model, and must not pass for empty."""
+    try:
+        _subfolders(folder)
     except LoadError:
         return False
     return True

@@ -29,6 +29,8 @@ class Lane:
         self.queue = queue
         self.batching = batching
         self.running = 0
+        self.output_bytes = 0
+        """Of results that are still to be encoded."""
         # The event loop is not one of a pinned device's threads, and must not wait for a GPU.
         devices = [pool.workers.device for pool in pools]
         self.may_run_inline = bounded and not any(each.cpus or each.is_gpu for each in devices)

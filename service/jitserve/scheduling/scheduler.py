@@ -83,6 +83,12 @@ class Scheduler:
         else:
             call.batch.stop_if_unwanted()
 
+    def count_outputs(self, lane: Lane, change: int) -> None:
+        """A lane starts no run while more results than its queue could hold wait to be encoded."""
+        lane.output_bytes += change
+        if change < 0 and lane.queue.calls:
+            self._plan()
+
     def _plan(self) -> None:
         """Dispatch after this turn of the loop, so that the calls which it reads can join."""
         if not self._planned:
@@ -114,6 +120,8 @@ class Scheduler:
 
     def _start(self, lane: Lane) -> bool:
         """Start the lane's next batch if there is a place for it."""
+        if lane.output_bytes > lane.queue.max_bytes:
+            return False
         pool = lane.free_pool()
         if pool is None:
             return self._fail_if_stranded(lane)

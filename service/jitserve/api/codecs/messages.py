@@ -44,6 +44,10 @@ class Decoded:
     """The chosen outputs' names and positions."""
     timeout: float | None
 
+    @property
+    def is_all_binary(self) -> bool:
+        return False
+
     def encode(self, model: str, version: str, arrays: Sequence[Array]) -> Reply:
         raise NotImplementedError
 

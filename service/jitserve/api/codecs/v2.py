@@ -46,6 +46,10 @@ class Inference(Decoded):
     binary: Sequence[bool]
     """For each chosen output, whether it goes as bytes."""
 
+    @property
+    def is_all_binary(self) -> bool:
+        return all(self.binary)
+
     def encode(self, model: str, version: str, arrays: Sequence[Array]) -> Reply:
         outputs: list[dict[str, Any]] = []
         blobs: list[Buffer] = []
