@@ -83,8 +83,9 @@ def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], boo
     for function in report.functions:
         batching = choose_batching(function.traits, settings.for_function(function.name))
         verdict = f"{'yes' if batching.enabled else 'no'}: {batching.reason}"
-        rows.append((function.name, function.inputs, function.outputs, verdict))
-    print_table(("function", "inputs", "outputs", "batches"), rows)
+        precision = function.traits.precision
+        rows.append((function.name, function.inputs, function.outputs, verdict, precision))
+    print_table(("function", "inputs", "outputs", "batches", "precision"), rows)
     if report.attributes:
         values = ((each.name, each.type, _shortened(each.value)) for each in report.attributes)
         print_table(("attribute", "type", "value"), values)

@@ -115,7 +115,9 @@ def test_stored_samples_calibrate_and_the_result_is_served(mlp, serve, tmp_path)
     assert not optimize(mlp, out, "int8", "--tolerance", 0.05).exit_code
     server = serve(out)
     assert relative(server.call("out", "forward", X)[0], expected[0]) < 0.05
-    assert server.get("/v1/models/out").json()["functions"]["forward"]["batching"]["enabled"]
+    described = server.get("/v1/models/out").json()["functions"]["forward"]
+    assert described["batching"]["enabled"] and described["precision"] == "int8"
+    assert re.search(r"forward .* int8", CliRunner().invoke(app, ["inspect", str(out)]).output)
 
 
 def test_what_cannot_be_converted_is_refused_with_the_reason(mlp, tmp_path):

@@ -11,6 +11,7 @@ from jitserve.api.examples import example_body
 from jitserve.api.routes.context import TheRepository, VersionName, model_route
 from jitserve.repository.served import ServedFunction, ServedVersion
 from jitserve.signature import Kind, Parameter
+from jitserve_engines.backends import traits_of
 from jitserve_engines.signature import Attribute, AttributeType, TensorSpec
 
 router = APIRouter(prefix="/v1", tags=["models"])
@@ -58,6 +59,7 @@ class Function(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
     batching: Batching
+    precision: str | None
     pools: list[Pool]
     python: Python | None
     """Set for a Python function, whose `inputs` and `outputs` are then its V2 tensors."""
@@ -160,6 +162,7 @@ def _function(function: ServedFunction) -> Function:
         batching=Batching(
             enabled=batching.enabled, reason=batching.reason, max_rows=batching.max_rows
         ),
+        precision=None if function.python else traits_of(function.lane.pools[0].engine).precision,
         pools=[
             Pool(device=pool.device, provider=pool.engine.provider, engines=pool.size)
             for pool in function.lane.pools
