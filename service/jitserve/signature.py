@@ -79,14 +79,15 @@ class Signature:
         if len(positional) > len(names):
             problem = f"got {len(positional)} inputs"
         elif unknown := [name for name in named if name not in names]:
-            problem = f"there is no input {quote(unknown[0])}"
+            problem = f"has no input {quote(unknown[0])}"
         elif twice := [name for name in named if name in given]:
-            problem = f"input '{twice[0]}' is given twice"
+            problem = f"got input '{twice[0]}' twice"
         elif missing := [name for name in names if name not in {*given, *named, *optional}]:
-            problem = f"input '{missing[0]}' is missing"
+            problem = f"is missing input '{missing[0]}'"
         else:
             return {**given, **named}
-        raise InputError(f"{problem}. {self.describe_inputs()}")
+        takes = ", ".join(self.shown_inputs)
+        raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
 
 
 def quote(value: object) -> str:

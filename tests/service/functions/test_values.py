@@ -50,6 +50,12 @@ def test_json_values_reach_the_function_as_its_hints_say(server, name, inputs, e
     assert result(server.post(route(f"values.{name}"), {"inputs": inputs})) == expected
 
 
+def test_a_body_of_many_small_objects_is_decoded_apart(server):
+    replies = [{"title": str(n), "data": "", "weights": None, "replies": []} for n in range(5000)]
+    answer = result(post(server, "values.answer", note={"title": "", "replies": replies}))
+    assert answer["replies"][0]["replies"] == replies
+
+
 def test_models_hold_bytes_and_arrays_at_any_depth(server):
     inner = {"title": "b", "data": b64(b"\xff"), "weights": None, "replies": []}
     note = {"title": "a", "data": b64(BINARY), "weights": [0.1], "replies": [inner]}
@@ -61,7 +67,7 @@ def test_models_hold_bytes_and_arrays_at_any_depth(server):
 @pytest.mark.parametrize(
     ("name", "inputs", "message"),
     [
-        ("add", {}, "'a' is missing. Function 'add' takes (a: int, b: float = ...)"),
+        ("add", {}, "is missing input 'a'. It takes (a: int, b: float = ...)"),
         ("add", {"a": 1, "c": 1}, "no input 'c'"),
         ("add", {"a": 1.5}, "input 'a' is 1.5"),
         ("add", {"a": "1"}, "expected a whole number"),

@@ -6,6 +6,7 @@ and could use only one core. This process has no state: it can end or be killed 
 
 import contextlib
 import functools
+import io
 import mmap
 import os
 import pickle
@@ -93,7 +94,20 @@ def _send(connection: socket.socket, message: Any) -> None:
 def _receive(connection: socket.socket) -> Any:
     count = _read(connection, 8).cast("q")[0]
     message, *buffers = [_read(connection, n) for n in _read(connection, 8 * count).cast("q")]
-    return pickle.loads(message, buffers=buffers)  # Only ever from our own other half.
+    return pickle.load(_InFrames(message), buffers=buffers)  # Only ever from our own other half.
+
+
+class _InFrames:
+    """Unpickling holds the interpreter except in here, and a Python function's values are many."""
+
+    def __init__(self, message: memoryview) -> None:
+        self._file = io.BytesIO(message)
+
+    def read(self, size: int) -> bytes:
+        return self._file.read(size)
+
+    def readline(self) -> bytes:
+        return self._file.readline()
 
 
 def _read(connection: socket.socket, size: int) -> memoryview:
