@@ -8,6 +8,7 @@ PADDLE3 := .cache/paddle-3.3.1
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: serve test lint format op-cases op-table differential vision-models architectures verify-test digits
+.PHONY: third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 	$(BIN)/jitserve serve $(ARGS)
@@ -44,6 +45,13 @@ differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDL
 
 verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
 	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify.py
+
+third-party: $(VENV)/.dev ## Run perf_analyzer and KServe's client against a server
+	$(BIN)/python -m tests.third_party
+
+constraints: $(VENV)/.dev ## Pin the versions that are installed
+	echo "# The versions that the tests last passed with, on Python 3.11." > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable >> constraints.txt
 
 digits: $(PADDLE3)/.ready ## Train the bundled example again
 	$(PADDLE3)/bin/python models/train_digits.py

@@ -1,8 +1,10 @@
 """Runs a server from its first load to its last reply."""
 
 import asyncio
+import contextlib
 import gc
 import logging
+import resource
 import signal
 import socket
 import ssl
@@ -26,6 +28,7 @@ from jitserve_engines.runtime.devices import parse_devices
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
+_DESCRIPTORS = 65536
 _LAST_REPLIES_SECONDS = 1
 _SWITCH_SECONDS = 0.0005
 _YOUNG_OBJECTS = 10_000  # With the default, each batch of requests would set off a collection.
@@ -40,6 +43,7 @@ def serve(
     """
     parse_devices(settings.devices)
     server = _Server(make_gateway(roots, settings), announce)
+    _allow_many_connections()
     listener = _listen(settings.host, settings.port)
     # A thread that loads or encodes otherwise keeps the event loop waiting 5 ms at a time.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -123,6 +127,15 @@ def _configure(gateway: Gateway) -> uvicorn.Config:
     except (OSError, ssl.SSLError) as error:
         raise LoadError(f"cannot use the certificate {settings.tls_cert}: {error}.") from error
     return config
+
+
+def _allow_many_connections() -> None:
+    """At the usual soft limit of 1,024, overload would reset connections instead of giving 503s."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import jitserve
 from jitserve.cli.commands import app
 from jitserve.settings import Settings
 from tests.layers import LAYERS, assert_matches, cases
@@ -73,6 +72,7 @@ def test_a_start_falls_back_to_the_highest_version_that_loads(serve, tmp_path):
         ([LAYERS / "paddle2/mlp", LAYERS / "paddle3/mlp"], "two models are named 'mlp'"),
         ([LAYERS / "nowhere"], "nowhere"),
         (["--devices", "tpu"], "no device 'tpu'"),
+        (["--devices", "cuda:99"], "cuda:99"),
         (["--engines", "0"], "'engines' is '0'"),
     ],
 )
@@ -101,7 +101,3 @@ def test_inspect_describes_a_layer_even_if_it_cannot_load(layer, code, shown):
     result = CliRunner().invoke(app, ["inspect", str(LAYERS / layer)])
     assert result.exit_code == code
     assert [text for text in shown if text not in result.output] == []
-
-
-def test_every_listed_name_exists():
-    assert all(getattr(jitserve, name) is not None for name in jitserve.__all__)

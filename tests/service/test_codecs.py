@@ -65,6 +65,11 @@ def test_a_large_array_is_written_whole(shape):
     np.testing.assert_array_equal(np.array(json.loads(dumps(tensor_json(array))), float), array)
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0), (2, 3, 0, 4)])
+def test_an_empty_array_is_written_as_its_lists(shape):
+    assert json.loads(dumps(tensor_json(np.empty(shape)))) == np.empty(shape).tolist()
+
+
 ODD = st.sampled_from(
     [None, True, "NaN", "1", 1.5, 2.0, 2**53 + 1, 2**63, 1e60, [], [1], [1, 2], {}]
 )

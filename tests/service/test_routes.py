@@ -189,6 +189,7 @@ def test_the_docs_page_loads_nothing_from_elsewhere(server):
     assert server.get("/").json()["status"] == "alive"  # KServe's V1 liveness check.
     page = server.get("/", headers={"accept": "text/html"}, follow_redirects=True).text
     links = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert server.get("/docs/", follow_redirects=True).url.path == "/docs"
     assert "://" not in page and len(links) == 3
     assert [server.get(f"/{link}").status_code for link in links] == [200] * 3
 

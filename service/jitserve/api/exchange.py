@@ -216,7 +216,10 @@ class Exchange:
 
     def _is_cheap_binary(self, envelope: Envelope) -> bool:
         is_small = len(envelope.body) <= offload.INLINE_BINARY_BYTES
-        return is_small and offload.json_bytes(envelope) <= offload.INLINE_JSON_BYTES
+        specs = self.function.signature.inputs if self.function else ()
+        has_strings = any(spec.dtype.hasobject for spec in specs)  # They are read one by one.
+        has_little_json = offload.json_bytes(envelope) <= offload.INLINE_JSON_BYTES
+        return is_small and has_little_json and not has_strings
 
     def _expire_after(self, timeout: float) -> None:
         """A caller may shorten the server's limit, but not lengthen it."""
@@ -278,7 +281,7 @@ class Exchange:
         model, version, elements = self.route.model, self.version.name, 0
         try:
             for array in call.outputs:
-                elements += array.size
+                elements += array.size or math.prod(filter(None, array.shape))  # Or its `[]`s.
             if elements <= offload.INLINE_ELEMENTS or self._is_cheap_copy(call.outputs):
                 self._succeed(self._decoded.encode(model, version, call.outputs))
             else:

@@ -1,6 +1,7 @@
 """Adds inference to FastAPI's OpenAPI document: each loaded function, and the general routes."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from jitserve_engines.signature import DYNAMIC, TensorSpec
 Schema = dict[str, Any]
 
 _LARGEST_INLINE_EXAMPLE = 200_000
+_LARGEST_DEMANDED = 4096
 _ERROR: Schema = {
     "description": "What arrived, what was expected and what to do",
     "content": {
@@ -87,8 +89,9 @@ def _function_operation(version: ServedVersion, function: ServedFunction) -> Sch
     if example_size(function) <= _LARGEST_INLINE_EXAMPLE:
         body["example"] = json.loads(example_body(function))
     else:
-        link = f"{function_path(version, function)}/example"
-        body["examples"] = {"invented": {"externalValue": link, "description": f"See {link}"}}
+        url = f"$SERVER{function_path(version, function)}"
+        command = f"curl -s {url}/example | curl {url} -d @-"
+        operation["description"] += f"\n\nIts example is too large to show. Run:\n\n    {command}"
     return operation
 
 
@@ -177,7 +180,9 @@ def _tensor(spec: TensorSpec) -> Schema:
     kinds = {"b": "boolean", "i": "integer", "u": "integer", "O": "string"}
     number = {"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]}
     schema: Schema = {"type": kinds[spec.dtype.kind]} if spec.dtype.kind in kinds else number
+    # Swagger UI invents as many items as a schema demands, and would hang on an image.
+    is_large = abs(math.prod(spec.shape)) > _LARGEST_DEMANDED
     for size in reversed(spec.shape):
-        fixed = {} if size == DYNAMIC else {"minItems": size, "maxItems": size}
+        fixed = {} if size == DYNAMIC else {"minItems": 1 if is_large else size, "maxItems": size}
         schema = {"type": "array", "items": schema, **fixed}
     return schema

@@ -32,6 +32,8 @@ def plain_number(number: Any) -> Any:
 def _write(array: Array) -> bytes:
     if not array.ndim:
         return _write(array.reshape(1))[1:-1]
+    if not array.size:
+        return _empty(array.shape)
     if array.size > _PIECE:
         rows = _PIECE // (array.size // len(array))
         if rows:
@@ -40,7 +42,7 @@ def _write(array: Array) -> bytes:
             pieces = (_write(row) for row in array)
         return b"".join((b"[", b",".join(pieces), b"]"))
     kind = array.dtype.kind
-    if kind == "O" or not array.size:
+    if kind == "O":
         return orjson.dumps(array.tolist())
     if kind == "V":  # bfloat16
         array = array.astype(np.float32)
@@ -50,3 +52,10 @@ def _write(array: Array) -> bytes:
     words = (dumps(plain_number(number)) for number in array[~np.isfinite(array)].ravel())
     first, *rest = text.split(b"null")
     return first + b"".join(word + part for word, part in zip(words, rest, strict=True))
+
+
+def _empty(shape: tuple[int, ...]) -> bytes:
+    if not shape[0]:
+        return b"[]"
+    row = _empty(shape[1:])
+    return b"[" + (row + b",") * (shape[0] - 1) + row + b"]"

@@ -229,6 +229,8 @@ def _as_text(tensor: Array) -> Array:
 
 def _shape(spec: TensorSpec, sizes: Any) -> Shape:
     is_list = type(sizes) is list and len(sizes) <= MAX_DEPTH
+    if is_list and float in map(type, sizes):
+        sizes = [int(n) if type(n) is float and n.is_integer() else n for n in sizes]
     if not is_list or (sizes and (set(map(type, sizes)) != {int} or min(sizes) < 0)):
         raise InputError(
             f"input '{spec.name}' has shape {quote(sizes)}, expected a list of sizes for {spec}."

@@ -28,7 +28,9 @@ async def home(request: Request) -> Response:
 
 
 @router.get("/docs")
-async def page() -> Response:
+async def page(request: Request) -> Response:
+    if request.scope["raw_path"].endswith(b"/"):
+        return RedirectResponse("../docs")
     # Relative links keep working behind a proxy that adds a prefix.
     script, style, icon = (f"docs/{name}" for name in _ASSETS)
     return get_swagger_ui_html(
