@@ -63,7 +63,8 @@ def bench(
         list[str] | None, _option("Inputs", "NAME=LOW:HIGH", "Else from 0 to 1.", "--range")
     ] = None,
     files: Annotated[
-        list[str] | None, _option("Inputs", "[NAME=]FILE", "A .json, .npy or .npz.", "--input")
+        list[str] | None,
+        _option("Inputs", "[NAME=]FILE", "A .json, .npy or .npz; any file for BYTES.", "--input"),
     ] = None,
     form: Annotated[
         Literal["auto", "json", "binary"],
