@@ -202,7 +202,7 @@ class Composer:
             exec("\n".join(members), self.scopes[0])
             for scope in self.scopes:
                 exec(code, scope)
-            if not self._is_fair(result) or self._orders_ties(code, operand):
+            if not self._is_fair(result) or self._is_known_to_differ(code, operand, result):
                 return
         except Exception:
             return
@@ -210,8 +210,10 @@ class Composer:
         self.steps.append(code)
         self.names.append(result)
 
-    def _orders_ties(self, code, operand):
-        """Paddle's order of equal entries is an accident of its sorting. See docs/ops.md."""
+    def _is_known_to_differ(self, code, operand, result):
+        """Two accidents of Paddle's kernels, which docs/ops.md lists: swapped operands and ties."""
+        if "heaviside" in code:
+            return len(self.shapes(operand)[0]) < len(self.shapes(result)[0])
         arrays = (scope[operand].numpy() for scope in self.scopes)
         returns_positions = re.search(r"argsort|topk.*\[1\]$", code)
         return returns_positions and any(len(np.unique(array)) < array.size for array in arrays)

@@ -13,6 +13,8 @@ from tests.differential.composing import Composer
 from tests.differential.recording import record_all
 from tests.op_cases.case import DIALECT, layer_case
 
+FIRST_SEEDS = {"paddle2": 0, "paddle3": 10_000}  # So that they try different layers.
+
 
 def random_case(folder):
     composer = Composer(int(folder.name))
@@ -33,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=500, help="how many Paddle must save")
-    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--seed", type=int, default=FIRST_SEEDS[DIALECT], help="the first seed")
     arguments = parser.parse_args()
     sys.dont_write_bytecode = True
 

@@ -46,6 +46,8 @@ def well_scaled(model, images):
         parameter.set_value(value)
     model.eval()
     norms = [layer for layer in model.sublayers() if hasattr(layer, "_variance")]
+    for norm in norms:  # Centred on an activation's bend, a deep random network is chaotic.
+        norm.bias.set_value(norm.bias.numpy() + 1)
     hooks = [norm.register_forward_pre_hook(_take_statistics) for norm in norms]
     with paddle.no_grad():
         outputs = paddle.utils.flatten(model(paddle.to_tensor(images)))
@@ -70,10 +72,11 @@ def images(count, shape):
 
 def vision_case(folder):
     build, shape = MODELS[folder.name]
+    batch = images(3, shape)
     return layer_case(
-        lambda: well_scaled(build(), images(2, shape)),
-        images(2, shape),
-        more=((images(1, shape),),),
+        lambda: well_scaled(build(), batch),
+        batch[:2],
+        more=((batch[2:],),),
         random_weights=False,
         rtol=1e-3,
         atol=1e-4,

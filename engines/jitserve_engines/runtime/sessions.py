@@ -19,6 +19,7 @@ SILENT = 4
 
 _INEXACT_OPTIMISERS = [
     "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
+    "ExpandElimination",  # Also drops one that takes a size from 1 to 0.
 ]
 _FOLDING_OPTIMISERS = ["ConvMulFusion", "ConvBNFusion", "MatMul_BatchNormalization_Fusion"]
 _LARGEST_FOLDED_BYTES = 64 << 20

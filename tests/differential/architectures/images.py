@@ -194,6 +194,7 @@ class Generator(nn.Layer):
         summary = x.mean([2, 3])
         x = x * self.style(summary)[:, :, None, None] / (x.var([2, 3], keepdim=True) + 1).sqrt()
         grid = F.affine_grid(self.theta(summary).reshape([-1, 2, 3]), paddle.shape(x))
+        grid = grid.reshape([-1, x.shape[2], x.shape[3], 2])
         x = F.pixel_shuffle(self.last(F.grid_sample(x, grid)), 2)
         return ((paddle.tanh(x) + 1) * 127.5).clip(0, 255)
 

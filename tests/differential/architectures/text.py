@@ -91,7 +91,7 @@ class Llama(nn.Layer):
         k = self.rotate(k).unsqueeze(-2).tile([1, 1, 1, 2, 1]).reshape([rows, length, 4, 4])
         v = paddle.repeat_interleave(v, 2, axis=2)
         causal = paddle.tril(paddle.ones([length, length], dtype="bool"))
-        allowed = mask[:, None, None, :].astype("bool").expand([rows, 1, length, length]) & causal
+        allowed = mask[:, None, None, :].expand([rows, 1, length, length]).astype("bool") & causal
         bias = paddle.where(allowed, 0.0, -1e9).astype("float32")
         weights = F.softmax(paddle.einsum("bqhd,bkhd->bhqk", q, k) / 2 + bias)
         x = x + paddle.einsum("bhqk,bkhd->bqhd", weights, v).flatten(2)

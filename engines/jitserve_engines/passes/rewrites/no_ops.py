@@ -1,10 +1,10 @@
-"""Drops copies, and casts and transposes that change nothing or undo each other."""
+"""Drops copies, and casts, expansions and transposes that change nothing or undo each other."""
 
 import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.passes.editor import Editor, made_by
-from jitserve_engines.passes.nodes import attribute, kind_of
+from jitserve_engines.passes.nodes import attribute, constant_of, kind_of
 
 # The types that hold every value of a type exactly.
 _WIDER = {
@@ -27,8 +27,19 @@ def drop_no_op(editor: Editor, node: ir.Node) -> None:
             editor.replace(result, x)
         case "Cast", [ir.Value() as x]:
             _drop_cast(editor, x, result, attribute(node, "to"))
+        case "Expand", [ir.Value() as x, sizes] if not result.is_graph_output():
+            if _is_as_large(editor, x, sizes):
+                editor.replace(result, x)
         case "Transpose", [ir.Value() as x] if order := attribute(node, "perm"):
             _merge_transposes(editor, x, result, list(order))
+
+
+def _is_as_large(editor: Editor, x: ir.Value, sizes: ir.Value | None) -> bool:
+    shape, wanted = editor.shape(x), constant_of(sizes, at_most=32)
+    if shape is None or wanted is None or wanted.ndim != 1 or len(wanted) > len(shape):
+        return False
+    pairs = zip(reversed(shape), reversed(wanted.tolist()), strict=False)
+    return all(want == 1 or want == size >= 0 for size, want in pairs)
 
 
 def _drop_cast(editor: Editor, x: ir.Value, result: ir.Value, to: int) -> None:
