@@ -9,6 +9,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 _RECURRENT = ("LSTM", "GRU", "DynamicQuantizeLSTM")
+_PADS_AS_OPERAND = 11
+# The rank and the batch axis of a recurrent op's operands, by position, and of its results.
+_BATCHED_OPERANDS = {0: (3, 1), 4: (1, 0), 5: (3, 1), 6: (3, 1)}
+_RESULT_BATCH_AXES = (2, 1, 1)
 _DIVISIONS = ("Div", "Mod")
 _TRAPPING = (ir.DataType.INT32, ir.DataType.INT64)
 
@@ -41,6 +45,12 @@ class Editor:
         node.graph.insert_before(node, self._pending)
         self._pending = []
 
+    def insert_after(self, node: ir.Node) -> list[ir.Node]:
+        assert node.graph is not None
+        inserted, self._pending = self._pending, []
+        node.graph.insert_after(node, inserted)
+        return inserted
+
     def append(self, graph: ir.Graph) -> None:
         graph.extend(self._pending)
         self._pending = []
@@ -52,6 +62,8 @@ def protect(model: ir.Model) -> None:
         common.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
     editor = Editor("guard")
     for node in nodes:
+        if node.op_type in _RECURRENT and model.opset_imports.get("", 0) >= _PADS_AS_OPERAND:
+            _allow_no_rows(node, editor)
         _guard(node, editor)
     _carry_bfloat16(model.graph, editor)
 
@@ -62,7 +74,7 @@ def _guard(node: ir.Node, editor: Editor) -> None:
     if op in _DIVISIONS and _element_type(node) in _TRAPPING:
         _guard_division(node, editor)
     elif op in _RECURRENT:
-        _guard_size(node, editor, "at least one row and one step for a recurrent layer")
+        _guard_size(node, editor, "at least one step for a recurrent layer")
     elif op == "Unique" and "axis" in node.attributes:
         axis = node.attributes.get_int("axis")
         _guard_size(node, editor, "slices that are not empty for unique", axis)
@@ -115,12 +127,36 @@ def _guard_size(node: ir.Node, editor: Editor, expects: str, free_axis: int | No
     editor.insert_before(node)
 
 
+def _allow_no_rows(node: ir.Node, editor: Editor) -> None:
+    """Give an empty batch one row of zeros, and cut that from the results."""
+    data, graph = node.inputs[0], node.graph
+    assert data is not None and graph is not None
+    if node.attributes.get_int("layout", 0):
+        return
+    rows = editor.op("Gather", [editor.op("Shape", [data]), editor.constant([1])])
+    is_empty = editor.op("Equal", [rows, editor.constant(0)])
+    missing = editor.op("Cast", [is_empty], to=ir.DataType.INT64)
+    for position, (rank, axis) in _BATCHED_OPERANDS.items():
+        if position < len(node.inputs) and (operand := node.inputs[position]) is not None:
+            end = editor.constant([int(n == rank + axis) for n in range(2 * rank)])
+            pads = editor.op("Mul", [end, missing])
+            node.replace_input_with(position, editor.op("Pad", [operand, pads]))
+    zero, *axes = (editor.constant([n]) for n in (0, *_RESULT_BATCH_AXES))
+    editor.insert_before(node)
+    for result, axis in zip(node.outputs, axes, strict=False):
+        if result.name and (result.uses() or result.is_graph_output()):
+            kept = editor.op("Slice", [rows, zero, rows, axis])
+            ir.convenience.replace_all_uses_with(result, kept, replace_graph_outputs=True)
+            kept.name, result.name = result.name, kept.name
+            kept.type, kept.shape, result.shape = result.type, result.shape, None
+            kept.metadata_props.update(result.metadata_props)
+            editor.insert_after(node)[0].replace_input_with(0, result)
+
+
 def _guard_frames(node: ir.Node, editor: Editor) -> None:
     for position in (1, 3):
         if position < len(node.inputs) and (count := node.inputs[position]) is not None:
-            one = editor.op(
-                "Div", [editor.op("Abs", [count])] * 2, "frames of a size above 0"
-            )
+            one = editor.op("Div", [editor.op("Abs", [count])] * 2, "frames of a size above 0")
             node.replace_input_with(position, editor.op("Mul", [count, one]))
     editor.insert_before(node)
 

@@ -148,12 +148,12 @@ def test_optimisation_keeps_integer_division_as_written(device):
 
 
 @pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
-@pytest.mark.parametrize("shape", [(0, 2, 4), (2, 0, 4)])
-def test_an_empty_sequence_cannot_end_the_process(device, op, gates, shape):
+def test_an_empty_sequence_cannot_end_the_process(device, op, gates):
     text = f"(float[t, n, 4] x) => (float[t, 1, n, 4] y) {{ y = {op}<hidden_size = 4>(x, w, w) }}"
     engine = engine_for(text, device, w=random(1, 4 * gates, 4))
-    with pytest.raises(InputError, match="at least one row and one step"):
-        engine.run([random(*shape)])
+    with pytest.raises(InputError, match="at least one step"):
+        engine.run([random(0, 2, 4)])
+    assert engine.run([random(2, 0, 4)])[0].shape == (2, 1, 0, 4)
 
 
 def test_unique_rows_without_columns_cannot_end_the_process():
