@@ -11,6 +11,7 @@ _NAMES = frozenset(
         # Where and by which library it runs.
         *("op_device", "place", "force_cpu", "use_cudnn", "use_gpudnn", "use_addto"),
         *("exhaustive_search", "workspace_size_MB", "use_mkldnn", "use_onednn"),
+        *("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@"),
         # Read by oneDNN's int8 and bfloat16 kernels alone.
         *("mkldnn_data_type", "onednn_data_type", "use_quantizer", "force_fp32_output"),
         *("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y"),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering import complex_functions
 from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.creation import number
 from jitserve_engines.lowering.ops.elementary import arctan2, is_nan, is_negative, truncate
@@ -139,7 +140,7 @@ def trunc_divide(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
     return truncate(g, x / y) if x.is_float else _integer_quotient(g, x, y)
 
 
-@lowers("floor_divide")
+@lowers("floor_divide", limits="rounds down; Paddle 1.8 rounded a negative quotient toward zero")
 def floor_divide(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     x, y = aligned(g, x, y, axis)
     if not x.is_float:
@@ -157,7 +158,7 @@ def _has_other_sign(g: GraphBuilder, rest: Tensor, divisor: Tensor) -> Tensor:
     return g.op("Xor", rest < 0, divisor < 0) & ~g.op("Equal", rest, 0)
 
 
-@lowers("remainder")
+@lowers("remainder", limits="has the divisor's sign; in Paddle 1.8 it had the dividend's")
 def remainder(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     x, y = aligned(g, x, y, axis)
     if not x.is_float:
@@ -167,12 +168,22 @@ def remainder(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tenso
 
 
 @lowers("elementwise_pow", limits="integer results are exact up to 2**53")
-def elementwise_pow(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    return g.op("Pow", *aligned(g, x, y, axis))
+def elementwise_pow(
+    g: GraphBuilder, x: Tensor | Complex, y: Tensor | Complex, *, axis: int = -1
+) -> Tensor | Complex:
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return g.op("Pow", *aligned(g, x, y, axis))
+    a, b, c, d = complex_operands(g, x, y, axis)
+    return complex_functions.power(g, Complex(a, b), Complex(c, d))
 
 
 @lowers("pow")
-def power(g: GraphBuilder, x: Tensor, factor: Tensor | None = None, *, y: float = 1.0) -> Tensor:
+def power(
+    g: GraphBuilder, x: Tensor | Complex, factor: Tensor | None = None, *, y: float = 1.0
+) -> Tensor | Complex:
+    if isinstance(x, Complex):
+        real, imag = (number(g, part, x.real.dtype) for part in (y.real, y.imag))
+        return elementwise_pow(g, x, Complex(real, imag) if factor is None else factor)
     exponent = number(g, y, x.dtype) if factor is None else g.cast(g.scalar(factor), x.dtype)
     if exponent.constant is None or x.is_float or exponent.constant < 1:
         return g.op("Pow", x, exponent)
@@ -221,7 +232,7 @@ _BINARY: dict[str, tuple[Binary, str]] = {
     "copysign": (_copysign, "NaN counts as positive"),
     "fmax": (lambda g, x, y: _skipping_nan(g, x, y, x > y), ""),
     "fmin": (lambda g, x, y: _skipping_nan(g, x, y, x < y), ""),
-    "heaviside": (_heaviside, ""),
+    "heaviside": (_heaviside, "as in Paddle 3; Paddle 2 swaps the operands if `x` has fewer axes"),
     "maximum": (lambda g, x, y: g.op("Max", x, y), _NAN_WINS),
     "minimum": (lambda g, x, y: g.op("Min", x, y), _NAN_WINS),
     "nextafter": (_nextafter, ""),

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.ops.elementary import is_nan, log1p
 from jitserve_engines.lowering.registry import lowers
 from jitserve_engines.signature import DYNAMIC, DType
@@ -74,7 +75,7 @@ def _running(
     return _scan(g, [x], axis, lambda a, b: [combine(a[0], b[0])], reverse)[0]
 
 
-@lowers("cumsum")
+@moves("cumsum")
 def cumsum(
     g: GraphBuilder,
     x: Tensor,

@@ -6,6 +6,7 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.lowering.sizes import flat, named, positive_axis, size_of, with_axes
+from jitserve_engines.lowering.varying_axis import VaryingAxis
 from jitserve_engines.signature import DYNAMIC, DType
 
 NEGATIVE = "a negative index counts from the end, as in Paddle 3; Paddle 2 refuses it"
@@ -17,8 +18,11 @@ def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     return f"{named(g, 'indices', index)} of at least 0 and below {limit}"
 
 
-@moves("gather", limits=f"a constant axis; {NEGATIVE}")
-def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
+@moves("gather", limits=NEGATIVE)
+def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int | Tensor = 0) -> Tensor:
+    if isinstance(axis, Tensor):
+        view = VaryingAxis(g, x, axis)
+        return view.unfold(gather(g, view.fold(x), index, 1))
     if index.rank == 2 and index.shape[1] in (1, DYNAMIC):
         index = g.op("Squeeze", index, [1], expects=f"{named(g, 'indices', index)} in one column")
     if index.rank > 1:

@@ -21,17 +21,21 @@ from jitserve_engines.lowering.sizes import (
     size_of,
     with_axes,
 )
+from jitserve_engines.lowering.varying_axis import VaryingAxis
 from jitserve_engines.program import Variable
 from jitserve_engines.signature import DYNAMIC
 
 _MOVING = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
-@moves("concat", limits="a constant axis")
-def concat(g: GraphBuilder, x: list[Tensor], axis: int = 0) -> Tensor:
+@moves("concat")
+def concat(g: GraphBuilder, x: list[Tensor], axis: int | Tensor = 0) -> Tensor:
     # Paddle skips empty parts, whatever their shape. What was [1] before 2.5 may now be 0-d.
     parts = [part for part in x if 0 not in (part.known_shape or ())] or x
     parts = [flat(g, part) if part.known_shape == () else part for part in parts]
+    if isinstance(axis, Tensor):
+        view = VaryingAxis(g, parts[0], axis)
+        return view.unfold(concat(g, [view.fold(part) for part in parts], 1))
     return parts[0] if len(parts) == 1 else g.op("Concat", *parts, axis=axis)
 
 
@@ -43,8 +47,11 @@ def stack(g: GraphBuilder, x: list[Tensor], *, axis: int = 0) -> Tensor:
     return parts[0] if len(parts) == 1 else g.op("Concat", *parts, axis=axis)
 
 
-@moves("split", limits="a constant axis")
-def split(g: GraphBuilder, x: Tensor, sections: IntArray, axis: int = 0) -> list[Tensor]:
+@moves("split")
+def split(g: GraphBuilder, x: Tensor, sections: IntArray, axis: int | Tensor = 0) -> list[Tensor]:
+    if isinstance(axis, Tensor):
+        view = VaryingAxis(g, x, axis)
+        return [view.unfold(part) for part in split(g, view.fold(x), sections, 1)]
     axis = positive_axis(axis, x.rank)
     sizes = numbers_in(g, sections)
     if -1 in sizes:
@@ -55,8 +62,11 @@ def split(g: GraphBuilder, x: Tensor, sections: IntArray, axis: int = 0) -> list
     return _split(g, x, sizes, axis, "is the sum of the sections that the layer splits it into")
 
 
-@moves("split_with_num", limits="a constant axis")
-def split_with_num(g: GraphBuilder, x: Tensor, axis: int = 0, *, num: int) -> list[Tensor]:
+@moves("split_with_num")
+def split_with_num(g: GraphBuilder, x: Tensor, axis: int | Tensor = 0, *, num: int) -> list[Tensor]:
+    if isinstance(axis, Tensor):
+        view = VaryingAxis(g, x, axis)
+        return [view.unfold(part) for part in split_with_num(g, view.fold(x), 1, num=num)]
     axis = positive_axis(axis, x.rank)
     size = size_of(g, x, axis)
     each = size // num if isinstance(size, int) else size / num

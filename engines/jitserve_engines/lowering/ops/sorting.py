@@ -17,17 +17,18 @@ from jitserve_engines.lowering.sizes import (
     size_of,
     with_axes,
 )
+from jitserve_engines.lowering.varying_axis import VaryingAxis
 from jitserve_engines.signature import DYNAMIC, DType
 
 _TIES = "equal entries come in the order of their positions; Paddle leaves that order open"
 
 
 def _register_extreme(name: str, op_type: str, never: float) -> None:
-    @lowers(name, limits="a constant axis")
+    @lowers(name)
     def position(
         g: GraphBuilder,
         x: Tensor,
-        axis: int = -1,
+        axis: int | Tensor = -1,
         *,
         keepdims: bool = False,
         flatten: bool = False,
@@ -37,6 +38,9 @@ def _register_extreme(name: str, op_type: str, never: float) -> None:
         if flatten or x.rank == 0:
             found = g.op(op_type, flat(g, key), axis=0, keepdims=0)
             found = with_axes(g, found, range(x.rank if keepdims else 0))
+        elif isinstance(axis, Tensor):
+            view = VaryingAxis(g, x, axis)
+            found = view.unfold(g.op(op_type, view.fold(key), axis=1, keepdims=keepdims))
         else:
             found = g.op(op_type, key, axis=positive_axis(axis, x.rank), keepdims=keepdims)
         return g.cast(found, dtype or "int64")

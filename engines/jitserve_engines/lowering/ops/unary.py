@@ -6,15 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering.complex_functions import FUNCTIONS
 from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.elementary import Unary, apply, expm1, hypot, log1p, truncate
 from jitserve_engines.lowering.registry import lowers
 
 _ONNX_OPS = (
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Log"),
-    *("Reciprocal", "Sigmoid", "Sin", "Sinh", "Softsign", "Sqrt", "Tan", "Tanh"),
+    *("Reciprocal", "Sigmoid", "Sin", "Sinh", "Softsign", "Sqrt", "Tan"),
 )
 _COMPOSED: dict[str, Unary] = {
+    "exp": lambda g, x: g.op("Exp", x),
     "expm1": expm1,
     "log1p": log1p,
     "rsqrt": lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)),
@@ -35,11 +37,14 @@ def _onnx_op(op_type: str) -> Unary:
     return lambda g, x: apply(g, op_type, x)
 
 
-def _on_floats(compute: Unary) -> Callable[..., Tensor]:
-    def lowering(g: GraphBuilder, x: Tensor) -> Tensor:
+def _on_floats(name: str, compute: Unary) -> Callable[..., Tensor | Complex]:
+    def on_reals(g: GraphBuilder, x: Tensor) -> Tensor:
         return compute(g, as_float(g, x))
 
-    return lowering
+    def on_either(g: GraphBuilder, x: Tensor | Complex) -> Tensor | Complex:
+        return FUNCTIONS[name](g, x) if isinstance(x, Complex) else on_reals(g, x)
+
+    return on_either if name in FUNCTIONS else on_reals
 
 
 def _keeping_integers(compute: Unary) -> Callable[..., Tensor]:
@@ -64,9 +69,16 @@ def _logarithm(base: int) -> Unary:
     return compute
 
 
-_COMPOSED |= {"log2": _logarithm(2), "log10": _logarithm(10)}
+def _tanh(g: GraphBuilder, x: Tensor) -> Tensor:
+    if x.known_shape != ():
+        return apply(g, "Tanh", x)
+    # onnxruntime would fuse a GELU that is spelled out around it, into a kernel that needs an axis.
+    return g.scalar(apply(g, "Tanh", g.reshape(x, [1])))
+
+
+_COMPOSED |= {"log2": _logarithm(2), "log10": _logarithm(10), "tanh": _tanh}
 for _name, _compute in (_COMPOSED | {op.lower(): _onnx_op(op) for op in _ONNX_OPS}).items():
-    lowers(_name)(_on_floats(_compute))
+    lowers(_name)(_on_floats(_name, _compute))
 for _name, _compute in _WHOLE.items():
     lowers(_name)(_keeping_integers(_compute))
 
@@ -74,14 +86,6 @@ for _name, _compute in _WHOLE.items():
 @lowers("abs")
 def absolute(g: GraphBuilder, x: Tensor | Complex) -> Tensor:
     return hypot(g, x.real, x.imag) if isinstance(x, Complex) else g.op("Abs", x)
-
-
-@lowers("exp")
-def exp(g: GraphBuilder, x: Tensor | Complex) -> Tensor | Complex:
-    if isinstance(x, Tensor):
-        return g.op("Exp", as_float(g, x))
-    size = g.op("Exp", x.real)
-    return Complex(size * g.op("Cos", x.imag), size * g.op("Sin", x.imag))
 
 
 @lowers("square")

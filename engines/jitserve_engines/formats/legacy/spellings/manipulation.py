@@ -142,7 +142,7 @@ SPELLINGS: dict[str, Spelling] = {
     "tile": "tile(X, RepeatTimes|*repeat_times_tensor|repeat_times) -> Out",
     "expand": "tile(X, ExpandTimes|*expand_times_tensor|expand_times) -> Out",
     "expand_v2": "expand(X, Shape|*expand_shapes_tensor|shape) -> Out",
-    "expand_as": "expand_as(X, target_tensor) -> Out",
+    "expand_as": "tile_as(X, target_tensor) -> Out",
     "expand_as_v2": "expand_as(X, Y|target_tensor) -> Out",
     "broadcast_tensors": "broadcast_tensors(*X) -> *Out",
     "meshgrid": "meshgrid(*X) -> *Out",

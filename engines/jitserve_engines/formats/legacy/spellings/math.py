@@ -65,10 +65,13 @@ def _elementwise(name: str) -> Spelling:
 
 
 def _trace(op: LegacyOp) -> list[Op]:
-    """Paddle 2 takes the earlier axis as the rows, whichever is named first."""
+    """Paddle 2 takes the earlier axis as the rows, whichever is named first. 1.8 says `dim`."""
     rank = len(op.inputs["Input"][0].shape or ()) or 1
-    axes = sorted(op.attributes.get(key, n) % rank for n, key in enumerate(("axis1", "axis2")))
-    ordered = replace(op, attributes={**op.attributes, "axis1": axes[0], "axis2": axes[1]})
+    attributes = dict(op.attributes)
+    axes = sorted(
+        attributes.pop(f"dim{n}", attributes.get(f"axis{n}", n - 1)) % rank for n in (1, 2)
+    )
+    ordered = replace(op, attributes={**attributes, "axis1": axes[0], "axis2": axes[1]})
     return _scalar_result("trace(Input) -> Out")(ordered)
 
 
