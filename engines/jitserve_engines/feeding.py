@@ -1,6 +1,6 @@
 """A call's inputs, from one list or dict, or from a list of samples."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,26 @@ def as_arguments(inputs: Any) -> Arguments:
     if isinstance(inputs, Mapping):
         return (), {str(name): value for name, value in inputs.items()}
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def binding_problem(
+    names: Sequence[str],
+    by_position: int,
+    by_name: Collection[str],
+    optional: Collection[str] = (),
+    quote: Callable[[str], str] = "'{}'".format,
+) -> str | None:
+    """Why a call does not give each input once, in words that follow the function's name."""
+    rest = names[by_position:]
+    if by_position > len(names):
+        return f"got {by_position} inputs"
+    if unknown := [name for name in by_name if name not in names]:
+        return f"has no input {quote(unknown[0])}"
+    if twice := [name for name in by_name if name not in rest]:
+        return f"got input '{twice[0]}' twice"
+    if missing := [name for name in rest if name not in by_name and name not in optional]:
+        return f"is missing input '{missing[0]}'"
+    return None
 
 
 def stack_samples(

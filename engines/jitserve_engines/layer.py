@@ -8,7 +8,7 @@ from typing import Any
 from jitserve_engines import backends
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.feeding import as_arguments, stack_samples
+from jitserve_engines.feeding import as_arguments, binding_problem, stack_samples
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import (
@@ -86,18 +86,10 @@ class Function:
 
     def _in_order(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         names = [spec.name for spec in self.inputs]
-        rest = names[len(positional) :]
-        if len(positional) > len(names):
-            problem = f"got {len(positional)} inputs"
-        elif unknown := [name for name in named if name not in names]:
-            problem = f"has no input '{unknown[0]}'"
-        elif twice := [name for name in named if name not in rest]:
-            problem = f"got input '{twice[0]}' twice"
-        elif missing := [name for name in rest if name not in named]:
-            problem = f"is missing input '{missing[0]}'"
-        else:
-            return (*positional, *(named[name] for name in rest))
-        raise InputError(f"function '{self.name}' {problem}. It takes ({_listed(self.inputs)}).")
+        if problem := binding_problem(names, len(positional), named):
+            takes = _listed(self.inputs)
+            raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
+        return (*positional, *(named[name] for name in names[len(positional) :]))
 
     def _matched(
         self, side: str, own: tuple[TensorSpec, ...], other: tuple[TensorSpec, ...]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jitserve_engines.errors import InputError, NotFoundError
+from jitserve_engines.feeding import binding_problem
 from jitserve_engines.signature import DYNAMIC, DType, TensorSpec
 
 RESULT = "result"
@@ -75,19 +76,10 @@ class Signature:
         """A call's values by name. Raises `InputError` if one is missing or has no place."""
         names = [spec.name for spec in self.inputs]
         optional = {each.name for each in self.parameters or () if not each.required}
-        given = dict(zip(names, positional, strict=False))
-        if len(positional) > len(names):
-            problem = f"got {len(positional)} inputs"
-        elif unknown := [name for name in named if name not in names]:
-            problem = f"has no input {quote(unknown[0])}"
-        elif twice := [name for name in named if name in given]:
-            problem = f"got input '{twice[0]}' twice"
-        elif missing := [name for name in names if name not in {*given, *named, *optional}]:
-            problem = f"is missing input '{missing[0]}'"
-        else:
-            return {**given, **named}
-        takes = ", ".join(self.shown_inputs)
-        raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
+        if problem := binding_problem(names, len(positional), named, optional, quote):
+            takes = ", ".join(self.shown_inputs)
+            raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
+        return {**dict(zip(names, positional, strict=False)), **named}
 
 
 def quote(value: object) -> str:
