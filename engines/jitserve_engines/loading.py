@@ -14,8 +14,6 @@ from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
 from jitserve_engines.versions import find_files
 
-__all__ = ["find_files", "load"]
-
 
 def load(
     path: str | os.PathLike[str],

@@ -11,7 +11,6 @@ from jitserve_engines import compiling, formats
 from jitserve_engines.errors import InputError
 from jitserve_engines.graph.nodes import SAVED_NAME
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.loading import find_files
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.packing import tensor_specs
 from jitserve_engines.runtime.unpacking import unpack
@@ -24,6 +23,7 @@ from jitserve_engines.verification.sample_file import (
     samples_path,
     write_samples,
 )
+from jitserve_engines.versions import find_files
 
 
 def export(

@@ -14,13 +14,13 @@ from jitserve_engines.errors import NotFoundError
 from jitserve_engines.formats.onnx_file import weights_of
 from jitserve_engines.intermediates import Intermediate, intermediates
 from jitserve_engines.layer import Function
-from jitserve_engines.loading import find_files
 from jitserve_engines.program import Block
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.samples import REALISTIC_SIZES, accepted_inputs
 from jitserve_engines.signature import Array, TensorSpec
 from jitserve_engines.tools.building import Graph
 from jitserve_engines.tools.profiling import Profile, Profiler
+from jitserve_engines.versions import find_files
 
 
 @dataclass(frozen=True)

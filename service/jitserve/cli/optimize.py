@@ -35,10 +35,10 @@ def optimize(
     """Write a layer in another precision, unless that changes its outputs too much."""
     from jitserve_engines import compiling, formats
     from jitserve_engines.layer import Function
-    from jitserve_engines.loading import find_files
     from jitserve_engines.tools import exporting, optimizing
     from jitserve_engines.tools.destination import Destination
     from jitserve_engines.tools.precision import check_request, require_within
+    from jitserve_engines.versions import find_files
 
     check_request(precision, tolerance)
     files = find_files(path, prefix)

@@ -16,7 +16,7 @@ from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import InputError, LoadError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.loading import find_files, load
+from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.verification.checking import check, describe
 from jitserve_engines.verification.generating import Shape, generate_inputs
@@ -28,6 +28,7 @@ from jitserve_engines.verification.sample_file import (
     samples_path,
     write_samples,
 )
+from jitserve_engines.versions import find_files
 
 _COLUMNS = ("function", "inputs", "device", "output", "max error", "relative", "result")
 _SHAPE = r"(?:(.+)[=:])?\[?([0-9]{1,9}(?: ?[,x] ?[0-9]{1,9}){0,31})\]?"

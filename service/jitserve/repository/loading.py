@@ -19,11 +19,12 @@ from jitserve.settings import Settings
 from jitserve.signature import Signature
 from jitserve_engines.errors import LoadError
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.loading import find_files, load
+from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import as_device, parse_devices
 from jitserve_engines.samples import warm
 from jitserve_engines.signature import Traits
 from jitserve_engines.verification.checking import require_stored_samples
+from jitserve_engines.versions import find_files
 
 log = logging.getLogger(__name__)
 
