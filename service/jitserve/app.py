@@ -34,7 +34,9 @@ def make_gateway(roots: list[Root], settings: Settings) -> Gateway:
         try:
             from jitserve.api.tracing import Tracing
         except ImportError as error:
-            raise Error("--traces needs OpenTelemetry. Install jitserve's otel extra.") from error
+            raise Error(
+                "--traces needs OpenTelemetry. In jitserve's clone, run: pip install '.[otel]'"
+            ) from error
         gateway.observers.append(Tracing(settings.traces))
     return gateway
 

@@ -56,6 +56,29 @@ def test_prefix_may_hold_dots_and_attributes_are_found(dialect, tmp_path):
     assert (gain.name, gain.full_name, gain.value) == ("gain", "WithGain.gain", 1.4)
 
 
+@pytest.mark.parametrize("place", ["models/before_forward", "moved/2"])
+def test_forward_that_paddle_2_misnames_is_found_wherever_the_folder_goes(place, tmp_path):
+    folder = shutil.copytree(unpack_layout("paddle2/before_forward", tmp_path), tmp_path / place)
+    files = find_layer(folder)
+    assert (list(files.programs), files.notes) == (["forward", "embed", "left", "right"], ())
+    assert [each.name for each in read_layer(files).attributes] == ["gain"]
+    assert_answers_like_paddle(folder)
+
+
+def test_function_that_paddle_2_may_have_overwritten_is_pointed_out():
+    (note,) = find_layer(LAYERS / "paddle2" / "two_tower").notes
+    assert "'encode_query' computes 'forward'" in note
+    assert not find_layer(LAYERS / "paddle3" / "two_tower").notes
+
+
+def test_function_that_was_put_aside_is_not_served(tmp_path):
+    folder = copy_layer("paddle2/multi_separate", tmp_path)
+    (folder / "old").mkdir()
+    for path in folder.glob("model.infer.*"):
+        path.rename(folder / "old" / path.name)
+    assert list(find_layer(folder).programs) == ["forward"]
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_attributes_keep_their_types_and_values(dialect):
     folder = LAYERS / dialect / "multi_combined"

@@ -10,6 +10,7 @@ from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, sca
 from jitserve.repository.watch import Settling
 from jitserve_engines.errors import LoadError
 from tests.layers import LAYERS
+from tests.layouts import unpack_layout
 from tests.onnx_models import adder
 
 
@@ -33,6 +34,14 @@ def test_numbered_folders_win_over_loose_files_and_the_rest_is_ignored(tmp_path)
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "config.json").write_text("{}")
     assert versions(tmp_path) == versions(tmp_path / "m") == {"m": [2, 10]}
+
+
+def test_a_change_to_the_files_that_paddle_2_nests_is_seen(tmp_path):
+    folder = unpack_layout("paddle2/before_forward", tmp_path)
+    source = scan([Root(folder)]).models[folder.name].versions[1]
+    assert not source.has_changed()
+    next(folder.rglob("*.meta")).write_bytes(b"")
+    assert source.has_changed()
 
 
 def test_a_stray_file_at_the_top_of_a_repository_hides_no_model(tmp_path):

@@ -1,7 +1,5 @@
 """Lists the files of a folder, and tells which of them are programs."""
 
-# ruff: noqa: PTH112, PTH114 (unlike those of Path, these checks never raise)
-
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -81,23 +79,3 @@ def _is_pir(path: Path, names: Collection[str]) -> bool:
             return b'"base_code"' in head + file.read()
     except LoadError:
         return False
-
-
-def with_strays(folder: Folder, prefix: str) -> Folder:
-    """Add the files that Paddle 2 misplaces when it is given a relative prefix.
-
-    For `out/model`, the second function lands in `out/out`, the third in `out/out/out`, and the
-    attributes one level below the last.
-    """
-    parts = folder.path.absolute().parts[1:]
-    tails = (Path(*parts[n:]) for n in range(len(parts)))
-    tail = next((tail for tail in tails if os.path.isdir(folder.path / tail)), None)
-    files, programs, place = dict(folder.files), list(folder.programs), folder.path
-    while tail and not os.path.islink(place / tail) and os.path.isdir(place / tail):
-        place /= tail
-        inner = list_folder(place)
-        if inner.first(f"{prefix}.pdmodel"):  # A copy of the model, not a part of it.
-            break
-        programs += [p for p in inner.programs if p.kind == "legacy" and p.path.name not in files]
-        files = {**inner.files, **files}
-    return Folder(folder.path, files, tuple(programs))

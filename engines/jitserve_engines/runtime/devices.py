@@ -100,7 +100,8 @@ def _device(kind: str, index: int | None, shares: int) -> Device:
     if index is None:
         if kind == "openvino" and not has_openvino():
             raise DeviceError(
-                "device 'openvino' needs OpenVINO. Run: pip install 'jitserve[openvino]'"
+                "device 'openvino' needs OpenVINO. "
+                "In jitserve's clone, run: pip install '.[openvino]'"
             )
         return Device(kind, kind, cores.usable_cores())
     return _cpu_share(index, shares) if kind == "cpu" else _gpu(kind, index)

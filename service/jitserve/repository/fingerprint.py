@@ -6,11 +6,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from jitserve.repository.model_settings import FILE_NAME
+from jitserve_engines.formats import stray_folders
 
 # Files that may keep changing beside a model without being part of it.
 _UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)
 # A layer reads none of these either, but Python code beside it might.
 _DATA = (".txt", ".csv", ".tsv", ".jsonl", ".yml", ".yaml", ".png", ".jpg", ".pdparams", ".pdopt")
+_PADDLE = (".pdmodel", ".pdiparams", ".meta")
 _TRAINING_LOGS = ("events.out.tfevents", "vdlrecords")
 _MOST_FILES = 10_000
 
@@ -24,6 +26,8 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
     else:
         stem = path.name.partition(".")[0]
         files = (file for file in _files(path.parent, depth=0) if file.name.startswith(stem))
+    for folder in stray_folders(path if path.is_dir() else path.parent):
+        files = chain(files, (each for each in _files(folder, 0) if each.name.endswith(_PADDLE)))
     if code is None:
         files = (file for file in files if not file.name.endswith(_DATA))
     elif code.parent != path:

@@ -74,6 +74,12 @@ class WithGain(Towers):
         return 1.4
 
 
+class WithEmbed(WithGain):
+    @to_static(input_spec=SPEC, full_graph=True)
+    def embed(self, x):
+        return self.two(x)
+
+
 def record(folder, layer, functions=("forward",)):
     layer.eval()
     paddle.jit.enable_to_static(False)
@@ -142,6 +148,13 @@ def three_combined(folder):
         paddle.jit.save(layer, f"{folder.name}/my.net", combine_params=True)
 
 
+def before_forward(folder):
+    """Paddle 2 saves `forward` under the name `embed`, in a folder further down."""
+    layer = record(folder, randomize(WithEmbed()), ["embed", "forward", "left", "right"])
+    with contextlib.chdir(folder.parent.parent):
+        paddle.jit.save(layer, f"models/{folder.name}/model", combine_params=True)
+
+
 def checkpoint(folder):
     paddle.save({"weight": np.ones(2, "float32")}, str(folder / "model.pdparams"))
 
@@ -156,13 +169,14 @@ LAYOUTS = {
 }
 if DIALECT == "paddle2":
     LAYOUTS |= {"separate": paddle1_files, "checkpoint": checkpoint}
+    LAYOUTS["before_forward"] = before_forward
 else:
     LAYOUTS["separate"] = lambda f: jit_save(f, randomize(Network()), separate_parameters=True)
 
 
 def saved_files(name, save):
     with tempfile.TemporaryDirectory() as root, paddle.utils.unique_name.guard():
-        (folder := Path(root) / name).mkdir()
+        (folder := Path(root) / "models" / name).mkdir(parents=True)
         paddle.seed(0)
         save(folder)
         infos = {path.name: path.read_bytes() for path in folder.glob("*.info")}
