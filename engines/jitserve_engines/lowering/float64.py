@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.spatial import along
+from jitserve_engines.lowering.sizes import from_axis
 
 
 def convolve(
@@ -38,7 +38,7 @@ def convolve(
             )
         is_inside, axis = (sources >= 0) & (sources < size), 3 + 2 * n
         patches = g.op("Gather", patches, g.op("Where", is_inside, sources, 0), axis=axis)
-        patches = g.op("Where", along(g, is_inside, axis, patches.rank), patches, 0)
+        patches = g.op("Where", from_axis(g, is_inside, axis, patches.rank), patches, 0)
     outer, inner = "xyz"[:count], "ijk"[:count]
     paired = "".join(map("".join, zip(outer, inner, strict=True)))
     channels = "mc" if transposed_to is None else "cm"

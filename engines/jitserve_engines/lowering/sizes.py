@@ -62,6 +62,15 @@ def along(g: GraphBuilder, vector: Tensor, axis: int, rank: int) -> Tensor:
     return with_axes(g, vector, [other for other in range(rank) if other != axis])
 
 
+def from_axis(g: GraphBuilder, values: Tensor, axis: int, rank: int) -> Tensor:
+    """Unlike `along`, this adds only trailing axes, and `values` may span several axes."""
+    return with_axes(g, values, range(values.rank, rank - axis))
+
+
+def swap_last_axes(g: GraphBuilder, x: Tensor) -> Tensor:
+    return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
 def permute(g: GraphBuilder, x: Tensor, order: Sequence[int]) -> Tensor:
     return x if list(order) == sorted(order) else g.op("Transpose", x, perm=order)
 

@@ -27,12 +27,6 @@ def from_channels_first(g: GraphBuilder, x: Tensor, data_format: str) -> Tensor:
     return g.op("Transpose", x, perm=[0, *range(2, x.rank), 1])
 
 
-def along(g: GraphBuilder, values: Tensor, axis: int, rank: int) -> Tensor:
-    """`values` with trailing axes of size 1, to broadcast from `axis` of a tensor of `rank`."""
-    extra = list(range(values.rank, rank - axis))
-    return g.op("Unsqueeze", values, extra) if extra else values
-
-
 def window_pads(
     g: GraphBuilder,
     x: Tensor,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.spatial import along
+from jitserve_engines.lowering.sizes import from_axis
 
 # Paddle's maximum starts from this in every dtype, so it is also that of an empty window.
 _LOWEST = float(np.finfo("float32").min)
@@ -72,7 +72,7 @@ def window_mean(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tenso
     for each in windows:
         inside = g.op("Min", each.ends, g.size(x, each.axis)) - g.op("Max", each.starts, 0)
         counts.append(
-            along(g, inside if each.divisors is None else each.divisors, each.axis, x.rank)
+            from_axis(g, inside if each.divisors is None else each.divisors, each.axis, x.rank)
         )
     return window_sum(g, x, windows) / g.cast(functools.reduce(operator.mul, counts), x.dtype)
 
@@ -101,4 +101,4 @@ def _gather(g: GraphBuilder, x: Tensor, windows: Windows, filler: float) -> Tens
     gathered = g.op("Gather", x, g.op("Where", is_inside, indices, 0), axis=windows.axis)
     if is_inside.constant is not None and is_inside.constant.all():
         return gathered
-    return g.op("Where", along(g, is_inside, windows.axis, x.rank + 1), gathered, filler)
+    return g.op("Where", from_axis(g, is_inside, windows.axis, x.rank + 1), gathered, filler)

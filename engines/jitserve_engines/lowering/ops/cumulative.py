@@ -9,16 +9,12 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.ops.elementary import is_nan, log1p
 from jitserve_engines.lowering.registry import lowers
+from jitserve_engines.lowering.sizes import from_axis
 from jitserve_engines.signature import DYNAMIC, DType
 
 Combine: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
 _INT64 = np.dtype("int64")
-
-
-def _along(g: GraphBuilder, vector: Tensor, like: Tensor, axis: int) -> Tensor:
-    trailing = like.rank - 1 - axis % like.rank
-    return g.op("Unsqueeze", vector, list(range(1, trailing + 1))) if trailing else vector
 
 
 def _shifted(
@@ -30,7 +26,7 @@ def _shifted(
     there = here + distance if reverse else here - distance
     exists = (there >= 0) & (there < size)
     earlier = g.op("Gather", x, g.op("Where", exists, there, here), axis=axis)
-    return earlier, _along(g, exists, x, axis)
+    return earlier, from_axis(g, exists, axis % x.rank, x.rank)
 
 
 def _scan(
@@ -129,7 +125,8 @@ def _running_extreme(
 
     if x.rank == 0:
         return x, g.constant(0, dtype)
-    positions = g.op("Expand", _along(g, g.arange(g.size(x, axis)), x, axis), g.shape(x))
+    steps = from_axis(g, g.arange(g.size(x, axis)), axis % x.rank, x.rank)
+    positions = g.op("Expand", steps, g.shape(x))
     values, indices = _scan(g, [x, positions.set_shape(x.shape)], axis, combine)
     return values, g.cast(indices, dtype)
 

@@ -11,6 +11,7 @@ from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.elementary import arctan2
 from jitserve_engines.lowering.ops.sampling import add_at
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.sizes import swap_last_axes
 
 # Up to this length, a product with the transform's matrix beats onnxruntime's general algorithm.
 _LONGEST_MATRIX = 1024
@@ -169,16 +170,12 @@ def _frames(g: GraphBuilder, x: Tensor, length: int, hop: int, axis: int) -> Ten
     return g.op("Gather", x, index, axis=axis)
 
 
-def _swap_last_axes(g: GraphBuilder, x: Tensor) -> Tensor:
-    return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-
-
 @moves("frame")
 def frame(
     g: GraphBuilder, x: Tensor, *, frame_length: int, hop_length: int, axis: int = -1
 ) -> Tensor:
     frames = _frames(g, x, frame_length, hop_length, axis)
-    return frames if axis == 0 else _swap_last_axes(g, frames)
+    return frames if axis == 0 else swap_last_axes(g, frames)
 
 
 @moves("overlap_add")
@@ -205,4 +202,4 @@ def stft(
     frames = (_frames(g, x, n_fft, hop_length, -1) * window).set_shape([x.shape[0], -1, n_fft])
     scaling = "ortho" if normalized else "backward"
     spectrum = fft_r2c(g, frames, axes=[-1], normalization=scaling, forward=True, onesided=onesided)
-    return Complex(_swap_last_axes(g, spectrum.real), _swap_last_axes(g, spectrum.imag))
+    return Complex(swap_last_axes(g, spectrum.real), swap_last_axes(g, spectrum.imag))

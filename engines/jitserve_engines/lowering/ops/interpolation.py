@@ -16,7 +16,8 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.graph.folding import entries_of
 from jitserve_engines.lowering.operands import IntArray
 from jitserve_engines.lowering.registry import Refusal, lowers
-from jitserve_engines.lowering.spatial import along, from_channels_first, to_channels_first
+from jitserve_engines.lowering.sizes import from_axis
+from jitserve_engines.lowering.spatial import from_channels_first, to_channels_first
 from jitserve_engines.signature import DYNAMIC
 
 _MODES = {"nearest": "nearest", "bicubic": "cubic"}
@@ -237,7 +238,7 @@ def _sample(
     if resizing.mode == "linear":
         positions = g.op("Max", positions, 0)
     start = g.op("Floor", positions)
-    t = along(g, g.cast(positions - start, x.dtype), axis, x.rank)
+    t = from_axis(g, g.cast(positions - start, x.dtype), axis, x.rank)
     if resizing.mode == "linear":
         return read(start) * (1 - t) + read(start + 1) * t
     near = read(start) * _cubic_near(t) + read(start + 1) * _cubic_near(1 - t)

@@ -2,10 +2,7 @@
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.registry import lowers
-
-
-def _transposed(g: GraphBuilder, x: Tensor) -> Tensor:
-    return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+from jitserve_engines.lowering.sizes import swap_last_axes
 
 
 def _diagonal_mask(g: GraphBuilder, x: Tensor) -> Tensor:
@@ -115,7 +112,7 @@ def triangular_solve(
     x = g.op("Trilu", x, upper=upper)
     if unitriangular:
         x = g.op("Where", _diagonal_mask(g, x), 1, x)
-    return _solve_matrices(g, _transposed(g, x) if transpose else x, y)
+    return _solve_matrices(g, swap_last_axes(g, x) if transpose else x, y)
 
 
 @lowers("cholesky_solve", limits="real matrices that are not singular")

@@ -6,8 +6,8 @@ import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.sizes import from_axis
 from jitserve_engines.lowering.spatial import (
-    along,
     from_channels_first,
     has_channels_last,
     to_channels_first,
@@ -33,8 +33,8 @@ def _scale_channels(
     g: GraphBuilder, x: Tensor, scale: Tensor | None, bias: Tensor | None, axis: int = 1
 ) -> Tensor:
     if scale is not None:
-        x = x * along(g, g.cast(scale, x.dtype), axis, x.rank)
-    return x if bias is None else x + along(g, g.cast(bias, x.dtype), axis, x.rank)
+        x = x * from_axis(g, g.cast(scale, x.dtype), axis, x.rank)
+    return x if bias is None else x + from_axis(g, g.cast(bias, x.dtype), axis, x.rank)
 
 
 def _or_filled(

@@ -8,14 +8,13 @@ from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.arithmetic import aligned, complex_operands
 from jitserve_engines.lowering.ops.reductions import total
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.sizes import swap_last_axes
 
 _FIRST_AXIS_OF_THREE = 9  # What Paddle saves when `cross` is given no axis.
 
 
 def _transposed(g: GraphBuilder, x: Tensor, wanted: bool = True) -> Tensor:
-    if not wanted or x.rank < 2:
-        return x
-    return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    return swap_last_axes(g, x) if wanted and x.rank >= 2 else x
 
 
 def _times(x: Tensor, factor: float) -> Tensor:
