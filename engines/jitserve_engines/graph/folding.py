@@ -26,7 +26,7 @@ def _slice(x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = 
     return x[tuple(index)]
 
 
-def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+def reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
 
 
@@ -51,7 +51,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Identity": lambda x: x,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
-    "Reshape": _reshape,
+    "Reshape": reshape,
     "Slice": _slice,
     "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes)),
     "Transpose": lambda x, perm=None: np.transpose(x, perm),

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.graph.folding import reshape
 from jitserve_engines.passes.editor import Editor
 from jitserve_engines.passes.nodes import constant_of, kind_of, stored_tensor
 from jitserve_engines.signature import Array
 
 _LARGEST = 1 << 16
 _DTYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT32, ir.DataType.INT64)
-
-
-def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
-    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
 
 
 def _cast(x: Array, to: int, **_: Any) -> Array | None:
@@ -50,7 +47,7 @@ _COMPUTES: dict[str, Callable[..., Any]] = {
     "Mul": _broadcasting(np.multiply),
     "Neg": np.negative,
     "Reciprocal": _on_floats(np.reciprocal),
-    "Reshape": _reshape,
+    "Reshape": reshape,
     "Sqrt": _on_floats(np.sqrt),
     "Squeeze": lambda x, axes=(): np.squeeze(x, tuple(axes)) if len(axes) else None,
     "Sub": _broadcasting(np.subtract),
