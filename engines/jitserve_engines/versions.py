@@ -10,13 +10,13 @@ def find_files(path: str | os.PathLike[str], prefix: str | None = None) -> forma
     return formats.find_layer(_highest_version(Path(path).expanduser()), prefix)
 
 
+def is_version(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
 def _highest_version(path: Path) -> Path:
     try:
-        versions = [
-            child
-            for child in path.iterdir()
-            if child.name.isascii() and child.name.isdigit() and child.is_dir()
-        ]
+        versions = [child for child in path.iterdir() if is_version(child.name) and child.is_dir()]
     except (OSError, ValueError):  # Not a folder; `find_layer` says what is wrong, if anything.
         return path
     return max(versions, key=lambda version: (int(version.name), version.name), default=path)

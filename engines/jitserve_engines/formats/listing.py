@@ -45,7 +45,7 @@ def list_folder(path: Path, named: str = "") -> Folder:
     try:
         with os.scandir(path) as entries:
             visible = (e for e in entries if not e.name.startswith(".") or e.name == named)
-            names = frozenset(entry.name for entry in visible if not _is_folder(entry))
+            names = frozenset(entry.name for entry in visible if not is_folder(entry))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise LoadError(f"The folder {path} cannot be read: {cause}. Check the path.") from error
@@ -61,7 +61,7 @@ def list_folder(path: Path, named: str = "") -> Folder:
     return Folder(path, {name: path / name for name in names}, tuple(programs))
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
     except OSError:

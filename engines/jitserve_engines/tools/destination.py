@@ -14,6 +14,7 @@ from jitserve_engines.formats import holds_layer
 from jitserve_engines.formats.exported import is_marked
 from jitserve_engines.formats.listing import ProgramFile, extends, list_folder
 from jitserve_engines.tools.onnx_writing import file_name
+from jitserve_engines.versions import is_version
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Destination:
         rivals = [p.path for p in listing.programs if p.path not in old and self._clashes(p)]
         if self.owns_folder:
             old += filter(None, [listing.first(self.samples_name)])
-            rivals += [p for p in self.folder.iterdir() if p.name.isdigit() and holds_layer(p)]
+            rivals += [p for p in self.folder.iterdir() if is_version(p.name) and holds_layer(p)]
         if rivals:
             raise InputError(
                 f"{rivals[0]} belongs to another model, and the two would not load apart. "

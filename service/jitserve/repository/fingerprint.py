@@ -7,6 +7,8 @@ from pathlib import Path
 
 from jitserve.repository.model_settings import FILE_NAME
 from jitserve_engines.formats import stray_folders
+from jitserve_engines.formats.listing import is_folder
+from jitserve_engines.versions import is_version
 
 # Files that may keep changing beside a model without being part of it.
 _UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)
@@ -33,17 +35,6 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
     elif code.parent != path:
         files = chain(files, _files(code.parent, depth=2, without_versions=True))
     return frozenset(filter(None, map(_stamp, islice(files, _MOST_FILES))))
-
-
-def is_version(name: str) -> bool:
-    return name.isascii() and name.isdigit()
-
-
-def is_folder(entry: "os.DirEntry[str]") -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False
 
 
 def _files(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve_engines.errors import LoadError
+from jitserve_engines.versions import is_version
 
 FILE_NAME = "jitserve.toml"
 
@@ -18,7 +19,7 @@ def _listed(value: Any) -> Any:
 
 def _version_number(value: Any) -> Any:
     """Routes give versions as strings, so people write them that way too."""
-    return int(value) if isinstance(value, str) and value.isascii() and value.isdigit() else value
+    return int(value) if isinstance(value, str) and is_version(value) else value
 
 
 def _switch(value: Any) -> Any:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jitserve.repository.fingerprint import Fingerprint, fingerprint, is_folder, is_version
+from jitserve.repository.fingerprint import Fingerprint, fingerprint
 from jitserve.repository.model_settings import FILE_NAME, ModelSettings, read_model_settings
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
+from jitserve_engines.formats.listing import is_folder
+from jitserve_engines.versions import is_version
 
 CODE_FILE = "functions.py"
 
