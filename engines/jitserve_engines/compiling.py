@@ -1,8 +1,7 @@
 """From saved functions to compiled ones: lower, rewrite, analyse, store, confirm."""
 
 import dataclasses
-import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -20,19 +19,6 @@ from jitserve_engines.runtime.packing import pack
 from jitserve_engines.runtime.store import Store
 from jitserve_engines.shared_weights import rewrite_together
 from jitserve_engines.signature import Attribute, Traits
-from jitserve_engines.versions import find_files
-
-
-def function_models(
-    path: str | os.PathLike[str],
-    *,
-    prefix: str | None = None,
-    exclude: Collection[str] = (),
-    rewritten: bool = True,
-) -> dict[str, ir.Model]:
-    """A saved layer's functions as ONNX models, which the caller owns."""
-    models = lower_layer(formats.read_layer(find_files(path, prefix), tuple(exclude)))
-    return rewrite_together(models) if rewritten else models
 
 
 def compile_model(

@@ -12,10 +12,10 @@ import struct
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import function_models
 from jitserve_engines.errors import Error, LoadError
 from jitserve_engines.formats import find_layer, read_layer, schema
 from jitserve_engines.loading import load
+from tests.engines.lowered import function_models
 from tests.layouts import copy_layer
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 15))

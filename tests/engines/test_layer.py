@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import pytest
 
-from jitserve_engines.compiling import function_models
 from jitserve_engines.errors import InputError, LoadError, NotFoundError, UnsupportedError
 from jitserve_engines.inspection import inspect_layer
 from jitserve_engines.loading import load
 from jitserve_engines.probing import confirm_rows
 from jitserve_engines.samples import warm
 from jitserve_engines.signature import Traits
+from tests.engines.lowered import function_models
 from tests.engines.runtime.graphs import LINEAR, engine_for, proto, random, save
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases, manifest
 

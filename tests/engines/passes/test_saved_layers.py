@@ -4,8 +4,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import function_models
 from jitserve_engines.passes.traits import analyse
+from tests.engines.lowered import function_models
 from tests.engines.passes.graphs import assert_rows_stay_apart, normal, runner
 from tests.layers import DIALECTS, LAYERS, cases, manifest
 from tests.op_cases.store import STORED, read_archive, unpack
