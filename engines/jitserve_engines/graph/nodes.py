@@ -95,7 +95,7 @@ class NodeBuilder:
 
         Plain numbers and lists take the type of the tensors beside them. An operand or attribute
         that is None is left out. A type without a kernel is widened exactly and the result cast
-        back. `expects` completes "expected ...", which the caller is told if this op fails in a run.
+        back. `expects` completes "expected ...", which the caller is told if this op fails to run.
         """
         tensors = self._as_tensors(op_type, operands)
         attributes = {
