@@ -1,5 +1,7 @@
 """Less travelled parts of the public API, and ops that only Paddle 1 wrote."""
 
+from pathlib import Path
+
 import numpy as np
 import paddle
 from paddle import nn
@@ -41,10 +43,25 @@ def removed_op(name, inputs, output, expected, **attributes):
     return op_without_kernel(name, inputs, output, expected, **attributes)
 
 
+def with_attributes(op_type, attributes):
+    """Put integer attributes into the file, since Paddle drops unknown ones as it saves."""
+
+    def rewrite(prefix):
+        from paddle.base.proto import framework_pb2
+
+        path = Path(f"{prefix}.pdmodel")
+        program = framework_pb2.ProgramDesc.FromString(path.read_bytes())
+        (op,) = (op for op in program.blocks[0].ops if op.type == op_type)
+        for name, value in attributes.items():
+            op.attrs.add(name=name, type=framework_pb2.INT, i=value)
+        path.write_bytes(program.SerializeToString())
+
+    return rewrite
+
+
 def cos_sim(x, y):
     expected = nn.functional.cosine_similarity(x, y).unsqueeze(1)
-    hint = {"@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@": True}
-    return removed_op("cos_sim", {"X": x, "Y": y}, "Out", expected, **hint)
+    return removed_op("cos_sim", {"X": x, "Y": y}, "Out", expected)
 
 
 def grown_like(x, y):
@@ -91,6 +108,7 @@ CASES = {
         lambda x, y: cos_sim(x, y),
         *(floats(3, 4), floats(3, 4, seed=1)),
         more=((floats(3, 4), floats(1, 4)),),
+        rewrite=with_attributes("cos_sim", {"@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@": 1}),
         only="paddle2",
     ),
     "grown_like": case(
@@ -102,10 +120,9 @@ CASES = {
     ),
     "lstm_unit": case(lambda x, c: lstm_unit(x, c), floats(3, 8), floats(3, 2), only="paddle2"),
     "trace_by_dim": case(
-        lambda x: removed_op(
-            "trace", {"Input": x}, "Out", x.trace(1, 1, 2), offset=1, dim1=1, dim2=2
-        ),
+        lambda x: removed_op("trace", {"Input": x}, "Out", x.trace(0, 1, 2)),
         X,
+        rewrite=with_attributes("trace", {"dim1": 1, "dim2": 2}),
         only="paddle2",
     ),
     "iou_similarity": case(
