@@ -195,6 +195,14 @@ async def test_models_take_turns_to_encode():
     assert [future.result() for future in order] == ["A1", "A2", "B1", "A3"]
 
 
+@on_loop
+async def test_arrays_in_any_memory_order_are_joined_by_their_rows():
+    rig, x = Rig(), np.arange(4).reshape(2, 2)
+    lane = rig.lane(Puppet(held=False))
+    results = await asyncio.gather(rig.call(lane, x), rig.call(lane, x.T))
+    assert results == [(2 * x).tolist(), (2 * x.T).tolist()]
+
+
 def test_strings_count_by_their_length():
     call = Call([np.array([b"x" * 5000], object)], None)
     call.measure(joinable=True)

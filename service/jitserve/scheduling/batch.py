@@ -9,6 +9,7 @@ import numpy as np
 from jitserve.scheduling.call import Call
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError
 from jitserve_engines.runtime.engine import Engine, Run
+from jitserve_engines.signature import Array
 
 
 class Batch:
@@ -65,7 +66,7 @@ class Batch:
 
     def _execute_joined(self, calls: Sequence[Call]) -> None:
         columns = zip(*[call.inputs for call in calls], strict=True)
-        inputs = [np.concatenate(column) for column in columns]
+        inputs = list(map(_join, columns))
         outputs = self.engine.run(inputs, self.run)
         if any(output.shape[:1] != inputs[0].shape[:1] for output in outputs):
             raise InputError("an output has other rows than the inputs")  # Batching was forced.
@@ -74,3 +75,15 @@ class Batch:
         shares = zip(*[map(output.__getitem__, spans) for output in outputs], strict=True)
         for call, share in zip(calls, shares, strict=False):
             call.outputs = share
+
+
+def _join(arrays: Sequence[Array]) -> Array:
+    """numpy lets go of the interpreter for each array, and a busy loop is slow to give it back."""
+    first = arrays[0]
+    try:
+        if first.dtype.kind in "biuf":
+            joined = bytearray().join(arrays)  # type: ignore[arg-type]
+            return np.frombuffer(joined, first.dtype).reshape(-1, *first.shape[1:])
+    except TypeError:  # One of them is not contiguous.
+        pass
+    return np.concatenate(arrays)

@@ -4,7 +4,6 @@ Parsing holds the interpreter, so in the server's own process it would stall eve
 and could use only one core. This process has no state: it can end or be killed at any time.
 """
 
-import contextlib
 import functools
 import io
 import mmap
@@ -19,7 +18,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jitserve.api.codecs.messages import Decoded, Decoder, Envelope
+from jitserve.api.codecs.messages import Buffer, Decoded, Decoder, Envelope
 
 _SOCKET_BUFFER = 4 << 20
 _ENVIRONMENT = {
@@ -39,6 +38,7 @@ class DecodingProcess:
 
     def __init__(self) -> None:
         self._bodies = _shared_file()
+        self._mapping = np.empty(0, np.uint8)
         self._socket, theirs = socket.socketpair()
         with theirs:
             for end in (self._socket, theirs):
@@ -54,9 +54,7 @@ class DecodingProcess:
     def decode(self, decoder: Decoder, envelope: Envelope) -> Decoded:
         """Raises what `decoder` raises, or `ProcessLost`."""
         try:
-            self._bodies.seek(0)
-            self._bodies.write(envelope.body)
-            self._bodies.flush()
+            self._share(envelope.body)
             _send(self._socket, (decoder, replace(envelope, body=b""), len(envelope.body)))
             result: Decoded | Exception = _receive(self._socket)
         except (OSError, EOFError) as error:
@@ -69,8 +67,13 @@ class DecodingProcess:
         self._socket.close()
         self._process.kill()
         self._process.wait()
-        with contextlib.suppress(OSError):  # It may be full, with bytes still to write.
-            self._bodies.close()
+        self._bodies.close()
+
+    def _share(self, body: Buffer) -> None:
+        if len(body) > len(self._mapping):
+            self._bodies.truncate(len(body) + len(body) // 8)  # The next is often a little longer.
+            self._mapping = np.frombuffer(mmap.mmap(self._bodies.fileno(), 0), np.uint8)
+        self._mapping[: len(body)] = np.frombuffer(body, np.uint8)
 
 
 def _shared_file() -> IO[bytes]:
