@@ -140,6 +140,20 @@ def test_a_server_with_only_metadata_gets_json_keys_and_headers_over_tls(bench, 
     assert "secret" not in ran.text + ran.html + json.dumps(ran.results)
 
 
+@pytest.mark.parametrize(("flags", "sent"), [("", {}), ("--range k=7:7", {"k": [7]})])
+def test_a_file_may_give_some_inputs_and_optional_ones_are_left_out(bench, tmp_path, flags, sent):
+    inputs = [*INPUTS, *({"name": name, "datatype": "INT64", "shape": [1]} for name in "nk")]
+    pages = {
+        "/v2/models/m": {"inputs": inputs},
+        "/v2/models/m/config": {"input": [{"name": "n"}, {"name": "k", "optional": True}]},
+    }
+    (tmp_path / "some.json").write_text('{"x": [[1, 2]]}')
+    with MockServer(pages=pages) as mock:
+        bench(mock.url, "m", f"--rate 10 --range n=3:3 --input {tmp_path}/some.json {flags}")
+    body = json.loads(mock.calls[-1][2])
+    assert {each["name"]: each["data"] for each in body["inputs"]} == {"x": [1, 2], "n": [3]} | sent
+
+
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 REPLIES = {
     "chunked": ([CHUNKED, b"1\r\n{\r\n", b"1\r\n}\r\n0\r\n\r\n"], None),

@@ -62,6 +62,13 @@ class Target:
             inputs = tuple(map(_spec, json.loads(answer.body).get("inputs") or ()))
         return Signature(self.model, inputs, ())
 
+    def optional_inputs(self) -> set[str]:
+        """Those that Triton's configuration extension marks, such as parameters with defaults."""
+        with contextlib.suppress(Error), understanding("a model's configuration"):
+            inputs = json.loads(self._ask(f"{self._path}/config").body)["input"]
+            return {each["name"] for each in inputs if each.get("optional")}
+        return set()
+
     def server(self) -> tuple[str | None, bool]:
         """The server's name and version, and whether it says that it takes tensors as bytes."""
         with contextlib.suppress(Error), understanding("a server's metadata"):

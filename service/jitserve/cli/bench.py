@@ -190,7 +190,11 @@ def _prepare(
     from jitserve_engines.signature import TensorSpec
 
     signature = target.signature()
-    inputs = make_inputs(signature, read_inputs(signature, files), shapes, ranges)
+    given = read_inputs(signature, files)
+    inputs = make_inputs(signature, given, shapes, ranges)
+    for name in target.optional_inputs() - given.keys():
+        if not any(each.startswith((f"{name}:", f"{name}=")) for each in (*shapes, *ranges)):
+            inputs.pop(name, None)
     described = [str(TensorSpec(name, each.dtype, each.shape)) for name, each in inputs.items()]
     server, takes_bytes = target.server()
     if form == "auto":

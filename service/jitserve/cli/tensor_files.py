@@ -127,8 +127,10 @@ def _from_json(text: bytes, function: str, wanted: Sequence[TensorSpec]) -> dict
     elif not document.keys() & {"inputs", "instances"} or (
         len(names) > 1 and document.keys() == names
     ):
-        text = b'{"inputs":%b}' % text
+        text, document = b'{"inputs":%b}' % text, {"inputs": document}
     given = document.get("inputs") if isinstance(document, dict) else None
+    if isinstance(given, dict) and given and given.keys() < names:
+        wanted = [spec for spec in wanted if spec.name in given]
     is_v2 = isinstance(given, list) and any(isinstance(each, dict) for each in given[:1])
     if isinstance(document, dict) and "outputs" in document and "outputs" not in names:
         text = json.dumps({**document, "outputs": None}).encode()  # Only inputs are read.
