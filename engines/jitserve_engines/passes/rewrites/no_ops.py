@@ -39,7 +39,7 @@ def _is_as_large(editor: Editor, x: ir.Value, sizes: ir.Value | None) -> bool:
     if shape is None or wanted is None or wanted.ndim != 1 or len(wanted) > len(shape):
         return False
     pairs = zip(reversed(shape), reversed(wanted.tolist()), strict=False)
-    return all(want == 1 or want == size >= 0 for size, want in pairs)
+    return all(want in (1, size) and want >= 0 for size, want in pairs)
 
 
 def _drop_cast(editor: Editor, x: ir.Value, result: ir.Value, to: int) -> None:
