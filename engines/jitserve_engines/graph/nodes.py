@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 from onnx_ir.passes.common import RemoveUnusedNodesPass
@@ -243,13 +242,14 @@ def _attribute(op_type: str, name: str, value: Any) -> ir.Attr:
     if formal is None:
         known = ", ".join(schema_of(op_type).attributes) or "none"
         raise GraphError(f"{op_type} has no attribute '{name}'; it has: {known}")
-    kinds = onnx.defs.OpSchema.AttrType
+    kinds = ir.AttributeType
+    kind = kinds(int(cast(int, formal.type)))
     try:
-        if formal.type in (kinds.INT, kinds.FLOAT):
-            value = int(value) if formal.type == kinds.INT else float(value)
-        elif formal.type in (kinds.INTS, kinds.FLOATS):
-            value = [int(item) if formal.type == kinds.INTS else float(item) for item in value]
-        return ir.convenience.convert_attribute(name, value, ir.AttributeType(int(formal.type)))
+        if kind in (kinds.INT, kinds.FLOAT):
+            value = int(value) if kind == kinds.INT else float(value)
+        elif kind in (kinds.INTS, kinds.FLOATS):
+            value = [int(item) if kind == kinds.INTS else float(item) for item in value]
+        return ir.convenience.convert_attribute(name, value, kind)
     except (TypeError, ValueError) as error:
-        expected = formal.type.name.lower()
+        expected = kind.name.lower()
         raise GraphError(f"{op_type} takes {expected} for '{name}', not {value!r}") from error

@@ -55,7 +55,8 @@ class Inference(Decoded):
         blobs: list[Buffer] = []
         for number, (name, position) in enumerate(self.outputs):
             array = arrays[position]
-            output = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+            datatype = DATATYPES[array.dtype]
+            output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
             if self.binary[number]:
                 blobs.append(to_bytes(array))
                 output["parameters"] = {"binary_data_size": len(blobs[-1])}
