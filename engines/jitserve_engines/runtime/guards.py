@@ -143,9 +143,9 @@ def _allow_no_rows(node: ir.Node, editor: Editor) -> None:
             node.replace_input_with(position, editor.op("Pad", [operand, pads]))
     zero, *axes = (editor.constant([n]) for n in (0, *_RESULT_BATCH_AXES))
     editor.insert_before(node)
-    for result, axis in zip(node.outputs, axes, strict=False):
+    for result, along in zip(node.outputs, axes, strict=False):
         if result.name and (result.uses() or result.is_graph_output()):
-            kept = editor.op("Slice", [rows, zero, rows, axis])
+            kept = editor.op("Slice", [rows, zero, rows, along])
             ir.convenience.replace_all_uses_with(result, kept, replace_graph_outputs=True)
             kept.name, result.name = result.name, kept.name
             kept.type, kept.shape, result.shape = result.type, result.shape, None

@@ -104,9 +104,9 @@ def test_an_index_out_of_range_is_the_callers_error(device, text, shape, bad):
 
 def test_a_guard_fails_with_its_own_sentence(device):
     model = proto("(int64[n] ids) => (float[n, 64] y) { y = Gather(w, ids) }", w=random(10, 64))
-    model.graph.node[0].name = "expects: ids must be below 10 #7"
+    model.graph.node[0].name = "expects: ids below 10 #7"
     engine = compile_model(ir.from_proto(model), device)
-    with pytest.raises(InputError, match=r"^ids must be below 10\. Got 'ids'"):
+    with pytest.raises(InputError, match=r"^expected ids below 10\. Got 'ids'"):
         engine.run([np.array([10])])
 
 
@@ -158,7 +158,7 @@ def test_an_empty_sequence_cannot_end_the_process(device, op, gates):
 
 def test_unique_rows_without_columns_cannot_end_the_process():
     engine = engine_for("(float[n, m] x) => (float[k, m] y) { y = Unique<axis = 0>(x) }")
-    with pytest.raises(InputError, match="empty slices"):
+    with pytest.raises(InputError, match="slices that are not empty"):
         engine.run([random(4, 0)])
     for shape in [(0, 4), (0, 0)]:
         assert engine.run([random(*shape)])[0].shape == shape

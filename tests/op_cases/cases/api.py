@@ -104,6 +104,13 @@ CASES = {
         more=((X, floats(3, 4, 6), INDEX, np.int64([0])), (X, X, INDEX, np.int64([2]))),
         bad=((X, X, INDEX, np.int64([3])), (X, floats(2, 6, 4), INDEX, np.int64([0]))),
     ),
+    # Paddle saves the dynamic size as -1, and then cannot run the program either.
+    "clip_between_crossed_bounds": case(
+        lambda x, index: paddle.take(x, index, mode="clip"),
+        *(X, INDEX),
+        only="paddle2",
+        refused="minimum 0 is above its maximum -2",
+    ),
     "cos_sim": case(
         lambda x, y: cos_sim(x, y),
         *(floats(3, 4), floats(3, 4, seed=1)),

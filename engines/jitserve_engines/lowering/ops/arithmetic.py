@@ -289,7 +289,10 @@ def clip(g: GraphBuilder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     for bound in (low, high):
         if any(size > 1 for size in bound.known_shape or ()):
             raise Refusal(f"a bound must be one number, not {bound}")
-    return g.op("Clip", x, _bound(g, low, x.dtype), _bound(g, high, x.dtype))
+    low, high = _bound(g, low, x.dtype), _bound(g, high, x.dtype)
+    if low.constant is not None and high.constant is not None and low.constant > high.constant:
+        raise Refusal(f"its minimum {low.constant} is above its maximum {high.constant}")
+    return g.op("Clip", x, low, high)
 
 
 def _bound(g: GraphBuilder, bound: Tensor, dtype: DType) -> Tensor:
