@@ -203,6 +203,22 @@ async def test_arrays_in_any_memory_order_are_joined_by_their_rows():
     assert results == [(2 * x).tolist(), (2 * x.T).tolist()]
 
 
+@on_loop
+async def test_a_burst_that_takes_long_is_divided_among_the_cores():
+    rig, engine = Rig(cores=2), Puppet()
+    lane = rig.lane(engine)
+    lane.batching = Batching(True, "")
+    for rows in (1, 2, 4, 8, 16, 32, 64):
+        lane.pools[0].costs.record(((),), rows, False, 0.01 + rows * 1e-4)
+    lane.pools[0].costs.rows_worth_joining(((),), 1, 64)
+    lane.pools[0].costs.rows_worth_joining(((),), 1, 64)  # This turn would time a lone call.
+    results = [rig.call(lane, [x]) for x in range(16)]
+    await until(lambda: len(engine.runs) == 2)
+    engine.go.set()
+    await asyncio.gather(*results)
+    assert list(map(len, engine.runs)) == [8, 8]
+
+
 def test_strings_count_by_their_length():
     call = Call([np.array([b"x" * 5000], object)], None)
     call.measure(joinable=True)

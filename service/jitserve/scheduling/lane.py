@@ -1,11 +1,15 @@
 """One function's way to its engines: a queue, and a pool on each device."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.pool import Pool
 from jitserve.scheduling.queue import CallQueue
+
+_FADE = 0.99
+_WORTH_A_CORE_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Lane:
         self.queue = queue
         self.batching = batching
         self.running = 0
+        self.running_calls = 0
+        self._crowd = 0.0  # The most calls that it has held lately.
+        self._places = sum(min(pool.size, pool.workers.device.cores) for pool in pools)
         self.output_bytes = 0
         """Of results that are still to be encoded."""
         # The event loop is not one of a pinned device's threads, and must not wait for a GPU.
@@ -55,7 +62,19 @@ class Lane:
         rows = self.batching.max_rows
         if not self.batching.forced:
             rows = pool.costs.rows_worth_joining(first.key, first.rows, rows)
+            rows = min(rows, self._share(pool, first) or rows)
         return self.queue.next_batch(rows)
+
+    def _share(self, pool: Pool, first: Call) -> int | None:
+        """One core's part of the callers, in rows, if that is a run long enough to be worth it.
+
+        A run that took them all would leave the other cores idle, and then the engines too while
+        the event loop answers everybody at once.
+        """
+        self._crowd = max(self._crowd * _FADE, len(self.queue.calls) + self.running_calls)
+        rows = first.rows * math.ceil(self._crowd / self._places)
+        seconds = pool.costs.seconds(first.key, rows, False)
+        return rows if seconds is not None and seconds > _WORTH_A_CORE_SECONDS else None
 
 
 def _load(pool: Pool) -> tuple[float, float]:

@@ -136,6 +136,7 @@ class Scheduler:
         holders = self._holders.setdefault(workers, {})
         holders[lane] = holders.get(lane, 0) + 1
         lane.running += 1
+        lane.running_calls += len(calls)
         workers.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
         return True
 
@@ -188,6 +189,7 @@ class Scheduler:
     def _finish(self, lane: Lane, pool: Pool, batch: Batch) -> None:
         pool.workers.release()
         lane.running -= 1
+        lane.running_calls -= len(batch.calls)
         holders = self._holders[pool.workers]
         holders[lane] -= 1
         if not holders[lane]:
