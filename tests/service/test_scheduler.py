@@ -219,6 +219,22 @@ async def test_a_burst_that_takes_long_is_divided_among_the_cores():
     assert list(map(len, engine.runs)) == [8, 8]
 
 
+@on_loop
+async def test_a_call_lined_up_behind_a_short_run_keeps_its_turn_and_can_be_cancelled():
+    rig, engine = Rig(), Puppet()
+    lane = rig.lane(engine, batches=False, max_calls=200, max_bytes=2000)
+    lane.bounded = True
+    lane.pools[0].costs.record(((1,),), 0, False, 0.01)
+    first, lined_up, *rest = [rig.call(lane, [x]) for x in range(200)]
+    await until(lambda: engine.runs)
+    assert (len(lane.queue.calls), lane.pools[0].busy) == (198, 1)
+    rig.scheduler.cancel(lane, lined_up.call)
+    assert lined_up.call.batch.run.cancelled
+    engine.go.set()
+    assert await asyncio.gather(first, *rest) == [[2 * x] for x in range(200) if x != 1]
+    assert (lane.running, lane.pools[0].busy, lane.pools[0].workers.running) == (0, 0, 0)
+
+
 def test_strings_count_by_their_length():
     call = Call([np.array([b"x" * 5000], object)], None)
     call.measure(joinable=True)

@@ -16,14 +16,8 @@ class Batch:
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
     __slots__ = (
-        "calls",
-        "cpu_seconds",
-        "device",
-        "ended_at",
-        "engine",
-        "rows",
-        "run",
-        "started_at",
+        *("calls", "engine", "device", "run", "rows", "follower"),
+        *("started_at", "ended_at", "cpu_seconds"),
     )
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
@@ -34,6 +28,8 @@ class Batch:
         self.started_at = self.ended_at = 0.0
         self.cpu_seconds = 0.0
         """Where the run stayed on one worker thread: its time without waiting for a core."""
+        self.follower: list[Batch] = []
+        """The batch that is lined up for the same clone, if any."""
         self.rows = 0
         for call in calls:
             call.batch = self

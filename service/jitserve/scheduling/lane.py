@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.pool import Pool
 from jitserve.scheduling.queue import CallQueue
@@ -32,8 +33,9 @@ class Lane:
         self.pools = pools
         self.queue = queue
         self.batching = batching
-        self.running = 0
-        self.running_calls = 0
+        self.bounded = bounded
+        self.runs: dict[Batch, Pool] = {}
+        """What is under way on worker threads."""
         self._crowd = 0.0  # The most calls that it has held lately.
         self._places = sum(min(pool.size, pool.workers.device.cores) for pool in pools)
         self.output_bytes = 0
@@ -41,6 +43,10 @@ class Lane:
         # The event loop is not one of a pinned device's threads, and must not wait for a GPU.
         devices = [pool.workers.device for pool in pools]
         self.may_run_inline = bounded and not any(each.cpus or each.is_gpu for each in devices)
+
+    @property
+    def running(self) -> int:
+        return len(self.runs)
 
     @property
     def usable_pools(self) -> list[Pool]:
@@ -71,7 +77,8 @@ class Lane:
         A run that took them all would leave the other cores idle, and then the engines too while
         the event loop answers everybody at once.
         """
-        self._crowd = max(self._crowd * _FADE, len(self.queue.calls) + self.running_calls)
+        taken = sum(len(each.calls) for batch in self.runs for each in (batch, *batch.follower))
+        self._crowd = max(self._crowd * _FADE, len(self.queue.calls) + taken)
         rows = first.rows * math.ceil(self._crowd / self._places)
         seconds = pool.costs.seconds(first.key, rows, False)
         return rows if seconds is not None and seconds > _WORTH_A_CORE_SECONDS else None

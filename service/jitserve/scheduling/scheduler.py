@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # nobody else is waiting for the loop, somewhat longer ones do too.
 _INLINE_SECONDS = 0.0002
 _QUIET_INLINE_SECONDS = 0.002
+_SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
 _QUIET_SECONDS = 0.1  # So long after calls last overlapped, one call may take all cores again.
 # A function with nothing running gets a thread beyond the cores after waiting so long behind one
@@ -61,7 +62,7 @@ class Scheduler:
         call.measure(lane.batching.enabled)
         self.check_room(lane, call.nbytes)
         call.queued_at = now = monotonic()
-        if not alone or lane.running or self._planned or self._waiting:
+        if not alone or lane.runs or self._planned or self._waiting:
             self._quiet_from = now + _QUIET_SECONDS
         lane.queue.add(call)
         self._waiting[lane] = None
@@ -124,7 +125,7 @@ class Scheduler:
             return False
         pool = lane.free_pool()
         if pool is None:
-            return self._fail_if_stranded(lane)
+            return self._fail_if_stranded(lane) or self._line_up(lane)
         workers = pool.workers
         calls = lane.next_batch(pool)
         quiet = not workers.running and monotonic() > self._quiet_from
@@ -135,10 +136,28 @@ class Scheduler:
         batch = self._take(lane, pool, calls, Run(all_cores=quiet))
         holders = self._holders.setdefault(workers, {})
         holders[lane] = holders.get(lane, 0) + 1
-        lane.running += 1
-        lane.running_calls += len(calls)
+        lane.runs[batch] = pool
         workers.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
         return True
+
+    def _line_up(self, lane: Lane) -> bool:
+        """Give a busy clone its next batch now, so that its core need not wait for the loop."""
+        if len(self._waiting) > 1 or not lane.bounded:
+            return False
+        for ahead, pool in lane.runs.items():
+            if ahead.follower or pool.workers.failure is not None:
+                continue
+            seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
+            if seconds is None or seconds > _SHORT_SECONDS:
+                continue
+            calls = lane.next_batch(pool)
+            if len(calls) == len(lane.queue.calls):  # It may still grow.
+                return False
+            for call in calls:
+                lane.queue.remove(call)
+            ahead.follower.append(Batch(calls, ahead.engine, pool.device, Run(all_cores=False)))
+            return True
+        return False
 
     def _run_inline(self, lane: Lane, pool: Pool, calls: list[Call], quiet: bool) -> bool:
         key, rows = calls[0].key, sum([call.rows for call in calls])
@@ -151,6 +170,7 @@ class Scheduler:
             run = Run(all_cores=True) if seconds > _INLINE_SECONDS / 2 else None
         batch = self._take(lane, pool, calls, run)
         batch.execute()
+        pool.free.append(batch.engine)
         self._deliver(lane, pool, batch)
         return True
 
@@ -177,29 +197,43 @@ class Scheduler:
         return Batch(calls, pool.free.pop(), pool.device, run)
 
     def _work(self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: Pool, batch: Batch) -> None:
-        started = thread_time()
-        batch.execute()
-        if pool.workers.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
-            batch.cpu_seconds = thread_time() - started
-        try:
-            loop.call_soon_threadsafe(self._finish, lane, pool, batch)
-        except RuntimeError:
-            log.debug("a run ended after the server had stopped")
+        while True:
+            started = thread_time()
+            batch.execute()
+            if pool.workers.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
+                batch.cpu_seconds = thread_time() - started
+            # The loop takes a follower back only after this report, so it cannot go in between.
+            follower = batch.follower.pop() if batch.follower else None
+            try:
+                loop.call_soon_threadsafe(self._finish, lane, pool, batch, follower)
+            except RuntimeError:  # The server has stopped.
+                return
+            if follower is None:
+                return
+            batch = follower
 
-    def _finish(self, lane: Lane, pool: Pool, batch: Batch) -> None:
+    def _finish(self, lane: Lane, pool: Pool, batch: Batch, follower: Batch | None) -> None:
+        del lane.runs[batch]
+        if batch.follower:  # It was lined up too late.
+            self._put_back(lane, batch.follower.pop().calls)
+        if follower is None:
+            self._release(lane, pool, batch)
+        else:
+            lane.runs[follower] = pool
+            pool.workers.changed_at = batch.ended_at
+        self._deliver(lane, pool, batch, refill=True)
+
+    def _release(self, lane: Lane, pool: Pool, batch: Batch) -> None:
+        pool.free.append(batch.engine)
         pool.workers.release()
-        lane.running -= 1
-        lane.running_calls -= len(batch.calls)
         holders = self._holders[pool.workers]
         holders[lane] -= 1
         if not holders[lane]:
             del holders[lane]
             if not holders:  # A Python function's workers end with its version.
                 del self._holders[pool.workers]
-        self._deliver(lane, pool, batch, refill=True)
 
     def _deliver(self, lane: Lane, pool: Pool, batch: Batch, refill: bool = False) -> None:
-        pool.free.append(batch.engine)
         calls = batch.calls
         succeeded = all(call.error is None for call in calls)
         if isinstance(calls[-1].error, DeviceError):
@@ -219,10 +253,12 @@ class Scheduler:
         log.error(
             "device %s has failed and is not used any more: %s", pool.device, pool.workers.failure
         )
-        again = [call for call in batch.calls if call.done and isinstance(call.error, DeviceError)]
-        for call in again:
+        self._put_back(lane, [call for call in batch.calls if isinstance(call.error, DeviceError)])
+
+    def _put_back(self, lane: Lane, calls: list[Call]) -> None:
+        for call in calls:
             call.batch = call.error = None
-        lane.queue.put_back(again)
+        lane.queue.put_back([call for call in calls if call.done is not None])
         self._waiting[lane] = None
         self._plan()
 
