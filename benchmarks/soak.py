@@ -72,13 +72,18 @@ def start(root: Path) -> Server:
     return Server(root, env=variables)
 
 
-def usage(server: Server) -> tuple[float, int, int]:
-    """Resident MiB, threads and descriptors, of the server and its decoding processes."""
+def family(server: Server) -> list[Path]:
+    """Where /proc has the server, and then its decoding processes."""
     process = Path(f"/proc/{server.process.pid}")
     children = [pid for each in process.glob("task/*/children") for pid in each.read_text().split()]
-    family = [process, *(Path("/proc", pid) for pid in children)]
-    pages = sum(int((each / "statm").read_text().split()[1]) for each in family)
-    threads, descriptors = (len(list((process / name).iterdir())) for name in ("task", "fd"))
+    return [process, *(Path("/proc", pid) for pid in children)]
+
+
+def usage(server: Server) -> tuple[float, int, int]:
+    """Resident MiB of the whole family, and the server's threads and descriptors."""
+    processes = family(server)
+    pages = sum(int((each / "statm").read_text().split()[1]) for each in processes)
+    threads, descriptors = (len(list((processes[0] / name).iterdir())) for name in ("task", "fd"))
     return pages * os.sysconf("SC_PAGESIZE") / MIB, threads, descriptors
 
 
@@ -142,20 +147,38 @@ def heavy(folder: Path) -> None:
     save(folder / "model.onnx", convolve)
 
 
-async def overload(root: Path, seconds: float = 12) -> list[Row]:
-    heavy(root / "heavy")
-    request = post_tensor("heavy", np.ones((1, 32, 1, 1), "float32"))
-    statuses, probes, idle, pending = Counter(), [], [], set()
+class Flooder(asyncio.Protocol):
+    """A connection of the open loop. Whatever it costs is taken from the server's cores."""
+
+    def __init__(self, idle: list, statuses: Counter) -> None:
+        self._idle, self._statuses = idle, statuses
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._idle.append(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._statuses[int(data[9:12])] += 1  # A reply this small arrives whole.
+        self._idle.append(self._transport)
+
+
+async def capacity_of(server: Server, request: bytes, seconds: float) -> float:
+    end, answered = time.monotonic() + seconds, 0
 
     async def call() -> None:
-        caller = idle.pop() if idle else Caller(server)
-        status, _ = await caller.send(request)
-        statuses[status, time.monotonic() < end] += 1
-        idle.append(caller)
+        nonlocal answered
+        caller = Caller(server)
+        while (await caller.send(request))[0] == 200 and time.monotonic() < end:
+            answered += 1
 
-    async def closed_loop() -> None:
-        while time.monotonic() < end:
-            await call()
+    await together(16, call)
+    return answered / seconds
+
+
+async def overload(root: Path, seconds: float = 12, connections: int = 900) -> list[Row]:
+    heavy(root / "heavy")
+    request = post_tensor("heavy", np.ones((1, 32, 1, 1), "float32"))
+    statuses, probes, idle = Counter(), [], []
 
     async def probe() -> None:
         caller = Caller(server)
@@ -165,22 +188,25 @@ async def overload(root: Path, seconds: float = 12) -> list[Row]:
             await asyncio.sleep(0.02)
 
     with start(root) as server:
-        end = time.monotonic() + seconds / 2
-        await together(16, closed_loop)
-        capacity = statuses[200, True] / (seconds / 2)
-        statuses.clear()
+        capacity = await capacity_of(server, request, seconds / 2)
+        connect = asyncio.get_running_loop().create_connection
+        for _ in range(connections):
+            await connect(lambda: Flooder(idle, statuses), "127.0.0.1", server.port)
         begin, sent = time.monotonic(), 0
         end = begin + seconds
-        pending.add(asyncio.create_task(probe()))
+        probing = asyncio.create_task(probe())
         while (now := time.monotonic()) < end:
-            while sent < (now - begin) * 10 * capacity:
-                pending.add(task := asyncio.create_task(call()))
-                task.add_done_callback(lambda done: done.exception() or pending.discard(done))
+            while sent < (now - begin) * 10 * capacity and idle:
+                idle.pop().write(request)
                 sent += 1
             await asyncio.sleep(0.005)
-        await asyncio.gather(*pending)
-    seen = sorted({status for status, _ in statuses})
-    goodput = statuses[200, True] / seconds / capacity
+        rate = statuses[200] / seconds
+        await probing
+        while len(idle) < connections:
+            await asyncio.sleep(0.1)
+        # The machine's speed drifts, so compare with the capacity on both sides of the flood.
+        goodput = 2 * rate / (capacity + await capacity_of(server, request, seconds / 2))
+    seen = sorted(statuses)
     offered = f"{sent / seconds:,.0f} requests/s against a capacity of {capacity:.0f}"
     return [
         Row(f"Statuses at {offered}", " and ".join(map(str, seen)), seen == [200, 503]),

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message
 
 from jitserve import __version__
 from jitserve.api.front import Front
@@ -41,7 +41,8 @@ def make_gateway(roots: list[Root], settings: Settings) -> Gateway:
     return gateway
 
 
-def make_app(gateway: Gateway) -> ASGIApp:
+def make_api(gateway: Gateway) -> FastAPI:
+    """Every route but inference."""
     api = FastAPI(
         title="jitserve",
         version=__version__,
@@ -54,6 +55,23 @@ def make_app(gateway: Gateway) -> ASGIApp:
     for module in (health, v2, models, admin, docs):
         api.include_router(module.router)
     api.include_router(health.v2_router)
+    return api
+
+
+async def warm(api: FastAPI) -> None:
+    """FastAPI prepares its routes on the first request, which a probe under load should not be."""
+
+    async def receive() -> Message:
+        return {"type": "http.disconnect"}
+
+    async def send(message: Message) -> None:
+        pass
+
+    request = {"type": "http", "method": "GET", "headers": [], "query_string": b""}
+    await api({**request, "path": "/v2/health/ready"}, receive, send)
+
+
+def make_app(gateway: Gateway, api: FastAPI) -> ASGIApp:
     app = Front(gateway, api)
     if not gateway.settings.cors_origins:
         return app

@@ -14,16 +14,18 @@ from functools import partial
 from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from jitserve.api.connection import Connection
 from jitserve.api.gateway import Gateway
-from jitserve.app import make_app, make_gateway
+from jitserve.app import make_api, make_app, make_gateway, warm
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import Root
 from jitserve.repository.watch import watch
 from jitserve.settings import Settings
 from jitserve_engines.errors import Error, LoadError
 from jitserve_engines.runtime.devices import parse_devices
+from jitserve_engines.runtime.memory import limit_idle_heap
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def serve(
     parse_devices(settings.devices)
     server = _Server(make_gateway(roots, settings), announce)
     _allow_many_connections()
+    limit_idle_heap()
     listener = _listen(settings.host, settings.port)
     # A thread that loads or encodes otherwise keeps the event loop waiting 5 ms at a time.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -56,13 +59,15 @@ def serve(
 
 class _Server(uvicorn.Server):
     def __init__(self, gateway: Gateway, announce: Callable[[str, Repository], None]) -> None:
-        super().__init__(_configure(gateway))
+        self._api = make_api(gateway)
+        super().__init__(_configure(gateway, make_app(gateway, self._api)))
         self.failure: BaseException | None = None
         self._gateway = gateway
         self._announce = announce
         self._models: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await warm(self._api)
         await super().startup(sockets)
         assert sockets
         url = _url(sockets[0], secure=self.config.is_ssl)
@@ -101,12 +106,12 @@ class _Server(uvicorn.Server):
             await watch(repository)
 
 
-def _configure(gateway: Gateway) -> uvicorn.Config:
+def _configure(gateway: Gateway, app: ASGIApp) -> uvicorn.Config:
     settings = gateway.settings
     if settings.tls_key is not None and settings.tls_cert is None:
         raise LoadError("--tls-key is given without --tls-cert. Give both.")
     config = uvicorn.Config(
-        make_app(gateway),
+        app,
         http=partial(Connection, gateway=gateway),  # type: ignore[arg-type]
         ws="none",
         interface="asgi3",

@@ -153,7 +153,7 @@ def test_a_repeated_head_is_never_taken_for_the_same_request(server):
         (b"HEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n", "HTTP/1.1 200"),
         (request(COUNT, {"inputs": 5000}) + b"not HTTP\r\n\r\n", '{"outputs":5000}'),
         (request(ADD, {}, "Cookie: " + "a" * 66_000), "HTTP/1.1 431"),
-        (b"not HTTP\r\n\r\n", '{"error": "the request is not valid HTTP'),
+        (b"not HTTP\r\n\r\n", '{"error":"the request is not valid HTTP'),
     ],
     ids=["HTTP/1.0", "an offer of HTTP/2", "refused early", "HEAD", "then junk", "huge", "junk"],
 )

@@ -40,6 +40,15 @@ def release_heap() -> None:
         _c_library().malloc_trim(0)
 
 
+def limit_idle_heap() -> None:
+    """For a server. After one large block, glibc would let each thread keep up to 64 MiB of freed
+    memory, which `release_heap` does not reach."""
+    trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        _c_library().mallopt(mmap_threshold, 4 << 20)
+        _c_library().mallopt(trim_threshold, 8 << 20)
+
+
 def release_graphs(weight_bytes: int) -> None:
     """Free the dropped ONNX graphs whose reference cycles still hold this many bytes."""
     if weight_bytes >= _WORTH_A_COLLECTION:

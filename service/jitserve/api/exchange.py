@@ -87,7 +87,7 @@ class Exchange:
             self._check_size(size)
             if not _OPTIONAL_HEADERS.isdisjoint(headers):
                 self._read_headers()
-            if self.function is not None:
+            if self.function is not None and not self.function.lane.queue.has_room(0):
                 gateway.scheduler.check_room(self.function.lane)
             if body is None or self._compressed:
                 self._await_body(version, size)
@@ -250,10 +250,12 @@ class Exchange:
             return
         inputs = decoded.inputs if function.python is None else self._invoke(function).as_inputs()
         call = Call(inputs, self._computed)
-        gateway.scheduler.submit(function.lane, call, len(gateway.deadlines.watched) == 1)
+        is_alone = len(gateway.deadlines.watched) == 1
+        gateway.scheduler.submit(function.lane, call, is_alone)
         self._call = call
         self.queued_at = call.queued_at
-        gateway.scheduler.hurry()
+        if is_alone:
+            gateway.scheduler.hurry()
 
     def _invoke(self, function: ServedFunction) -> Invocation:
         gateway, version, decoded = self._gateway, self.version, self._decoded

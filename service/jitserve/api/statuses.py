@@ -1,7 +1,8 @@
 """The one table from error to HTTP status, and to the outcome that metrics count."""
 
-import json
 import logging
+
+import orjson
 
 from jitserve.api.codecs.messages import JSON, Headers, Reply
 from jitserve.functions.errors import CallError
@@ -14,7 +15,7 @@ class SlowUploadError(errors.Error):
     """A body did not arrive in time."""
 
 
-# The first row that fits wins.
+# An error takes the row of its nearest class.
 _STATUSES: dict[type[BaseException], tuple[int, str]] = {
     errors.TooLargeError: (413, "invalid"),
     MemoryError: (413, "invalid"),
@@ -36,7 +37,10 @@ _EXTRA_HEADERS: dict[int, Headers] = {
 
 
 def classify(error: BaseException) -> tuple[int, str]:
-    return next((row for kind, row in _STATUSES.items() if isinstance(error, kind)), _OUR_FAULT)
+    for kind in type(error).__mro__:
+        if kind in _STATUSES:
+            return _STATUSES[kind]
+    return _OUR_FAULT
 
 
 def error_reply(error: BaseException, request_id: bytes) -> Reply:
@@ -53,5 +57,5 @@ def error_reply(error: BaseException, request_id: bytes) -> Reply:
 
 
 def message_reply(status: int, message: str, headers: Headers = ()) -> Reply:
-    body = json.dumps({"error": message}, ensure_ascii=False).encode(errors="replace")
+    body = orjson.dumps({"error": message.encode(errors="replace").decode()})
     return Reply(status, body, JSON + _EXTRA_HEADERS.get(status, ()) + headers)

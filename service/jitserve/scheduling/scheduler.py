@@ -50,7 +50,8 @@ class Scheduler:
         """Raise `UnavailableError` if the lane cannot take another call."""
         if lane.queue.has_room(nbytes):
             return
-        self._dispatch()  # A burst within one turn of the loop is no overload.
+        if self._planned:  # A burst within one turn of the loop is no overload.
+            self._dispatch()
         if not lane.queue.has_room(nbytes):
             waiting = len(lane.queue.calls)
             raise UnavailableError(
@@ -60,11 +61,13 @@ class Scheduler:
     def submit(self, lane: Lane, call: Call, alone: bool = True) -> None:
         """Queue `call`, or raise `UnavailableError`. `alone` is false beside other requests."""
         call.measure(lane.batching.enabled)
-        self.check_room(lane, call.nbytes)
+        queue = lane.queue
+        if not queue.has_room(call.nbytes):
+            self.check_room(lane, call.nbytes)
         call.queued_at = now = monotonic()
         if not alone or lane.runs or self._planned or self._waiting:
             self._quiet_from = now + _QUIET_SECONDS
-        lane.queue.add(call)
+        queue.add(call)
         self._waiting[lane] = None
         if not self._planned:
             self._plan()

@@ -1,9 +1,11 @@
 """Short forms of what benchmarks/memory.py measures."""
 
 import gc
+import multiprocessing
 import os
 import re
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,12 @@ def proportional_bytes():
     return private_bytes() + (sum(map(int, stores)) << 10)
 
 
+def in_a_fresh_process(check, *arguments):
+    """In this one, memory that earlier tests left may be freed in the middle of a measurement."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(check, *arguments).result()
+
+
 def use(layer):
     for engine in layer.engines.values():
         for all_cores in (False, True):
@@ -46,6 +54,10 @@ def use(layer):
 
 @pytest.mark.parametrize("op", HEAVY)
 def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
+    in_a_fresh_process(assert_one_copy_of_the_weights, tmp_path, op)
+
+
+def assert_one_copy_of_the_weights(tmp_path, op):
     start, shape = HEAVY[op]
     weights = random(*shape)
     for stem, activation in {"m": "Abs", "m.b": "Neg", "m.c": "Sin"}.items():
@@ -84,6 +96,10 @@ def test_functions_that_scale_one_weight_differently_still_share_it(tmp_path, ca
 
 @pytest.mark.parametrize("all_cores", [False, True])
 def test_dropping_scratch_gives_back_a_spike_even_from_the_first_run(all_cores):
+    in_a_fresh_process(assert_a_spike_is_given_back, all_cores)
+
+
+def assert_a_spike_is_given_back(all_cores):
     text = "(float[n] x) => (float[1] y) { a = Abs(x) b = Neg(a) c = Max(a, b) y = ReduceMax(c) }"
     engine, x = engine_for(text), random(1 << 23)
     release_heap()

@@ -4,6 +4,7 @@ A caller's requests mostly share one frame, and checking it costs more than runn
 So a request with a known frame has only its numbers read. Any doubt leaves it to the full codec.
 """
 
+import struct
 import threading
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ import numpy as np
 import orjson
 import simdjson
 
+from jitserve.api.codecs.json_tensors import PACKED
 from jitserve.signature import Signature
 from jitserve_engines.conversion import fit
 from jitserve_engines.signature import Array, TensorSpec
@@ -19,10 +21,12 @@ from jitserve_engines.signature import Array, TensorSpec
 _MOST_FRAMES = 1024
 _LONGEST_FRAME = 2048
 _LONGEST_BODY = 128 << 10
+_FEW = 32
+_U, _L = b"ul"
 
 T = TypeVar("T")
-_Slot = tuple[int, TensorSpec, tuple[int, ...]]
-"""Which of the request's lists is an input's, and its shape."""
+_Slot = tuple[int, TensorSpec, tuple[int, ...], struct.Struct | None]
+"""Which of the request's lists is an input's, its shape, and how to pack it if it is short."""
 
 
 class _Parsers(threading.local):
@@ -43,7 +47,7 @@ class Frames(Generic[T]):
             frame, lists = _cut(body, len(signature.inputs))
             slots, conclusion, _ = self._known[id(signature), *frame]
             return self._read(slots, lists), conclusion
-        except (KeyError, ValueError, TypeError, RuntimeError, FloatingPointError):
+        except (KeyError, ValueError, TypeError, RuntimeError, ArithmeticError, struct.error):
             return None
 
     def remember(
@@ -66,23 +70,35 @@ class Frames(Generic[T]):
         if len(self._known) >= _MOST_FRAMES:
             self._known.clear()
         pairs = zip(signature.inputs, inputs, strict=True)
-        slots = [(names.index(spec.name), spec, array.shape) for spec, array in pairs]
+        slots = [(names.index(spec.name), spec, x.shape, _packer(x)) for spec, x in pairs]
         self._known[id(signature), *frame] = slots, conclusion, signature
 
-    @np.errstate(over="raise")
     def _read(self, slots: list[_Slot], lists: list[bytes]) -> list[Array]:
-        """simdjson takes nothing but numbers here, and for an integer type only integers."""
         inputs = []
-        for position, spec, shape in slots:
-            numbers: Any = self._parsers.parser.parse(lists[position])
-            if spec.dtype.kind == "f":
-                array = np.frombuffer(numbers.as_buffer(of_type="d")).astype(spec.dtype)
-                inputs.append(array.reshape(shape))
+        for position, spec, shape, packer in slots:
+            text = lists[position]
+            if packer is None:
+                inputs.append(self._read_many(text, spec, shape))
+            elif _U in text or _L in text:  # `struct` would take true and false for numbers.
+                raise ValueError
             else:
-                array = np.frombuffer(numbers.as_buffer(of_type="i"), np.int64)
-                inputs.append(fit(spec, array.reshape(shape)))
-            del numbers  # The parser cannot be used again while this lives.
+                inputs.append(np.ndarray(shape, spec.dtype, packer.pack(*orjson.loads(text))))
         return inputs
+
+    @np.errstate(over="raise")
+    def _read_many(self, text: bytes, spec: TensorSpec, shape: tuple[int, ...]) -> Array:
+        """simdjson takes nothing but numbers here, and for an integer type only integers."""
+        numbers: Any = self._parsers.parser.parse(text)
+        if spec.dtype.kind == "f":
+            return np.frombuffer(numbers.as_buffer(of_type="d")).astype(spec.dtype).reshape(shape)
+        return fit(spec, np.frombuffer(numbers.as_buffer(of_type="i"), np.int64).reshape(shape))
+
+
+def _packer(array: Array) -> struct.Struct | None:
+    """For a few numbers, `struct` is quicker than simdjson, and also refuses what does not fit."""
+    if array.dtype not in PACKED or array.size > _FEW:
+        return None
+    return struct.Struct(f"={array.size}{PACKED[array.dtype][0]}")
 
 
 def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes]]:

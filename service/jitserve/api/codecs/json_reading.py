@@ -90,11 +90,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse_large(body: Buffer) -> Any:
-    characters = np.frombuffer(body, np.uint8)
-    lists = int(np.count_nonzero(characters == ord("[")))
-    if len(body) > MAX_CONTAINERS and (
-        lists + np.count_nonzero(characters == ord("{")) > MAX_CONTAINERS
-    ):
+    lists = _count(body, b"[")
+    if len(body) > MAX_CONTAINERS and lists + _count(body, b"{") > MAX_CONTAINERS:
         raise TooLargeError(
             f"the body has more than {MAX_CONTAINERS} lists and objects. "
             "Send tensors flat or as bytes, through the V2 routes."
@@ -109,6 +106,13 @@ def _parse_large(body: Buffer) -> Any:
     if walk.lists != lists:
         raise _Unsure
     return document
+
+
+def _count(body: Buffer, character: bytes) -> int:
+    """In pieces that stay in the processor's cache."""
+    text, piece = np.frombuffer(body, np.uint8), 1 << 17
+    starts = range(0, len(text), piece)
+    return int(sum(np.count_nonzero(text[n : n + piece] == character[0]) for n in starts))
 
 
 class _Walk:

@@ -22,6 +22,16 @@ def tensor_json(array: Array) -> orjson.Fragment:
     return orjson.Fragment(_write(array))
 
 
+def flat_json(array: Array) -> bytes:
+    """The elements as one list."""
+    flat = array.ravel()
+    if len(flat) <= _PIECE and flat.dtype.kind in "fiub":
+        text = orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY)
+        if _N not in text:
+            return text
+    return _write(flat)
+
+
 def plain_number(number: Any) -> Any:
     """JSON has no words for non-finite numbers, so they are strings."""
     if not isinstance(number, float | np.floating) or math.isfinite(number):

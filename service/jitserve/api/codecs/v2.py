@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from jitserve.api.codecs.frames import Frames
 from jitserve.api.codecs.json_reading import MAX_DEPTH, parse_object
 from jitserve.api.codecs.json_tensors import Shape, to_array
-from jitserve.api.codecs.json_writing import dumps, tensor_json
+from jitserve.api.codecs.json_writing import dumps, flat_json, tensor_json
 from jitserve.api.codecs.messages import (
     Buffer,
     Decoded,
@@ -26,7 +27,7 @@ from jitserve.python_values import from_tensor, to_tensor
 from jitserve.signature import Parameter, Signature, quote
 from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import InputError, TooLargeError
-from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.signature import DYNAMIC, Array, DType, TensorSpec
 
 MAX_ELEMENTS = 1 << 28
 JSON_LENGTH_HEADER = b"inference-header-content-length"
@@ -51,20 +52,19 @@ class Inference(Decoded):
         return all(self.binary)
 
     def encode(self, model: str, version: str, arrays: Sequence[Array]) -> Reply:
-        outputs: list[dict[str, Any]] = []
+        outputs: list[bytes] = []
         blobs: list[Buffer] = []
         for number, (name, position) in enumerate(self.outputs):
             array = arrays[position]
-            datatype = DATATYPES[array.dtype]
-            output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
+            start = _start_of_output(name, array.dtype, array.shape)
             if self.binary[number]:
                 blobs.append(to_bytes(array))
-                output["parameters"] = {"binary_data_size": len(blobs[-1])}
+                outputs.append(b'%b"parameters":{"binary_data_size":%d}}' % (start, len(blobs[-1])))
             else:
-                output["data"] = tensor_json(array.ravel())
-            outputs.append(output)
-        reply = {"model_name": model, "model_version": version, "outputs": outputs}
-        text = dumps(reply if self.id is None else {"id": self.id, **reply})
+                outputs.append(b'%b"data":%b}' % (start, flat_json(array)))
+        text = b"%b%b]}" % (_start_of_reply(model, version), b",".join(outputs))
+        if self.id is not None:
+            text = b'{"id":%b,%b' % (dumps(self.id), text[1:])
         if not blobs:
             return Reply(200, text)
         headers = (
@@ -72,6 +72,17 @@ class Inference(Decoded):
             (JSON_LENGTH_HEADER, b"%d" % len(text)),
         )
         return Reply(200, b"".join([text, *blobs]), headers)
+
+
+# Replies mostly repeat all but their data, so that text is written once.
+@lru_cache(maxsize=1024)
+def _start_of_reply(model: str, version: str) -> bytes:
+    return dumps({"model_name": model, "model_version": version})[:-1] + b',"outputs":['
+
+
+@lru_cache(maxsize=1024)
+def _start_of_output(name: str, dtype: DType, shape: Shape) -> bytes:
+    return dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1] + b","
 
 
 @dataclass(slots=True, kw_only=True)
