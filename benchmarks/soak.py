@@ -28,6 +28,7 @@ from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.serving import Server
 
 ADMIN = "Authorization: Bearer soak"
+PROBE = b"GET /v2/health/ready HTTP/1.1\r\nConnection: close\r\n\r\n"
 MIB = 1 << 20
 
 
@@ -181,9 +182,8 @@ async def overload(root: Path, seconds: float = 12, connections: int = 900) -> l
     statuses, probes, idle = Counter(), [], []
 
     async def probe() -> None:
-        caller = Caller(server)
         while (asked := time.monotonic()) < end:
-            status, _ = await caller.send(b"GET /v2/health/ready HTTP/1.1\r\n\r\n")
+            status, _ = await Caller(server).send(PROBE)
             probes.append(time.monotonic() - asked if status == 200 else np.inf)
             await asyncio.sleep(0.02)
 
@@ -192,6 +192,7 @@ async def overload(root: Path, seconds: float = 12, connections: int = 900) -> l
         connect = asyncio.get_running_loop().create_connection
         for _ in range(connections):
             await connect(lambda: Flooder(idle, statuses), "127.0.0.1", server.port)
+        await Caller(server).send(PROBE)  # It is accepted last, so now the others have been.
         begin, sent = time.monotonic(), 0
         end = begin + seconds
         probing = asyncio.create_task(probe())
