@@ -62,3 +62,6 @@ class Traits:
 
     precision: str = "unknown"
     """`int8` if it has quantised ops, or else `fp32`, `fp16`, `bf16` or `fp64`, by its weights."""
+
+    random: bool = False
+    """Whether it draws random numbers, so that equal calls agree only if their seeds are equal."""

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from jitserve_engines.errors import Error
-from jitserve_engines.runtime import carriers, failures, sessions
+from jitserve_engines.runtime import carriers, failures, gpu, sessions
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
@@ -29,7 +29,8 @@ class OrtEngine:
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
-        self._narrow = sessions.open_session(compiled, device)
+        open_narrow = gpu.open_on_gpu if device.is_gpu else sessions.open_session
+        self._narrow = open_narrow(compiled, device)
         threads = 1 if device.is_gpu else device.cores
         open_wide = functools.partial(sessions.open_session, compiled, device, threads)
         self._wide = Wide(open_wide, threads, compiled.weight_bytes)

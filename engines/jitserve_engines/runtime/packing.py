@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.errors import LoadError, UnsupportedError
-from jitserve_engines.runtime import guards, sessions
+from jitserve_engines.runtime import accuracy, guards, seeding, sessions
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.store import Span, Store
 from jitserve_engines.signature import DYNAMIC, TensorSpec
@@ -39,12 +39,13 @@ def pack(name: str, model: ir.Model, store: Store) -> CompiledFunction:
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
     unguarded = model.clone()
+    seeding.seed_draws(model)
+    accuracy.correct(model)
     guards.protect(model)
     weight_bytes = _share_weights(model, store)
-    source = portable = store.add(ir.to_proto(model).SerializeToString())
-    if _node_count(model) != _node_count(unguarded):
-        _share_weights(unguarded, store)
-        source = store.add(ir.to_proto(unguarded).SerializeToString())
+    portable = store.add(ir.to_proto(model).SerializeToString())
+    _share_weights(unguarded, store)
+    source = store.add(ir.to_proto(unguarded).SerializeToString())
     function = CompiledFunction(
         name, inputs, outputs, store, weight_bytes, portable, source, keeps_weights=keeps_weights
     )
@@ -87,10 +88,6 @@ def _normalise(model: ir.Model) -> None:
     model.ir_version = max(model.ir_version, 4)  # Before, initializers had to be inputs.
     if any(value.type is None for value in model.graph.outputs):
         common.ShapeInferencePass(strict_mode=False)(model)
-
-
-def _node_count(model: ir.Model) -> int:
-    return sum(1 for _ in model.graph.all_nodes())
 
 
 def _share_weights(model: ir.Model, store: Store) -> int:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime import failures
 from jitserve_engines.runtime.compiled import CompiledFunction
-from jitserve_engines.runtime.devices import GPU_PROVIDERS, Device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.signature import DYNAMIC
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -28,9 +27,7 @@ onnxruntime.set_default_logger_severity(SILENT)
 
 
 def open_session(function: CompiledFunction, device: Device, threads: int = 1) -> Any:
-    """A session that maps the store's weights. Raises `LoadError` or `DeviceError`."""
-    if device.is_gpu:
-        return _open_on_gpu(function, device)
+    """A session on the CPU that maps the store's weights. Raises `LoadError`."""
     with device.pinned():
         return _open_on_cpu(function, lambda: _options(function, threads))
 
@@ -74,33 +71,9 @@ def check_loadable(function: CompiledFunction) -> None:
     _open_portable(function, _options(function, threads=1))
 
 
-def gpu_providers(device: Device) -> list[tuple[str, dict[str, Any]]]:
-    # TF32 would round every product to 10 bits. Concurrent runs get a stream each by default.
-    cuda: dict[str, Any] = {
-        "device_id": device.index,
-        "use_tf32": 0,
-        "cudnn_conv_algo_search": "HEURISTIC",
-    }
-    tensorrt: dict[str, Any] = {"device_id": device.index}
-    if device.memory_limit is not None:
-        cuda["gpu_mem_limit"] = tensorrt["trt_max_workspace_size"] = device.memory_limit
-    providers = [(GPU_PROVIDERS["tensorrt"], tensorrt), (GPU_PROVIDERS["cuda"], cuda)]
-    return providers if device.kind == "tensorrt" else providers[1:]
-
-
-def _open_on_gpu(function: CompiledFunction, device: Device) -> Any:
-    advice = "Check the driver, the GPU's number, and the CUDA libraries that onnxruntime needs."
-    graph = function.store.read(function.portable)
-    try:
-        onnxruntime.preload_dlls()  # Finds CUDA and cuDNN where pip put them.
-        session = _open(function, graph, _options(function, threads=1), gpu_providers(device))
-    except Exception as error:
-        reason = failures.plain(str(error))
-        raise DeviceError(f"device '{device}' cannot load it: {reason}. {advice}") from error
-    # When a provider cannot start, onnxruntime goes on without it.
-    if session.get_providers()[0] != GPU_PROVIDERS[device.kind]:
-        raise DeviceError(f"device '{device}' did not start. {advice}")
-    return session
+def open_with_providers(function: CompiledFunction, graph: bytes, providers: Any) -> Any:
+    """A session of other providers than the CPU's. Raises onnxruntime's own errors."""
+    return _open(function, graph, _options(function, threads=1), providers)
 
 
 def _open_portable(function: CompiledFunction, options: Any) -> Any:

@@ -11,7 +11,7 @@ from jitserve_engines import backends
 from jitserve_engines.errors import DeviceError, InputError
 from jitserve_engines.loading import load
 from jitserve_engines.probing import answers_alike
-from jitserve_engines.runtime import cores, failures, sessions
+from jitserve_engines.runtime import cores, failures, gpu
 from jitserve_engines.runtime.devices import Device, has_openvino, parse_devices
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
@@ -101,7 +101,7 @@ def test_a_gpu_that_does_not_start_is_never_replaced_by_the_cpu():
 
 def test_gpu_providers_get_the_devices_number_and_limit():
     device = Device("tensorrt:3", "tensorrt", 2, index=3, memory_limit=1 << 30)
-    (_, tensorrt), (_, cuda) = sessions.gpu_providers(device)
+    (_, tensorrt), (_, cuda) = gpu.gpu_providers(device)
     assert tensorrt["device_id"] == cuda["device_id"] == 3
     assert tensorrt["trt_max_workspace_size"] == cuda["gpu_mem_limit"] == 1 << 30
 
