@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from jitserve_engines.formats import schema
+from jitserve_engines.formats.legacy.item_assignments import mend_item_assignments
 from jitserve_engines.formats.legacy.parsing import BRANCHES, Parser, SavedBlock, SavedOp
 from jitserve_engines.formats.legacy.recurrent import read_recurrent
 from jitserve_engines.formats.legacy.spelling import LegacyOp, respell
@@ -18,7 +19,7 @@ def read_legacy(data: bytes) -> Program:
     if not blocks:
         raise ValueError("it is not a Paddle program")
     parser, scope = Parser(blocks), Scope()
-    main = parser.parse()
+    main = mend_item_assignments(parser.parse())
     parameters = {name: scope.assign(var, var) for name, var in parser.parameters.items()}
     feeds = [op.outputs["Out"][0] for op in _by_column(main, "feed")]
     fetches = [op.inputs["X"][0] for op in _by_column(main, "fetch")]
