@@ -1,11 +1,14 @@
-"""Activation functions. onnxruntime has most for float32 alone, so float64 is composed."""
+"""Activation functions. onnxruntime has most for float32 alone, so float64 is composed.
+
+The formulas are Paddle's, also where they lose digits. `runtime/accuracy` sees to float32.
+"""
 
 import math
 
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorLike
-from jitserve_engines.lowering.ops.elementary import apply, expm1
+from jitserve_engines.lowering.ops.elementary import apply
 from jitserve_engines.lowering.registry import Refusal, lowers
 
 _SOFTPLUS_IS_LINEAR = 15  # From here on, softplus(x) rounds to x in float32.
@@ -66,7 +69,7 @@ def prelu(
 @lowers("elu")
 def elu(g: GraphBuilder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if x.dtype == np.float64:
-        return g.op("Where", x > 0, x, expm1(g, x) * alpha)
+        return g.op("Where", x > 0, x, (g.op("Exp", x) - 1) * alpha)
     return g.op("Elu", x, alpha=alpha)
 
 
@@ -74,7 +77,7 @@ def elu(g: GraphBuilder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def celu(g: GraphBuilder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if x.dtype == np.float32 and alpha > 0:
         return g.op("Celu", x, alpha=alpha)
-    return g.op("Where", x > 0, x, expm1(g, x / alpha) * alpha)
+    return g.op("Where", x > 0, x, (g.op("Exp", x / alpha) - 1) * alpha)
 
 
 @lowers("selu")
@@ -86,7 +89,7 @@ def selu(
     alpha: float = 1.6732632423543772,
 ) -> Tensor:
     if x.dtype == np.float64:
-        return elu(g, x, alpha=alpha) * scale
+        return g.op("Where", x > 0, x, g.op("Exp", x) * alpha - alpha) * scale
     return g.op("Selu", x, alpha=alpha, gamma=scale)
 
 

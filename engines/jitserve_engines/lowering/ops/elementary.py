@@ -120,7 +120,7 @@ _FLOAT64: dict[str, Unary] = {
     "Erf": _erf,
     "Sigmoid": lambda g, x: 1 / (1 + g.op("Exp", -x)),
     "Sinh": lambda g, x: g.op("Tanh", x) * _cosh(g, x),
-    "Softplus": lambda g, x: g.op("Relu", x) + log1p(g, g.op("Exp", -g.op("Abs", x))),
+    "Softplus": lambda g, x: g.op("Relu", x) + g.op("Log", 1 + g.op("Exp", -g.op("Abs", x))),
     "Softsign": lambda g, x: x / (1 + g.op("Abs", x)),
     "Tan": lambda g, x: g.op("Sin", x) / g.op("Cos", x),
 }

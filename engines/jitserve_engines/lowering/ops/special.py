@@ -12,6 +12,12 @@ from jitserve_engines.lowering.registry import Refusal, lowers
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _SHIFT = 12  # Stirling's series is accurate from here on, and recurrences lead there.
+_ZETA = (np.euler_gamma, math.pi**2 / 6, 1.2020569031595942, math.pi**4 / 90, 1.03692775514337)
+_LGAMMA_ZEROS = {
+    zero: [(-1) ** k * (zeta - (zero - 1)) / k for k, zeta in enumerate(_ZETA, 1)]
+    for zero in (1, 2)
+}
+"""The Taylor coefficients of lgamma at its zeros, from the linear one on."""
 _BESSEL_SPLIT = 20  # The power series below, and the asymptotic one above.
 _HIGHEST_POLYGAMMA = 20
 
@@ -51,7 +57,10 @@ def _lgamma(g: GraphBuilder, x: Tensor) -> Tensor:
     series = polynomial(1 / (z * z), [b / (k * (k - 1)) for k, b in _BERNOULLI.items()]) / z
     result = (z - 0.5) * (g.op("Log", z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     result = result - g.op("Where", is_small, g.op("Log", rising), 0)
-    result = g.op("Where", g.op("Equal", x, 1) | g.op("Equal", x, 2), 0, result)
+    for zero, slopes in _LGAMMA_ZEROS.items():  # Around these, the terms above cancel.
+        offset = positive - zero
+        close = offset * polynomial(offset, slopes)
+        result = g.op("Where", g.op("Abs", offset) < 1e-3, close, result)
     mirrored = math.log(math.pi) - g.op("Log", g.op("Abs", g.op("Sin", angle))) - result
     return g.op("Where", g.op("IsInf", x), np.inf, g.op("Where", x > 0, result, mirrored))
 
@@ -98,7 +107,7 @@ def _bessel(order: int, scaled: bool) -> Unary:
     def compute(g: GraphBuilder, x: Tensor) -> Tensor:
         size = g.op("Abs", x)
         small = polynomial(x * x / 400, near)  # Scaled: onnxruntime drops an added 1e-50.
-        large = polynomial(1 / size, far) / g.op("Sqrt", size * (2 * math.pi))
+        large = polynomial(1 / size, far) / g.op("Sqrt", size) / math.sqrt(2 * math.pi)
         if order:
             small, large = small * x * 0.5, large * g.op("Sign", x)
         if scaled:
@@ -117,7 +126,6 @@ def _lowering(compute: Unary) -> Callable[..., Tensor]:
 
 _FUNCTIONS: dict[str, Unary] = {
     "digamma": _digamma,
-    "erfinv": _erfinv,
     "gammaln": _lgamma,
     "i0": _bessel(0, scaled=False),
     "i0e": _bessel(0, scaled=True),
@@ -127,6 +135,12 @@ _FUNCTIONS: dict[str, Unary] = {
 }
 for _name, _compute in _FUNCTIONS.items():
     lowers(_name)(_lowering(_compute))
+
+
+@lowers("erfinv")
+def erfinv(g: GraphBuilder, x: Tensor) -> Tensor:
+    """Paddle takes the normal quantile of `x / 2 + 0.5`, and that sum loses a small `x`."""
+    return _in_float64(g, as_float(g, x) * 0.5 + 0.5, lambda g, p: _erfinv(g, (p - 0.5) * 2))
 
 
 @lowers("polygamma", limits=f"`n` up to {_HIGHEST_POLYGAMMA}")

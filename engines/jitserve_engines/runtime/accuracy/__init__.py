@@ -1,7 +1,77 @@
-"""Replaces the kernels that lose small values."""
+"""Replaces the kernels that lose small values, wherever an answer can show that.
 
+Fast kernels are accurate to about 1e-7 of 1, and not of their result. See docs/accuracy.md.
+"""
+
+import math
+
+import numpy as np
 import onnx_ir as ir
+
+from jitserve_engines.runtime.accuracy.exposure import Exposure
+from jitserve_engines.runtime.accuracy.float_types import float_types
+from jitserve_engines.runtime.accuracy.kernels import KERNELS, Kernel
+from jitserve_engines.runtime.accuracy.reading import attribute, kind_of
+from jitserve_engines.runtime.accuracy.terms import Term, take_over
+from jitserve_engines.runtime.guards import Editor
+
+_WITH_ACTIVATION = (
+    "com.microsoft.FusedConv",
+    "com.microsoft.FusedGemm",
+    "com.microsoft.nchwc.Conv",
+)
 
 
 def correct(model: ir.Model) -> None:
     """Change `model` in place."""
+    suspects = [(node, kernel) for node in model.graph.all_nodes() if (kernel := _kernel(node))]
+    dtypes = float_types(model, [node.outputs[0] for node, _ in suspects])
+    exposure, editor = Exposure(model.graph), Editor("exact")
+    with np.errstate(all="ignore"):  # Weights need not be finite.
+        chosen = [
+            (node, kernel, dtype)
+            for (node, kernel), dtype in zip(suspects, dtypes, strict=True)
+            if _matters(node, kernel, dtype, exposure)
+        ]
+    for node, kernel, dtype in chosen:
+        if kind_of(node) in _WITH_ACTIVATION:
+            node = _split_activation(node, editor)
+        _replace(node, kernel, dtype, editor)
+
+
+def _kernel(node: ir.Node) -> Kernel | None:
+    kind = kind_of(node)
+    kernel = KERNELS.get(attribute(node, "activation") if kind in _WITH_ACTIVATION else kind)
+    is_whole = node.inputs and node.inputs[0] is not None and node.outputs
+    return kernel if kernel and is_whole and kernel.applies(node) else None
+
+
+def _matters(node: ir.Node, kernel: Kernel, dtype: ir.DataType, exposure: Exposure) -> bool:
+    if dtype not in kernel.dtypes:
+        return False
+    shows = exposure.shows_near_one if kernel.only_near_one else exposure.shows
+    return shows(node.outputs[0], math.inf if dtype == ir.DataType.DOUBLE else kernel.error)
+
+
+def _split_activation(node: ir.Node, editor: Editor) -> ir.Node:
+    """Take the activation out of one of onnxruntime's fused ops, and return it."""
+    op_type = node.attributes.pop("activation").as_string()
+    own = [name for name in node.attributes if name.startswith("activation_")]
+    options = {name.removeprefix("activation_"): node.attributes.pop(name).value for name in own}
+    if node.op_type == "FusedGemm":
+        node.domain, node.op_type = "", "Gemm"
+    plain = node.outputs[0]
+    take_over(plain, editor.op(op_type, [plain], **options))
+    (activation,) = editor.insert_after(node)
+    activation.replace_input_with(0, plain)
+    return activation
+
+
+def _replace(node: ir.Node, kernel: Kernel, dtype: ir.DataType, editor: Editor) -> None:
+    assert node.graph is not None and node.inputs[0] is not None
+    wide = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    operands = [Term(editor, value, dtype).cast(wide) for value in node.inputs if value]
+    take_over(node.outputs[0], kernel.exact(node, *operands).cast(dtype).value)
+    for new in editor.insert_after(node):
+        new.metadata_props.update(node.metadata_props)
+    node.graph.remove(node, safe=True)

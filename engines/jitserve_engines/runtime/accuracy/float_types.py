@@ -1,0 +1,33 @@
+"""Finds the types of float values, which ONNX files need not state."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
+
+
+def float_types(model: ir.Model, values: list[ir.Value]) -> list[ir.DataType]:
+    """The type of each of `values`, all of which hold floats."""
+    inferred: dict[ir.Value, ir.DataType | None] = {}
+    if any(value.dtype is None for value in values):
+        copy = model.clone()
+        twins = list(zip(_results(model), _results(copy), strict=True))
+        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
+        inferred = {value: twin.dtype for value, twin in twins}
+    return [_nearest_type(value, inferred) for value in values]
+
+
+def _results(model: ir.Model) -> list[ir.Value]:
+    return [value for node in model.graph.all_nodes() for value in node.outputs]
+
+
+def _nearest_type(start: ir.Value, inferred: dict[ir.Value, ir.DataType | None]) -> ir.DataType:
+    """Inference stops at onnxruntime's own ops, which keep the type of their float operands."""
+    pending, seen = [start], {start}
+    for value in pending:
+        dtype = value.dtype or inferred.get(value)
+        if dtype is not None and dtype.is_floating_point():
+            return dtype
+        if dtype is None and (node := value.producer()):
+            fresh = [source for source in node.inputs if source and source not in seen]
+            pending += fresh
+            seen.update(fresh)
+    return ir.DataType.FLOAT
