@@ -8,7 +8,7 @@ PADDLE3 := .cache/paddle-3.3.1
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: serve test lint format op-cases op-table differential vision-models architectures verify-test digits
-.PHONY: third-party constraints
+.PHONY: conformance third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 	$(BIN)/jitserve serve $(ARGS)
@@ -45,6 +45,9 @@ differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDL
 
 verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
 	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify.py
+
+conformance: $(VENV)/.dev ## Run all op cases and ONNX's backend tests on every back end
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 third-party: $(VENV)/.dev ## Run perf_analyzer and KServe's client against a server
 	$(BIN)/python -m tests.third_party

@@ -1,18 +1,24 @@
 """What ONNX's op definitions say about operands, and which of their types onnxruntime can run."""
 
 import functools
-from collections import defaultdict
+import json
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from jitserve_engines.errors import GraphError
 from jitserve_engines.signature import DType
 
 OPSET = 20
 IR_VERSION = 9
+
+KERNEL_TYPES = Path(__file__).with_name("kernel_types.json")
+"""The tensor types of onnxruntime's CPU kernels, as tests/kernel_types.py writes them.
+
+Asking onnxruntime is no option: its GPU build then loads CUDA, and crashes if it cannot.
+"""
 
 # Types that hold every value of the key exactly, cheapest first.
 _WIDER = {
@@ -46,22 +52,16 @@ def type_variables(op_type: str, count: int, of_results: bool = False) -> tuple[
 @functools.cache
 def runnable_dtype(op_type: str, variable: str, dtype: DType) -> DType:
     """`dtype` if the op has a kernel for it, or else a wider type that has one."""
-    allowed = _kernel_types().get((op_type, variable))
-    if allowed is None or all(name.startswith("seq(") for name in allowed):
+    allowed = _kernel_types().get(op_type, {}).get(variable)
+    if allowed is None:
         return dtype
     for name in (dtype.name, *_WIDER.get(dtype.name, ())):
-        if f"tensor({_ONNX_NAMES.get(name, name)})" in allowed:
+        if _ONNX_NAMES.get(name, name) in allowed.split():
             return dtype if name == dtype.name else np.dtype(name)
     raise GraphError(f"{op_type} cannot be computed on {dtype.name}")
 
 
 @functools.cache
-def _kernel_types() -> Mapping[tuple[str, str], set[str]]:
-    types: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
-        first, last = kernel.version_range
-        is_standard = kernel.provider == "CPUExecutionProvider" and not kernel.domain
-        if is_standard and first <= OPSET <= last:
-            for variable, names in kernel.type_constraints.items():
-                types[kernel.op_name, variable].update(names)
-    return dict(types)
+def _kernel_types() -> Mapping[str, Mapping[str, str]]:
+    table: Mapping[str, Mapping[str, str]] = json.loads(KERNEL_TYPES.read_text())
+    return table
