@@ -1,6 +1,6 @@
 """Opens a compiled function on the back end that a device stands for."""
 
-import importlib.metadata
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -12,13 +12,19 @@ from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device, as_device, has_openvino
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.openvino import prepared
+from jitserve_engines.runtime.openvino.engine import OpenVinoEngine
+from jitserve_engines.runtime.openvino.library import library
 from jitserve_engines.runtime.ort import OrtEngine
 from jitserve_engines.samples import REALISTIC_SIZES, TimeLimit, candidates, time_limit
 from jitserve_engines.signature import Array, Traits
+from jitserve_engines.trials import first_difference
 
 _RACE_SECONDS = 5.0
 _RACE_ROUNDS = 7
 _WORTH_SWITCHING = 0.9  # OpenVINO costs memory, so it must be clearly faster.
+
+_log = logging.getLogger(__name__)
 
 
 def open_engine(function: CompiledFunction, device: Device) -> Engine:
@@ -57,17 +63,47 @@ def traits_of(engine: Engine) -> Traits:
 
 
 def _open_openvino(function: CompiledFunction, device: Device) -> Engine:
-    from jitserve_engines.runtime.openvino.engine import OpenVinoEngine  # An optional extra.
+    """On OpenVINO if that is exact for the function, and otherwise on onnxruntime."""
+    referee = OrtEngine(function, device)
+    try:
+        return _on_openvino(referee)
+    except prepared.Unfit as reason:
+        _log.warning(
+            "On device '%s', onnxruntime runs function '%s', because %s.",
+            *(device, function.name, reason),
+        )
+        return referee
 
-    engine = OpenVinoEngine(function, device)
-    _verify(engine.without_referee(), function, may_refuse=True)
+
+def _on_openvino(referee: OrtEngine) -> OpenVinoEngine:
+    """Raises `Unfit`, or another `DeviceError` if OpenVINO itself is broken."""
+    function = referee.compiled
+    verdict = prepared.recall(function)
+    if isinstance(verdict, prepared.Unfit):
+        raise verdict
+    if verdict is not None:
+        return OpenVinoEngine(referee, verdict)
+
+    from jitserve_engines.runtime.openvino.graph import prepare  # A warm start imports no onnx.
+
+    library()
+    try:
+        graph = prepare(function)
+        engine = OpenVinoEngine(referee, graph)
+        if difference := first_difference(referee, engine.without_referee()):
+            raise prepared.Unfit(f"OpenVINO gave other answers in a trial with {difference}")
+    except prepared.Unfit as reason:
+        prepared.remember(function, reason)
+        referee.drop_scratch()
+        raise
+    prepared.remember(function, graph)
     engine.drop_scratch()
     return engine
 
 
-def _verify(engine: Engine, function: CompiledFunction, may_refuse: bool = False) -> None:
+def _verify(engine: Engine, function: CompiledFunction) -> None:
     reference = OrtEngine(function, as_device("cpu"))
-    if not answers_alike(reference, engine, may_refuse, function.traits.precision):
+    if not answers_alike(reference, engine, precision=function.traits.precision):
         raise DeviceError(
             f"on device '{engine.device}', function '{function.name}' does not give the answers "
             "that it gives on 'cpu'. Use 'cpu' for this model."
@@ -79,20 +115,19 @@ def _open_fastest(function: CompiledFunction, device: Device) -> Engine:
     default = OrtEngine(function, device)
     if not has_openvino():
         return default
-    version = importlib.metadata.version("openvino")
-    key = cache.key("auto", function.store.name, function.name, version, device.cores)
-    winner = cache.read_note(key)
+    key = prepared.cache_key(function, "auto", device.cores)
+    winner = cache.read_note(key) if key else None
     if winner == default.provider:
         return default
     try:
-        rival = _open_openvino(function, device)
+        rival = _on_openvino(default)
     except DeviceError:
-        cache.write_note(key, default.provider)
         return default
     if winner == rival.provider:
         return rival
-    chosen = rival if _is_faster(rival, default) else default
-    cache.write_note(key, chosen.provider)
+    chosen = rival if _is_faster(rival.without_referee(), default) else default
+    if key:
+        cache.write_note(key, chosen.provider)
     chosen.drop_scratch()
     return chosen
 

@@ -131,7 +131,10 @@ def _judge(function, case, calls, more=()):
                 assert not any(_answer(function, inputs) for _ in range(3)), "it took bad input"
                 continue
             arrays = function.bind(*inputs)
-            _compare(engine.run(arrays, Run(False, _SEED)), expected, case)
+            outputs = engine.run(arrays, Run(False, _SEED))
+            if function.traits.random and case.name.startswith("onnx/"):  # They hold numpy's draws.
+                outputs, expected = ([np.zeros_like(a) for a in s] for s in (outputs, expected))
+            _compare(outputs, expected, case)
             if engine.provider == "OpenVINO":
                 if own := _answer(function, inputs, engine.without_referee()):
                     _compare(own, expected, case)

@@ -13,13 +13,15 @@ from jitserve_engines.errors import DeadlineError, DeviceError, InputError, TooL
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.openvino.trust import Standing, Trust
 from jitserve_engines.samples import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
 from tests.layers import LAYERS, LOADABLE, assert_matches, cases
 
-REFUSED_BY_OPENVINO = {
+UNFIT_FOR_OPENVINO = {
     "paddle3/dtypes": "float64",
-    "paddle3/rare_fft": "float64",
+    "paddle3/if_else": "If",
+    "paddle3/rare_fft": "DFT",
     "paddle3/while_loop": "Loop",
 }
 NUMBERS = ["bool", "float16", "float", "double", "bfloat16"]
@@ -37,17 +39,21 @@ def device(request):
     return as_device(request.param)
 
 
+@pytest.fixture(autouse=True)
+def trusted_at_once(monkeypatch):
+    """Otherwise onnxruntime would answer in OpenVINO's place, as these calls come only once."""
+    monkeypatch.setattr(Trust, "standing", lambda *_: Standing.TRUSTED)
+
+
 @pytest.mark.parametrize("name", [name for name in LOADABLE if name.startswith("paddle3")])
-def test_saved_layers_match_paddle(device, name):
-    if device.kind == "openvino" and name in REFUSED_BY_OPENVINO:
-        with pytest.raises(DeviceError, match=REFUSED_BY_OPENVINO[name]):
-            load(LAYERS / name, device)
-        return
+def test_saved_layers_match_paddle(device, name, caplog):
     layer = load(LAYERS / name, device)
+    if device.kind == "openvino" and name in UNFIT_FOR_OPENVINO:
+        assert f"because it uses {UNFIT_FOR_OPENVINO[name]}" in caplog.text
     assert layer.device == device.name
     for function, inputs, expected in cases(LAYERS / name):
         engine = layer.engines[function]
-        if device.kind == "openvino":
+        if device.kind == "openvino" and name not in UNFIT_FOR_OPENVINO:
             engine = engine.without_referee()
         assert_matches(engine.run(inputs), expected)
 
@@ -55,10 +61,6 @@ def test_saved_layers_match_paddle(device, name):
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_every_number_type_passes_unchanged(device, kind):
     text = f"({kind}[n] x) => ({kind}[n] y) {{ y = Identity(x) }}"
-    if (device.kind, kind) == ("openvino", "double"):
-        with pytest.raises(DeviceError, match="float64"):
-            engine_for(text, device)
-        return
     engine = engine_for(text, device)
     dtype = engine.inputs[0].dtype
     if kind == "bool":
@@ -225,8 +227,6 @@ def test_a_failed_allocation_harms_only_its_call(device):
 
 
 def test_cancelling_stops_an_endless_loop(device, monkeypatch):
-    if device.kind == "openvino":
-        pytest.skip("it refuses loops")
     monkeypatch.setattr("jitserve_engines.probing._COMPARISON_SECONDS", 0.05)
     monkeypatch.setattr("jitserve_engines.probing._SECONDS", 0.05)
     engine, run = engine_for(ENDLESS, device), Run()

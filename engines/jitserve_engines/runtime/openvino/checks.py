@@ -1,8 +1,8 @@
 """Makes a graph say whether OpenVINO's answer can be trusted.
 
-OpenVINO does not check indices or divisors, and computes integers in 32 bits or as floats. So the
-graph gets a last output that is false where that mattered, and operands that would crash it are
-replaced.
+OpenVINO does not check indices or divisors, computes integers in 32 bits or as floats, and loses
+NaN and infinity in many kernels. So the graph gets a last output that is false where that mattered,
+and operands that would crash it are replaced.
 """
 
 import functools
@@ -11,14 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.runtime.guards import Editor
-
-EXACT_INTEGERS = 2**24
-"""Integers below this magnitude survive a trip through float32."""
+from jitserve_engines.runtime.openvino.limits import EXACT_INTEGERS, ORDINARY_FLOATS
+from jitserve_engines.runtime.openvino.magnitudes import values_to_watch
 
 _ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements")
 _BY_COORDINATES = ("GatherND", "ScatterND")
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
+_AXES_AS_OPERAND = 18
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
 
 
@@ -33,18 +33,21 @@ class _Checker:
         self._editor = Editor("check")
         self._op = self._editor.op
         self._constant = self._editor.constant
+        self._opset = model.opset_imports[""]
         self._from_data = set(model.graph.inputs)
         """Values that depend on the contents of inputs. Those from sizes alone stay small."""
 
     def check(self, graph: ir.Graph) -> ir.Value:
         """Guard the graph's nodes, and return whether all of them were fine."""
         verdicts = []
+        watched = list(values_to_watch(graph))
         for node in list(graph):
-            if node.op_type not in ("Shape", "Size") and (
-                node.op_type == "If" or not self._from_data.isdisjoint(node.inputs)
+            if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(
+                node.inputs
             ):
                 self._from_data.update(node.outputs)
             verdicts += self._guard(node)
+        verdicts += [self._is_ordinary(value, node) for value, node in watched]
         fine = functools.reduce(self._both, verdicts, self._constant(True, _BOOL))
         fine = self._op("Identity", [fine])
         fine.dtype, fine.shape = _BOOL, ir.Shape([])
@@ -52,8 +55,6 @@ class _Checker:
         return fine
 
     def _guard(self, node: ir.Node) -> list[ir.Value]:
-        if node.op_type == "If":
-            return [self._guard_branches(node)]
         if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest":
             return [self._guard_nearest(node)]
         operands = [value for value in node.inputs if value is not None]
@@ -141,14 +142,22 @@ class _Checker:
         self._editor.append(node.graph)
         return fine
 
-    def _guard_branches(self, node: ir.Node) -> ir.Value:
-        for name in ("then_branch", "else_branch"):
-            branch = node.attributes[name].as_graph()
-            branch.outputs.append(self.check(branch))
-        node.resize_outputs(len(node.outputs) + 1)
-        verdict = node.outputs[-1]
-        verdict.name, verdict.dtype, verdict.shape = self._editor.name(), _BOOL, ir.Shape([])
-        return verdict
+    def _is_ordinary(self, value: ir.Value, node: ir.Node) -> ir.Value:
+        """A sum is NaN if any term is, and NaN is not less than anything."""
+        if node.op_type == "Softmax":  # Masks of -inf are fine, unless they cover a whole row.
+            total = self._op("ReduceSum", [value], keepdims=0)
+            no_nan = self._op("Less", [total, self._constant(np.inf, _FLOAT)])
+            axes = [node.attributes.get_int("axis", -1)]
+            if self._opset < _AXES_AS_OPERAND:
+                peaks = self._op("ReduceMax", [value], axes=axes)
+            else:
+                peaks = self._op("ReduceMax", [value, self._constant(axes)])
+            return self._both(no_nan, self._is_small(peaks))
+        return self._is_small(value)
+
+    def _is_small(self, value: ir.Value) -> ir.Value:
+        total = self._op("ReduceL1", [value], keepdims=0)
+        return self._op("Less", [total, self._constant(ORDINARY_FLOATS, _FLOAT)])
 
     def _between(self, values: ir.Value, low: ir.Value, stop: ir.Value) -> ir.Value:
         above = self._op("GreaterOrEqual", [values, low])

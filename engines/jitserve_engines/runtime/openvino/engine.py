@@ -8,20 +8,17 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from jitserve_engines.errors import DeviceError, InputError
+from jitserve_engines.errors import InputError
 from jitserve_engines.runtime import carriers, failures
-from jitserve_engines.runtime.compiled import CompiledFunction
-from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
-from jitserve_engines.runtime.openvino.checks import EXACT_INTEGERS
-from jitserve_engines.runtime.openvino.graph import PreparedGraph, prepare
 from jitserve_engines.runtime.openvino.library import compile_graph
+from jitserve_engines.runtime.openvino.limits import is_ordinary, same_answers
+from jitserve_engines.runtime.openvino.prepared import PreparedGraph, Unfit
+from jitserve_engines.runtime.openvino.trust import Standing, Trust
 from jitserve_engines.runtime.ort import OrtEngine
 from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.signature import Array
@@ -31,6 +28,10 @@ _REFERRED = (
     "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
     "Later such calls are not logged."
 )
+_DIFFERED = (
+    "OpenVINO and onnxruntime gave different answers for function '%s'. %s "
+    "onnxruntime answers all its calls from now on."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -38,29 +39,29 @@ _log = logging.getLogger(__name__)
 class OpenVinoEngine:
     """Clones are requests on one compiled model.
 
-    A call that OpenVINO refuses, or that fails the graph's checks, goes to onnxruntime as the
-    referee. So callers get the same errors, and the same large integers, from both back ends.
+    onnxruntime is the referee. It answers calls that OpenVINO refuses or that fail the graph's
+    checks, and the first calls with any shapes. So callers get the same answers and errors from
+    both back ends.
     """
 
     provider = "OpenVINO"
 
-    def __init__(self, compiled: CompiledFunction, device: Device) -> None:
-        self.compiled = compiled
+    def __init__(self, referee: OrtEngine, graph: PreparedGraph) -> None:
+        """Raises `Unfit` if OpenVINO cannot compile the graph."""
+        self.compiled = compiled = referee.compiled
         self.inputs = compiled.inputs
         self.outputs = compiled.outputs
-        self.device = device.name
-        self.place = device
-        try:
-            graph = prepare(compiled)
-        except Exception as error:  # The ONNX libraries raise all kinds.
-            raise _unusable(compiled.name, error) from error
-        compile_with = functools.partial(_Requests, compiled.name, graph, device.cores)
+        self.device = referee.device
+        self.place = device = referee.place
+        store = compiled.store.view()
+        weights = {weight.name: weight.mapped(store) for weight in graph.weights}
+        compile_with = functools.partial(_Requests, graph, weights, device.cores)
         self._narrow = compile_with(streams=device.cores)
         self._wide = Wide(lambda: compile_with(streams=1), device.cores, weight_bytes=0)
-        self._referee: OrtEngine | None = OrtEngine(compiled, device)
+        self._referee: OrtEngine | None = referee
+        self._trust = Trust()
         self._referred = threading.Event()
         self._scratch = ScratchMeter()
-        self._carries = carriers.needed(compiled)
 
     @property
     def scratch_bytes(self) -> int:
@@ -71,16 +72,10 @@ class OpenVinoEngine:
         size = sum(array.nbytes for array in inputs)
         before = self._scratch.start(size)
         try:
-            if all(_is_ordinary(array) for array in inputs):
-                outputs = self._infer(inputs, size, run)
-                if outputs is not None:
-                    return outputs
-            if self._referee is None:
+            if self._referee is not None:
+                return self._refereed(self._referee, inputs, size, run)
+            if (outputs := self._infer(inputs, size, run)) is None:
                 raise InputError("OpenVINO cannot answer this call.")
-            outputs = self._referee.run(inputs, run)
-            if not self._referred.is_set():
-                self._referred.set()
-                _log.warning(_REFERRED, self.compiled.name)
             return outputs
         finally:
             self._scratch.stop(before)
@@ -101,17 +96,41 @@ class OpenVinoEngine:
         self._scratch.reset()
         release_heap()
 
+    def _refereed(
+        self, referee: OrtEngine, inputs: Sequence[Array], size: int, run: Run
+    ) -> list[Array]:
+        shapes = tuple(array.shape for array in inputs)
+        standing = self._trust.standing(shapes)
+        own = None if standing is Standing.NEW else self._infer(inputs, size, run)
+        if own is not None and standing is Standing.TRUSTED:
+            return own
+        outputs = referee.run(inputs, run)
+        if standing is Standing.NEW:
+            self._trust.raise_to(shapes, Standing.VALID)
+        elif own is None:
+            if not self._referred.is_set():
+                self._referred.set()
+                _log.warning(_REFERRED, self.compiled.name)
+        elif same_answers(outputs, own):
+            self._trust.raise_to(shapes, Standing.TRUSTED)
+        else:
+            self._trust.lose()
+            _log.warning(_DIFFERED, self.compiled.name, failures.describe(self.inputs, inputs))
+        return outputs
+
     def _infer(self, inputs: Sequence[Array], size: int, run: Run) -> list[Array] | None:
-        carried = carriers.carry_in(self.inputs, inputs) if self._carries else inputs
+        """OpenVINO's answer, or None if it has none that passes the checks."""
+        if not all(map(is_ordinary, inputs)):
+            return None
         may_widen = run.all_cores and self._wide.possible
         wide = self._wide.get() if may_widen and size >= self._wide.pays_from else None
         start = time.perf_counter()
-        outputs = (wide or self._narrow).infer(carried, run)
+        outputs = (wide or self._narrow).infer(inputs, run)
         if may_widen and wide is None:
             self._wide.observe(size, time.perf_counter() - start)
         if run.cancelled:
             raise failures.cancelled()
-        if outputs is None or not outputs.pop() or not all(map(_is_exact, outputs)):
+        if outputs is None or not outputs.pop() or not all(map(is_ordinary, outputs)):
             return None
         return carriers.carry_out(self.outputs, outputs)
 
@@ -119,13 +138,16 @@ class OpenVinoEngine:
 class _Requests:
     """A compiled model and its idle requests. Each stream runs one request at a time."""
 
-    def __init__(self, function: str, graph: PreparedGraph, threads: int, streams: int) -> None:
-        self._graph = graph  # It owns the mapped weights.
+    def __init__(
+        self, graph: PreparedGraph, weights: Mapping[str, Array], threads: int, streams: int
+    ) -> None:
+        self._weights = weights  # OpenVINO reads them in place.
         try:
-            self._model = compile_graph(graph.serialized, graph.weights, streams, threads)
+            self._model = compile_graph(graph.serialized, weights, streams, threads)
             self._positions = _input_positions(self._model, graph.input_names)
-        except Exception as error:
-            raise _unusable(function, error) from error
+        except (RuntimeError, ValueError, MemoryError) as error:
+            reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
+            raise Unfit(f"OpenVINO cannot compile it: {reason}") from error
         self._idle: deque[Any] = deque()
 
     def infer(self, inputs: Sequence[Array], run: Run) -> list[Array] | None:
@@ -159,24 +181,3 @@ def _input_positions(model: Any, names: Sequence[str]) -> list[int]:
         return list(range(len(names)))
     positions = {name: position for position, name in enumerate(names)}
     return [positions[min(port.get_names() & positions.keys())] for port in model.inputs]
-
-
-def _is_ordinary(array: Array) -> bool:
-    """OpenVINO's kernels treat empty tensors, NaN and infinity in their own ways."""
-    if array.size == 0:
-        return False
-    return _is_exact(array) if array.dtype.kind in "biu" else bool(np.isfinite(array).all())
-
-
-def _is_exact(array: Array) -> bool:
-    if array.dtype.kind not in "iu" or array.size == 0:
-        return True
-    return int(array.min()) > -EXACT_INTEGERS and int(array.max()) < EXACT_INTEGERS
-
-
-def _unusable(function: str, error: Exception) -> DeviceError:
-    reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
-    return DeviceError(
-        f"OpenVINO cannot run function '{function}': {reason}. "
-        "Use the device 'cpu', or 'auto', which chooses for each function."
-    )

@@ -1,38 +1,66 @@
 """The ops on which OpenVINO was compared with onnxruntime, and agreed.
 
-The comparison ran ONNX's conformance cases and jitserve's op cases on both. Among the ops that
-gave other answers, or crashed, are Loop, NonMaxSuppression, RoiAlign, DFT and Unique.
+`python -m tests.conformance` repeats the comparison. Among the ops that gave other answers, or
+crashed, are Loop, NonMaxSuppression, RoiAlign, DFT, Unique and QuantizeLinear.
 """
 
+import numpy as np
 import onnx_ir as ir
+
+from jitserve_engines.runtime.openvino.limits import EXACT_INTEGERS
 
 _EXACT = """
 Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
 BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Clip Concat Constant ConstantOfShape Conv
 ConvTranspose Cos Cosh CumSum DepthToSpace DequantizeLinear Div Dropout Einsum Elu Equal Erf Exp
 Expand Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
-Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Hardmax Identity If
+Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Hardmax Identity
 InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log
-LogSoftmax LpNormalization MatMul MatMulInteger Max MaxPool Mean Min Mish Mod Mul Neg NonZero Not
-OneHot Or PRelu Pad Pow QuantizeLinear RNN Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum
+LogSoftmax LpNormalization MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not
+OneHot Or PRelu Pad Pow RNN Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum
 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape
 Resize Round ScatterElements ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax
 Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu Tile TopK
 Transpose Trilu Unsqueeze Where Xor
 """
 _EXACT_OPS = frozenset(_EXACT.split())
-_SCALAR_STEPS = ("Add", "Sub", "Mul", "Max", "Clip", "Where", "Gather", "Reshape", "Unsqueeze")
-_QUOTIENT_DEPTH = 8
-_INEXACT_TYPES = {ir.DataType.DOUBLE: "float64", ir.DataType.STRING: "strings"}
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
 def inexact_use(graph: ir.Graph) -> str | None:
-    """The first type or op of the graph that OpenVINO is not known to compute exactly."""
-    nodes = list(graph.all_nodes())
-    for value in (*graph.inputs, *(value for node in nodes for value in node.outputs)):
-        if value.dtype in _INEXACT_TYPES:
-            return _INEXACT_TYPES[value.dtype]
-    return next(filter(None, map(_inexact_form, nodes)), None)
+    """The first op, type or constant of the graph that OpenVINO is not known to compute exactly."""
+    if form := next(filter(None, map(_inexact_form, graph)), None):
+        return form
+    values = [*graph.inputs, *graph.initializers.values()]
+    values += [value for node in graph for value in node.outputs if value.name]
+    return next(filter(None, map(_inexact_value, values)), None)
+
+
+def _inexact_value(value: ir.Value) -> str | None:
+    dtype = value.dtype
+    if dtype is None:
+        return "a value of unknown type"
+    if dtype == ir.DataType.STRING:
+        return "strings"
+    if dtype.is_floating_point() and dtype != ir.DataType.FLOAT:
+        return dtype.numpy().name  # It would be computed as float32, without rounding.
+    tensor = ir.convenience.get_const_tensor(value)
+    if tensor is None or not tensor.size or dtype == ir.DataType.BOOL:
+        return None
+    largest = max(float(tensor.numpy().max()), -float(tensor.numpy().min()))
+    if dtype.is_floating_point():
+        return "a subnormal constant" if 0 < largest < _SMALLEST_NORMAL else None
+    if largest >= EXACT_INTEGERS and not all(map(_only_bounds_a_slice, value.uses())):
+        return "an integer constant beyond 2^24"
+    return None
+
+
+def _only_bounds_a_slice(use: tuple[ir.Node, int]) -> bool:
+    node, position = use
+    if node.op_type in ("Concat", "Reshape", "Unsqueeze", "Identity"):
+        result = node.outputs[0]
+        return not result.is_graph_output() and all(map(_only_bounds_a_slice, result.uses()))
+    return node.op_type == "Slice" and position in (1, 2)
 
 
 def _inexact_form(node: ir.Node) -> str | None:
@@ -44,29 +72,15 @@ def _inexact_form(node: ir.Node) -> str | None:
         return "Mod of floats"
     if op in ("Div", "Mod") and dtype.is_integer() and dtype.bitwidth < 32:
         return f"{op} of {dtype.numpy()}"
-    if op == "QuantizeLinear" and dtype.bitwidth == 16:
-        return "QuantizeLinear to 16 bits"
+    if op == "Dropout" and any(node.inputs[2:]):
+        return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):
         return "Resize with antialias or exclude_outside"
     if op in ("LSTM", "GRU", "RNN") and any(node.inputs[4:5]):
         return f"{op} with sequence lengths"
-    if (op in ("Floor", "Ceil") or (op == "Cast" and dtype.is_integer())) and _is_quotient(node):
-        return "a rounded quotient of floats"
     if attributes.get_int("ceil_mode") and _may_pool_only_padding(node):
         return f"{op} with ceil_mode and padding"
     return None
-
-
-def _is_quotient(rounding: ir.Node) -> bool:
-    """OpenVINO multiplies by a reciprocal, so a whole quotient can come out just below itself."""
-    values = {value for value in rounding.inputs if value}
-    for _ in range(_QUOTIENT_DEPTH):
-        floats = (value for value in values if value.dtype and value.dtype.is_floating_point())
-        nodes = [node for value in floats if (node := value.producer())]
-        if any(node.op_type == "Div" for node in nodes):
-            return True
-        values = {v for node in nodes if node.op_type in _SCALAR_STEPS for v in node.inputs if v}
-    return False
 
 
 def _may_pool_only_padding(node: ir.Node) -> bool:

@@ -7,9 +7,20 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from jitserve_engines.errors import DeviceError
 from jitserve_engines.signature import Array
 
 _TELEMETRY = "openvino_telemetry"
+_AS_WRITTEN = {
+    "EXECUTION_MODE_HINT": "ACCURACY",
+    "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 or float16, where there is one.
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # It would round activations that meet int8 weights.
+    "KV_CACHE_PRECISION": "f32",  # The default is uint8.
+    "LP_TRANSFORMS_MODE": False,  # These move dequantisation behind integer kernels.
+    "CPU_DENORMALS_OPTIMIZATION": False,
+    "SNIPPETS_MODE": "DISABLE",  # Its generated kernels lose infinities in comparisons.
+}
+_KEEP_DIVISION = "nonconvertable_divide_0"
 
 
 @functools.cache
@@ -22,6 +33,8 @@ def library() -> Any:
         modules[_TELEMETRY] = None
     try:
         return importlib.import_module("openvino")
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"OpenVINO cannot be imported: {error}. Install it again.") from error
     finally:
         if hide:
             modules.pop(_TELEMETRY, None)
@@ -42,15 +55,14 @@ def compile_graph(graph: bytes, weights: Mapping[str, Array], streams: int, thre
     for node in model.get_ops():
         if node.get_type_name() == "TopK":  # ONNX puts the first of equal values first.
             node.set_attribute("stable", True)
+        elif node.get_type_name() == "Divide":  # Times a reciprocal, 49 / 49 is below 1.
+            node.get_rt_info()[_KEEP_DIVISION] = ""
     settings = {
+        **_AS_WRITTEN,
         "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,
         "ENABLE_HYPER_THREADING": True,
-        # By default it computes in bfloat16, and quantises activations, where it can.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "EXECUTION_MODE_HINT": "ACCURACY",
-        "SNIPPETS_MODE": "DISABLE",  # Its generated kernels lose infinities in comparisons.
     }
     return _core().compile_model(openvino.Model(model.get_results(), inputs), "CPU", settings)
 

@@ -1,0 +1,43 @@
+"""Remembers for which input shapes OpenVINO was seen to answer as onnxruntime does."""
+
+import enum
+import threading
+
+Shapes = tuple[tuple[int, ...], ...]
+
+_MOST_SHAPES = 8192
+
+
+class Standing(enum.Enum):
+    NEW = enum.auto()
+    """Only onnxruntime answers, since OpenVINO accepts some sizes that do not fit each other."""
+    VALID = enum.auto()
+    """Both answer, and are compared. Shapes that never come again thus cost nothing more."""
+    TRUSTED = enum.auto()
+
+
+class Trust:
+    """Shared by an engine's clones. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._standings: dict[Shapes, Standing] = {}
+        self._lock = threading.Lock()
+        self._lost = False
+
+    def standing(self, shapes: Shapes) -> Standing:
+        return self._standings.get(shapes, Standing.NEW)
+
+    def raise_to(self, shapes: Shapes, standing: Standing) -> None:
+        with self._lock:
+            if self._lost:
+                return
+            self._standings.pop(shapes, None)
+            if len(self._standings) >= _MOST_SHAPES:
+                del self._standings[next(iter(self._standings))]
+            self._standings[shapes] = standing
+
+    def lose(self) -> None:
+        """From now on, all shapes are new."""
+        with self._lock:
+            self._lost = True
+            self._standings.clear()

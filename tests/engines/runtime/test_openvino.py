@@ -1,0 +1,193 @@
+"""OpenVINO answers as onnxruntime does, or not at all."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from jitserve_engines import backends
+from jitserve_engines.errors import InputError
+from jitserve_engines.loading import load
+from jitserve_engines.runtime.devices import has_openvino
+from jitserve_engines.runtime.openvino import engine as openvino_engine
+from jitserve_engines.trials import first_difference
+from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
+from tests.layers import assert_matches
+
+pytestmark = pytest.mark.skipif(not has_openvino(), reason="OpenVINO is not installed")
+
+DEVICES = ("openvino", "cpu")
+ROWS = "(float[n, 8] x) => (float[n, 8] y)"
+
+
+@pytest.fixture
+def without_trial(monkeypatch):
+    """The trial at load would hide a fault that other inputs bring out."""
+    monkeypatch.setattr(backends, "first_difference", lambda *_: None)
+
+
+def own_answer(engine, *inputs):
+    try:
+        return engine.without_referee().run(inputs)
+    except InputError:
+        return None
+
+
+@pytest.mark.parametrize(
+    ("text", "weights", "reason"),
+    [
+        ("(float[n] x, int64[1] k) => (float[m] y) { y = Tile(x, k) }", {}, "sizes of its tensors"),
+        (f"{ROWS} {{ h = Cast<to = 10>(x) y = Cast<to = 1>(h) }}", {}, "float16"),
+        (
+            "(float[n] x) => (uint8[n] y) { y = QuantizeLinear(x, s) }",
+            {"s": np.float32(0.1)},
+            "QuantizeLinear",
+        ),
+        (
+            "(uint8[n, 4] x) => (int32[n, 4] y) { y = MatMulInteger(x, w) }",
+            {"w": np.full((4, 4), 127, "int8")},
+            "OpenVINO is not known to compute exactly",
+        ),
+        (
+            "(bool[n] x) => (float[n] y) { z = Where(x, a, b) y = Cast<to = 1>(z) }",
+            {"a": np.int64(2**40), "b": np.int64(0)},
+            "beyond 2^24",
+        ),
+        (f"{ROWS} {{ y = Mul(x, c) }}", {"c": np.float32(1e-40)}, "subnormal"),
+    ],
+)
+def test_what_is_not_exact_goes_to_onnxruntime_with_the_reason(text, weights, reason, caplog):
+    engine = engine_for(text, "openvino", **weights)
+    assert (engine.device, engine.provider) == ("openvino", "CPUExecutionProvider")
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["Sqrt(x)", "Log(x)", "Acos(x)", "Pow(x, half)", "Div(zero, z)", "Exp(big)", "Sub(huge, huge)"],
+)
+@pytest.mark.parametrize("reader", ["Relu(t)", "Sigmoid(t)", "Min(t, half)", "Softmax(t)"])
+def test_nan_and_infinity_that_arise_inside_are_left_to_onnxruntime(source, reader, without_trial):
+    text = f"""{ROWS} {{
+        z = Relu(x) big = Mul(x, minus) x2 = Mul(x, x) x4 = Mul(x2, x2) x8 = Mul(x4, x4)
+        huge = Mul(x8, x8) t = {source} y = {reader}
+    }}"""
+    weights = {"half": np.float32(0.5), "zero": np.float32(0), "minus": np.float32(-1)}
+    engine = engine_for(text, "openvino", **weights)
+    x = np.full((2, 8), 0.5, "float32")
+    assert own_answer(engine, x) is not None
+    x[1, 3] = -1000
+    assert own_answer(engine, x) is None
+
+
+def test_masks_of_minus_infinity_stay_on_openvino_unless_they_cover_a_row():
+    text = (
+        "(float[n, 8] x, bool[n, 8] m) => (float[n, 8] y) { s = Where(m, x, low) y = Softmax(s) }"
+    )
+    engine, reference = (engine_for(text, on, low=np.float32(-np.inf)) for on in DEVICES)
+    x, kept = random(2, 8), np.arange(16).reshape(2, 8) % 3 == 0
+    assert_matches(own_answer(engine, x, kept), reference.run([x, kept]), 1e-5, 0)
+    kept[1] = False
+    assert own_answer(engine, x, kept) is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "constants"),
+    [
+        ("s = Sub(x, a) y = Mul(s, b)", (0.7, 3.3)),
+        ("s = Add(x, a) y = Sub(s, b)", (2.0**23, 2.0**23)),
+        ("s = Mul(x, a) y = Div(s, b)", (64, 49)),
+        ("e = Exp(x) s = Add(e, a) l = Log(s) y = Mul(l, b)", (1.00005, 1)),
+        ("s = Add(x, three) c = Clip(s, zero, a) m = Mul(x, c) y = Mul(m, b)", (6, 0.16675)),
+        ("d = Div(x, a) e = Erf(d) s = Add(e, one) m = Mul(x, s) y = Mul(m, b)", (1.415, 0.5)),
+    ],
+)
+def test_a_formula_is_computed_as_it_is_written(steps, constants, without_trial):
+    numbers = dict(zip(["a", "b", "zero", "one", "three"], (*constants, 0, 1, 3), strict=True))
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    engine, reference = (engine_for(f"{ROWS} {{ {steps} }}", on, **weights) for on in DEVICES)
+    x = np.linspace(0.69, 0.71, 64, dtype="float32").reshape(8, 8)
+    assert_matches(own_answer(engine, x), reference.run([x]), 2e-6, 0)
+
+
+def test_a_scale_that_widens_a_normalised_tensor_widens_the_result(without_trial):
+    text = """(float[n, 1, 8] x) => (float[n, 3, 8] y) {
+        p = Pow(x, two) m = ReduceMean(p, last) e = Add(m, eps) s = Sqrt(e)
+        r = Div(one, s) z = Mul(x, r) y = Mul(z, w)
+    }"""
+    numbers = {"two": np.float32(2), "one": np.float32(1), "eps": np.float32(1e-6)}
+    w, x = random(3, 8), random(2, 1, 8)
+    engine = engine_for(text, "openvino", w=w, last=np.array([-1]), **numbers)
+    assert_matches(own_answer(engine, x), [x / np.sqrt((x * x).mean(-1, keepdims=True)) * w])
+
+
+def test_activations_are_not_rounded_for_int8_weights(without_trial):
+    text = "(float[n, 256] x) => (float[n, 64] y) { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
+    w, x = (random(256, 64) * 40).clip(-127, 127).astype("int8"), random(40, 256)
+    x[:, 0], w[0] = 1e4, 0
+    engine = engine_for(text, "openvino", w=w, s=np.float32(0.01))
+    assert_matches(own_answer(engine, x), [x @ (w * np.float32(0.01))], 1e-4, 1e-4)
+
+
+def test_sizes_that_do_not_fit_are_refused_however_often_they_come():
+    text = "(float[n, c] x, float[m] b) => (float[n, c] y) { y = LayerNormalization(x, b) }"
+    engine = engine_for(text, "openvino")
+    assert own_answer(engine, random(2, 1), random(5)) is not None
+    for _ in range(4):
+        with pytest.raises(InputError, match="LayerNormalization"):
+            engine.run([random(2, 1), random(5)])
+
+
+def test_openvino_answers_alone_once_it_has_agreed_on_those_shapes(monkeypatch):
+    engine, x = engine_for(LINEAR, "openvino", w=random(64, 64)), random(5, 64)
+    asked, run = [], engine._referee.run
+    monkeypatch.setattr(engine._referee, "run", lambda *given: asked.append(1) or run(*given))
+    for _ in range(5):
+        assert_matches(engine.clone().run([x]), [x @ random(64, 64)])
+    assert len(asked) == 2
+
+
+def test_one_difference_hands_the_function_to_onnxruntime(monkeypatch, caplog):
+    engine, x = engine_for(LINEAR, "openvino", w=random(64, 64)), random(5, 64)
+    wrong = [np.zeros_like(x), np.array(True)]
+    monkeypatch.setattr(openvino_engine._Requests, "infer", lambda *_: list(wrong))
+    for _ in range(5):
+        assert_matches(engine.run([x]), [x @ random(64, 64)])
+    assert caplog.text.count("different answers") == 1
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["y = Relu(x)", "y = Min(x, ten)", "y = Add(x, tiny)", "y = CumSum(x, zero)"],
+    ids=["negative values", "large values", "small values", "several rows"],
+)
+def test_the_trial_finds_a_difference_that_only_some_inputs_show(steps):
+    numbers = {"ten": np.float32(10), "tiny": np.float32(1e-6), "zero": np.int64(0)}
+    plain = engine_for(f"{ROWS} {{ y = Identity(x) }}")
+    assert first_difference(plain, plain.clone()) is None
+    assert "x: float32" in first_difference(plain, engine_for(f"{ROWS} {{ {steps} }}", **numbers))
+
+
+@pytest.mark.parametrize("device", ["openvino", "auto"])
+def test_a_failed_trial_is_remembered(device, tmp_path, cache, monkeypatch):
+    model = save(tmp_path / "m.onnx", LINEAR, w=random(64, 64))
+    monkeypatch.setattr(backends, "first_difference", lambda *_: "any input")
+    monkeypatch.setattr(backends, "_is_faster", lambda *_: True)
+    assert load(model, device).engines["forward"].provider == "CPUExecutionProvider"
+    monkeypatch.delattr(backends, "first_difference")
+    assert load(model, device).engines["forward"].provider == "CPUExecutionProvider"
+
+
+def test_a_warm_start_neither_prepares_nor_compares(tmp_path, cache):
+    model = save(tmp_path / "m.onnx", LINEAR, w=np.eye(64, dtype="float32"))
+    load(model, "openvino")
+    script = (
+        "import sys, numpy; from jitserve_engines import backends, loading;"
+        "del backends.first_difference;"
+        "engine = loading.load(sys.argv[1], 'openvino').engines['forward'].without_referee();"
+        "(y,) = engine.run([numpy.ones((1, 64), 'f')]);"
+        "print(y.sum(), {'onnx', 'onnx_ir'} & {*sys.modules})"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, model], text=True)
+    assert output == "64.0 set()\n"
