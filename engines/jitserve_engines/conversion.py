@@ -9,6 +9,8 @@ import numpy as np
 from jitserve_engines.errors import InputError
 from jitserve_engines.signature import Array, DType, TensorSpec
 
+SHAPES_ADVICE = "If the model can take other sizes, declare them with `shapes` in jitserve.toml."
+
 _LONGEST_QUOTE = 40
 _INTEGERS = (int, np.integer)
 
@@ -37,7 +39,7 @@ def check_shape(spec: TensorSpec, shape: tuple[int, ...]) -> None:
         message += " (-1 is any size)"
     if spec.accepts_shape((1, *shape)):
         message += ". For one sample, add a first axis of size 1"
-    raise InputError(message + ".")
+    raise InputError(f"{message}. {SHAPES_ADVICE}" if len(shape) == len(wanted) else f"{message}.")
 
 
 def _complete_empty(spec: TensorSpec, array: Array) -> Array:

@@ -5,7 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from jitserve_engines import compiling, formats
+from jitserve_engines.declarations import Declarations
 from jitserve_engines.errors import LoadError, UnsupportedError
+from jitserve_engines.overriding import compile_overriding
 from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.program import Variable
 from jitserve_engines.runtime.packing import tensor_specs
@@ -36,16 +38,23 @@ class LayerReport:
 
 
 def inspect_layer(
-    path: str | os.PathLike[str], prefix: str | None = None, exclude: Collection[str] = ()
+    path: str | os.PathLike[str],
+    prefix: str | None = None,
+    exclude: Collection[str] = (),
+    declared: Declarations | None = None,
 ) -> LayerReport:
     """Raises `LoadError` only if the files themselves cannot be read."""
-    files = find_files(path, prefix)
+    files = find_files(path, prefix, declared)
     saved = formats.read_layer(files, tuple(exclude))
-    functions = tuple(_inspect_function(saved, name) for name in saved.functions)
+    overridable = compile_overriding(saved, files.declared.shapes)
+    optional = {name: each.optional for name, each in overridable.items()}
+    functions = tuple(_inspect_function(saved, n, optional.get(n, ())) for n in saved.functions)
     return LayerReport(files, functions, tuple(saved.attributes), saved.parameter_bytes)
 
 
-def _inspect_function(saved: formats.SavedLayer, name: str) -> FunctionReport:
+def _inspect_function(
+    saved: formats.SavedLayer, name: str, optional: tuple[TensorSpec, ...]
+) -> FunctionReport:
     try:
         model = compiling.lower_function(saved, name)
         rewrite(model)
@@ -55,7 +64,7 @@ def _inspect_function(saved: formats.SavedLayer, name: str) -> FunctionReport:
     except LoadError as error:
         problems = (str(error),)
     else:
-        return FunctionReport(name, compiled.inputs, compiled.outputs, compiled.traits)
+        return FunctionReport(name, compiled.inputs + optional, compiled.outputs, compiled.traits)
     return FunctionReport(name, *_declared(saved, name), Traits("it cannot load"), problems)
 
 

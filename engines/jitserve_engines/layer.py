@@ -8,7 +8,16 @@ from typing import Any
 from jitserve_engines import backends
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.feeding import as_arguments, binding_problem, stack_samples
+from jitserve_engines.feeding import (
+    as_arguments,
+    binding_problem,
+    checked_seed,
+    in_engine_order,
+    required_of,
+    split_seed,
+    stack_samples,
+)
+from jitserve_engines.optional_inputs import move, optional_of
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import (
@@ -26,30 +35,41 @@ class Function:
 
     def __init__(self, name: str, engine: Engine, traits: Traits | None = None) -> None:
         self.name = name
-        self.inputs = engine.inputs
+        self.inputs = (*engine.inputs, *optional_of(engine))
         self.outputs = engine.outputs
         self.engine = engine
         self.traits = traits or backends.traits_of(engine)
 
     def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
-        """Compute the outputs, in saved order, from inputs given by position or by name."""
-        return self.engine.run(self.bind(*positional, **named), Run())
+        """Compute the outputs, in saved order, from inputs given by position or by name.
+
+        `seed=` is as for `run`, unless an input has that name.
+        """
+        inputs, seed = split_seed(self.inputs, named)
+        return self.engine.run(self.bind(*positional, **inputs), Run(seed=seed))
 
     def bind(self, /, *positional: Any, **named: Any) -> list[Array]:
         """A call's inputs as the engine takes them. Raises `InputError` if they do not fit."""
-        if named or len(positional) != len(self.inputs):
-            positional = self._in_order(positional, named)
-        return list(map(fit, self.inputs, positional))
+        if not named and len(positional) in (len(self.engine.inputs), len(self.inputs)):
+            return list(map(fit, self.inputs, positional))
+        given = self._by_name(positional, named)
+        arrays = {s.name: fit(s, given[s.name]) for s in self.inputs if s.name in given}
+        return in_engine_order(self.inputs, arrays)
 
     def run(
-        self, inputs: Any = None, *, samples: Any = None, outputs: Sequence[str] | None = None
+        self,
+        inputs: Any = None,
+        *,
+        samples: Any = None,
+        outputs: Sequence[str] | None = None,
+        seed: int | None = None,
     ) -> list[Array]:
         """Call it on `inputs`, a list or a dict, or on a list of `samples`, one row each.
 
-        `outputs` selects and orders the results by name.
+        `outputs` selects and orders the results by name. `seed` makes random draws repeatable.
         """
         chosen = self.positions(outputs)
-        results = self.engine.run(self.bind_all(inputs, samples), Run())
+        results = self.engine.run(self.bind_all(inputs, samples), Run(seed=checked_seed(seed)))
         return [results[position] for position in chosen]
 
     def bind_all(self, inputs: Any, samples: Any = None) -> list[Array]:
@@ -59,7 +79,7 @@ class Function:
             return self.bind(*positional, **named)
         if inputs is not None:
             raise InputError("got both inputs and samples. Give one of them.")
-        return stack_samples(self.inputs, samples, self._in_order)
+        return stack_samples(self.inputs, samples, self._by_name)
 
     def positions(self, outputs: Sequence[str] | None) -> Sequence[int]:
         """Where these outputs are among the results. None stands for all."""
@@ -77,19 +97,21 @@ class Function:
     def with_engine(self, engine: Engine, traits: Traits | None = None) -> "Function":
         """The same function, computed by `engine`. Its tensors keep their names."""
         function = Function(self.name, engine, traits)
-        function.inputs = self._matched("inputs", self.inputs, engine.inputs)
+        required = self._matched("inputs", required_of(self.inputs), engine.inputs)
+        function.inputs = (*required, *optional_of(engine))
         function.outputs = self._matched("outputs", self.outputs, engine.outputs)
         return function
 
     def __repr__(self) -> str:
         return f"{self.name}({_listed(self.inputs)}) -> ({_listed(self.outputs)})"
 
-    def _in_order(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    def _by_name(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         names = [spec.name for spec in self.inputs]
-        if problem := binding_problem(names, len(positional), named):
+        optional = [spec.name for spec in self.inputs if spec.optional]
+        if problem := binding_problem(names, len(positional), named, optional):
             takes = _listed(self.inputs)
             raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
-        return (*positional, *(named[name] for name in names[len(positional) :]))
+        return {**dict(zip(names, positional, strict=False)), **named}
 
     def _matched(
         self, side: str, own: tuple[TensorSpec, ...], other: tuple[TensorSpec, ...]
@@ -182,7 +204,7 @@ class Layer:
         """A layer with the same functions on `device`. This one stays where it is."""
         device = as_device(device)
         functions = (
-            function.with_engine(backends.move(function.engine, device), function.traits)
+            function.with_engine(move(function.engine, device), function.traits)
             for function in self._functions.values()
         )
         return self._with(functions, device)

@@ -1,13 +1,16 @@
 """Loads a saved layer: from the compile cache if it is there, and from its programs if not."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from jitserve_engines import backends, formats
 from jitserve_engines.errors import LoadError
 from jitserve_engines.layer import Function, Layer
+from jitserve_engines.optional_inputs import Overridable, by_function, with_optional
 from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
@@ -22,25 +25,46 @@ def load(
     prefix: str | None = None,
     exclude: Collection[str] = (),
     fetch: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    shapes: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    skip_forward: bool | None = None,
 ) -> Layer:
     """Load a prefix, a program or ONNX file, or a model folder (its highest version, if any).
 
     `prefix` picks one of several layers in a folder, and `exclude` names functions to leave out.
-    `fetch` names intermediate values to add to the outputs: of the first function, or by function.
+    `fetch` names intermediate values to add to the outputs, `shapes` replaces the declared sizes of
+    inputs, and `outputs` renames the outputs: each of the first function, or by function.
+    `skip_forward` says that Paddle 2 was given that option. What these last three leave open comes
+    from the model's `jitserve.toml`.
+
     The files are not needed afterwards. Raises `LoadError` or `DeviceError`.
     """
     device = as_device(device)
     files = find_files(path, prefix)
     exclude = _names(exclude)
+    first = next((name for name in files.programs if name not in exclude), "")
     if not isinstance(fetch, Mapping):
-        fetch = {next((name for name in files.programs if name not in exclude), ""): fetch}
+        fetch = {first: fetch}
     wanted = {function: _names(names) for function, names in fetch.items() if names}
+    declared = files.declared.updated(first, skip_forward, shapes, outputs)
+    return load_files(dataclasses.replace(files, declared=declared), device, exclude, wanted)
+
+
+def load_files(
+    files: formats.LayerFiles,
+    device: Device,
+    exclude: Collection[str] = (),
+    fetch: Mapping[str, Sequence[str]] | None = None,
+) -> Layer:
+    formats.refuse_overwritten(files, exclude)
     try:
-        compiled = _compiled(files, exclude, wanted)
-        functions = [
-            Function(function.name, backends.open_engine(function, device))
-            for function in compiled.functions
-        ]
+        compiled, overridable = _compiled(files, exclude, fetch or {})
+        functions = []
+        for function in compiled.functions:
+            engine = backends.open_engine(function, device)
+            if function.name in overridable:
+                engine = with_optional(engine, overridable[function.name], device)
+            functions.append(Function(function.name, engine))
     finally:
         release_heap()
     return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, files.notes)
@@ -51,16 +75,22 @@ def _names(names: Collection[str]) -> tuple[str, ...]:
 
 
 def _compiled(
-    files: formats.LayerFiles, exclude: tuple[str, ...], fetch: Mapping[str, Sequence[str]]
-) -> CompiledLayer:
+    files: formats.LayerFiles, exclude: Collection[str], fetch: Mapping[str, Sequence[str]]
+) -> tuple[CompiledLayer, Mapping[str, Overridable]]:
     stamps = _stamps(files)
     content = _content(files)
-    key = cache.key(content, sorted(exclude), sorted(fetch.items()))
+    signatures = files.declared.shapes, files.declared.outputs
+    key = cache.key(content, sorted(exclude), sorted(fetch.items()), signatures)
     if store := cache.find(key):
-        return CompiledLayer.from_store(store)
+        return CompiledLayer.from_store(store), {}
+    # A layer with optional inputs has two entries of its own, so that others need one look only.
+    usual_key, overriding_key = (cache.key(key, part) for part in ("usual", "overriding"))
+    if (store := cache.find(usual_key)) and (second := cache.find(overriding_key)):
+        return CompiledLayer.from_store(store), by_function(CompiledLayer.from_store(second))
 
     from jitserve_engines import compiling  # Slow to import, and a warm start does without.
     from jitserve_engines.intermediates import with_fetched
+    from jitserve_engines.overriding import compile_overriding
 
     saved = with_fetched(formats.read_layer(files, exclude), fetch)
     if _stamps(files) != stamps or _content(files) != content:
@@ -68,10 +98,11 @@ def _compiled(
             f"the files of '{files.stem}' changed while they were read. "
             "Load again when they are complete."
         )
-    compiled = compiling.compile_layer(saved, key)
+    overridable = compile_overriding(saved, files.declared.shapes, overriding_key)
+    compiled = compiling.compile_layer(saved, usual_key if overridable else key)
     del saved
     release_graphs(compiled.parameter_bytes)
-    return compiled
+    return compiled, overridable
 
 
 def _content(files: formats.LayerFiles) -> list[str]:

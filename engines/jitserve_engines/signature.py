@@ -11,6 +11,9 @@ DType: TypeAlias = np.dtype[Any]
 
 DYNAMIC = -1
 
+LEFT_OUT: Array = np.empty(0, "V1")
+"""Stands for an optional input that a call leaves out while it gives another. Test its dtype."""
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -23,6 +26,8 @@ class TensorSpec:
     name: str
     dtype: DType
     shape: tuple[int, ...] | None
+    optional: bool = False
+    """Whether it is an input with a default. Those come after all others."""
 
     def accepts_shape(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
@@ -33,7 +38,8 @@ class TensorSpec:
 
     def __str__(self) -> str:
         dtype = "string" if self.dtype.kind == "O" else self.dtype.name
-        return f"{self.name}: {dtype}{'[...]' if self.shape is None else list(self.shape)}"
+        sizes = "[...]" if self.shape is None else list(self.shape)
+        return f"{self.name}: {dtype}{sizes}{' = ...' if self.optional else ''}"
 
 
 AttributeType: TypeAlias = Literal["float", "int", "string", "floats", "ints", "strings"]

@@ -3,12 +3,13 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.feeding import binding_problem
+from jitserve_engines.feeding import binding_problem, required_of
 from jitserve_engines.signature import DYNAMIC, DType, TensorSpec
 
 RESULT = "result"
@@ -61,6 +62,17 @@ class Signature:
         inputs = tuple(each.spec for each in parameters)
         return cls(name, inputs, (result.spec,), tuple(parameters), result)
 
+    @cached_property
+    def required(self) -> tuple[TensorSpec, ...]:
+        """A saved function's inputs that have no default."""
+        return required_of(self.inputs)
+
+    @cached_property
+    def optional(self) -> frozenset[str]:
+        """The names of the inputs or parameters that a call may leave out."""
+        parameters = (each.name for each in self.parameters or () if not each.required)
+        return frozenset([*parameters, *(spec.name for spec in self.inputs if spec.optional)])
+
     @property
     def shown_inputs(self) -> list[str]:
         return list(map(str, self.parameters or self.inputs))
@@ -75,8 +87,7 @@ class Signature:
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """A call's values by name. Raises `InputError` if one is missing or has no place."""
         names = [spec.name for spec in self.inputs]
-        optional = {each.name for each in self.parameters or () if not each.required}
-        if problem := binding_problem(names, len(positional), named, optional, quote):
+        if problem := binding_problem(names, len(positional), named, self.optional, quote):
             takes = ", ".join(self.shown_inputs)
             raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
         return {**dict(zip(names, positional, strict=False)), **named}

@@ -11,6 +11,7 @@ import pytest
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer, read_layer
 from jitserve_engines.loading import load
+from jitserve_engines.versions import find_files
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases, manifest
 from tests.layouts import LAYOUTS, copy_layer, unpack_layout
 
@@ -22,7 +23,7 @@ def assert_answers_like_paddle(folder, path=None):
 
 
 def read(path, **options):
-    return read_layer(find_layer(path), **options)
+    return read_layer(find_files(path), **options)
 
 
 @pytest.mark.parametrize("name", [name for name in LAYOUTS if "checkpoint" not in name])
@@ -65,10 +66,15 @@ def test_forward_that_paddle_2_misnames_is_found_wherever_the_folder_goes(place,
     assert_answers_like_paddle(folder)
 
 
-def test_function_that_paddle_2_may_have_overwritten_is_pointed_out():
-    (note,) = find_layer(LAYERS / "paddle2" / "two_tower").notes
-    assert "'encode_query' computes 'forward'" in note
-    assert not find_layer(LAYERS / "paddle3" / "two_tower").notes
+def test_function_that_paddle_2_may_have_overwritten_is_refused_until_its_owner_speaks(tmp_path):
+    folder = copy_layer("paddle2/two_tower", tmp_path)
+    load(folder)  # The compile cache must not get the layer past the check.
+    (folder / "jitserve.toml").unlink(missing_ok=True)
+    with pytest.raises(LoadError, match=r"'encode_query' may give .*skip_forward = true"):
+        load(folder)
+    assert "encode_query" in load(folder, skip_forward=True).function_names
+    assert len(load(folder, exclude=["encode_query"]).function_names) == 1
+    assert find_layer(LAYERS / "paddle3" / "two_tower").overwritten is None
 
 
 def test_function_that_was_put_aside_is_not_served(tmp_path):

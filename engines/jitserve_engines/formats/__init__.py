@@ -4,7 +4,7 @@ from jitserve_engines.formats.attributes import attributes_from_metadata, attrib
 from jitserve_engines.formats.finding import find_layer, holds_layer
 from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.reading import OnnxFunction, PaddleFunction, SavedLayer, read_layer
-from jitserve_engines.formats.strays import stray_folders
+from jitserve_engines.formats.strays import refuse_overwritten, stray_folders
 
 __all__ = [
     "LayerFiles",
@@ -16,5 +16,6 @@ __all__ = [
     "find_layer",
     "holds_layer",
     "read_layer",
+    "refuse_overwritten",
     "stray_folders",
 ]

@@ -21,7 +21,7 @@ from jitserve_engines.formats.listing import (
 )
 from jitserve_engines.formats.opening import CHECKPOINT_ADVICE, file_within, open_file
 from jitserve_engines.formats.programs import read_program
-from jitserve_engines.formats.strays import overwriting_note, with_strays
+from jitserve_engines.formats.strays import overwritten_function, with_strays
 
 _COMPANION_SUFFIXES = (".pdiparams.info", ".pdiparams", ".meta")
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt")
@@ -115,13 +115,12 @@ def _collect(folder: Folder, prefix: str, kind: Kind | None) -> LayerFiles:
     if passed_over := [p.path.name for p in found if p.kind != kind]:
         used = ", ".join(path.name for path in programs.values())
         notes.append(f"Using {used} in preference to {', '.join(passed_over)}.")
-    if kind == "legacy" and (note := overwriting_note(functions)):
-        notes.append(note)
     stem = folder.path.absolute().name if prefix == BARE_PROGRAM else prefix
     files = LayerFiles(stem, kind, programs, tuple(programs.values()), tuple(notes))
     if kind == "onnx":
         return _with_paths(files, [path for p in programs.values() for path in _external_data(p)])
-    return _with_paddle_files(files, folder, prefix, functions)
+    files = _with_paddle_files(files, folder, prefix, functions)
+    return replace(files, overwritten=overwritten_function(files)) if kind == "legacy" else files
 
 
 def _by_function(programs: list[ProgramFile], prefix: str) -> dict[str, ProgramFile]:

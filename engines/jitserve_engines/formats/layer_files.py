@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from jitserve_engines.declarations import Declarations
+
 Kind: TypeAlias = Literal["pir", "legacy", "onnx"]
 
 
@@ -30,3 +32,8 @@ class LayerFiles:
     attributes: Path | None = None
     separate_parameters: bool = False
     """Whether each parameter is a file of its own, beside the program."""
+
+    overwritten: str | None = None
+    """The function over which Paddle 2 saved `forward`, unless it was told to skip that."""
+
+    declared: Declarations = field(default_factory=Declarations)

@@ -14,6 +14,8 @@ PROGRAM_SUFFIXES: dict[str, Kind] = {".json": "pir", ".pdmodel": "legacy", ".onn
 # Paddle 1 gave programs and weights these names, without a suffix.
 BARE_PROGRAM = "__model__"
 BARE_WEIGHTS = ("__params__", "params", "__variables__")
+# Paddle Inference writes these beside a model that it has run.
+_LEFTOVERS = ("_optimized", "_opt_cache")
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,21 @@ def list_folder(path: Path, named: str = "") -> Folder:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise LoadError(f"The folder {path} cannot be read: {cause}. Check the path.") from error
+    own = frozenset(name for name in names if not is_leftover(name) or is_leftover(named))
+    folder = _folder(path, own, named)
+    return folder if folder.programs or own == names else _folder(path, names, named)
+
+
+def is_leftover(name: str) -> bool:
+    """Whether a file or folder is a cache of Paddle Inference's, and no part of the model."""
+    return name.partition(".")[0] in _LEFTOVERS
+
+
+def _folder(path: Path, names: Collection[str], named: str) -> Folder:
     programs = []
     for name in sorted(names):
         file = path / name
-        if name == BARE_PROGRAM or (name == "model" and not names.isdisjoint(BARE_WEIGHTS)):
+        if name == BARE_PROGRAM or (name == "model" and any(n in names for n in BARE_WEIGHTS)):
             programs.append(ProgramFile(name, "legacy", file))
         elif (kind := PROGRAM_SUFFIXES.get(file.suffix)) and (
             kind != "pir" or name == named or _is_pir(file, names)

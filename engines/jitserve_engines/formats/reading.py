@@ -9,6 +9,8 @@ from jitserve_engines.formats.attributes import attributes_from_metadata, read_m
 from jitserve_engines.formats.binding import WeightBinder
 from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.programs import read_program
+from jitserve_engines.formats.redeclaring import redeclared
+from jitserve_engines.formats.strays import refuse_overwritten
 from jitserve_engines.formats.tensor_file import TensorPool
 from jitserve_engines.program import Program
 from jitserve_engines.signature import Array, Attribute
@@ -39,7 +41,20 @@ class SavedLayer:
 
 
 def read_layer(files: LayerFiles, exclude: Collection[str] = ()) -> SavedLayer:
-    """Read all functions but the excluded ones. Raises LoadError if any cannot be read."""
+    """Read all functions but the excluded ones, with the signatures that their owner declares.
+
+    Raises LoadError if any cannot be read.
+    """
+    refuse_overwritten(files, exclude)
+    for key, by_function in (
+        ("shapes", files.declared.shapes),
+        ("outputs", files.declared.outputs),
+    ):
+        if unknown := by_function.keys() - files.programs.keys():
+            raise LoadError(
+                f"`{key}` is set for function '{min(unknown)}', but the saved functions are: "
+                f"{', '.join(files.programs)}."
+            )
     names = [name for name in files.programs if name not in exclude]
     if not names:
         raise LoadError(
@@ -58,7 +73,14 @@ def _read_paddle(files: LayerFiles, names: list[str]) -> SavedLayer:
             if name in names:
                 raise
     binder = WeightBinder(files, programs)
-    functions = {name: PaddleFunction(programs[name], binder.bind(name)) for name in names}
+    shapes, outputs = files.declared.shapes, files.declared.outputs
+    functions = {
+        name: PaddleFunction(
+            redeclared(name, programs[name], shapes.get(name, {}), outputs.get(name)),
+            binder.bind(name),
+        )
+        for name in names
+    }
     arrays = (array for function in functions.values() for array in function.weights.values())
     attributes = read_meta(files.attributes) if files.attributes else ()
     return SavedLayer(functions, attributes, _distinct_bytes(arrays))
@@ -66,11 +88,15 @@ def _read_paddle(files: LayerFiles, names: list[str]) -> SavedLayer:
 
 def _read_onnx(files: LayerFiles, names: list[str]) -> SavedLayer:
     from jitserve_engines.formats.onnx_file import read_onnx, weights_of  # Slow to import.
+    from jitserve_engines.formats.onnx_signature import redeclare
 
     pool = TensorPool()
     models = {name: read_onnx(files.programs[name], pool) for name in names}
     attributes: dict[str, Attribute] = {}
-    for model in models.values():
+    for name, model in models.items():
+        redeclare(
+            name, model, files.declared.shapes.get(name, {}), files.declared.outputs.get(name)
+        )
         for attribute in attributes_from_metadata(model.metadata_props):
             attributes.setdefault(attribute.name, attribute)
     return SavedLayer(

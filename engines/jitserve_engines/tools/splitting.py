@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jitserve_engines import backends
 from jitserve_engines.errors import InputError
 from jitserve_engines.layer import Function
+from jitserve_engines.optional_inputs import move, optional_of
 from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import Array
@@ -20,12 +20,13 @@ def split(function: Function, devices: str | Sequence[str]) -> "SplitFunction":
     """`function` on all of `devices`. Raises `InputError` unless its rows are independent."""
     if not isinstance(function, Function):
         raise InputError(f"got a {type(function).__name__}, expected layer.function(name).")
-    if (reason := function.traits.mixes_rows) is not None:
+    reason = "it draws random numbers" if function.traits.random else function.traits.mixes_rows
+    if reason is not None:
         raise InputError(
             f"function '{function.name}' cannot be split by rows: {reason.rstrip('.')}. "
             "Call it on one device."
         )
-    engines = [backends.move(function.engine, device) for device in parse_devices(devices)]
+    engines = [move(function.engine, device) for device in parse_devices(devices)]
     return SplitFunction(function, _SplitEngine(engines))
 
 
@@ -51,6 +52,7 @@ class _SplitEngine:
         self.inputs, self.outputs = engines[0].inputs, engines[0].outputs
         self.device = ",".join(engine.device for engine in engines)
         self.provider = ",".join(dict.fromkeys(engine.provider for engine in engines))
+        self.optional = optional_of(engines[0])
         self._engines = engines
         self._workers = [ThreadPoolExecutor(1, f"jitserve-{each.device}") for each in engines]
         for worker in self._workers:
@@ -63,8 +65,9 @@ class _SplitEngine:
         return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
     def run_each(self, inputs: Sequence[Array], run: Run) -> dict[str, list[Array]]:
-        shares = _shares(inputs, len(self._engines))
-        runs = [Run(run.all_cores) for _ in shares]
+        gives_optional = len(inputs) > len(self.inputs)  # The proof took those for constants.
+        shares = [inputs] if gives_optional else _shares(inputs, len(self._engines))
+        runs = [Run(run.all_cores, run.seed) for _ in shares]
 
         def stop() -> None:
             for each in runs:

@@ -17,7 +17,7 @@ def example_size(function: ServedFunction) -> int:
     """About how many elements the example has."""
     if function.example is not None:
         return sum(array.size for array in function.example)
-    return sum(abs(math.prod(spec.shape or ())) for spec in function.signature.inputs)
+    return sum(abs(math.prod(spec.shape or ())) for spec in function.signature.required)
 
 
 def example_body(function: ServedFunction) -> bytes:
@@ -26,7 +26,7 @@ def example_body(function: ServedFunction) -> bytes:
         needed = (each.name for each in function.signature.parameters or () if each.required)
         shared = definition.shared_schemas
         return dumps({"inputs": {n: _invent(definition.schemas[n], shared) for n in needed}})
-    specs = function.signature.inputs
+    specs = function.signature.required
     arrays: Sequence[Array] = invent_inputs(specs) if function.example is None else function.example
     inputs = {spec.name: tensor_json(array) for spec, array in zip(specs, arrays, strict=True)}
     return dumps({"inputs": inputs})

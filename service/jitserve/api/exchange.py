@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jitserve.api import offload, request_ids
 from jitserve.api.body import Body
 from jitserve.api.codecs.compression import is_compressed
-from jitserve.api.codecs.messages import Buffer, Decoded, Envelope, Reply
+from jitserve.api.codecs.messages import Buffer, Decoded, Envelope, Reply, one_seed
 from jitserve.api.codecs.python_calls import PythonCall, is_upload
 from jitserve.api.codecs.v1 import decode_call, decode_predict
 from jitserve.api.codecs.v2 import JSON_LENGTH_HEADER, decode_inference
@@ -243,13 +243,15 @@ class Exchange:
         if self._held_bytes is not None:
             self._release_upload()
         self._decoded = decoded
+        if self.route.seeds:
+            decoded.seed = one_seed(decoded.seed, *self.route.seeds)
         asked = decoded.timeout
         self._expire_after(function.timeout if asked is None else min(function.timeout, asked))
         if monotonic() >= self.expires_at:
             self.expire()
             return
         inputs = decoded.inputs if function.python is None else self._invoke(function).as_inputs()
-        call = Call(inputs, self._computed)
+        call = Call(inputs, self._computed, decoded.seed)
         is_alone = len(gateway.deadlines.watched) == 1
         gateway.scheduler.submit(function.lane, call, is_alone)
         self._call = call
@@ -269,7 +271,14 @@ class Exchange:
             is_alone=lambda: len(gateway.deadlines.watched) == 1,
         )
         deliver = partial(decoded.take_result, self.route.model, version.name)
-        return Invocation(request, (version, function), decoded.arguments, deliver, decoded.nbytes)
+        return Invocation(
+            request,
+            (version, function),
+            decoded.arguments,
+            deliver,
+            decoded.nbytes,
+            seed=decoded.seed,
+        )
 
     def _computed(self, call: Call) -> None:
         assert self.version is not None

@@ -25,7 +25,7 @@ class Front:
             await self._behind(scope, receive, send)
             return
         headers = dict(scope["headers"])
-        route = route_of_path(scope["path"])
+        route = route_of_path(scope["path"], scope["query_string"])
         if route is not None and scope["method"] == "POST":
             await self._infer(route, headers, receive, send)
         else:

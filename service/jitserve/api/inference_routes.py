@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import unquote_to_bytes
+from urllib.parse import parse_qsl, unquote_to_bytes
 
 from jitserve.api.codecs.messages import Decoder
 from jitserve.api.codecs.v1 import decode_call, decode_predict
@@ -25,13 +25,21 @@ class Route:
     model: str
     version: str | None
     function: str | None = None
+    seeds: tuple[int | str, ...] = ()
+    """Each `seed` of the query, unchecked."""
 
 
-def route_of_path(path: str) -> Route | None:
+def route_of_path(path: str, query: bytes = b"") -> Route | None:
     for pattern, decoder in _PATHS.items():
         if match := pattern.fullmatch(path):
-            return Route(path, decoder, **match.groupdict())
+            return Route(path, decoder, **match.groupdict(), seeds=_seeds(query))
     return None
+
+
+def _seeds(query: bytes) -> tuple[int | str, ...]:
+    pairs = parse_qsl(query.decode("latin-1"), keep_blank_values=True)
+    texts = (text for key, text in pairs if key == "seed")
+    return tuple(int(text) if re.fullmatch("[0-9]{1,30}", text) else text for text in texts)
 
 
 def route_of_url(url: bytes) -> Route | None:
@@ -40,4 +48,5 @@ def route_of_url(url: bytes) -> Route | None:
 
 @lru_cache(maxsize=1024)
 def _route_of_url(url: bytes) -> Route | None:
-    return route_of_path(unquote_to_bytes(url.partition(b"?")[0]).decode(errors="replace"))
+    path, _, query = url.partition(b"?")
+    return route_of_path(unquote_to_bytes(path).decode(errors="replace"), query)

@@ -30,6 +30,7 @@ _ERROR: Schema = {
     },
 }
 _NAMES: Schema = {"type": "array", "items": {"type": "string"}}
+_SEED: Schema = {"type": "integer", "minimum": 0, "description": "Makes random draws repeatable"}
 _FILE: Schema = {"type": "string", "format": "binary"}
 _V2_TENSOR: Schema = {
     "type": "object",
@@ -76,9 +77,9 @@ def _function_operation(version: ServedVersion, function: ServedFunction) -> Sch
     signature = function.signature
     if function.python is not None:
         return _python_operation(version.model, function.python.definition, example_body(function))
-    inputs = _tensors(signature.inputs) | {"required": [spec.name for spec in signature.inputs]}
+    inputs = _tensors(signature.inputs) | {"required": [spec.name for spec in signature.required]}
     chosen = {"type": "array", "items": {"enum": [spec.name for spec in signature.outputs]}}
-    request = _object(inputs=inputs, outputs=chosen) | {"required": ["inputs"]}
+    request = _object(inputs=inputs, outputs=chosen, seed=_SEED) | {"required": ["inputs"]}
     operation = _operation(
         f"Call {function.name}", version.model, request, _reply(_tensors(signature.outputs))
     )
@@ -101,7 +102,7 @@ def _python_operation(model: str, definition: Definition, example: bytes) -> Sch
     required = {"required": [each.name for each in parameters if each.required]}
     inputs = _object(**definition.schemas) | required | {"additionalProperties": False}
     reply = _reply(_object(**{RESULT: definition.result_schema}))
-    request = _object(inputs=inputs) | {"required": ["inputs"]}
+    request = _object(inputs=inputs, seed=_SEED) | {"required": ["inputs"]}
     operation = _operation(f"Call {signature.name}", model, request, reply)
     operation["description"] = definition.description
     body = operation["requestBody"]
@@ -122,7 +123,7 @@ def _form_field(parameter: Parameter, definition: Definition) -> Schema:
 
 
 def _general_paths() -> Schema:
-    call = _object(inputs={}, instances={"type": "array", "items": {}}, outputs=_NAMES)
+    call = _object(inputs={}, instances={"type": "array", "items": {}}, outputs=_NAMES, seed=_SEED)
     predict = _object(signature_name={"type": "string"}, **call["properties"])
     asked = {"type": "array", "items": _object(name={"type": "string"}, parameters=_object())}
     infer = _object(id={"type": "string"}, inputs=_V2_TENSORS, outputs=asked, parameters=_object())

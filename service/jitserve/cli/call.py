@@ -37,6 +37,7 @@ def call(
     files: Files = None,
     output: Output = None,
     describe: Describe = False,
+    seed: Annotated[int | None, typer.Option(help="Makes random draws repeatable.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for the call, with its retries.")] = 60,
     retries: Annotated[int, typer.Option(help="How often to try again after a 503.")] = 3,
     version: connecting.Version = None,
@@ -68,12 +69,13 @@ def call(
         signature = function.signature
         if signature.parameters is not None:
             value_files.check_output_path(output, signature)
-            (result,) = function(**value_files.read_values(signature, files or ()))
+            (result,) = function.run(value_files.read_values(signature, files or ()), seed=seed)
             value_files.write_result(output, result)
             return
         if output is not None:
             tensor_files.check_output_path(output, [spec.name for spec in function.outputs])
-        outputs = function.by_name(**tensor_files.read_inputs(signature, files or ()))
+        arrays = function.run(tensor_files.read_inputs(signature, files or ()), seed=seed)
+        outputs = {spec.name: array for spec, array in zip(function.outputs, arrays, strict=True)}
     if output is None:
         sys.stdout.buffer.write(tensor_files.outputs_json(outputs))
     else:

@@ -75,7 +75,7 @@ def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], boo
     from jitserve_engines.inspection import inspect_layer
 
     settings = source.settings
-    report = inspect_layer(source.path, settings.prefix, settings.exclude)
+    report = inspect_layer(source.path, settings.prefix, settings.exclude, settings.declarations)
     kind = {"pir": "Paddle 3", "legacy": "Paddle 2 or older", "onnx": "ONNX"}[report.files.kind]
     size = f"{human_bytes(report.parameter_bytes)} of parameters"
     print(printable(f"{model}, version {source.number}: {kind}, {size}"))

@@ -17,7 +17,8 @@ from jitserve.api.codecs.v2 import decode_inference
 from jitserve.signature import Signature
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.feeding import required_of
+from jitserve_engines.signature import LEFT_OUT, Array, TensorSpec
 
 SUFFIXES = (".json", ".npy", ".npz")
 _NUMBERED = ("arr_", "in")
@@ -111,7 +112,7 @@ def _from_archive(arrays: Mapping[str, Array], wanted: Sequence[TensorSpec]) -> 
     keys = {spec: spec.name for spec in wanted if spec.name in arrays}
     for stem in _NUMBERED:
         keys = keys or {s: f"{stem}{n}" for n, s in enumerate(wanted) if f"{stem}{n}" in arrays}
-    if not keys and len(arrays) == len(wanted) == 1:
+    if not keys and len(arrays) == len(required_of(wanted) or wanted) == 1:
         keys = {wanted[0]: next(iter(arrays))}
     if wanted and not keys:
         raise InputError(f"it has the arrays {list(arrays)}, expected {[s.name for s in wanted]}.")
@@ -136,4 +137,5 @@ def _from_json(text: bytes, function: str, wanted: Sequence[TensorSpec]) -> dict
         text = json.dumps({**document, "outputs": None}).encode()  # Only inputs are read.
     envelope = Envelope(text, None, {function: Signature(function, tuple(wanted), ())}, function)
     decoded = (decode_inference if is_v2 else decode_call)(envelope)
-    return {spec.name: array for spec, array in zip(wanted, decoded.inputs, strict=True)}
+    pairs = zip(wanted, decoded.inputs, strict=False)
+    return {spec.name: array for spec, array in pairs if array.dtype != LEFT_OUT.dtype}

@@ -14,14 +14,17 @@ from jitserve_engines.signature import Array
 JSON_LENGTH = "inference-header-content-length"
 
 
-def binary_request(inputs: Mapping[str, Array]) -> tuple[bytes, dict[str, str]]:
+def binary_request(
+    inputs: Mapping[str, Array], seed: int | None = None
+) -> tuple[bytes, dict[str, str]]:
     """The body and headers of a call that sends bytes and asks for bytes."""
     blobs = [_bytes(name, array) for name, array in inputs.items()]
     tensors = [
         {**_tensor(name, array), "parameters": {"binary_data_size": len(blob)}}
         for (name, array), blob in zip(inputs.items(), blobs, strict=True)
     ]
-    head = _dumps({"inputs": tensors, "parameters": {"binary_data_output": True}})
+    parameters = {"binary_data_output": True} | ({} if seed is None else {"seed": seed})
+    head = _dumps({"inputs": tensors, "parameters": parameters})
     headers = {"content-type": "application/octet-stream", JSON_LENGTH: str(len(head))}
     return b"".join([head, *blobs]), headers
 

@@ -12,6 +12,7 @@ from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
 from jitserve.signature import Signature
 from jitserve_engines.errors import Error
+from jitserve_engines.feeding import as_arguments
 from jitserve_engines.signature import AttributeValue, TensorSpec
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
@@ -206,12 +207,18 @@ class RemoteFunction(_BaseFunction):
         """Compute the outputs, in saved order, from inputs given by position or by name.
 
         They are arrays, but for a Python function, whose one result is a plain value.
+        `seed=` is as for `run`, unless an input has that name.
         """
         return list(self.by_name(*positional, **named).values())
 
     def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
         """The same call, with the outputs' names."""
         return self._client._run(self._client._remote.call(self.name, positional, named))
+
+    def run(self, inputs: Any = (), *, seed: int | None = None) -> list[Any]:
+        """Call it on `inputs`, a list or a dict. `seed` makes random draws repeatable."""
+        steps = self._client._remote.call(self.name, *as_arguments(inputs), seed)
+        return list(self._client._run(steps).values())
 
     def __repr__(self) -> str:
         return self._shown(self._client._remote.known_signature(self.name))
@@ -233,6 +240,10 @@ class AsyncFunction(_BaseFunction):
 
     async def by_name(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
         return await self._client._run(self._client._remote.call(self.name, positional, named))
+
+    async def run(self, inputs: Any = (), *, seed: int | None = None) -> list[Any]:
+        steps = self._client._remote.call(self.name, *as_arguments(inputs), seed)
+        return list((await self._client._run(steps)).values())
 
     def __await__(self) -> Generator[Any, None, Self]:
         steps = self._client._remote.signature(self.name)

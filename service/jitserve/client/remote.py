@@ -15,6 +15,7 @@ from jitserve.python_values import from_tensor, to_tensor
 from jitserve.signature import RESULT, Parameter, Signature, not_found
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
+from jitserve_engines.feeding import checked_seed, split_seed
 from jitserve_engines.signature import Array, AttributeValue, DType, TensorSpec
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -78,14 +79,18 @@ class RemoteModel:
             return result
 
     def call(
-        self, function: str, positional: Sequence[Any], named: Mapping[str, Any]
+        self,
+        function: str,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        seed: int | None = None,
     ) -> Steps[dict[str, Any]]:
         """The outputs by name, in saved order. A Python function's result is a plain value."""
         budget = self._budget()
         remembered = self.known_signature(function)
         signature = remembered or (yield from self._find(function, budget))
         try:
-            return (yield from self._infer(signature, positional, named, budget))
+            return (yield from self._infer(signature, positional, named, seed, budget))
         except (InputError, NotFoundError):
             # A reload may have changed what the function takes.
             if remembered is None:
@@ -96,7 +101,7 @@ class RemoteModel:
                 remembered.parameters,
             ):
                 raise
-        return (yield from self._infer(signature, positional, named, budget))
+        return (yield from self._infer(signature, positional, named, seed, budget))
 
     def _budget(self) -> Budget:
         return Budget(self._timeout, self._retries)
@@ -126,10 +131,13 @@ class RemoteModel:
         signature: Signature,
         positional: Sequence[Any],
         named: Mapping[str, Any],
+        seed: int | None,
         budget: Budget,
     ) -> Steps[dict[str, Any]]:
         name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
-        body, headers = binary_request(_bind(signature, positional, named))
+        if seed is None:
+            named, seed = split_seed(signature.inputs, named)
+        body, headers = binary_request(_bind(signature, positional, named), checked_seed(seed))
         path = f"{model_path('v2', name, self._version)}/infer"
         answer = yield from budget.ask(path, body, headers)
         with understanding("a function's outputs"):
@@ -148,7 +156,7 @@ def _bind(
 ) -> dict[str, Array]:
     given = signature.bind(positional, named)
     if signature.parameters is None:
-        return {spec.name: fit(spec, given[spec.name]) for spec in signature.inputs}
+        return {s.name: fit(s, given[s.name]) for s in signature.inputs if s.name in given}
     present = (each for each in signature.parameters if each.name in given)
     try:
         return {each.name: to_tensor(each, given[each.name]) for each in present}
@@ -196,6 +204,7 @@ def _specs(tensors: Sequence[Mapping[str, Any]]) -> tuple[TensorSpec, ...]:
             tensor["name"],
             _dtype(tensor["dtype"]),
             None if tensor["shape"] is None else tuple(tensor["shape"]),
+            tensor.get("optional", False),
         )
         for tensor in tensors
     )

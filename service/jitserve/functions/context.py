@@ -114,7 +114,7 @@ def _is_on_a_loop() -> bool:
 
 
 def _spread(function: "ServedFunction", calls: Iterable[Any]) -> list[Arguments]:
-    count = len(function.signature.inputs)
+    count = len(function.signature.required)
 
     def is_inputs(item: Any) -> bool:
         if not isinstance(item, list) or len(item) != count:

@@ -27,6 +27,7 @@ class InnerCall(NamedTuple):
     result: list[Any] | None
     """Where a Python function puts its result."""
     blame: Callable[[Exception], Exception] | None
+    seed: int | None = None
 
 
 class InnerCalls:
@@ -97,7 +98,7 @@ class InnerCalls:
 
     def _submit_next(self) -> bool:
         index, inner = self._backlog[0]
-        call = Call(inner.inputs, partial(self._finish, index, inner))
+        call = Call(inner.inputs, partial(self._finish, index, inner), inner.seed)
         try:
             self._request.scheduler.submit(self._lane, call, self._request.is_alone())
         except UnavailableError:

@@ -1,6 +1,7 @@
 """One call of a Python function, and the inner calls that it makes."""
 
 import contextlib
+import random
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from functools import partial
@@ -13,6 +14,7 @@ from jitserve.functions.request import Request
 from jitserve.scheduling.lane import Lane
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import DeadlineError, InputError, TooLargeError
+from jitserve_engines.feeding import in_engine_order, split_seed
 from jitserve_engines.signature import Array
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Invocation:
         nbytes: int = 0,
         caller: "Invocation | None" = None,
         stalls_a_loop: bool = False,
+        seed: int | None = None,
     ) -> None:
         """`arguments` and `deliver`, which takes the result, run on the function's thread."""
         self.request = request
@@ -49,6 +52,8 @@ class Invocation:
         self.given: list[Any] = []
         """The values that came from the request's sender."""
         self.has_ended = False
+        self._seeds = None if seed is None else random.Random(seed)
+        """Gives each inner call a seed of its own, in the order in which they are made."""
         self._targets: dict[str, Future[Target]] = {}
         self._pending: set[InnerCalls] = set()
         self._spare_lanes: dict[PythonEngine, Lane] = {}
@@ -107,25 +112,29 @@ class Invocation:
 
     def _prepare(self, target: "Target", arguments: Arguments, stalls_a_loop: bool) -> InnerCall:
         function = target[1]
-        values = [*arguments[0], *arguments[1].values()]
+        specs = function.signature.inputs
         try:
-            named = function.signature.bind(*arguments)
+            by_name, seed = split_seed(specs, arguments[1])
+            named = function.signature.bind(arguments[0], by_name)
         except InputError as error:
             raise InnerInputError(f"calling '{function.lane.name}': {error}") from None
+        if seed is None and self._seeds is not None:
+            seed = self._seeds.getrandbits(64)
         if function.python is not None:
             result: list[Any] = []
             inner = Invocation(
-                self.request, target, lambda: named, result.append, 0, self, stalls_a_loop
+                self.request, target, lambda: named, result.append, 0, self, stalls_a_loop, seed
             )
             return InnerCall(inner.as_inputs(), result, None)
-        arrays = []
-        for spec in function.signature.inputs:
+        arrays = {}
+        for spec in (spec for spec in specs if spec.name in named):
             try:
-                arrays.append(fit(spec, named[spec.name]))
+                arrays[spec.name] = fit(spec, named[spec.name])
             except InputError as error:
                 refusal = InputError(f"calling '{function.lane.name}': {error}")
                 raise self.blame(refusal, [named[spec.name]]) from None
-        return InnerCall(arrays, None, partial(self.blame, values=values))
+        blame = partial(self.blame, values=list(named.values()))
+        return InnerCall(in_engine_order(specs, arrays), None, blame, seed)
 
     def _on_loop(self, future: "Future[Any]", step: Callable[[], None]) -> None:
         def run() -> None:

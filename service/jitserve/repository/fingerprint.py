@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from jitserve.repository.model_settings import FILE_NAME
+from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.formats import stray_folders
-from jitserve_engines.formats.listing import is_folder
+from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.versions import is_version
 
 # Files that may keep changing beside a model without being part of it.
@@ -47,6 +47,8 @@ def _files(
         return
     for entry in entries:
         if entry.name.startswith((".", *_TRAINING_LOGS)) or entry.name.endswith(_UNRELATED):
+            continue
+        if is_leftover(entry.name):
             continue
         if not is_folder(entry):
             yield entry

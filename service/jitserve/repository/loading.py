@@ -7,7 +7,7 @@ from time import monotonic
 
 from jitserve.functions.code import Code
 from jitserve.functions.engine import PythonEngine
-from jitserve.repository.model_settings import FILE_NAME, FunctionSettings
+from jitserve.repository.model_settings import FunctionSettings, ModelSettings
 from jitserve.repository.scan import CODE_FILE, VersionSource
 from jitserve.repository.served import ServedFunction, ServedVersion
 from jitserve.scheduling.lane import Batching, Lane
@@ -17,9 +17,11 @@ from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.workers import Workers
 from jitserve.settings import Settings
 from jitserve.signature import Signature
+from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.loading import load
+from jitserve_engines.loading import load_files
 from jitserve_engines.runtime.devices import as_device, parse_devices
 from jitserve_engines.samples import warm
 from jitserve_engines.signature import Traits
@@ -46,9 +48,9 @@ def load_version(
         written = {} if code is None else code.engines
         layer, functions, platform = None, dict[str, ServedFunction](), "python"
         if source.has_layer:
-            layer, functions = _load_layer(model, source, settings, scheduler)
-            is_onnx = find_files(source.path, own.prefix).kind == "onnx"
-            platform = "onnx" if is_onnx else "paddle_jit"
+            files = find_files(source.path, own.prefix, own.declarations)
+            layer, functions = _load_layer(model, files, own, settings, scheduler)
+            platform = "onnx" if files.kind == "onnx" else "paddle_jit"
         check_function_names(source, functions, written)
         for name, engine in written.items():
             if name not in own.exclude:
@@ -78,6 +80,12 @@ def check_function_names(
         )
     if not saved and not written:
         raise LoadError(f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function.")
+    declared = own.declarations
+    if misplaced := {*declared.shapes, *declared.outputs} & set(written):
+        raise LoadError(
+            f"{FILE_NAME} has `shapes` or `outputs` for the Python function '{min(misplaced)}'. "
+            "They are for saved functions."
+        )
     unknown = own.functions.keys() - {*saved, *written, *own.exclude}
     if unknown and not source.has_unread_code:
         raise LoadError(
@@ -88,6 +96,8 @@ def check_function_names(
 
 def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
     rows = settings.max_batch_rows
+    if traits.random:  # Whatever the settings say: a seeded call's draws must be its own.
+        return Batching(False, "it draws random numbers", rows)
     if settings.batching != "auto":
         reason = f"it is turned {'on' if settings.batching else 'off'} in {FILE_NAME}"
         return Batching(settings.batching, reason, rows, forced=settings.batching)
@@ -97,15 +107,13 @@ def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
 
 
 def _load_layer(
-    model: str, source: VersionSource, settings: Settings, scheduler: Scheduler
+    model: str, files: LayerFiles, own: ModelSettings, settings: Settings, scheduler: Scheduler
 ) -> tuple[Layer, dict[str, ServedFunction]]:
-    own = source.settings
     devices = parse_devices(own.devices or settings.devices)
-    first = load(source.path, devices[0], prefix=own.prefix, exclude=own.exclude)
+    first = load_files(files, devices[0], own.exclude)
     layers = [first, *(first.to(device) for device in devices[1:])]
     for note in first.notes:
         log.info("%s: %s", model, note)
-    files = find_files(source.path, own.prefix)
     if count := require_stored_samples(files, layers, own.exclude):
         log.info("%s: %d stored samples pass on every device", model, count)
     workers = [scheduler.workers(device) for device in devices]
@@ -135,8 +143,8 @@ def _serve(
     pools = [Pool(copy.engine, each, size) for copy, each in zip(copies, workers, strict=True)]
     queue = CallQueue(settings.max_queue, settings.max_queue_bytes)
     batching = choose_batching(function.traits, own)
-    lane = Lane(label, pools, queue, batching, function.traits.bounded)
     signature = Signature(function.name, function.inputs, function.outputs)
+    lane = Lane(label, pools, queue, batching, function.traits.bounded, len(signature.required))
     return ServedFunction(signature, lane, own.timeout or settings.timeout, examples[0])
 
 

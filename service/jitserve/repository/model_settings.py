@@ -1,16 +1,14 @@
 """`jitserve.toml`, the optional settings in a model's folder."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from jitserve.settings import describe_mistakes, split_commas
+from jitserve_engines.declarations import FILE_NAME, Declarations, read_table
 from jitserve_engines.errors import LoadError
 from jitserve_engines.versions import is_version
-
-FILE_NAME = "jitserve.toml"
 
 
 def _listed(value: Any) -> Any:
@@ -43,17 +41,35 @@ class FunctionSettings(BaseModel):
     timeout: float | None = Field(None, gt=0)
 
 
+class FunctionTable(FunctionSettings):
+    """`[functions.NAME]`, which may also change a saved function's signature."""
+
+    shapes: dict[str, list[int]] | None = None
+    outputs: list[str] | None = None
+
+
 class ModelSettings(FunctionSettings):
     prefix: str | None = None
+    skip_forward: bool = False
     exclude: Names = []
     devices: Names | None = Field(None, min_length=1)
     versions: Annotated[list[Version], BeforeValidator(_listed)] | None = Field(None, min_length=1)
     keep: int = Field(1, ge=1)
-    functions: dict[str, FunctionSettings] = {}
+    functions: dict[str, FunctionTable] = {}
+
+    @property
+    def declarations(self) -> Declarations:
+        tables = self.functions.items()
+        shapes = {name: own.shapes for name, own in tables if own.shapes is not None}
+        outputs = {name: own.outputs for name, own in tables if own.outputs is not None}
+        return Declarations.checked(self.skip_forward, shapes, outputs)
 
     def for_function(self, name: str) -> FunctionSettings:
         own = self.functions.get(name)
-        return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
+        if own is None:
+            return self
+        shared = set(FunctionSettings.model_fields)
+        return self.model_copy(update=own.model_dump(include=shared, exclude_unset=True))
 
     def of_engines(self) -> "ModelSettings":
         """Without the choice of versions, which is no reason to load one again."""
@@ -63,20 +79,13 @@ class ModelSettings(FunctionSettings):
 def read_model_settings(folder: Path) -> ModelSettings:
     path = folder / FILE_NAME
     try:
-        contents = path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        return ModelSettings()
-    except OSError as error:
-        raise LoadError(f"cannot read {path}: {error.strerror}.") from error
-    try:
-        is_utf16 = contents[:2] in (b"\xff\xfe", b"\xfe\xff")  # As PowerShell writes files.
-        table = tomllib.loads(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
-        settings = ModelSettings.model_validate(table)
+        settings = ModelSettings.model_validate(read_table(folder) or {})
     except ValidationError as error:
-        known = ", ".join(ModelSettings.model_fields)
-        raise LoadError(f"{path}: {describe_mistakes(error)}. The keys are: {known}.") from error
-    except (ValueError, RecursionError) as error:
-        raise LoadError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+        known, own = (", ".join(each.model_fields) for each in (ModelSettings, FunctionTable))
+        raise LoadError(
+            f"{path}: {describe_mistakes(error)}. The keys are: {known}. "
+            f"Under [functions.NAME], they are: {own}."
+        ) from error
     if {"versions", "keep"} <= settings.model_fields_set:
         raise LoadError(f"{path} has both 'versions' and 'keep'. Remove one of them.")
     return settings

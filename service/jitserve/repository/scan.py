@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jitserve.repository.fingerprint import Fingerprint, fingerprint
-from jitserve.repository.model_settings import FILE_NAME, ModelSettings, read_model_settings
+from jitserve.repository.model_settings import ModelSettings, read_model_settings
+from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
-from jitserve_engines.formats.listing import is_folder
+from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.versions import is_version
 
 CODE_FILE = "functions.py"
@@ -224,7 +225,9 @@ def _is_readable(folder: Path) -> bool:
 def _subfolders(folder: Path) -> list[Path]:
     try:
         with os.scandir(folder) as entries:
-            names = [entry.name for entry in entries if is_folder(entry)]
+            names = [
+                entry.name for entry in entries if is_folder(entry) and not is_leftover(entry.name)
+            ]
     except OSError as error:
         raise LoadError(f"cannot read {folder}: {error.strerror}.") from error
     return [folder / name for name in sorted(names) if not name.startswith(".")]

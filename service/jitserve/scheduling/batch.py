@@ -24,6 +24,9 @@ class Batch:
         self.calls = calls
         self.engine = engine
         self.device = device
+        if (seed := calls[0].seed) is not None:  # Calls that draw are never joined.
+            run = run or Run(all_cores=False)
+            run.seed = seed
         self.run = run
         self.started_at = self.ended_at = 0.0
         self.cpu_seconds = 0.0

@@ -25,12 +25,19 @@ class Call:
         "key",
         "nbytes",
         "outputs",
+        "overrides",
         "queued_at",
         "rows",
+        "seed",
     )
 
-    def __init__(self, inputs: Sequence[Array], done: "Callable[[Call], None]") -> None:
+    def __init__(
+        self, inputs: Sequence[Array], done: "Callable[[Call], None]", seed: int | None = None
+    ) -> None:
         self.inputs = inputs
+        self.seed = seed
+        self.overrides = False
+        """Whether it gives an optional input. What the graph proves does not hold for it then."""
         self.done: Callable[[Call], None] | None = done
         """None once it is cancelled or has been called."""
         self.outputs: Sequence[Array] = ()

@@ -27,13 +27,21 @@ class Lane:
     """The pools share the queue, so a call goes to whichever device is free first."""
 
     def __init__(
-        self, name: str, pools: Sequence[Pool], queue: CallQueue, batching: Batching, bounded: bool
+        self,
+        name: str,
+        pools: Sequence[Pool],
+        queue: CallQueue,
+        batching: Batching,
+        bounded: bool,
+        required_inputs: float = math.inf,
     ) -> None:
         self.name = name
         self.pools = pools
         self.queue = queue
         self.batching = batching
         self.bounded = bounded
+        self.required_inputs = required_inputs
+        """A call with more inputs than that gives optional ones."""
         self.runs: dict[Batch, Pool] = {}
         """What is under way on worker threads."""
         self._crowd = 0.0  # The most calls that it has held lately.

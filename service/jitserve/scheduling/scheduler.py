@@ -60,7 +60,8 @@ class Scheduler:
 
     def submit(self, lane: Lane, call: Call, alone: bool = True) -> None:
         """Queue `call`, or raise `UnavailableError`. `alone` is false beside other requests."""
-        call.measure(lane.batching.enabled)
+        call.overrides = len(call.inputs) > lane.required_inputs
+        call.measure(lane.batching.enabled and not call.overrides)
         queue = lane.queue
         if not queue.has_room(call.nbytes):
             self.check_room(lane, call.nbytes)
@@ -163,6 +164,8 @@ class Scheduler:
         return False
 
     def _run_inline(self, lane: Lane, pool: Pool, calls: list[Call], quiet: bool) -> bool:
+        if calls[0].overrides:
+            return False
         key, rows = calls[0].key, sum([call.rows for call in calls])
         run = None
         seconds = pool.costs.seconds(key, rows, False)

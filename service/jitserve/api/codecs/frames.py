@@ -44,7 +44,7 @@ class Frames(Generic[T]):
 
     def recall(self, signature: Signature, body: bytes) -> tuple[list[Array], T] | None:
         try:
-            frame, lists = _cut(body, len(signature.inputs))
+            frame, lists = _cut(body, len(signature.required))
             slots, conclusion, _ = self._known[id(signature), *frame]
             return self._read(slots, lists), conclusion
         except (KeyError, ValueError, TypeError, RuntimeError, ArithmeticError, struct.error):
@@ -65,11 +65,12 @@ class Frames(Generic[T]):
                 return
         except ValueError:
             return
-        if any(spec.dtype.kind not in "fiu" for spec in signature.inputs):
+        specs = signature.required
+        if len(names) != len(specs) or any(spec.dtype.kind not in "fiu" for spec in specs):
             return
         if len(self._known) >= _MOST_FRAMES:
             self._known.clear()
-        pairs = zip(signature.inputs, inputs, strict=True)
+        pairs = zip(specs, inputs, strict=True)
         slots = [(names.index(spec.name), spec, x.shape, _packer(x)) for spec, x in pairs]
         self._known[id(signature), *frame] = slots, conclusion, signature
 

@@ -1,12 +1,13 @@
 """What goes into and comes out of every codec."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from jitserve.signature import Signature, quote
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array
+from jitserve_engines.feeding import checked_seed, in_engine_order
+from jitserve_engines.signature import Array, TensorSpec
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
@@ -43,6 +44,7 @@ class Decoded:
     outputs: Sequence[tuple[str, int]]
     """The chosen outputs' names and positions."""
     timeout: float | None
+    seed: int | None = field(default=None, kw_only=True)
 
     @property
     def is_all_binary(self) -> bool:
@@ -55,18 +57,40 @@ class Decoded:
 Decoder: TypeAlias = Callable[[Envelope], Decoded]
 
 
-def in_input_order(signature: Signature, by_name: Mapping[str, Any], where: str = "") -> list[Any]:
-    try:
-        if len(by_name) == len(signature.inputs):
-            return [by_name[spec.name] for spec in signature.inputs]
-    except KeyError:
-        pass
+def check_names(signature: Signature, given: Mapping[str, Any], where: str = "") -> None:
+    """Raises `InputError` unless `given` has each required input, and nothing but inputs."""
     names = [spec.name for spec in signature.inputs]
-    if unknown := [name for name in by_name if name not in names]:
+    if unknown := [name for name in given if name not in names]:
         problem = f"there is no input {quote(unknown[0])}"
+    elif missing := [spec.name for spec in signature.required if spec.name not in given]:
+        problem = f"input '{missing[0]}' is missing"
     else:
-        problem = f"input '{next(name for name in names if name not in by_name)}' is missing"
+        return
     raise InputError(f"{problem}{where}. {signature.describe_inputs()}")
+
+
+def read_tensors(
+    signature: Signature, given: Mapping[str, Any], read: Callable[[TensorSpec, Any], Array]
+) -> list[Array]:
+    """A saved function's inputs as its engine takes them, each made by `read`."""
+    if len(given) == len(signature.required):
+        try:
+            values = [given[spec.name] for spec in signature.required]
+        except KeyError:
+            pass
+        else:
+            return list(map(read, signature.required, values))
+    check_names(signature, given)
+    arrays = {s.name: read(s, given[s.name]) for s in signature.inputs if s.name in given}
+    return in_engine_order(signature.inputs, arrays)
+
+
+def one_seed(*given: Any) -> int | None:
+    """A request may have its seed in several places, if they agree."""
+    seeds = {checked_seed(seed) for seed in given if seed is not None}
+    if len(seeds) > 1:
+        raise InputError("the request has two different values for 'seed'. Give it once.")
+    return seeds.pop() if seeds else None
 
 
 def choose_outputs(signature: Signature, names: Any) -> list[tuple[str, int]]:

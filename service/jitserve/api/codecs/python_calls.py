@@ -55,10 +55,16 @@ class PythonCall(Decoded):
 
 
 def python_call(
-    signature: Signature, values: Mapping[str, Any], envelope: Envelope, key: str | None = None
+    signature: Signature,
+    values: Mapping[str, Any],
+    envelope: Envelope,
+    key: str | None = None,
+    seed: int | None = None,
 ) -> PythonCall:
     values = with_arrays(signature, signature.bind((), values))
-    return PythonCall(signature.name, (), (), None, signature, values, len(envelope.body), key)
+    return PythonCall(
+        signature.name, (), (), None, signature, values, len(envelope.body), key, seed=seed
+    )
 
 
 def with_arrays(signature: Signature, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,15 @@ import numpy as np
 from jitserve.api.codecs.json_reading import parse_object
 from jitserve.api.codecs.json_tensors import to_array
 from jitserve.api.codecs.json_writing import dumps, tensor_json
-from jitserve.api.codecs.messages import Decoded, Envelope, Reply, choose_outputs, in_input_order
+from jitserve.api.codecs.messages import (
+    Decoded,
+    Envelope,
+    Reply,
+    check_names,
+    choose_outputs,
+    one_seed,
+    read_tensors,
+)
 from jitserve.api.codecs.python_calls import (
     is_upload,
     named_values,
@@ -19,9 +27,9 @@ from jitserve.api.codecs.python_calls import (
 )
 from jitserve.signature import Signature, not_found, quote
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array
+from jitserve_engines.signature import Array, TensorSpec
 
-_CALL_KEYS = {"inputs", "instances", "outputs", "id", "parameters"}
+_CALL_KEYS = {"inputs", "instances", "outputs", "id", "parameters", "seed"}
 _DEFAULT_SIGNATURES = (None, "", "serving_default")
 
 
@@ -59,13 +67,13 @@ def decode_call(envelope: Envelope) -> Decoded:
     if unknown := body.keys() - _CALL_KEYS:
         raise _unknown_key(min(unknown))
     outputs = choose_outputs(signature, body.get("outputs"))
-    return FunctionCall(signature.name, inputs, outputs, None)
+    return FunctionCall(signature.name, inputs, outputs, None, seed=_seed(body))
 
 
 def decode_predict(envelope: Envelope) -> Decoded:
     body = parse_object(envelope.body, unique_keys=True)
     if unknown := body.keys() - _CALL_KEYS - {"signature_name"}:
-        raise _unknown_key(min(unknown), "'outputs' and 'signature_name'")
+        raise _unknown_key(min(unknown), "'outputs', 'seed' and 'signature_name'")
     name = body.get("signature_name")
     if not isinstance(name, str | None):
         raise InputError(f"'signature_name' is {quote(name)}, expected a function's name.")
@@ -77,14 +85,21 @@ def decode_predict(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[str(name)]
     if signature.parameters is not None:
         key = "predictions" if "instances" in body else "outputs"
-        return python_call(signature, _python_values(signature, body), envelope, key)
+        return python_call(signature, _python_values(signature, body), envelope, key, _seed(body))
     inputs = _inputs(signature, body)
     instances = len(body["instances"]) if "instances" in body else None
     outputs = choose_outputs(signature, body.get("outputs"))
-    return Prediction(signature.name, inputs, outputs, None, instances)
+    return Prediction(signature.name, inputs, outputs, None, instances, seed=_seed(body))
 
 
-def _unknown_key(key: str, optional: str = "'outputs'") -> InputError:
+def _seed(body: dict[str, Any]) -> int | None:
+    if len(body) == 1 and "inputs" in body:
+        return None
+    parameters = body.get("parameters")
+    return one_seed(body.get("seed"), parameters.get("seed") if type(parameters) is dict else None)
+
+
+def _unknown_key(key: str, optional: str = "'outputs' and 'seed'") -> InputError:
     return InputError(
         f"the body has the unknown key {quote(key)}. "
         f"Expected 'inputs' or 'instances', and optionally {optional}."
@@ -97,7 +112,7 @@ def _decode_python(signature: Signature, envelope: Envelope) -> Decoded:
     body = parse_object(envelope.body, unique_keys=True) if envelope.body else {}
     if unknown := body.keys() - _CALL_KEYS:
         raise _unknown_key(min(unknown))
-    return python_call(signature, _python_values(signature, body), envelope)
+    return python_call(signature, _python_values(signature, body), envelope, seed=_seed(body))
 
 
 def _python_values(signature: Signature, body: dict[str, Any]) -> Mapping[str, Any]:
@@ -118,7 +133,7 @@ def _python_values(signature: Signature, body: dict[str, Any]) -> Mapping[str, A
     if len(names) == 1 and type(first) is dict and list(first) != names:
         return {names[0]: instances}  # Each is a model's fields.
     stacked = Signature(signature.name, tuple(each.spec for each in needed), ())
-    return dict(zip(names, _columns(stacked, instances), strict=True))
+    return _columns(stacked, instances)
 
 
 def _inputs(signature: Signature, body: dict[str, Any]) -> list[Array]:
@@ -126,60 +141,75 @@ def _inputs(signature: Signature, body: dict[str, Any]) -> list[Array]:
         values = _whole_tensors(signature, body["inputs"])
     elif "instances" in body and "inputs" not in body:
         values = _columns(signature, body["instances"])
-    elif "inputs" in body or signature.inputs:
+    elif "inputs" in body or signature.required:
         got = "both" if "inputs" in body else f"the keys {quote(list(body))}"
         raise InputError(
             f"the body has {got}, expected either 'inputs' or 'instances'. "
             f"{signature.describe_inputs()}"
         )
     else:
-        values = []
-    return list(map(to_array, signature.inputs, values))
+        values = {}
+    return read_tensors(signature, values, to_array)
 
 
-def _whole_tensors(signature: Signature, inputs: Any) -> list[Any]:
+def _whole_tensors(signature: Signature, inputs: Any) -> dict[str, Any]:
     if type(inputs) is dict:
-        return in_input_order(signature, inputs)
+        return inputs
     if type(inputs) is list and inputs and type(inputs[0]) is dict and "datatype" in inputs[0]:
         raise InputError("'inputs' has V2's form. Send it to /v2/models/NAME/infer.")
-    if len(signature.inputs) != 1:
+    if len(needed := signature.required or signature.inputs) != 1:
         raise InputError(
             f"'inputs' is {quote(inputs)}, expected an object with a tensor for each name. "
             f"{signature.describe_inputs()}"
         )
-    return [inputs]
+    return {needed[0].name: inputs}
 
 
-def _columns(signature: Signature, instances: Any) -> list[Any]:
-    """For each input, its sample from every instance."""
-    count = len(signature.inputs)
-    for spec in signature.inputs:
+def _columns(signature: Signature, instances: Any) -> dict[str, Any]:
+    """For each input that is given, its sample from every instance."""
+    needed = signature.required or signature.inputs
+    _check_have_rows(signature.required)
+    if not isinstance(instances, list | np.ndarray) or not len(instances):
+        raise InputError(f"'instances' is {quote(instances)}, expected a list of samples.")
+    if len(needed) == 1 and (isinstance(instances, np.ndarray) or dict not in map(type, instances)):
+        return {needed[0].name: instances}
+    if isinstance(instances, np.ndarray):
+        instances = instances.tolist()
+    rows = [_row(signature, entry, number) for number, entry in enumerate(instances)]
+    if signature.optional:
+        _check_have_rows([spec for spec in signature.inputs if spec.name in rows[0]])
+        if odd := {name for row in rows for name in row.keys() ^ rows[0].keys()}:
+            raise InputError(
+                f"input '{min(odd)}' is in some instances only. Give it in all or in none."
+            )
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _check_have_rows(specs: Sequence[TensorSpec]) -> None:
+    for spec in specs:
         if spec.shape == ():
             raise InputError(
                 f"input '{spec.name}' is 0-d, so 'instances' cannot be stacked. "
                 "Send whole tensors as 'inputs'."
             )
-    if not isinstance(instances, list | np.ndarray) or not len(instances):
-        raise InputError(f"'instances' is {quote(instances)}, expected a list of samples.")
-    if count == 1 and (isinstance(instances, np.ndarray) or dict not in map(type, instances)):
-        return [instances]
-    if isinstance(instances, np.ndarray):
-        instances = instances.tolist()
-    rows = [_row(signature, entry, number) for number, entry in enumerate(instances)]
-    return [list(column) for column in zip(*rows, strict=True)]
 
 
-def _row(signature: Signature, entry: Any, number: int) -> list[Any]:
+def _row(signature: Signature, entry: Any, number: int) -> dict[str, Any]:
+    names = [spec.name for spec in signature.inputs]
+    needed = len(signature.required or names)
     if type(entry) is dict:
-        return in_input_order(signature, entry, f" in instance {number}")
-    if len(signature.inputs) == 1:
-        return [entry]
-    if not isinstance(entry, list | np.ndarray) or len(entry) != len(signature.inputs):
+        if list(entry) != names:
+            check_names(signature, entry, f" in instance {number}")
+        return entry
+    if needed == 1:
+        return {names[0]: entry}
+    if not isinstance(entry, list | np.ndarray) or not needed <= len(entry) <= len(names):
         raise InputError(
             f"instance {number} is {quote(entry)}, expected an object by name or a list of "
-            f"{len(signature.inputs)} samples. {signature.describe_inputs()}"
+            f"{needed} samples. {signature.describe_inputs()}"
         )
-    return list(entry.tolist() if isinstance(entry, np.ndarray) else entry)
+    samples = entry.tolist() if isinstance(entry, np.ndarray) else entry
+    return dict(zip(names, samples, strict=False))
 
 
 def _by_instance(outputs: dict[str, Array], count: int) -> list[dict[str, Any]]:

@@ -18,15 +18,16 @@ from jitserve.api.codecs.messages import (
     Envelope,
     Reply,
     choose_outputs,
-    in_input_order,
+    read_tensors,
 )
 from jitserve.api.codecs.python_calls import PythonCall, needed_parameters
 from jitserve.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
 from jitserve.functions.errors import FunctionError
 from jitserve.python_values import from_tensor, to_tensor
 from jitserve.signature import Parameter, Signature, quote
-from jitserve_engines.conversion import check_shape
+from jitserve_engines.conversion import SHAPES_ADVICE, check_shape
 from jitserve_engines.errors import InputError, TooLargeError
+from jitserve_engines.feeding import checked_seed
 from jitserve_engines.signature import DYNAMIC, Array, DType, TensorSpec
 
 MAX_ELEMENTS = 1 << 28
@@ -126,7 +127,7 @@ def decode_inference(envelope: Envelope) -> Decoded:
         body, tail = parse_object(whole[:length]), whole[length:]
     parameters = _parameters(body, "the request")
     given = _by_name(_tensors(body, "inputs"), tail)
-    inputs = _inputs(signature, given) if signature.parameters is None else ()
+    inputs = read_tensors(signature, given, _saved_input) if signature.parameters is None else ()
     all_binary = bool(parameters) and _flag(parameters, "binary_data_output", False)
     asked = _tensors(body, "outputs")
     outputs = choose_outputs(signature, [output["name"] for output in asked])
@@ -137,8 +138,11 @@ def decode_inference(envelope: Envelope) -> Decoded:
     timeout = _timeout(parameters) if parameters else None
     binary = binary or [all_binary] * len(outputs)
     inference = Inference(signature.name, inputs, outputs, timeout, _request_id(body), binary)
+    if parameters:
+        inference.seed = checked_seed(parameters.get("seed"))
     if signature.parameters is None:
-        if tail is None and inference.id is None and type(text) is bytes:  # Ids do not repeat.
+        may_repeat = inference.id is None and inference.seed is None
+        if tail is None and may_repeat and type(text) is bytes:
             _frames.remember(signature, text, list(given), inputs, (outputs, timeout, None, binary))
         return inference
     signature.bind((), given)
@@ -174,9 +178,8 @@ def _by_name(tensors: list[dict[str, Any]], tail: memoryview | None) -> _Given:
     return given
 
 
-def _inputs(signature: Signature, given: _Given) -> list[Array]:
-    ordered = in_input_order(signature, given)
-    return [_input(spec, *parts) for spec, parts in zip(signature.inputs, ordered, strict=True)]
+def _saved_input(spec: TensorSpec, parts: tuple[dict[str, Any], memoryview | None]) -> Array:
+    return _input(spec, *parts)
 
 
 def _binary_size(tensor: dict[str, Any], tail: memoryview | None) -> int | None:
@@ -224,7 +227,15 @@ def _for_python(
 ) -> Decoded:
     size = len(envelope.body)
     return PythonInference(
-        signature.name, (), (), inference.timeout, signature, tensors, size, inference=inference
+        signature.name,
+        (),
+        (),
+        inference.timeout,
+        signature,
+        tensors,
+        size,
+        inference=inference,
+        seed=inference.seed,
     )
 
 
@@ -257,11 +268,11 @@ def _shape(spec: TensorSpec, sizes: Any) -> Shape:
     return shape
 
 
-def _reshaped(spec: TensorSpec, flat: Array, shape: Shape) -> Array:
+def _reshaped(spec: TensorSpec, flat: Array, shape: Shape, advice: str = "") -> Array:
     if flat.size != math.prod(shape):
         raise InputError(
             f"input '{spec.name}' has bytes for {flat.size} {DATATYPES[spec.dtype]} elements, "
-            f"but its shape {list(shape)} needs {math.prod(shape)}."
+            f"but its shape {list(shape)} needs {math.prod(shape)}.{advice}"
         )
     return flat.reshape(shape)
 
@@ -269,7 +280,8 @@ def _reshaped(spec: TensorSpec, flat: Array, shape: Shape) -> Array:
 def _decode_raw(signature: Signature, envelope: Envelope) -> Decoded:
     """The whole body is the only input, and its size gives the one size that varies."""
     data = memoryview(envelope.body)
-    specs = [each.spec for each in needed_parameters(signature)] or signature.inputs
+    specs = [each.spec for each in needed_parameters(signature)] or signature.required
+    specs = specs or signature.inputs
     spec = specs[0] if len(specs) == 1 else None
     sizes = [DYNAMIC] if spec is None or spec.shape is None else list(spec.shape)
     if sizes.count(DYNAMIC) > 1 and sizes[0] == DYNAMIC:
@@ -284,7 +296,7 @@ def _decode_raw(signature: Signature, envelope: Envelope) -> Decoded:
     fixed = math.prod(size for size in sizes if size != DYNAMIC) or 1
     shape = tuple(max(1, flat.size // fixed) if size == DYNAMIC else size for size in sizes)
     outputs = choose_outputs(signature, None)
-    tensor = _reshaped(spec, flat, shape)
+    tensor = _reshaped(spec, flat, shape, "" if signature.parameters else f" {SHAPES_ADVICE}")
     inference = Inference(signature.name, [tensor], outputs, None, None, [True] * len(outputs))
     if signature.parameters is None:
         return inference

@@ -27,6 +27,10 @@ class Tensor(BaseModel):
     shape: list[int] | None
 
 
+class OptionalTensor(Tensor):
+    optional: bool
+
+
 class Batching(BaseModel):
     enabled: bool
     reason: str
@@ -56,7 +60,7 @@ class Python(BaseModel):
 
 class Function(BaseModel):
     name: str
-    inputs: list[Tensor]
+    inputs: list[OptionalTensor | Tensor]
     outputs: list[Tensor]
     batching: Batching
     precision: str | None
@@ -189,4 +193,7 @@ def _python_value(value: Parameter) -> PythonValue:
 
 def _tensor(spec: TensorSpec) -> Tensor:
     dtype = "string" if spec.dtype.kind == "O" else spec.dtype.name
-    return Tensor(name=spec.name, dtype=dtype, shape=None if spec.shape is None else [*spec.shape])
+    tensor = Tensor(
+        name=spec.name, dtype=dtype, shape=None if spec.shape is None else [*spec.shape]
+    )
+    return OptionalTensor(**vars(tensor), optional=True) if spec.optional else tensor

@@ -33,11 +33,15 @@ class TensorMetadata(BaseModel):
     shape: list[int]
 
 
+class OptionalMetadata(TensorMetadata):
+    optional: bool
+
+
 class ModelMetadata(BaseModel):
     name: str
     versions: list[str]
     platform: str
-    inputs: list[TensorMetadata]
+    inputs: list[OptionalMetadata | TensorMetadata]
     outputs: list[TensorMetadata]
     properties: dict[str, str]
 
@@ -88,7 +92,7 @@ async def model_config(
     specs = (*function.signature.inputs, *function.signature.outputs)
     has_rows = batching.enabled and all(spec.shape and spec.shape[0] == DYNAMIC for spec in specs)
     properties = _properties(served, function)
-    optional = {each.name for each in function.signature.parameters or () if not each.required}
+    optional = function.signature.optional
     return {
         "name": model,
         "platform": served.platform,
@@ -146,7 +150,8 @@ def _sizes(spec: TensorSpec) -> list[int]:
 
 
 def _tensor(spec: TensorSpec) -> TensorMetadata:
-    return TensorMetadata(name=spec.name, datatype=DATATYPES[spec.dtype], shape=_sizes(spec))
+    tensor = TensorMetadata(name=spec.name, datatype=DATATYPES[spec.dtype], shape=_sizes(spec))
+    return OptionalMetadata(**vars(tensor), optional=True) if spec.optional else tensor
 
 
 def _configured(spec: TensorSpec, has_rows: bool) -> dict[str, Any]:

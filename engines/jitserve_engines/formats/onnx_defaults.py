@@ -1,0 +1,49 @@
+"""The inputs of an ONNX model that have a default: initializers that are listed as inputs too."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from jitserve_engines.formats.onnx_signature import infer_sizes_again, public_name
+
+_MOST_DEFAULTS = 16
+
+
+def optional_inputs(model: ir.Model, named: Collection[str] = ()) -> list[ir.Value]:
+    """Old exporters list every weight as an input. Those count only if they are `named`."""
+    graph = model.graph
+    listed = [value for value in graph.inputs if value.is_initializer()]
+    are_many = len(listed) > max(_MOST_DEFAULTS, len(graph.initializers) / 2)
+    if are_many or model.ir_version < 4:  # Before, every initializer had to be an input.
+        return [value for value in listed if public_name(value) in named]
+    return listed
+
+
+def with_inputs_last(model: ir.Model, optional: Collection[ir.Value]) -> ir.Model:
+    """A copy of `model` that needs the `optional` inputs, after its others."""
+    model = model.clone()
+    graph, names = model.graph, [str(value.name) for value in optional]
+    required = [value for value in graph.inputs if not value.is_initializer()]
+    freed = [graph.initializers.pop(name) for name in names]
+    for value in freed:
+        assert value.const_value is not None
+        value.type = value.type or ir.TensorType(value.const_value.dtype)
+        value.const_value = None
+    graph.inputs.clear()
+    graph.inputs.extend([*required, *freed])
+    model.ir_version = max(model.ir_version, 4)
+    infer_sizes_again(model)
+    return model
+
+
+def defaults_of(optional: Collection[ir.Value]) -> ir.Model:
+    """A model without inputs, whose outputs are the defaults."""
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": 17}, name="defaults")
+    for number, value in enumerate(optional):
+        assert value.const_value is not None
+        node = ir.node("Constant", [], {"value": value.const_value})
+        node.outputs[0].name = f"default {number}"
+        node.outputs[0].type = ir.TensorType(value.const_value.dtype)
+        graph.append(node)
+        graph.outputs.append(node.outputs[0])
+    return ir.Model(graph, ir_version=8)
