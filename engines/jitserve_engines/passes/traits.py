@@ -5,12 +5,15 @@ import onnx_ir as ir
 from jitserve_engines.passes.bounded import is_bounded
 from jitserve_engines.passes.precision import precision_of
 from jitserve_engines.passes.rows import why_rows_mix
+from jitserve_engines.runtime.seeding import find_draws
 from jitserve_engines.signature import Traits
 
 
 def analyse(model: ir.Model) -> Traits:
     """Never raises, changes nothing, and takes time in proportion to the number of ops."""
+    random = False
     try:
-        return Traits(why_rows_mix(model), is_bounded(model), precision_of(model))
+        random = bool(find_draws(model))
+        return Traits(why_rows_mix(model), is_bounded(model), precision_of(model), random)
     except Exception as error:  # A graph that no engine would accept can be broken in any way.
-        return Traits(mixes_rows=f"its graph could not be analysed ({error!r})")
+        return Traits(mixes_rows=f"its graph could not be analysed ({error!r})", random=random)

@@ -1,5 +1,7 @@
-"""Strings and bfloat16 in the forms that back ends take and give."""
+"""Strings, bfloat16 and seeds in the forms that back ends take and give."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +9,19 @@ import numpy as np
 from jitserve_engines.errors import InputError
 from jitserve_engines.runtime.compiled import BFLOAT16, CompiledFunction
 from jitserve_engines.signature import Array, TensorSpec
+
+KEY = "jitserve.key"
+"""The hidden input of a graph that draws random numbers: see `seeding.py`."""
+
+
+def key_feed(input_names: Sequence[str], seed: int | None) -> dict[str, Array]:
+    """What a graph with these inputs needs besides the caller's: a new key, or that of a seed."""
+    if KEY not in input_names:
+        return {}
+    given = os.urandom(8) if seed is None else int(seed).to_bytes(8, "little")
+    # Hashed, so that neighbouring seeds have nothing in common.
+    digest = hashlib.blake2b(given, digest_size=8).digest()
+    return {KEY: np.array(int.from_bytes(digest, "little", signed=True), np.int64)}
 
 
 def needed(function: CompiledFunction) -> bool:

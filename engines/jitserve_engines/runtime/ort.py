@@ -36,7 +36,9 @@ class OrtEngine:
         self._wide = Wide(open_wide, threads, compiled.weight_bytes)
         self._scratch = ScratchMeter()
         self.provider: str = self._narrow.get_providers()[0]
-        self._input_names = [argument.name for argument in self._narrow.get_inputs()]
+        names = [argument.name for argument in self._narrow.get_inputs()]
+        self._input_names = [name for name in names if name != carriers.KEY]
+        self._hidden_names = [name for name in names if name == carriers.KEY]
         self._output_names = [argument.name for argument in self._narrow.get_outputs()]
         self._carries = carriers.needed(compiled)
 
@@ -56,8 +58,8 @@ class OrtEngine:
         try:
             if self.place.cpus:
                 with self.place.pinned():
-                    return self._dispatch(inputs, size, run.all_cores, options)
-            return self._dispatch(inputs, size, run.all_cores, options)
+                    return self._dispatch(inputs, size, run, options)
+            return self._dispatch(inputs, size, run, options)
         finally:
             self._scratch.stop(before)
 
@@ -71,21 +73,23 @@ class OrtEngine:
         self._scratch.reset()
         release_heap()
 
-    def _dispatch(
-        self, inputs: Sequence[Array], size: int, all_cores: bool, options: Any
-    ) -> list[Array]:
-        if not all_cores or not self._wide.possible:
-            return self._execute(self._narrow, inputs, options)
+    def _dispatch(self, inputs: Sequence[Array], size: int, run: Run, options: Any) -> list[Array]:
+        if not run.all_cores or not self._wide.possible:
+            return self._execute(self._narrow, inputs, options, run.seed)
         if size >= self._wide.pays_from:
-            return self._execute(self._wide.get() or self._narrow, inputs, options)
+            return self._execute(self._wide.get() or self._narrow, inputs, options, run.seed)
         start = time.thread_time()
-        outputs = self._execute(self._narrow, inputs, options)
+        outputs = self._execute(self._narrow, inputs, options, run.seed)
         self._wide.observe(size, time.thread_time() - start)
         return outputs
 
-    def _execute(self, session: Any, inputs: Sequence[Array], options: Any) -> list[Array]:
+    def _execute(
+        self, session: Any, inputs: Sequence[Array], options: Any, seed: int | None = None
+    ) -> list[Array]:
         carried = carriers.carry_in(self.inputs, inputs) if self._carries else inputs
         feed = dict(zip(self._input_names, carried, strict=True))
+        if self._hidden_names:
+            feed |= carriers.key_feed(self._hidden_names, seed)
         try:
             # The Python wrapper's checks would add a third to the time of a tiny function.
             outputs: list[Array] = session._sess.run(self._output_names, feed, options)

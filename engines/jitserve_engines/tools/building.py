@@ -23,6 +23,7 @@ from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import DYNAMIC, Array
 from jitserve_engines.tools import precision as precisions
+from jitserve_engines.tools.deviation import answers_of
 from jitserve_engines.tools.exporting import export
 
 
@@ -126,7 +127,7 @@ class Graph(GraphBuilder):
             raise InputError("int8 needs `samples`: the inputs of some typical calls.")
         original = Function(self.name, compile_model(model, name=self.name))
         calls = [original.bind_all(inputs) for inputs in samples]
-        expected = [original.engine.run(inputs) for inputs in calls]
+        expected = answers_of(original.engine, calls)
         conversion = precisions.convert(self.name, model, precision, calls, expected, tolerance)
         precisions.require_within(self.name, conversion, precision, tolerance)
         return conversion.model

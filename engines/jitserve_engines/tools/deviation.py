@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jitserve_engines.errors import InputError
-from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import Array
 
 Samples: TypeAlias = Sequence[Sequence[Array]]
@@ -27,6 +27,11 @@ class Deviation:
 _TOTAL = Deviation(math.inf, math.inf)
 
 
+def answers_of(engine: Engine, samples: Samples) -> Samples:
+    """Each sample has a seed, so that two forms of a random function make the same draws."""
+    return [engine.run(inputs, Run(all_cores=False, seed=n)) for n, inputs in enumerate(samples)]
+
+
 def deviations(expected: Samples, got: Samples) -> list[Deviation]:
     by_output = zip(zip(*expected, strict=True), zip(*got, strict=True), strict=True)
     return [_deviation(*pair) for pair in by_output]
@@ -34,7 +39,7 @@ def deviations(expected: Samples, got: Samples) -> list[Deviation]:
 
 def deviations_of(engine: Engine, samples: Samples, expected: Samples) -> list[Deviation]:
     try:
-        return deviations(expected, [engine.run(inputs) for inputs in samples])
+        return deviations(expected, answers_of(engine, samples))
     except InputError:  # The original took these inputs.
         return [_TOTAL] * len(engine.outputs)
 

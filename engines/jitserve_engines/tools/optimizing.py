@@ -13,7 +13,7 @@ from jitserve_engines.formats.onnx_file import weights_of
 from jitserve_engines.passes.precision import precision_of
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.samples import REALISTIC_SIZES, accepted_inputs
-from jitserve_engines.tools.deviation import Samples
+from jitserve_engines.tools.deviation import Samples, answers_of
 from jitserve_engines.tools.precision import Conversion, convert
 
 _TIMING_SECONDS = 1.0
@@ -45,7 +45,7 @@ def optimize_function(
         samples = [invented]
         notes.append("left as it is: no samples" if precision == "int8" else "invented inputs")
         precision = "fp32" if precision == "int8" else precision
-    expected = [engine.run(inputs) for inputs in samples]
+    expected = answers_of(engine, samples)
     conversion = convert(name, model, precision, samples, expected, tolerance)
     before, after = backends.traits_of(engine), backends.traits_of(conversion.engine)
     if before.mixes_rows is None and after.mixes_rows is not None:

@@ -88,8 +88,9 @@ class Profiler:
     def _record(self, inputs: Sequence[Array], runs: int) -> list[Event]:
         with tempfile.TemporaryDirectory(prefix="jitserve-profile-") as folder:
             session = sessions.open_profiled(self._function, Path(folder) / "profile")
-            names = (argument.name for argument in session.get_inputs())
-            feed = dict(zip(names, carriers.carry_in(self._function.inputs, inputs), strict=True))
+            names = [argument.name for argument in session.get_inputs()]
+            feed = dict(zip(names, carriers.carry_in(self._function.inputs, inputs), strict=False))
+            feed |= carriers.key_feed(names, seed=0)
             for _ in range(runs):
                 session.run(None, feed)
             events: list[Event] = json.loads(Path(session.end_profiling()).read_bytes())

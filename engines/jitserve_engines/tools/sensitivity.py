@@ -13,7 +13,7 @@ from jitserve_engines.passes.editor import sole_user
 from jitserve_engines.passes.nodes import attribute, constant_of
 from jitserve_engines.runtime.guards import Editor
 from jitserve_engines.signature import Array
-from jitserve_engines.tools.deviation import Samples, deviations_of, worst
+from jitserve_engines.tools.deviation import Samples, answers_of, deviations_of, worst
 
 _WEIGHT_STEPS = 64
 _ACTIVATION_STEPS = 255
@@ -30,7 +30,7 @@ def safest_first(
     def trial(position: int) -> Samples:
         return [[*inputs, np.array(position, np.int64)] for inputs in samples]
 
-    expected = [engine.run(inputs) for inputs in trial(-1)]
+    expected = answers_of(engine, trial(-1))
     costs = {
         node: worst(deviations_of(engine, trial(position), expected)) ** 2 / _weight(node).size
         for position, node in enumerate(nodes)

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.passes.nodes import is_used, kind_of, opset_of, stored_tensor, subgraphs
-from jitserve_engines.passes.op_kinds import RANDOM
 from jitserve_engines.passes.rows import rules
 from jitserve_engines.passes.rows.facts import Fact
 from jitserve_engines.passes.rows.sizes import ROWS, Mixes, Size, unknown
 from jitserve_engines.passes.rows.step import RULES, Step
+from jitserve_engines.runtime.seeding import find_draws
 
 _VISITS_PER_OP = 16  # A loop's body is followed until its facts settle, and loops can nest.
 
@@ -25,6 +25,8 @@ def why_rows_mix(model: ir.Model) -> str | None:
 
     Only the inputs' ranks and fixed sizes are trusted, since calls are checked against them.
     """
+    if draws := find_draws(model):
+        return f"{_name_of(draws[0])} draws random numbers"
     graph = model.graph
     inputs = [value for value in graph.inputs if value.const_value is None]
     if not inputs:
@@ -96,8 +98,6 @@ class _Proof:
         self._visits_left -= 1
         if self._visits_left < 0:
             raise Mixes("lies in loops that are nested too deeply to follow")
-        if kind_of(node) in RANDOM:
-            raise Mixes("draws random numbers")
         if node.op_identifier() in self._model.functions:
             raise Mixes("has no rule that keeps rows apart")
         operands = [None if value is None else self._fact(value) for value in node.inputs]
