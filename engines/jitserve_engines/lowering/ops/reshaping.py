@@ -128,12 +128,12 @@ def flatten_to_matrix(g: GraphBuilder, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @moves(
     "squeeze",
-    limits="constant axes; a dynamic axis may have to be 1, or not 1, as the saved rank implies",
+    limits="a dynamic axis may have to be 1, or not 1, as the saved rank implies",
 )
 def squeeze(
     g: GraphBuilder,
     x: Tensor,
-    axis: list[int] | None = None,
+    axis: list[int] | IntArray | None = None,
     *,
     declared: Sequence[Variable] = (),
     free_rank: bool = False,
@@ -141,6 +141,8 @@ def squeeze(
     """Paddle leaves an axis alone unless its size is 1, so the result's rank may vary."""
     if x.rank == 0:
         return x
+    if isinstance(axis, Tensor):
+        return _squeeze_at_run_time(g, x, axis, free_rank)
     axes = sorted({positive_axis(each, x.rank) for each in axis or range(x.rank)})
     ones = [each for each in axes if x.shape[each] == 1]
     unsure = [each for each in axes if x.shape[each] == DYNAMIC]
@@ -166,9 +168,32 @@ def squeeze(
     return result
 
 
-@moves("unsqueeze", limits="constant axes")
-def unsqueeze(g: GraphBuilder, x: Tensor, axis: list[int]) -> Tensor:
+def _squeeze_at_run_time(g: GraphBuilder, x: Tensor, axes: Tensor, free_rank: bool) -> Tensor:
+    positions = _checked_axes(g, axes, x.rank, "squeeze")
+    matches = g.op("Equal", with_axes(g, g.arange(x.rank), [1]), positions)
+    is_named = g.op("ReduceSum", g.cast(matches, "int64"), [1], keepdims=0) > 0
+    dropped = g.op("Equal", g.shape(x), 1) & (is_named | g.op("Equal", g.op("Size", axes), 0))
+    kept = g.op("Compress", g.shape(x), ~dropped, axis=0)
+    if not free_rank:
+        expects = "a size of 1 on each of the axes that the layer squeezes"
+        kept = g.op("Reshape", kept, [x.rank - axes.static_size(0)], allowzero=1, expects=expects)
+    return g.reshape(x, kept)
+
+
+def _checked_axes(g: GraphBuilder, axes: Tensor, rank: int, op: str) -> Tensor:
+    """`positive_axis`, for axes that are given at run time."""
+    return g.op("Gather", g.arange(rank), axes, expects=f"axes from {-rank} to {rank - 1} for {op}")
+
+
+@moves("unsqueeze", limits="a fixed number of axes")
+def unsqueeze(g: GraphBuilder, x: Tensor, axis: list[int] | IntArray) -> Tensor:
     """Paddle inserts the axes one after another."""
+    if isinstance(axis, Tensor):
+        sizes = g.shape(x)
+        for n in range(axis.static_size(0)):
+            at = _checked_axes(g, g.op("Gather", axis, n), x.rank + n + 1, "unsqueeze")
+            sizes = g.sizes([cut(g, sizes, 0, 0, at), 1, cut(g, sizes, 0, at)])
+        return g.reshape(x, sizes).set_shape([DYNAMIC] * (x.rank + axis.shape[0]))
     is_new = [False] * x.rank
     for each in axis:
         is_new.insert(positive_axis(each, len(is_new) + 1), True)
