@@ -1,7 +1,8 @@
 """From saved functions to compiled ones: lower, rewrite, analyse, store, confirm."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -15,10 +16,10 @@ from jitserve_engines.runtime.compiled import CompiledFunction, CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_graphs
-from jitserve_engines.runtime.packing import pack
 from jitserve_engines.runtime.store import Store
 from jitserve_engines.shared_weights import rewrite_together
-from jitserve_engines.signature import Attribute, Traits
+from jitserve_engines.signature import Attribute
+from jitserve_engines.vetting import compile_vetted
 
 
 def compile_model(
@@ -26,10 +27,11 @@ def compile_model(
 ) -> Engine:
     """An engine for `model`, which is neither changed nor needed afterwards. Nothing is cached."""
     device = as_device(device)
+    originals = {name: model} if rewritten else {}
     model = model.clone()
     if rewritten:
         rewrite(model)
-    function = compile_models({name: model}).functions[0]
+    function = compile_models({name: model}, originals=originals).functions[0]
     engine = backends.open_engine(function, device)
     del model
     release_graphs(function.weight_bytes)
@@ -38,8 +40,9 @@ def compile_model(
 
 def compile_layer(saved: formats.SavedLayer, key: str | None = None) -> CompiledLayer:
     """Compile every function, and keep the result in the cache under `key`, if there is one."""
-    models = rewrite_together(lower_layer(saved))
-    return compile_models(models, saved.attributes, saved.parameter_bytes, key)
+    originals = lower_layer(saved)
+    models = rewrite_together({name: _copy(name, model) for name, model in originals.items()})
+    return compile_models(models, saved.attributes, saved.parameter_bytes, key, originals)
 
 
 def lower_layer(saved: formats.SavedLayer) -> dict[str, ir.Model]:
@@ -68,26 +71,49 @@ def compile_models(
     attributes: Sequence[Attribute] = (),
     parameter_bytes: int = 0,
     key: str | None = None,
+    originals: Mapping[str, ir.Model] | None = None,
 ) -> CompiledLayer:
-    """Put `models`, as they are, into one store, in which they share equal weights."""
-    traits = {name: analyse(model) for name, model in models.items()}
+    """Put `models` into one store, in which they share equal weights.
+
+    `originals` are the same before our rewrites. A rewrite that changed an answer is undone.
+    """
 
     def fill(store: Store) -> CompiledLayer:
-        functions = [_compile(name, models[name], traits[name], store) for name in models]
+        functions = [
+            _compile(name, model, (originals or {}).get(name), store)
+            for name, model in models.items()
+        ]
         layer = CompiledLayer(tuple(functions), tuple(attributes), parameter_bytes)
         store.seal(layer.manifest())
         return layer
 
-    return cache.build(key, fill)
+    layer = cache.build(key, fill)
+    layer.log_notes()
+    return layer
 
 
-def _compile(name: str, model: ir.Model, traits: Traits, store: Store) -> CompiledFunction:
+def _compile(
+    name: str, model: ir.Model, original: ir.Model | None, store: Store
+) -> CompiledFunction:
+    with _reporting_malformed(name):
+        function, model = compile_vetted(name, model, original, store)
+    traits = analyse(model)
+    if traits.mixes_rows is None:
+        traits = confirm_rows(backends.open_engine(function, as_device("cpu")), traits)
+    return dataclasses.replace(function, traits=traits)
+
+
+def _copy(name: str, model: ir.Model) -> ir.Model:
+    with _reporting_malformed(name):
+        model.graph.sort()  # Back ends accept nodes in any order, but cloning does not.
+        return model.clone()
+
+
+@contextlib.contextmanager
+def _reporting_malformed(name: str) -> Iterator[None]:
     try:
-        function = pack(name, model, store)
+        yield
     except (Error, OSError):
         raise
     except Exception as error:  # The ONNX libraries raise all kinds on a malformed graph.
         raise LoadError(f"function '{name}' has a malformed graph: {error}") from error
-    if traits.mixes_rows is None:
-        traits = confirm_rows(backends.open_engine(function, as_device("cpu")), traits)
-    return dataclasses.replace(function, traits=traits)

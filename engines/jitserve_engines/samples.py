@@ -18,7 +18,7 @@ SIZES = (4, 32, 48, 1, 3, 64, 224)
 REALISTIC_SIZES = (48, 64, 32, 224, 4, 1, 3)
 """The same, for when it matters more to be near real inputs than to be quick."""
 
-_MOST_ELEMENTS = 1 << 24
+MOST_ELEMENTS = 1 << 24
 
 
 def invent_inputs(
@@ -61,7 +61,7 @@ def candidates(
     seen = []
     for size in sizes:
         shapes = [_shape(spec, rows, size) for spec in specs]
-        if shapes in seen or sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
+        if shapes in seen or sum(map(math.prod, shapes)) > MOST_ELEMENTS:
             continue
         seen.append(shapes)
         inputs = invent_inputs(specs, rows, size, seed)
@@ -84,8 +84,11 @@ class TimeLimit:
     def attempt(
         self, engine: Engine, inputs: Sequence[Array], all_cores: bool = False
     ) -> list[Array] | None:
-        """The outputs, or None if the inputs are refused or the time is up."""
-        self._run = Run(all_cores)
+        """The outputs, or None if the inputs are refused or the time is up.
+
+        The seed is fixed, so that a function that draws gives equal outputs for equal inputs.
+        """
+        self._run = Run(all_cores, seed=0)
         if self.expired:
             return None
         try:

@@ -1,16 +1,20 @@
 """Compiled functions: all that a back end needs, without the saved files or the ONNX libraries."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from jitserve_engines.runtime import optimisers
 from jitserve_engines.runtime.store import Span, Store
 from jitserve_engines.signature import Attribute, TensorSpec, Traits
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,33 @@ class CompiledFunction:
     """Standard ONNX, for any back end."""
     source: Span
     """The same without the edits of `guards.py`, for saving it."""
+    for_cpu: Span
+    """`portable`, with the edits that only onnxruntime's kernels for the CPU need."""
     optimised: Span | None = None
     """As onnxruntime optimised it for this processor, with packed weights."""
     traits: Traits = dataclasses.field(default_factory=Traits)
-    keeps_weights: bool = False
-    """Whether optimising must leave its weights as they are. Only matters while compiling."""
+    disabled: tuple[str, ...] = ()
+    """The optimisers of onnxruntime that no session of it may run, beside the inexact ones."""
+    notes: tuple[str, ...] = ()
+    """For the log: each optimisation that it does without, and why."""
+
+    @property
+    def is_plain(self) -> bool:
+        return optimisers.EVERY in self.disabled
+
+    def plain(self) -> "CompiledFunction":
+        return self.without((optimisers.EVERY,))
+
+    def without(self, names: tuple[str, ...]) -> "CompiledFunction":
+        disabled = tuple(dict.fromkeys(self.disabled + names))
+        return dataclasses.replace(self, optimised=None, disabled=disabled)
+
+    def noting(self, note: str) -> "CompiledFunction":
+        return dataclasses.replace(self, notes=(*self.notes, note))
+
+    def log_notes(self) -> None:
+        for note in self.notes:
+            _log.warning("function '%s' runs without %s.", self.name, note)
 
 
 @dataclass(frozen=True)
@@ -51,11 +77,17 @@ class CompiledLayer:
 
     @classmethod
     def from_store(cls, store: Store) -> "CompiledLayer":
-        return cls(
+        layer = cls(
             tuple(_restore(function, store) for function in store.manifest["functions"]),
             tuple(Attribute(**attribute) for attribute in store.manifest["attributes"]),
             store.manifest["parameter_bytes"],
         )
+        layer.log_notes()
+        return layer
+
+    def log_notes(self) -> None:
+        for function in self.functions:
+            function.log_notes()
 
 
 def _describe(function: CompiledFunction) -> dict[str, Any]:
@@ -66,7 +98,10 @@ def _describe(function: CompiledFunction) -> dict[str, Any]:
         "weight_bytes": function.weight_bytes,
         "portable": function.portable,
         "source": function.source,
+        "for_cpu": function.for_cpu,
         "optimised": function.optimised,
+        "disabled": function.disabled,
+        "notes": function.notes,
         "traits": dataclasses.asdict(function.traits),
     }
 
@@ -80,8 +115,11 @@ def _restore(described: dict[str, Any], store: Store) -> CompiledFunction:
         described["weight_bytes"],
         Span(*described["portable"]),
         Span(*described["source"]),
+        Span(*described["for_cpu"]),
         Span(*described["optimised"]) if described["optimised"] else None,
         Traits(**described["traits"]),
+        tuple(described["disabled"]),
+        tuple(described["notes"]),
     )
 
 

@@ -1,5 +1,6 @@
 """Writes a function into a weight store: its portable graph, and onnxruntime's optimised one."""
 
+import contextlib
 import dataclasses
 import errno
 import mmap
@@ -14,7 +15,15 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.errors import LoadError, UnsupportedError
-from jitserve_engines.runtime import accuracy, guards, seeding, sessions
+from jitserve_engines.runtime import (
+    accuracy,
+    guards,
+    half_casts,
+    optimisers,
+    quantised,
+    seeding,
+    sessions,
+)
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.store import Span, Store
 from jitserve_engines.signature import DYNAMIC, TensorSpec
@@ -32,23 +41,32 @@ _PASSABLE = {
 }
 
 
-def pack(name: str, model: ir.Model, store: Store) -> CompiledFunction:
-    """`model` is left as it was. Raises `LoadError`, or `OSError` if the store's disk is full."""
-    keeps_weights = bool(model.meta.get(KEEPS_WEIGHTS))
+def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> CompiledFunction:
+    """`model` is left as it was. Raises `LoadError`, or `OSError` if the store's disk is full.
+
+    A `plain` function is only for comparing: it has no optimisers, and cannot be exported.
+    """
+    disabled = optimisers.FOLDING if model.meta.get(KEEPS_WEIGHTS) else ()
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
-    unguarded = model.clone()
+    source = Span(0, 0) if plain else _write(model.clone(), store)[0]
     seeding.seed_draws(model)
     accuracy.correct(model)
     guards.protect(model)
-    weight_bytes = _share_weights(model, store)
-    portable = store.add(ir.to_proto(model).SerializeToString())
-    _share_weights(unguarded, store)
-    source = store.add(ir.to_proto(unguarded).SerializeToString())
+    edited = _edited_for_cpu(model)
+    portable, weight_bytes = _write(model, store)
+    for_cpu = portable if edited is None else _write(edited, store)[0]
+    if edited is not None:
+        disabled += quantised.hindering_optimisers(edited)
     function = CompiledFunction(
-        name, inputs, outputs, store, weight_bytes, portable, source, keeps_weights=keeps_weights
+        name, inputs, outputs, store, weight_bytes, portable, source, for_cpu, disabled=disabled
     )
+    return function.plain() if plain else function
+
+
+def optimise(function: CompiledFunction) -> CompiledFunction:
+    """The function with its optimised graph in its store. Raises as `pack` does."""
     return dataclasses.replace(function, optimised=_optimise(function))
 
 
@@ -90,6 +108,35 @@ def _normalise(model: ir.Model) -> None:
         common.ShapeInferencePass(strict_mode=False)(model)
 
 
+def _edited_for_cpu(model: ir.Model) -> ir.Model | None:
+    """A copy with edits that would only hinder other devices, if it may need any."""
+    is_quantised = any(node.op_type in quantised.OPS for node in model.graph.all_nodes())
+    if not is_quantised and not half_casts.may_have_any(model):
+        return None
+    model = model.clone()
+    with _inferred_types(model):
+        quantised.keep_exact(model)
+        half_casts.keep_rounding(model)
+    common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_SHARED // 8)(model)
+    return model
+
+
+@contextlib.contextmanager
+def _inferred_types(model: ir.Model) -> Iterator[None]:
+    """The shapes are forgotten afterwards, since onnxruntime would take them as promises."""
+    shapes = {value: value.shape for node in model.graph.all_nodes() for value in node.outputs}
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    yield
+    for value, shape in shapes.items():
+        value.shape = shape
+
+
+def _write(model: ir.Model, store: Store) -> tuple[Span, int]:
+    """Where the graph lies, and the size of the weights that it now reads from the store."""
+    weight_bytes = _share_weights(model, store)
+    return store.add(ir.to_proto(model).SerializeToString()), weight_bytes
+
+
 def _share_weights(model: ir.Model, store: Store) -> int:
     """Move the large initializers into the store, and return their size."""
     total = 0
@@ -121,7 +168,8 @@ def _optimise(function: CompiledFunction) -> Span | None:
     Returns None where that cannot be kept. Each session then optimises for itself.
     """
     folder = function.store.folder()
-    if folder is None:
+    if folder is None or function.is_plain:
+        sessions.check_loadable(function)
         return None
     graph_file, weights_file = folder / "optimised.onnx", folder / "optimised.weights"
     try:

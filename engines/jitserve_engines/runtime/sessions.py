@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from jitserve_engines.runtime import failures
+from jitserve_engines.runtime import failures, optimisers
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.signature import DYNAMIC
@@ -16,11 +16,6 @@ from jitserve_engines.signature import DYNAMIC
 CPU_PROVIDER = "CPUExecutionProvider"
 SILENT = 4
 
-_INEXACT_OPTIMISERS = [
-    "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
-    "ExpandElimination",  # Also drops one that takes a size from 1 to 0.
-]
-_FOLDING_OPTIMISERS = ["ConvMulFusion", "ConvBNFusion", "MatMul_BatchNormalization_Fusion"]
 _LARGEST_FOLDED_BYTES = 64 << 20
 
 onnxruntime.set_default_logger_severity(SILENT)
@@ -50,7 +45,7 @@ def _open_on_cpu(function: CompiledFunction, new_options: Callable[[], Any]) -> 
         # onnxruntime cannot read back every graph that it writes.
         with contextlib.suppress(Exception):
             return _open(function, function.store.read(function.optimised), options)
-    return _open_portable(function, new_options())
+    return _open_and_optimise(function, new_options())
 
 
 def save_optimised(
@@ -64,11 +59,11 @@ def save_optimised(
         "save_external_prepacked_constant_initializers": "1",
     }.items():
         options.add_session_config_entry(f"session.{key}", value)
-    _open_portable(function, options)
+    _open_and_optimise(function, options)
 
 
 def check_loadable(function: CompiledFunction) -> None:
-    _open_portable(function, _options(function, threads=1))
+    _open_and_optimise(function, _options(function, threads=1))
 
 
 def open_with_providers(function: CompiledFunction, graph: bytes, providers: Any) -> Any:
@@ -76,9 +71,9 @@ def open_with_providers(function: CompiledFunction, graph: bytes, providers: Any
     return _open(function, graph, _options(function, threads=1), providers)
 
 
-def _open_portable(function: CompiledFunction, options: Any) -> Any:
+def _open_and_optimise(function: CompiledFunction, options: Any) -> Any:
     try:
-        return _open(function, function.store.read(function.portable), options)
+        return _open(function, function.store.read(function.for_cpu), options)
     except Exception as error:  # onnxruntime's errors have no common base.
         raise failures.load_error(function.name, error) from error
 
@@ -97,7 +92,7 @@ def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any
         graph,
         options,
         providers or [CPU_PROVIDER],
-        disabled_optimizers=_INEXACT_OPTIMISERS + _FOLDING_OPTIMISERS * function.keeps_weights,
+        disabled_optimizers=optimisers.spelled(optimisers.INEXACT + function.disabled),
         enable_fallback=0,
         read_config_from_model=0,
     )
@@ -116,6 +111,12 @@ def _options(function: CompiledFunction, threads: int) -> Any:
         spec.shape is not None and DYNAMIC not in spec.shape for spec in function.inputs
     )
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    for key, value in optimisers.EXACT_SETTINGS.items():
+        options.add_session_config_entry(key, value)
+    if function.is_plain:  # It runs beside the optimised session, so it must cost little memory.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry(
         "optimization.constant_folding_max_output_size_in_bytes",
         str(max(_LARGEST_FOLDED_BYTES, 4 * function.weight_bytes)),

@@ -98,6 +98,16 @@ class Store:
             self._spans[digest] = Span(offset, self._size - offset)
         return self._spans[digest]
 
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[None]:
+        """What is added within is removed at the end. Nothing may use it afterwards."""
+        size, checksum, spans = self._size, self._checksum, dict(self._spans)
+        try:
+            yield
+        finally:
+            self._size, self._checksum, self._spans = size, checksum, spans
+            self._file.truncate(size)
+
     def seal(self, manifest: dict[str, Any]) -> None:
         self.manifest = {**manifest, "store": self.name}
         text = json.dumps(self.manifest).encode()
