@@ -37,10 +37,10 @@ def infer_sizes_again(model: ir.Model) -> None:
     """Forget the sizes that the file derives from its inputs', since back ends rely on them."""
     computed = [value for value in model.graph.outputs if value.producer() is not None]
     ranks = [None if value.shape is None else len(value.shape) for value in computed]
-    for root in (model.graph, *model.functions.values()):
-        for node in root.all_nodes():
-            for value in node.outputs:
-                value.shape = None
+    in_functions = (node for each in model.functions.values() for node in each.all_nodes())
+    for node in itertools.chain(model.graph.all_nodes(), in_functions):
+        for value in node.outputs:
+            value.shape = None
     inner = (value for graph in model.graph.subgraphs() for value in graph.inputs)
     for value in inner:
         if value.shape is not None:
