@@ -9,13 +9,17 @@ from jitserve_engines.signature import Array, TensorSpec
 class Run:
     """The switches of one run. Make a new one for each; `cancel` may come from any thread."""
 
-    __slots__ = ("_stop", "all_cores", "cancelled", "seed")
+    __slots__ = ("_stop", "all_cores", "cancelled", "seed", "trial")
 
-    def __init__(self, all_cores: bool = True, seed: int | None = None) -> None:
+    def __init__(
+        self, all_cores: bool = True, seed: int | None = None, trial: bool = False
+    ) -> None:
         self.all_cores = all_cores
         """Whether the run may use every core of its device, or only the calling thread."""
         self.seed = seed
         """From 0 to 2^64 - 1. It makes random draws repeatable; without it they are new."""
+        self.trial = trial
+        """Whether its inputs are invented, so that a refusal is not worth a second try."""
         self.cancelled = False
         self._stop: Callable[[], None] | None = None
 

@@ -23,14 +23,15 @@ from jitserve_engines.signature import Array, TensorSpec
 class OrtEngine:
     """Clones share their sessions, which are safe to run from several threads at once."""
 
-    def __init__(self, compiled: CompiledFunction, device: Device) -> None:
+    def __init__(self, compiled: CompiledFunction, device: Device, session: Any = None) -> None:
+        """A GPU's engine brings its `session`, which may have further outputs at the end."""
         self.compiled = compiled
         self.inputs = compiled.inputs
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
         open_narrow = gpu.open_on_gpu if device.is_gpu else sessions.open_session
-        self._narrow = open_narrow(compiled, device)
+        self._narrow = session or open_narrow(compiled, device)
         threads = 1 if device.is_gpu else device.cores
         open_wide = functools.partial(sessions.open_session, compiled, device, threads)
         self._wide = Wide(open_wide, threads, compiled.weight_bytes)
@@ -39,7 +40,8 @@ class OrtEngine:
         names = [argument.name for argument in self._narrow.get_inputs()]
         self._input_names = [name for name in names if name != carriers.KEY]
         self._hidden_names = [name for name in names if name == carriers.KEY]
-        self._output_names = [argument.name for argument in self._narrow.get_outputs()]
+        results = self._narrow.get_outputs()[: len(self.outputs)]
+        self._output_names = [argument.name for argument in results]
         self._carries = carriers.needed(compiled)
 
     @property
