@@ -19,6 +19,7 @@ _BY_COORDINATES = ("GatherND", "ScatterND")
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
 _AXES_AS_OPERAND = 18
+_SUBNORMAL_EXPONENTS = (-95.25, 8.75)  # The middle of -104 to -86.5, and half that range.
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
 
 
@@ -59,7 +60,7 @@ class _Checker:
             return [self._guard_nearest(node)]
         operands = [value for value in node.inputs if value is not None]
         dtype = node.outputs[0].dtype if node.outputs else None
-        verdicts = []
+        verdicts = [self._guard_exponent(operands[0])] if node.op_type == "Exp" else []
         if node.op_type in _ALONG_AXIS + _BY_COORDINATES:
             verdicts += self._guard_indices(node, operands[0], operands[1])
         if dtype is not None and dtype.is_integer():
@@ -131,6 +132,12 @@ class _Checker:
         low = self._constant(max(limits.min, 1 - EXACT_INTEGERS), _FLOAT)
         high = self._constant(min(limits.max + 1, EXACT_INTEGERS), _FLOAT)
         return [self._between(result, low, high)]
+
+    def _guard_exponent(self, exponent: ir.Value) -> ir.Value:
+        """OpenVINO gives 0 where the result is subnormal, which can change a ranking or a ratio."""
+        middle, reach = (self._constant(number, _FLOAT) for number in _SUBNORMAL_EXPONENTS)
+        distances = self._op("Abs", [self._op("Sub", [exponent, middle])])
+        return self._op("Greater", [self._op("ReduceMin", [distances], keepdims=0), reach])
 
     def _guard_nearest(self, node: ir.Node) -> ir.Value:
         """Except at whole factors, rounding can pick another neighbour than onnxruntime's."""

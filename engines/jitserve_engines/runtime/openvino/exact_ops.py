@@ -1,7 +1,8 @@
 """The ops on which OpenVINO was compared with onnxruntime, and agreed.
 
 `python -m tests.conformance` repeats the comparison. Among the ops that gave other answers, or
-crashed, are Loop, NonMaxSuppression, RoiAlign, DFT, Unique and QuantizeLinear.
+crashed, are Loop, NonMaxSuppression, RoiAlign, DFT, Unique, QuantizeLinear and
+LpNormalization.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ ConvTranspose Cos Cosh CumSum DepthToSpace DequantizeLinear Div Dropout Einsum E
 Expand Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
 Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Hardmax Identity
 InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log
-LogSoftmax LpNormalization MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not
+LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not
 OneHot Or PRelu Pad Pow RNN Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum
 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape
 Resize Round ScatterElements ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax

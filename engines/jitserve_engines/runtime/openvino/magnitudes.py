@@ -34,8 +34,8 @@ _NOT_GROWING = _ops("""
 """)
 _WITHIN_ONE = _ops("Cos Erf HardSigmoid Hardmax Sigmoid Sign Sin Softmax Softsign Tanh")
 _SQUARING = _ops("""
-    Einsum GRU GroupNormalization InstanceNormalization LRN LSTM LayerNormalization LpNormalization
-    RNN ReduceL2 ReduceSumSquare
+    Einsum GRU GroupNormalization InstanceNormalization LRN LSTM LayerNormalization RNN
+    ReduceL2 ReduceSumSquare
 """)
 _COMPARING = _ops("Equal Greater GreaterOrEqual Less LessOrEqual")
 # The sign of a constant limit that limits nothing if it is huge, by op and position.

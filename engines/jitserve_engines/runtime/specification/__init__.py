@@ -1,0 +1,50 @@
+"""Rewrites the forms of ONNX ops for which onnxruntime's answer is not the specified one.
+
+`python -m tests.conformance` finds them. Forms that onnxruntime refuses are left as they are.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from jitserve_engines.errors import UnsupportedError
+from jitserve_engines.runtime.accuracy.float_types import float_types
+from jitserve_engines.runtime.accuracy.reading import kind_of
+from jitserve_engines.runtime.guards import Editor
+from jitserve_engines.runtime.specification import definitions, rounding, windows
+from jitserve_engines.runtime.specification.form import Form, Uncorrectable
+
+_Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
+
+_DILATED_SAME: _Rule = (windows.is_dilated_and_same, windows.pad_to_same)
+_FOURIER: _Rule = (rounding.is_foreign, rounding.transform_in_float64)
+_RULES: dict[str, list[_Rule]] = {
+    "AveragePool": [_DILATED_SAME, (windows.counts_overhang, windows.pad_overhang)],
+    "Conv": [_DILATED_SAME],
+    "LpPool": [_DILATED_SAME],
+    "MaxPool": [_DILATED_SAME],
+    "DFT": [_FOURIER],
+    "STFT": [_FOURIER],
+    "LogSoftmax": [(rounding.is_a_loss, rounding.keep_small_losses)],
+    "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
+}
+
+
+def enforce(name: str, model: ir.Model) -> None:
+    """Change `model` in place. Raises `UnsupportedError` for what cannot be corrected."""
+    definitions.expand(model)
+    chosen = [
+        (node, correct)
+        for node in model.graph.all_nodes()
+        for applies, correct in _RULES.get(kind_of(node), ())
+        if node.inputs and node.inputs[0] is not None and applies(node)
+    ]
+    dtypes = float_types(model, [node.outputs[0] for node, _ in chosen])
+    editor, problems = Editor("specified"), []
+    for (node, correct), dtype in zip(chosen, dtypes, strict=True):
+        try:
+            correct(Form(node, dtype, model.opset_imports.get("", 0), editor))
+        except Uncorrectable as problem:
+            problems.append(f"{node.op_type} {problem}")
+    if problems:
+        raise UnsupportedError({name: problems})
