@@ -166,7 +166,7 @@ def tanh_shrink(g: GraphBuilder, x: Tensor) -> Tensor:
 def hardshrink(
     g: GraphBuilder, x: Tensor, *, threshold: float = 0.5, keeps_threshold: bool = True
 ) -> Tensor:
-    """Paddle 3 keeps a value that equals the threshold, and Paddle 2 does not."""
+    """Since Paddle 3.1.1, a value that equals the threshold is kept."""
     size = g.op("Abs", x)
     return g.op("Where", size < threshold if keeps_threshold else size <= threshold, 0, x)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.lowering import draws
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.lowering.sizes import from_axis
 from jitserve_engines.lowering.spatial import (
@@ -249,7 +250,7 @@ def log_softmax(g: GraphBuilder, x: Tensor, *, axis: int = -1) -> Tensor:
     return g.op("LogSoftmax", g.op("Max", shifted, -64), axis=axis)
 
 
-@lowers("dropout", limits="not in training mode", ignore=["seed", "fix_seed", "axis"])
+@lowers("dropout", limits="in training mode, no `axis` or seed tensor")
 def dropout(
     g: GraphBuilder,
     x: Tensor,
@@ -259,11 +260,16 @@ def dropout(
     p: float = 0.5,
     is_test: bool = False,
     mode: str = "downgrade_in_infer",
+    seed: int = 0,
+    fix_seed: bool = False,
+    axis: Sequence[int] = (),
 ) -> Tensor:
     """The probability is an attribute in some versions of Paddle and an operand in others."""
     rate = p if rate is None else rate
-    if not is_test and rate != 0:
-        raise Refusal("it is random in training mode; call eval() on the layer before saving it")
     if mode not in ("upscale_in_train", "downgrade_in_infer", "downscale_in_infer"):
         raise Refusal(f"mode '{mode}' is not supported")
+    if not is_test and rate != 0:
+        if seed_tensor is not None or axis:
+            raise Refusal("in training mode, it cannot take a seed tensor or an axis")
+        return draws.dropped(g, x, rate, mode == "upscale_in_train", seed if fix_seed else 0)
     return x if mode == "upscale_in_train" or rate == 0 else x * float(1 - np.float32(rate))

@@ -125,7 +125,6 @@ def _lowering(compute: Unary) -> Callable[..., Tensor]:
 
 
 _FUNCTIONS: dict[str, Unary] = {
-    "digamma": _digamma,
     "gammaln": _lgamma,
     "i0": _bessel(0, scaled=False),
     "i0e": _bessel(0, scaled=True),
@@ -135,6 +134,13 @@ _FUNCTIONS: dict[str, Unary] = {
 }
 for _name, _compute in _FUNCTIONS.items():
     lowers(_name)(_lowering(_compute))
+
+
+@lowers("digamma")
+def digamma(g: GraphBuilder, x: Tensor, *, nan_at_zero: bool = False) -> Tensor:
+    """At 0 it is NaN before Paddle 3.1, and infinite since."""
+    result = _in_float64(g, x, _digamma)
+    return g.op("Where", g.op("Equal", x, 0), np.nan, result) if nan_at_zero else result
 
 
 @lowers("erfinv")
