@@ -55,9 +55,12 @@ class Exposure:
     def __init__(self, graph: ir.Graph) -> None:
         self._magnitudes = Magnitudes(graph)
 
-    def shows(self, value: ir.Value, error: float) -> bool:
-        """Whether an absolute `error` in `value` can be a large relative error in an output."""
-        pending = [_Error(value, error)]
+    def shows(self, value: ir.Value, error: float, is_rare: bool = False) -> bool:
+        """Whether an absolute `error` in `value` can be a large relative error in an output.
+
+        With `is_rare`, most channels of `value` are taken to be far larger than the error.
+        """
+        pending = [_Error(value, error, is_rare)]
         followed: dict[tuple[ir.Value, bool], float] = {}
         for _ in range(_MOST_STEPS):
             if not pending:

@@ -17,6 +17,8 @@ from jitserve_engines.runtime.accuracy.reading import (
 )
 from jitserve_engines.runtime.accuracy.terms import Term
 
+FAST_ERROR = 2e-7
+
 _FLOAT32 = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FLOAT64 = (ir.DataType.DOUBLE,)
 
@@ -25,7 +27,7 @@ _FLOAT64 = (ir.DataType.DOUBLE,)
 class Kernel:
     exact: Callable[..., Term]
     """Given the node and its operands."""
-    error: float = 2e-7
+    error: float = FAST_ERROR
     """The fast kernel's absolute error in float32. Nothing hides one in float64."""
     only_near_one: bool = False
     """Whether its relative error is small too, so that only a cancellation can show it."""
@@ -107,6 +109,7 @@ _ELU = Kernel(_elu, applies=lambda node: not is_from_paddle(node))  # Paddle's i
 KERNELS = {
     "Sigmoid": Kernel(sigmoid, dtypes=_ANY),
     "Swish": Kernel(_swish(1.0), dtypes=_ANY),
+    "SwiGLU": Kernel(lambda node, x, y: _swish(1.0)(node, x) * y, dtypes=_ANY),
     "com.microsoft.QuickGelu": Kernel(_swish(1.702), dtypes=_ANY),
     "Tanh": Kernel(_tanh, only_near_one=True, dtypes=_ANY),
     "Gelu": Kernel(_tanh_gelu, applies=lambda node: attribute(node, "approximate") == "tanh"),

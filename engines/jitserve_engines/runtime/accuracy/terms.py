@@ -27,6 +27,15 @@ class Term:
             operand = self.editor.constant(operand, self.dtype)
         return Term(self.editor, operand, self.dtype)
 
+    def results(self, count: int) -> "list[Term]":
+        """Give the node that makes this value `count` results, and return them."""
+        node = self.value.producer()
+        assert node is not None
+        node.resize_outputs(count)
+        for result in node.outputs[1:]:
+            result.name = self.editor.name()
+        return [self.term(result) for result in node.outputs]
+
     def cast(self, dtype: ir.DataType) -> "Term":
         if dtype == self.dtype:
             return self
@@ -64,6 +73,16 @@ class Term:
 
     def __neg__(self) -> "Term":
         return self.op("Neg")
+
+
+def subgraph(editor: Editor, inputs: Sequence[ir.Value], outputs: Sequence[Term]) -> ir.Graph:
+    """A graph of the nodes that `editor` has collected."""
+    results = [editor.op("Identity", [output.value]) for output in outputs]
+    for result, output in zip(results, outputs, strict=True):
+        result.dtype = output.dtype
+    graph = ir.Graph(inputs, results, nodes=[], name=editor.name())
+    editor.append(graph)
+    return graph
 
 
 def take_over(old: ir.Value, new: ir.Value) -> None:
