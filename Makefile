@@ -4,6 +4,11 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PADDLE2 := .cache/paddle-2.6.2
 PADDLE3 := .cache/paddle-3.3.1
+GPU := .cache/gpu
+GPU_WHEEL := .cache/gpu-wheel
+GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
+UV := .cache/uv/bin/uv
+NEWEST_PYTHON ?= python3.15
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -44,7 +49,7 @@ differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDL
 	$(BIN)/python -m tests.differential.compare .cache/$@
 
 verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
-	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify.py
+	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify*.py
 
 conformance: $(VENV)/.dev ## Run all op cases and ONNX's backend tests on every back end
 	$(BIN)/python -m tests.conformance $(ARGS)
@@ -67,6 +72,44 @@ deploy-tools: ## Install the programs that tests/deploy runs, into .cache/tools
 image-check: $(VENV)/.dev ## Build the image with buildah and run it; needs root
 	deploy/image/build-with-buildah.sh
 	$(BIN)/pytest -q -s tests/deploy/image_checks.py
+
+.PHONY: gpu-wheel-test gpu-check lowest-versions newest-python
+
+gpu-wheel-test: $(GPU_WHEEL)/.ready ## Run the engine tests under onnxruntime-gpu; needs no GPU
+	$(GPU_WHEEL)/bin/python -c "import onnxruntime; assert onnxruntime.get_device() == 'GPU'"
+	$(GPU_WHEEL)/bin/python -m tests.published >/dev/null
+	$(GPU_WHEEL)/bin/pytest -q -n 2 --dist loadfile $(or $(ARGS),tests/engines)
+
+gpu-check: $(GPU)/.ready ## Run the op cases and published models on each GPU, beside the CPU
+	$(GPU)/bin/python -m tests.gpu $(ARGS)
+
+lowest-versions: $(UV) ## Run the tests with each dependency at its lower bound
+	$(PYTHON) -m tests.lowest_versions > .cache/$@.txt
+	$(call test-in-new-environment,$(PYTHON),-c .cache/$@.txt)
+
+newest-python: $(UV) ## Run the tests on NEWEST_PYTHON, with the newest dependencies
+	$(call test-in-new-environment,$(NEWEST_PYTHON),--upgrade)
+
+# Its arguments are a Python, and options for the resolver.
+define test-in-new-environment
+	$(1) -m venv --clear .cache/$@
+	$(UV) pip install --quiet --python .cache/$@ $(2) -e '.[dev]'
+	.cache/$@/bin/python -m tests.published >/dev/null
+	.cache/$@/bin/pytest -q -n 2 --dist loadfile $(ARGS)
+endef
+
+$(UV):
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/pip install --quiet uv
+
+# As in docs/gpu.md, the GPU build goes on top of the one for CPUs.
+$(GPU)/.ready: PACKAGES := -e '.[dev,gpu]' 'tensorrt-cu13==10.*'
+$(GPU_WHEEL)/.ready: PACKAGES := -e '.[dev]'
+$(GPU)/.ready $(GPU_WHEEL)/.ready: pyproject.toml constraints.txt deploy/image/constraints-gpu.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(GPU_PIP) $(PACKAGES)
+	$(@D)/bin/python $(GPU_PIP) --force-reinstall --no-deps onnxruntime-gpu
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

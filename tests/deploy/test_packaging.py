@@ -33,7 +33,7 @@ def test_the_wheel_holds_the_example_and_every_file_of_the_source(tmp_path):
 def test_the_image_installs_one_onnxruntime_and_only_pinned_packages(devices, runtime):
     text = (ROOT / "constraints.txt").read_text() + (IMAGE / "constraints-gpu.txt").read_text()
     pins = dict(re.findall(r"^(\S+)==(\S+)", text, re.MULTILINE))
-    lines = output(sys.executable, IMAGE / "requirements.py", devices, "otel", cwd=ROOT)
+    lines = output(sys.executable, IMAGE / "requirements.py", devices, "all", cwd=ROOT)
     names = {canonicalize_name(Requirement(line).name) for line in lines.splitlines()}
     assert names <= pins.keys()
     assert {name for name in names if "onnxruntime" in name} == {runtime}

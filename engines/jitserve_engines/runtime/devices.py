@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnxruntime
 
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.runtime import cores
+from jitserve_engines.runtime import cores, installation
 
 GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 
@@ -124,12 +124,7 @@ def _cpu_share(index: int, shares: int) -> Device:
 def _gpu(kind: str, index: int) -> Device:
     name = f"{kind}:{index}"
     if GPU_PROVIDERS[kind] not in onnxruntime.get_available_providers():
-        raise DeviceError(
-            f"device '{name}' needs {GPU_PROVIDERS[kind]}, which this onnxruntime lacks. "
-            "Run: pip uninstall onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'"
-            + " tensorrt"
-            * (kind == "tensorrt")
-        )
+        raise DeviceError(f"device '{name}' needs {installation.missing_gpu_build(kind)}")
     megabytes = os.environ.get(_MEMORY_LIMIT, "")
     if megabytes and not (megabytes.isdecimal() and int(megabytes)):
         raise DeviceError(f"{_MEMORY_LIMIT} is '{megabytes}', expected a positive whole number.")

@@ -20,13 +20,23 @@ _GUARD = re.compile(r"expects: (.*) #\d+", re.DOTALL)
 _NAMED = re.compile(r"named: (.*?) #\d+", re.DOTALL)
 _NO_MEMORY = re.compile(
     r"Failed to allocate|bad_alloc|bad_array_new_length|Integer overflow|[Ss]ize overflow"
-    r"|out of memory|ALLOC_FAILED|Available memory of|length_error|max_size\(\)"
+    r"|out of memory|ALLOC(?:ATION)?_FAILED|Available memory of|length_error|max_size\(\)"
+    r"|CUBLAS failure 3\b"
 )
-# After these, a CUDA context stays broken until the process ends.
-_FATAL_ON_GPU = re.compile(
-    r"CUDA (?:failure|error) (?:4|46|100|214|220|70[029]|71[04-9]|999)\b"
-    r"|cudaError(?:IllegalAddress|IllegalInstruction|LaunchFailure|LaunchTimeout|Assert|Unknown"
-    r"|ECCUncorrectable|MisalignedAddress|HardwareStackError|NoDevice|DevicesUnavailable)"
+# onnxruntime words a failed call to NVIDIA's libraries as `CUDNN failure 5000: STATUS ; GPU=0 ;`.
+_GPU_FAILURE = re.compile(
+    r"\b(?:CU[A-Z_]+|NCCL) failure -?\d+: [^;\n]*|\bCUDA error [^;\n]*|\bcudaError[A-Z][^;\n]*"
+    r"|\bCU(?:DNN|BLAS)_STATUS_\w+|\bTensorRT EP [^\n]*|Failed to initialize CUDNN Frontend"
+    r"|cu(?:DNN|FFT) is unavailable[^\n]*"
+)
+# Those among them that sizes or values cause. Every other one is the device's.
+_REFUSED_BY_GPU = re.compile(
+    r"CUDA (?:failure|error) [19]\b|cudaErrorInvalid(?:Value|Configuration)"
+    r"|CUBLAS failure (?:7|15)\b|CUBLAS_STATUS_(?:INVALID_VALUE|NOT_SUPPORTED)"
+    r"|CUDNN_STATUS_(?:BAD_PARAM|INVALID_VALUE)"
+    r"|CUDNN_STATUS_NOT_SUPPORTED(?!_ARCH|_INCOMPATIBLE|_RUNTIME|_SUBLIBRARY)"
+    r"|CUDNN_FE failure \d+: (?:SHAPE_DEDUCTION_FAILED|INVALID_VALUE|GRAPH_NOT_SUPPORTED)"
+    r"|CUFFT_INVALID_(?:VALUE|SIZE)|::setInputShape\(\)|::setTensorAddress\(\) for shape input"
 )
 _NOISE = [
     re.compile(pattern, re.DOTALL)
@@ -36,6 +46,7 @@ _NOISE = [
         r"\S+\.(?:cc|h|cpp|cu):\d+ [^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ",
         r"\S+\.(?:cc|h|cpp|cu):\d+ \S+ ",
         r"Stacktrace:.*",
+        r" ; GPU=-?\d+ ; .*",  # The host's name, and a line of source code.
     )
 ]
 _UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered")
@@ -61,15 +72,21 @@ def run_error(
 ) -> Error:
     """A graph that loaded fails only on its inputs, on memory, or with its device."""
     message = str(error)
-    if device.startswith(tuple(GPU_PROVIDERS)) and _FATAL_ON_GPU.search(message):
-        return DeviceError(f"device '{device}' has failed: {plain(message)}.")
     if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
         return too_large(specs, inputs)
+    if device.startswith(tuple(GPU_PROVIDERS)) and (fault := _gpu_fault(message)):
+        return DeviceError(f"device '{device}' has failed: {plain(fault)}.")
     nodes = list(_NODE.finditer(message))
     if not nodes:
         return refusal("the function", "", plain(message), specs, inputs)
     innermost = nodes[-1]
     return refusal(innermost[1], innermost[2], plain(message[innermost.end() :]), specs, inputs)
+
+
+def _gpu_fault(message: str) -> str | None:
+    """The innermost failure that `message` reports, unless it comes from the inputs."""
+    found: list[str] = _GPU_FAILURE.findall(message)
+    return found[-1] if found and not _REFUSED_BY_GPU.search(found[-1]) else None
 
 
 def refusal(

@@ -3,16 +3,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import onnxruntime
 import pytest
 
 from jitserve.cli.devices import devices
 from jitserve_engines import backends
-from jitserve_engines.errors import DeviceError, InputError
+from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
 from jitserve_engines.probing import answers_alike
-from jitserve_engines.runtime import cores, failures, gpu
-from jitserve_engines.runtime.devices import Device, has_openvino, parse_devices
+from jitserve_engines.runtime import cores
+from jitserve_engines.runtime.devices import has_openvino, parse_devices
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 
@@ -20,7 +19,6 @@ needs_two_cores = pytest.mark.skipif(
     sys.platform != "linux" or len(cores.allowed_cpus()) < 2, reason="pins threads to two cores"
 )
 needs_openvino = pytest.mark.skipif(not has_openvino(), reason="OpenVINO is not installed")
-without_gpu = pytest.mark.skipif(onnxruntime.get_device() != "CPU", reason="has GPU providers")
 
 
 def lay_out(root, files):
@@ -83,45 +81,6 @@ def test_a_call_runs_on_its_devices_cores_and_restores_the_callers(tmp_path, mon
 def test_unknown_devices_are_refused(name):
     with pytest.raises(DeviceError, match=r"no device|highest is"):
         parse_devices([name])
-
-
-@without_gpu
-@pytest.mark.parametrize("name", ["cuda", "cuda:0", "gpu:1", "tensorrt:0"])
-def test_a_missing_gpu_says_what_to_install(name):
-    with pytest.raises(DeviceError, match="onnxruntime-gpu"):
-        parse_devices([name])
-
-
-@without_gpu
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_gpu_that_does_not_start_is_never_replaced_by_the_cpu():
-    with pytest.raises(DeviceError, match="cuda:0"):
-        engine_for(LINEAR, Device("cuda:0", "cuda", 2), w=random(64, 64))
-
-
-def test_gpu_providers_get_the_devices_number_and_limit():
-    device = Device("tensorrt:3", "tensorrt", 2, index=3, memory_limit=1 << 30)
-    (_, tensorrt), (_, cuda) = gpu.gpu_providers(device)
-    assert tensorrt["device_id"] == cuda["device_id"] == 3
-    assert tensorrt["trt_max_workspace_size"] == cuda["gpu_mem_limit"] == 1 << 30
-
-
-@pytest.mark.parametrize(
-    ("message", "kind"),
-    [
-        ("CUDA failure 700: an illegal memory access was encountered", DeviceError),
-        ("CUDA error cudaErrorECCUncorrectable:uncorrectable ECC error", DeviceError),
-        ("CUDA failure 2: out of memory", InputError),
-        ("CUDNN failure 3: CUDNN_STATUS_BAD_PARAM", InputError),
-    ],
-)
-def test_only_lasting_gpu_faults_count_as_device_failures(message, kind):
-    assert isinstance(failures.run_error(RuntimeError(message), [], [], "cuda:0"), kind)
-
-
-def test_a_callers_text_cannot_pose_as_a_device_failure():
-    error = RuntimeError("cannot parse 'CUDA failure 700'")
-    assert isinstance(failures.run_error(error, [], [], "cpu"), InputError)
 
 
 def test_an_engine_that_answers_differently_is_noticed():

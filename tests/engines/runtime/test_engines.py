@@ -92,8 +92,6 @@ def test_strings_pass_as_text_and_other_bytes_are_refused():
 )
 @pytest.mark.parametrize("bad", [10, -11, 2**32])
 def test_an_index_out_of_range_is_the_callers_error(device, text, shape, bad):
-    if device.is_gpu:
-        pytest.skip("onnxruntime's GPU kernels do not check indices")
     engine = engine_for(text, device, w=random(10, 64))
     low, high = sorted([1, bad])
     with pytest.raises(InputError, match=f"'ids': int64.* from {low} to {high}") as caught:
@@ -126,9 +124,8 @@ def test_integer_division_cannot_end_the_process(device, kind):
     for first in (lowest, 9):
         (y,) = engine.run([np.array([first, 7, -7, 7], kind), np.array([-1, -1, 2, -2], kind)])
         assert y.tolist() == [lowest if first == lowest else -9, -7, -3, -3]
-    if not device.is_gpu:
-        with pytest.raises(InputError, match="division by zero"):
-            engine.run([np.array([1], kind), np.array([0], kind)])
+    with pytest.raises(InputError, match="division by zero"):
+        engine.run([np.array([1], kind), np.array([0], kind)])
 
 
 @pytest.mark.parametrize("fmod", [0, 1])
@@ -194,7 +191,7 @@ def test_other_inputs_that_crash_onnxruntime_are_refused(text, weights, x):
 
 def test_ties_repeated_writes_and_nan_are_settled_as_on_the_cpu(device):
     if device.is_gpu:
-        pytest.skip("a GPU orders ties and repeated writes in its own way")
+        pytest.skip("a GPU orders ties and NaN in its own way")
     text = """(float[n] x, int64[n] at) => (float[3] top, int64[3] order, float[n] y, float[n] z) {
         top, order = TopK(x, k)
         y = ScatterElements(x, at, x)
@@ -274,7 +271,7 @@ def test_heavy_calls_on_all_cores_give_the_same_answers(device):
     engine = engine_for(LINEAR, device, w=weights)
     for _ in range(5):
         assert_matches(engine.run([x], Run(all_cores=True)), [x @ weights])
-    assert (engine._wide.opened is not None) == (device.cores > 1 and not device.is_gpu)
+    assert device.is_gpu or (engine._wide.opened is not None) == (device.cores > 1)
 
 
 def test_a_busy_servers_runs_start_no_threads():

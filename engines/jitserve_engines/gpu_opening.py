@@ -1,0 +1,144 @@
+"""Opens a function on a GPU. For TensorRT, it first finds the shapes to build an engine for."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+
+from jitserve_engines.errors import DeviceError, InputError
+from jitserve_engines.probing import answers_alike
+from jitserve_engines.runtime.compiled import CompiledFunction
+from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.runtime.gpu import graphs, libraries, providers
+from jitserve_engines.runtime.gpu.engine import GpuEngine, TensorRt
+from jitserve_engines.runtime.gpu.engine_cache import EngineCache
+from jitserve_engines.runtime.gpu.profiles import Extent, Profile
+from jitserve_engines.runtime.ort import OrtEngine
+from jitserve_engines.samples import candidates, time_limit
+from jitserve_engines.signature import DYNAMIC, TensorSpec
+
+_SIZES = (1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 512, 1024)
+_USUAL_SIZE = 256
+_ROWS = (64, 32, 16, 8, 4, 2, 1)
+# An engine holds the working memory of its largest shapes at all times.
+_MOST_ELEMENTS = 1 << 24
+_MOST_ROWS_TIMES_SIZE = 32 * 512
+_SECONDS_FOR_A_BOUND = 20.0
+_NEEDS_INNER_SHAPES = "no associated shape profiles provided"
+
+_log = logging.getLogger(__name__)
+
+
+def open_on_gpu(function: CompiledFunction, device: Device) -> GpuEngine:
+    """Raises `DeviceError`."""
+    graph = graphs.checked_graph(function)
+    session = providers.open_session(function, graph, device, providers.cuda(device))
+    referee = OrtEngine(function, as_device("cpu"))
+    tensorrt = None
+    if device.kind == "tensorrt":
+        names = [argument.name for argument in session.get_inputs()]
+        tensorrt = _open_tensorrt(referee, graph, names, device)
+    engine = GpuEngine(OrtEngine(function, device, session), tensorrt, referee)
+    if not answers_alike(referee, engine.without_referee(), precision=function.traits.precision):
+        raise DeviceError(
+            f"on device '{device}', function '{function.name}' does not give the answers "
+            "that it gives on 'cpu'. Use 'cpu' for this model."
+        )
+    referee.drop_scratch()
+    return engine
+
+
+def find_profile(engine: Engine) -> Profile | None:
+    """The widest range whose ends `engine` accepts, as TensorRT needs them to be valid."""
+    specs = engine.inputs
+    has_sizes = any(DYNAMIC in (spec.shape or ())[1:] for spec in specs)
+    extents = [Extent(1, size) for size in (_SIZES if has_sizes else (1,))]
+    extents = [each for each in extents if _elements(specs, each) <= _MOST_ELEMENTS]
+    if (least := _first_accepted(engine, extents)) is None:
+        return None
+    larger = [each for each in reversed(extents) if each.size >= least.size]
+    widest = _first_accepted(engine, larger) or least
+    moderate = (each for each in larger if each.size <= min(widest.size, _USUAL_SIZE))
+    usual = _first_accepted(engine, moderate) or least
+    affordable = (
+        least._replace(rows=rows)
+        for rows in _ROWS
+        if rows * widest.size <= _MOST_ROWS_TIMES_SIZE
+        if _elements(specs, widest._replace(rows=rows)) <= _MOST_ELEMENTS
+    )
+    longest = _first_accepted(engine, affordable) or least
+    return Profile(least, usual, Extent(longest.rows, widest.size))
+
+
+def _open_tensorrt(
+    referee: OrtEngine, graph: bytes, names: Sequence[str], device: Device
+) -> TensorRt | None:
+    """None where TensorRT could not be kept from building engines during calls."""
+    function = referee.compiled
+    if not function.traits.bounded:
+        _leave_to_cuda(function, device, "it has a loop, or its values may decide sizes")
+        return None
+    key = graphs.cache_key(function, "TensorRT", libraries.tensorrt_fingerprint(device))
+    files = EngineCache(key)
+    if files.facts is not None:
+        profile, is_split = (
+            Profile(*map(Extent._make, files.facts["profile"])),
+            files.facts["split"],
+        )
+    elif (found := find_profile(referee)) is not None:
+        profile, is_split = found, False
+    else:
+        _leave_to_cuda(function, device, "no shapes were found that it accepts")
+        return None
+
+    def open_with(shapes: dict[str, str]) -> OrtEngine:
+        chosen = providers.tensorrt(device, files.options() | shapes)
+        return OrtEngine(function, device, providers.open_session(function, graph, device, chosen))
+
+    try:
+        engine = open_with({} if is_split else profile.options(names, function.inputs))
+    except DeviceError as error:
+        if _NEEDS_INNER_SHAPES not in str(error.__cause__):
+            raise
+        files, is_split = EngineCache(key), True
+        engine = open_with({})
+    if is_split:
+        _build_by_running(engine, profile)
+    files.keep({"profile": profile, "split": is_split})
+    return TensorRt(engine, profile, files)
+
+
+def _leave_to_cuda(function: CompiledFunction, device: Device, reason: str) -> None:
+    if missing := libraries.what_is_missing(device):
+        raise providers.unusable(device, missing)
+    _log.warning(
+        "On device '%s', CUDA runs function '%s', because %s.", device, function.name, reason
+    )
+
+
+def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
+    """Where TensorRT takes a graph in parts, each part's range grows to the shapes that it sees."""
+    for rows, size in (profile.least, profile.most):
+        refusal = None
+        for inputs in candidates(engine.inputs, rows, [size]):
+            try:
+                engine.run(inputs)
+                break
+            except InputError as error:
+                refusal = error
+        else:
+            name = engine.compiled.name
+            raise providers.unusable(engine.place, f"it cannot build function '{name}': {refusal}")
+
+
+def _first_accepted(engine: Engine, extents: Iterable[Extent]) -> Extent | None:
+    with time_limit(_SECONDS_FOR_A_BOUND) as limit:
+        for extent in extents:
+            tried = candidates(engine.inputs, extent.rows, [extent.size])
+            if any(limit.attempt(engine, inputs, all_cores=True) is not None for inputs in tried):
+                return extent
+    return None
+
+
+def _elements(specs: Sequence[TensorSpec], extent: Extent) -> int:
+    return sum(math.prod(extent.shape(spec)) for spec in specs)
