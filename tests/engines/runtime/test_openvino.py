@@ -55,6 +55,18 @@ def own_answer(engine, *inputs):
             "beyond 2^24",
         ),
         (f"{ROWS} {{ y = Mul(x, c) }}", {"c": np.float32(1e-40)}, "subnormal"),
+        (
+            f"{ROWS} {{ h = MatMul(x, w) y = Gemm<transB = 1>(h, w) }}",
+            {"w": random(8, 8)},
+            "same weights in two layouts",
+        ),
+        (
+            "(float[n, 2, a, b] x) => (float[n, 2, a, b] y) "
+            "{ h = Conv(x, w) y = ConvTranspose(h, w) }",
+            {"w": random(2, 2, 3, 3)},
+            "same weights in two layouts",
+        ),
+        (f"{ROWS} {{ y = LpNormalization(x) }}", {}, "LpNormalization"),
     ],
 )
 def test_what_is_not_exact_goes_to_onnxruntime_with_the_reason(text, weights, reason, caplog):
@@ -122,6 +134,22 @@ def test_a_scale_that_widens_a_normalised_tensor_widens_the_result(without_trial
     assert_matches(own_answer(engine, x), [x / np.sqrt((x * x).mean(-1, keepdims=True)) * w])
 
 
+def test_recurrent_ops_may_share_an_input(without_trial):
+    text = """(float[t, n, 6] x) => (float[t, 1, n, 2] y, float[t, 1, n, 2] z, float[n, t, 6] u) {
+        y = LSTM<hidden_size = 2>(x, w, r) z = LSTM<hidden_size = 2>(x, v, r)
+        u = Transpose<perm = [1, 0, 2]>(x)
+    }"""
+    weights = {"w": random(1, 8, 6), "v": random(1, 8, 6, seed=1), "r": random(1, 8, 2)}
+    engine, reference = (engine_for(text, on, **weights) for on in DEVICES)
+    assert_matches(own_answer(engine, random(4, 3, 6)), reference.run([random(4, 3, 6)]))
+
+
+def test_subnormal_exponentials_are_left_to_onnxruntime():
+    engine = engine_for("(float[n] x) => (float[n] y) { y = Exp(x) }", "openvino")
+    assert own_answer(engine, np.float32([-80, -1e4])) is not None
+    assert own_answer(engine, np.float32([-80, -95])) is None
+
+
 def test_activations_are_not_rounded_for_int8_weights(without_trial):
     text = "(float[n, 256] x) => (float[n, 64] y) { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
     w, x = (random(256, 64) * 40).clip(-127, 127).astype("int8"), random(40, 256)
@@ -143,9 +171,11 @@ def test_openvino_answers_alone_once_it_has_agreed_on_those_shapes(monkeypatch):
     engine, x = engine_for(LINEAR, "openvino", w=random(64, 64)), random(5, 64)
     asked, run = [], engine._referee.run
     monkeypatch.setattr(engine._referee, "run", lambda *given: asked.append(1) or run(*given))
-    for _ in range(5):
+    for _ in range(3):
+        engine.run([np.zeros_like(x)])  # A blank input proves nothing.
+    for _ in range(3):
         assert_matches(engine.clone().run([x]), [x @ random(64, 64)])
-    assert len(asked) == 2
+    assert len(asked) == 4
 
 
 def test_one_difference_hands_the_function_to_onnxruntime(monkeypatch, caplog):

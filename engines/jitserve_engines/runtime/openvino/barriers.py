@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from jitserve_engines.runtime.guards import Editor
+from jitserve_engines.runtime.openvino.limits import ORDINARY_FLOATS
 
 _INSIDE_PATTERNS = {
     *("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),  # RMS, MVN, NormalizeL2, Softmax
@@ -19,13 +20,16 @@ _INSIDE_PATTERNS = {
     "Softmax",  # Attention
     "Pad",  # Padded pools and convolutions
 }
+_RECURRENT = ("LSTM", "GRU", "RNN")
 _SHIFTS = ("Add", "Sub")
 _LINEAR = (*_SHIFTS, "Mul", "Div")
 
 
 def add_barriers(nodes: Iterable[ir.Node]) -> None:
     editor = Editor("barrier")
-    for node in nodes:
+    for number, node in enumerate(nodes):
+        if node.op_type in _RECURRENT:
+            _give_own_input(node, number, editor)
         result = node.outputs[0]
         if result.dtype != ir.DataType.FLOAT:
             continue
@@ -41,6 +45,18 @@ def add_barriers(nodes: Iterable[ir.Node]) -> None:
             editor.insert_after(node)
             for user, position in uses:
                 user.replace_input_with(position, same)
+
+
+def _give_own_input(node: ir.Node, number: int, editor: Editor) -> None:
+    """OpenVINO reorders a recurrent op's input for its other readers too, and it merges equal ops.
+
+    So clip the input, which is known to be ordinary, to limits that no other op has.
+    """
+    limit = ORDINARY_FLOATS * (2 + number)
+    limits = [editor.constant(sign * limit, ir.DataType.FLOAT) for sign in (-1, 1)]
+    assert node.inputs[0] is not None
+    node.replace_input_with(0, editor.op("Clip", [node.inputs[0], *limits]))
+    editor.insert_before(node)
 
 
 def _has_constant(node: ir.Node) -> bool:

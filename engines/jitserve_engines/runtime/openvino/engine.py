@@ -18,7 +18,7 @@ from jitserve_engines.runtime.memory import ScratchMeter, release_heap
 from jitserve_engines.runtime.openvino.library import compile_graph
 from jitserve_engines.runtime.openvino.limits import is_ordinary, same_answers
 from jitserve_engines.runtime.openvino.prepared import PreparedGraph, Unfit
-from jitserve_engines.runtime.openvino.trust import Standing, Trust
+from jitserve_engines.runtime.openvino.trust import Standing, Trust, is_varied
 from jitserve_engines.runtime.ort import OrtEngine
 from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.signature import Array
@@ -112,7 +112,8 @@ class OpenVinoEngine:
                 self._referred.set()
                 _log.warning(_REFERRED, self.compiled.name)
         elif same_answers(outputs, own):
-            self._trust.raise_to(shapes, Standing.TRUSTED)
+            if is_varied(inputs):
+                self._trust.raise_to(shapes, Standing.TRUSTED)
         else:
             self._trust.lose()
             _log.warning(_DIFFERED, self.compiled.name, failures.describe(self.inputs, inputs))

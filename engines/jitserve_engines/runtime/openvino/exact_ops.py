@@ -5,6 +5,8 @@ crashed, are Loop, NonMaxSuppression, RoiAlign, DFT, Unique, QuantizeLinear and
 LpNormalization.
 """
 
+import zlib
+
 import numpy as np
 import onnx_ir as ir
 
@@ -25,6 +27,8 @@ Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRe
 Transpose Trilu Unsqueeze Where Xor
 """
 _EXACT_OPS = frozenset(_EXACT.split())
+_WEIGHTED = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+_VIEWS = ("Cast", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
@@ -32,9 +36,30 @@ def inexact_use(graph: ir.Graph) -> str | None:
     """The first op, type or constant of the graph that OpenVINO is not known to compute exactly."""
     if form := next(filter(None, map(_inexact_form, graph)), None):
         return form
+    if _reads_weights_in_two_ways(graph):
+        return "the same weights in two layouts"
     values = [*graph.inputs, *graph.initializers.values()]
     values += [value for node in graph for value in node.outputs if value.name]
     return next(filter(None, map(_inexact_value, values)), None)
+
+
+def _reads_weights_in_two_ways(graph: ir.Graph) -> bool:
+    """OpenVINO finds packed weights by their address, whichever op they were packed for."""
+    layouts: dict[tuple[int, int], list[object]] = {}
+    for node in graph:
+        if node.op_type not in _WEIGHTED:
+            continue
+        value = node.inputs[-1 if node.op_type == "Einsum" else 1]
+        layout: list[object] = [node.op_type, *map(node.attributes.get, ("transB", "equation"))]
+        while value and (view := value.producer()) and view.op_type in _VIEWS:
+            layout += [view.op_type, view.attributes.get("perm")]
+            value = view.inputs[0]
+        if value and (tensor := ir.convenience.get_const_tensor(value)) is not None:
+            content = tensor.size, zlib.crc32(tensor.tobytes())
+            layout = [step.value if isinstance(step, ir.Attr) else step for step in layout]
+            if layouts.setdefault(content, layout) != layout:
+                return True
+    return False
 
 
 def _inexact_value(value: ir.Value) -> str | None:

@@ -2,6 +2,9 @@
 
 import enum
 import threading
+from collections.abc import Sequence
+
+from jitserve_engines.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -14,6 +17,12 @@ class Standing(enum.Enum):
     VALID = enum.auto()
     """Both answer, and are compared. Shapes that never come again thus cost nothing more."""
     TRUSTED = enum.auto()
+
+
+def is_varied(inputs: Sequence[Array]) -> bool:
+    """Agreement on a blank image or a row of padding proves little."""
+    sizable = [array for array in inputs if array.size > 1]
+    return not sizable or any(array.min() != array.max() for array in sizable)
 
 
 class Trust:
