@@ -8,7 +8,8 @@ GPU := .cache/gpu
 GPU_WHEEL := .cache/gpu-wheel
 GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
 UV := .cache/uv/bin/uv
-NEWEST_PYTHON ?= python3.15
+# The newest that onnxruntime has wheels for.
+NEWEST_PYTHON ?= python3.14
 
 export ORT_DISABLE_TELEMETRY := 1
 
