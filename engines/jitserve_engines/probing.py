@@ -33,13 +33,11 @@ def confirm_rows(engine: Engine, traits: Traits) -> Traits:
     return traits
 
 
-def answers_alike(
-    reference: Engine, other: Engine, may_refuse: bool = False, precision: str = "fp32"
-) -> bool:
+def answers_alike(reference: Engine, other: Engine, precision: str = "fp32") -> bool:
     """False only if `other` differs on every invented input that `reference` answers steadily.
 
     One difference alone may be rounding that crossed a threshold or broke a tie. A refusal counts
-    as a difference, unless `may_refuse`.
+    as a difference.
     """
     differed = False
     with time_limit(_COMPARISON_SECONDS) as limit:
@@ -48,12 +46,10 @@ def answers_alike(
                 if (expected := limit.attempt(reference, inputs)) is None:
                     continue
                 got = limit.attempt(other, inputs)
-                if got is None and may_refuse:
-                    continue
                 if got is not None and agree(expected, got, precision):
                     return True
                 again = limit.attempt(reference, inputs)
-                if again is None or not agree(expected, again):  # Out of time, or it is random.
+                if again is None or not agree(expected, again):  # Out of time, or unsteady.
                     return not differed
                 differed = True
                 break

@@ -88,7 +88,7 @@ class TimeLimit:
 
         The seed is fixed, so that a function that draws gives equal outputs for equal inputs.
         """
-        self._run = Run(all_cores, seed=0)
+        self._run = Run(all_cores, seed=0, trial=True)
         if self.expired:
             return None
         try:

@@ -4,6 +4,8 @@ On the CPU, onnxruntime computes most float16 ops in float32. It then drops a sa
 such an op, even with its optimisers off, so that 2.9999 does not become 3 nor 70000 infinite.
 """
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from jitserve_engines.runtime.guards import Editor
@@ -11,13 +13,10 @@ from jitserve_engines.runtime.guards import Editor
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
-def may_have_any(model: ir.Model) -> bool:
-    casts = [node for node in model.graph.all_nodes() if node.op_type == "Cast"]
-    values = (value for graph in model.graphs() for value in graph.initializers.values())
-    return bool(casts) and (
-        any(node.attributes.get_int("to") == _HALF for node in casts)
-        or any(value.dtype == _HALF for value in (*model.graph.inputs, *values))
-    )
+def may_have_any(graph: ir.Graph, nodes: Sequence[ir.Node]) -> bool:
+    targets = {node.attributes.get_int("to") for node in nodes if node.op_type == "Cast"}
+    given = (*graph.inputs, *graph.initializers.values())
+    return _HALF in targets or (bool(targets) and any(value.dtype == _HALF for value in given))
 
 
 def keep_rounding(model: ir.Model) -> None:

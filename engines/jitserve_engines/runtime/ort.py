@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import secrets
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from jitserve_engines.errors import Error
+from jitserve_engines.errors import Error, InputError
 from jitserve_engines.runtime import carriers, failures, gpu, sessions
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.fallback import PlainSession
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
 from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.signature import Array, TensorSpec
@@ -35,6 +37,7 @@ class OrtEngine:
         threads = 1 if device.is_gpu else device.cores
         open_wide = functools.partial(sessions.open_session, compiled, device, threads)
         self._wide = Wide(open_wide, threads, compiled.weight_bytes)
+        self._plain = PlainSession(compiled)
         self._scratch = ScratchMeter()
         self.provider: str = self._narrow.get_providers()[0]
         names = [argument.name for argument in self._narrow.get_inputs()]
@@ -49,8 +52,14 @@ class OrtEngine:
         return self._scratch.bytes
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
+        seed = None if run is None else run.seed
+        if seed is None and self._hidden_names:
+            seed = secrets.randbits(64)  # A second try must draw what the first one drew.
         if run is None:
-            return self._execute(self._narrow, inputs, None)
+            try:
+                return self._execute(self._narrow, inputs, None, seed)
+            except InputError as refusal:
+                return self._retry(refusal, inputs, None, seed)
         if run.cancelled:
             raise failures.cancelled()
         options = onnxruntime.RunOptions()
@@ -60,8 +69,12 @@ class OrtEngine:
         try:
             if self.place.cpus:
                 with self.place.pinned():
-                    return self._dispatch(inputs, size, run, options)
-            return self._dispatch(inputs, size, run, options)
+                    return self._dispatch(inputs, size, run.all_cores, options, seed)
+            return self._dispatch(inputs, size, run.all_cores, options, seed)
+        except InputError as refusal:
+            if run.trial:
+                raise
+            return self._retry(refusal, inputs, options, seed)
         finally:
             self._scratch.stop(before)
 
@@ -75,15 +88,22 @@ class OrtEngine:
         self._scratch.reset()
         release_heap()
 
-    def _dispatch(self, inputs: Sequence[Array], size: int, run: Run, options: Any) -> list[Array]:
-        if not run.all_cores or not self._wide.possible:
-            return self._execute(self._narrow, inputs, options, run.seed)
+    def _dispatch(
+        self, inputs: Sequence[Array], size: int, all_cores: bool, options: Any, seed: int | None
+    ) -> list[Array]:
+        if not all_cores or not self._wide.possible:
+            return self._execute(self._narrow, inputs, options, seed)
         if size >= self._wide.pays_from:
-            return self._execute(self._wide.get() or self._narrow, inputs, options, run.seed)
+            return self._execute(self._wide.get() or self._narrow, inputs, options, seed)
         start = time.thread_time()
-        outputs = self._execute(self._narrow, inputs, options, run.seed)
+        outputs = self._execute(self._narrow, inputs, options, seed)
         self._wide.observe(size, time.thread_time() - start)
         return outputs
+
+    def _retry(
+        self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
+    ) -> list[Array]:
+        return self._plain.retry(refusal, lambda plain: self._execute(plain, inputs, options, seed))
 
     def _execute(
         self, session: Any, inputs: Sequence[Array], options: Any, seed: int | None = None

@@ -23,6 +23,7 @@ from jitserve_engines.runtime import (
     quantised,
     seeding,
     sessions,
+    specification,
 )
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.store import Span, Store
@@ -50,15 +51,16 @@ def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> Compi
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
-    source = Span(0, 0) if plain else _write(model.clone(), store)[0]
+    source = Span(0, 0) if plain else _write(model, store)[0]
+    specification.enforce(name, model)
     seeding.seed_draws(model)
     accuracy.correct(model)
     guards.protect(model)
-    edited = _edited_for_cpu(model)
     portable, weight_bytes = _write(model, store)
-    for_cpu = portable if edited is None else _write(edited, store)[0]
-    if edited is not None:
-        disabled += quantised.hindering_optimisers(edited)
+    for_cpu = portable
+    if _edit_for_cpu(model):
+        for_cpu = _write(model, store)[0]
+        disabled += quantised.hindering_optimisers(model)
     function = CompiledFunction(
         name, inputs, outputs, store, weight_bytes, portable, source, for_cpu, disabled=disabled
     )
@@ -108,17 +110,17 @@ def _normalise(model: ir.Model) -> None:
         common.ShapeInferencePass(strict_mode=False)(model)
 
 
-def _edited_for_cpu(model: ir.Model) -> ir.Model | None:
-    """A copy with edits that would only hinder other devices, if it may need any."""
-    is_quantised = any(node.op_type in quantised.OPS for node in model.graph.all_nodes())
-    if not is_quantised and not half_casts.may_have_any(model):
-        return None
-    model = model.clone()
+def _edit_for_cpu(model: ir.Model) -> bool:
+    """Make the edits that would only hinder other devices. False if it needs none."""
+    nodes = list(model.graph.all_nodes())
+    is_quantised = any(node.op_type in quantised.OPS for node in nodes)
+    if not is_quantised and not half_casts.may_have_any(model.graph, nodes):
+        return False
     with _inferred_types(model):
         quantised.keep_exact(model)
         half_casts.keep_rounding(model)
     common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_SHARED // 8)(model)
-    return model
+    return True
 
 
 @contextlib.contextmanager
@@ -132,28 +134,30 @@ def _inferred_types(model: ir.Model) -> Iterator[None]:
 
 
 def _write(model: ir.Model, store: Store) -> tuple[Span, int]:
-    """Where the graph lies, and the size of the weights that it now reads from the store."""
-    weight_bytes = _share_weights(model, store)
-    return store.add(ir.to_proto(model).SerializeToString()), weight_bytes
+    """Where the graph lies, and the size of the large weights, which it reads from the store."""
+    shared: dict[ir.Value, ir.TensorProtocol] = {}
+    try:
+        for graph in model.graphs():
+            for name, value in graph.initializers.items():
+                tensor = value.const_value
+                if tensor is not None and _is_shared(tensor):
+                    shared[value] = tensor
+                    value.const_value = _stored(name, tensor, store)
+        span = store.add(ir.to_proto(model).SerializeToString())
+    finally:
+        for value, tensor in shared.items():
+            value.const_value = tensor
+    return span, sum(tensor.nbytes for tensor in shared.values())
 
 
-def _share_weights(model: ir.Model, store: Store) -> int:
-    """Move the large initializers into the store, and return their size."""
-    total = 0
-    for graph in model.graphs():
-        for name, value in graph.initializers.items():
-            tensor = value.const_value
-            if tensor is None or tensor.dtype == ir.DataType.STRING:
-                continue
-            if tensor.nbytes < _SMALLEST_SHARED:
-                continue
-            span = store.add(raw_bytes(tensor))
-            shape = ir.Shape(tensor.shape.numpy())
-            value.const_value = ir.ExternalTensor(
-                store.name, span.offset, span.length, tensor.dtype, shape=shape, name=name
-            )
-            total += span.length
-    return total
+def _is_shared(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _SMALLEST_SHARED
+
+
+def _stored(name: str, tensor: ir.TensorProtocol, store: Store) -> ir.ExternalTensor:
+    offset, length = store.add(raw_bytes(tensor))
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.ExternalTensor(store.name, offset, length, tensor.dtype, shape=shape, name=name)
 
 
 def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:

@@ -1,4 +1,4 @@
-"""Drops copies, and casts, expansions and transposes that change nothing or undo each other."""
+"""Drops copies, and other ops that change nothing or undo each other."""
 
 import numpy as np
 import onnx_ir as ir
@@ -30,8 +30,22 @@ def drop_no_op(editor: Editor, node: ir.Node) -> None:
         case "Expand", [ir.Value() as x, sizes] if not result.is_graph_output():
             if _is_as_large(editor, x, sizes):
                 editor.replace(result, x)
+        case "Add" | "Sub" | "Mul" | "Div", [ir.Value() as x, ir.Value() as y]:
+            if _is_neutral(editor, node, y, x):
+                editor.replace(result, x)
+            elif node.op_type in ("Add", "Mul") and _is_neutral(editor, node, x, y):
+                editor.replace(result, y)
         case "Transpose", [ir.Value() as x] if order := attribute(node, "perm"):
             _merge_transposes(editor, x, result, list(order))
+
+
+def _is_neutral(editor: Editor, node: ir.Node, constant: ir.Value, other: ir.Value) -> bool:
+    number = constant_of(constant, at_most=1)
+    if number is None or number.size != 1 or number.ndim > len(editor.shape(other) or ()):
+        return False
+    if node.op_type in ("Mul", "Div"):
+        return bool(number == 1)
+    return bool(number == 0) and number.dtype.kind in "iu"  # In floats, -0 + 0 is not -0.
 
 
 def _is_as_large(editor: Editor, x: ir.Value, sizes: ir.Value | None) -> bool:
