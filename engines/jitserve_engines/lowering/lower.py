@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.errors import GraphError, UnsupportedError
-from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray
 from jitserve_engines.graph.inference import ResultType
 from jitserve_engines.lowering.operands import Complex, Value, coerce
+from jitserve_engines.lowering.ops.tensor_arrays import stacked
 from jitserve_engines.lowering.registry import Refusal, Rule, all_rules
 from jitserve_engines.program import Block, Op, Program, Variable, variables_in
 from jitserve_engines.signature import DYNAMIC, Array
@@ -63,12 +64,12 @@ class _Lowerer:
         return self.g.input(name, variable.dtype, variable.shape)
 
     def add_output(self, name: str, value: Value) -> None:
-        if type(value) is Tensor:
+        if isinstance(value, TensorArray):
+            self.g.output(name, stacked(self.g, value, name))
+        elif isinstance(value, Tensor):
             self.g.output(name, value)
-        elif isinstance(value, Complex):
-            self.problems[f"output '{name}' is complex; return paddle.as_real of it"] = None
         else:
-            self.problems[f"output '{name}' is a tensor array; return paddle.stack of it"] = None
+            self.problems[f"output '{name}' is complex; return paddle.as_real of it"] = None
 
     def lower_block(self, block: Block, *arguments: Value) -> list[Value]:
         self._entered.add(id(block))

@@ -320,10 +320,6 @@ def list_in_nested_loops(x, n):
     return paddle.concat(outer)
 
 
-def list_returned(x, n):
-    return collect(x, n)
-
-
 def array_calls(x, n):
     array = create_array("float32")
     i = paddle.zeros([1], "int64")
@@ -513,7 +509,6 @@ CASES = {
     },
     **{f.__name__: counted(f, least=4) for f in (list_slice, list_overwrite, list_pop)},
     "list_stack": counted(list_stack, least=1, bad=[(POSITIVE, count(0))]),
-    "list_returned": counted(list_returned, least=1, refused="tensor array", only="paddle3"),
     "branch_dtypes_differ": on_several(branch_dtypes_differ, refused="int64", only="paddle2"),
     "array_concat_sizes": on_several(
         lambda x: array_sizes(x, False), only="paddle3", oracle="saved"

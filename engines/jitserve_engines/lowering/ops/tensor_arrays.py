@@ -100,7 +100,10 @@ def array_to_tensor(
 ) -> tuple[Tensor, Tensor]:
     """The joined items, and the size of each along `axis`."""
     expects = "a list that is not empty, of tensors whose shapes agree"
-    joined = g.op("ConcatFromSequence", array, axis=axis, new_axis=use_stack, expects=expects)
+    if use_stack:
+        joined = _stack(g, array, axis, expects)
+    else:
+        joined = g.op("ConcatFromSequence", array, axis=axis, expects=expects)
     if array.known_shape is not None:
         shape = list(array.shape)
         position = axis % (len(shape) + use_stack)
@@ -114,6 +117,37 @@ def array_to_tensor(
     is_beyond = array.known_shape is not None and axis < -array.rank
     (sizes,) = g.loop(_length(g, array), [], (lambda step: [step]) if is_beyond else size)
     return joined, g.cast(sizes, "int32")
+
+
+def stacked(g: GraphBuilder, array: TensorArray, name: str) -> Tensor:
+    """A returned list, as one tensor with a new first axis. If it is empty, dynamic sizes are 0."""
+    item = array.known_shape
+    shape = None if item is None else (DYNAMIC, *item)
+
+    def empty() -> list[Tensor]:
+        return [g.full([0, *(max(size, 0) for size in item or ())], 0, array.dtype)]
+
+    def joined() -> list[Tensor]:
+        expects = f"the items of the list '{name}' to have one shape, as they are returned stacked"
+        return [_stack(g, array, 0, expects)]
+
+    return g.if_(g.op("Equal", _length(g, array), 0), empty, joined)[0].set_shape(shape)
+
+
+def _stack(g: GraphBuilder, array: TensorArray, axis: int, expects: str) -> Tensor:
+    """onnxruntime passes over an empty item among others, and leaves its place unwritten."""
+    stack = g.op("ConcatFromSequence", array, axis=axis, new_axis=1, expects=expects)
+    if array.known_shape is not None and DYNAMIC not in array.known_shape:
+        return stack
+    if array.known_shape is not None:
+        entries = g.op("Size", g.op("ConcatFromSequence", array, axis=0, expects=expects))
+    else:
+        (entries,) = g.loop(
+            _length(g, array),
+            [g.constant(0)],
+            lambda step, total: [total + g.op("Size", _item(g, array, step))],
+        )
+    return g.require(stack, g.op("Equal", entries, g.op("Size", stack)), expects)
 
 
 def _length(g: GraphBuilder, array: Tensor) -> Tensor:
