@@ -148,6 +148,22 @@ def first_faster_rcnn(confidences, deltas, info, anchors, variances, x):
     ]
 
 
+def counted_unseen(confidences, deltas, info, anchors, variances, x):
+    found, _, clipped, pooled = first_faster_rcnn(confidences, deltas, info, anchors, variances, x)
+    inputs = {"Input": found * 2, "ImInfo": info}
+    return [clipped, pooled, *raw_op("box_clip", inputs, {"Output": "float32"})]
+
+
+def clipped_by_image(found, info):
+    if paddle.in_dynamic_mode():  # Paddle must be told that each row is an image's.
+        found.get_tensor().set_lod([list(range(len(found) + 1))])
+    if DIALECT == "paddle3":
+        return paddle._C_ops.box_clip(found, info)
+    if paddle.in_dynamic_mode():
+        return paddle._legacy_C_ops.box_clip(found, info)
+    return raw_op("box_clip", {"Input": found, "ImInfo": info}, {"Output": "float32"})
+
+
 def levels(found, counts):
     return [
         ops.distribute_fpn_proposals(found, 2, 5, 4, 224, offset, counts)
@@ -174,6 +190,10 @@ MIXED = np.concatenate([boxes(1, 14, scale=50), odd_boxes(1, 14)]), tied_scores(
 TIED = [(boxes(2, 12, scale=50), tied_scores(2, 3, 12)), (odd_boxes(3, 14), tied_scores(3, 3, 14))]
 BATCH = {"dynamic": [(0, 1), (0, 2)], "oracle": "saved"}
 ODD_REGIONS = regions(9)[0], odd_boxes(9) * 2.5, np.int32([9])
+# More scores than are taken at once, with a NaN in each class.
+SPARSE = boxes(3, 30).repeat(400, 1), np.float32(scores(3, 3, 12000) - 0.999).clip(0) * 1000
+SPARSE[1][..., 5000] = np.nan
+SIZES = np.float32([[30, 45, 1.5], [25, 12, 2], [50, 50, 0.8]])
 SQUARES = np.float32([[0, 0, side, side] for side in (0, 111, 112, 223, 224, 448, 447, 2000)])
 
 CASES = {
@@ -216,13 +236,6 @@ CASES = {
         bad=[(boxes(4, 3), scores(4, 3), np.int32([5]))],
         oracle="saved",
     ),
-    "multiclass_nms3_of_polygons": case(
-        lambda *inputs: multiclass_nms3(*inputs),
-        floats(1, 1, 8),
-        scores(1, 2, 1),
-        refused="8 coordinates",
-        **SAVED_BY_2,
-    ),
     "multiclass_nms_1_and_2": case(
         lambda *inputs: older_nms(*inputs), *TIED[0], more=BATCHES, only="paddle2", **BATCH
     ),
@@ -232,6 +245,22 @@ CASES = {
         scores(4, 3, 12),
         more=[*BATCHES, (odd_boxes(2, 14), scores(2, 3, 14))],
         **BATCH,
+    ),
+    "multiclass_nms3_in_parts": case(lambda *inputs: every_nms(*inputs), *SPARSE, **BATCH),
+    "matrix_nms_in_parts": case(
+        lambda *inputs: ops.matrix_nms(*inputs, 0.1, 0.01, -1, -1, background_label=-1)[:2],
+        boxes(1, 500),
+        scores(1, 3, 500),
+        more=[(SPARSE[0], np.nan_to_num(SPARSE[1]))],
+        **BATCH,
+    ),
+    "box_clip": case(
+        lambda *inputs: clipped_by_image(*inputs),
+        boxes(3, 5, scale=50) - 5,
+        SIZES,
+        dynamic=[(0, 1), (0,)],
+        more=[(boxes(1, 2, scale=50), SIZES[1:2])],
+        bad=[(boxes(2, 5), SIZES)],
     ),
     "yolo_box": case(
         lambda x, size: yolo(x, size),
@@ -270,6 +299,13 @@ CASES = {
             (regions(2)[0], boxes(2, scale=1e6), np.int32([2])),
         ],
     ),
+    "roi_align_without_samples": case(
+        lambda *inputs: aligned(*inputs),
+        regions(4)[0],
+        np.float32([[2, 2, 2, 8], [1, 2, 7, 8], [0, 0, 0, 0], [3, 3, 8, 2]]),
+        np.int32([4]),
+        bad=[(regions(1)[0], np.float32([[9, 1, 1, 5]]), np.int32([1]))],
+    ),
     "roi_pool": case(
         lambda *inputs: ops.roi_pool(*inputs, (2, 3), 0.5),
         *regions(3, 0, 4),
@@ -291,6 +327,13 @@ CASES = {
         lambda *inputs: first_faster_rcnn(*inputs),
         *proposal_inputs((16, 20, 1.5)),
         floats(1, 2, 4, 5),
+        dynamic=(),
+        **SAVED_BY_2,
+    ),
+    "first_faster_rcnn_on_several_images": case(
+        lambda *inputs: counted_unseen(*inputs),
+        *proposal_inputs((16, 20, 1.5), (9, 7, 0.5), (30, 12, 2)),
+        floats(3, 2, 4, 5),
         dynamic=(),
         **SAVED_BY_2,
     ),

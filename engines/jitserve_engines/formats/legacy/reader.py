@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from jitserve_engines.formats import schema
+from jitserve_engines.formats.legacy.box_counts import pass_box_counts
 from jitserve_engines.formats.legacy.item_assignments import mend_item_assignments
 from jitserve_engines.formats.legacy.parsing import BRANCHES, Parser, SavedBlock, SavedOp
 from jitserve_engines.formats.legacy.recurrent import read_recurrent
@@ -27,7 +28,8 @@ def read_legacy(data: bytes) -> Program:
     _read_block(main, scope)
     scope.refuse_state({parser.parameters[name]: saved for name, saved in parameters.items()})
     body = scope.block(arguments, [scope.current(fetch) for fetch in fetches])
-    return Program(tuple(v.name for v in feeds), tuple(v.name for v in fetches), body, parameters)
+    names = tuple(v.name for v in feeds), tuple(v.name for v in fetches)
+    return Program(*names, pass_box_counts(body), parameters)
 
 
 def _by_column(block: SavedBlock, name: str) -> list[SavedOp]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.ops.elementary import apply
-from jitserve_engines.lowering.ops.suppression import corners
+from jitserve_engines.lowering.ops.suppression import corners, image_of_each
 from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
 from jitserve_engines.signature import DType
@@ -180,12 +180,27 @@ def clip_boxes(g: GraphBuilder, boxes: Tensor, last: Tensor) -> Tensor:
     return g.op("Max", g.op("Min", boxes, _twice(g, last)), 0)
 
 
-@lowers("box_clip", limits="one image a call")
-def box_clip(g: GraphBuilder, boxes: Tensor, image_info: Tensor) -> Tensor:
-    is_one = g.op("Equal", g.size(image_info, 0), 1)
-    info = g.op("Gather", g.require(image_info, is_one, "one image a call"), 0)
-    extent = round_(g, g.op("Gather", info, [1, 0]) / g.op("Gather", info, 2), half_away=True)
-    return g.reshape(clip_boxes(g, g.reshape(boxes, [-1, 4]), extent - 1), g.shape(boxes))
+@lowers(
+    "box_clip",
+    limits="for several images, boxes are [images, ..., 4] or come from an op that counts them",
+)
+def box_clip(
+    g: GraphBuilder, boxes: Tensor, image_info: Tensor, counts: Tensor | None = None
+) -> Tensor:
+    """`counts` is no operand of Paddle's: see `formats/legacy/box_counts.py`."""
+    sides, scales = (g.op("Gather", image_info, columns, axis=1) for columns in ([1, 0], [2]))
+    last, images = round_(g, sides / scales, half_away=True) - 1, g.size(image_info, 0)
+    if counts is None:
+        fits = g.op("Equal", images, 1)
+        if boxes.rank > 2:
+            fits = fits | g.op("Equal", images, g.size(boxes, 0))
+        last = g.require(last, fits, "one image, or boxes as [images, ..., 4]")
+    else:
+        last = g.require(last, g.op("Equal", images, g.op("Size", counts)), "a size for each image")
+        last = g.op("Gather", last, image_of_each(g, counts, boxes))
+    per_row = g.op("ReduceProd", g.shape(boxes, 1)) / 4
+    rows = g.reshape(boxes, [g.size(boxes, 0), per_row, 4])
+    return g.reshape(clip_boxes(g, rows, g.op("Unsqueeze", last, [1])), g.shape(boxes))
 
 
 @lowers("yolo_box")

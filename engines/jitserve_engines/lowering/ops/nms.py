@@ -1,32 +1,17 @@
-"""The kinds of non-maximum suppression.
-
-Candidates are held as [images, classes, candidates], best first and padded with scores of -inf.
-"""
+"""The kinds of non-maximum suppression."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from jitserve_engines.graph import GraphBuilder, Tensor
-from jitserve_engines.lowering.ops.suppression import (
-    area,
-    best,
-    checked_counts,
-    count,
-    largest,
-    overlap,
-    select,
-    suppress,
-)
+from jitserve_engines.lowering.ops.candidates import Candidates
+from jitserve_engines.lowering.ops.polygons import POLYGON_SIZES, suppress_polygons
+from jitserve_engines.lowering.ops.suppression import area, ascending, count, overlap, suppress
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.program import Variable
 from jitserve_engines.signature import DYNAMIC
 
-
-class Candidates(NamedTuple):
-    scores: Tensor
-    rows: Tensor
-    """Where each one's box is in `boxes`."""
-    boxes: Tensor
-    """All boxes, as [boxes, 4]."""
+_OVERLAPS_AT_ONCE = 1 << 15
 
 
 @lowers("nms")
@@ -40,13 +25,18 @@ def nms(g: GraphBuilder, boxes: Tensor, *, threshold: float = 1.0) -> Tensor:
     return g.op("Gather", g.op("NonZero", kept), 1)
 
 
-@lowers("multiclass_nms3", limits="boxes of four coordinates, not polygons")
+@lowers(
+    "multiclass_nms3",
+    limits="polygons are finite, and do not cross themselves if they have more than four corners; "
+    "those in float64 are intersected to seven digits",
+)
 def multiclass_nms3(
     g: GraphBuilder,
     boxes: Tensor,
     scores: Tensor,
     rois_num: Tensor | None = None,
     *,
+    declared: Sequence[Variable | None],
     score_threshold: float,
     nms_top_k: int,
     keep_top_k: int,
@@ -57,35 +47,50 @@ def multiclass_nms3(
     marks_empty: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With `marks_empty`, as in the op's first version, finding nothing gives [[-1]]."""
-    found = _candidates(g, boxes, scores, rois_num, score_threshold, nms_top_k, background_label)
-    images, classes, width = (g.size(found.scores, axis) for axis in range(3))
-    kept = suppress(
-        g,
-        g.op("Gather", found.boxes, g.reshape(found.rows, [images * classes, width])),
-        g.reshape(found.scores > -math.inf, [images * classes, width]),
-        threshold=nms_threshold,
-        margin=0 if normalized else 1,
-        eta=nms_eta,
-        limit=keep_top_k,
-    )
-    kept = g.reshape(kept, [images, classes * width])
+    size = _box_size(boxes, declared[0], (4, *POLYGON_SIZES) if scores.rank == 3 else (4,))
+
+    def keep_apart(members: Tensor, top: Tensor) -> Tensor:
+        live, margin = top > -math.inf, 0 if normalized else 1
+        if size == 4:
+            kept = suppress(
+                g,
+                members,
+                live,
+                threshold=nms_threshold,
+                margin=margin,
+                eta=nms_eta,
+                limit=keep_top_k,
+            )
+        else:
+            kept = suppress_polygons(g, members, live, nms_threshold, nms_eta, keep_top_k)
+        return g.op("Where", kept, top, -math.inf)
+
+    candidates = Candidates(g, boxes, scores, rois_num, size)
+    found = candidates.detect(score_threshold, nms_top_k, background_label, keep_apart)
     if keep_top_k > -1:
-        remaining = g.op("Where", kept, g.reshape(found.scores, g.shape(kept)), -math.inf)
-        top, places = best(g, remaining, keep_top_k)
-        nothing = g.full(g.shape(kept), False, "bool")
-        kept = g.op("ScatterElements", nothing, places, top > -math.inf, axis=1)
-    chosen = g.op("Gather", g.op("NonZero", g.reshape(kept, [g.op("Size", kept)])), 0)
-    if scores.rank == 2:  # Here a class lists its boxes in their given order, not by score.
-        key = chosen / g.op("Max", width, 1) * g.size(found.boxes, 0) + _at(g, found.rows, chosen)
-        chosen = g.op("Gather", chosen, g.ops("TopK", 2, key, g.shape(key), largest=0)[1])
-    table, index = _detections(g, found, chosen)
-    counts = count(g, kept, 1)
+        chosen = candidates.best_of_each_image(found, keep_top_k)
+        found = found.at(g, g.op("Gather", chosen, ascending(g, chosen)))
+    if candidates.has_box_per_class:  # Here a class lists its boxes in their given order.
+        groups = found.images * candidates.classes + found.labels
+        found = found.at(g, ascending(g, groups * g.size(candidates.boxes, 0) + found.rows))
+    table, index, counts = candidates.results(found)
     if marks_empty:
-        is_empty = g.op("Equal", g.size(chosen, 0), 0)
+        is_empty = g.op("Equal", g.size(table, 0), 0)
         mark = g.constant([[-1]], table.dtype)
         table = g.if_(is_empty, lambda: [mark], lambda: [table])[0]
-        counts = counts + g.cast(is_empty & g.op("Equal", g.arange(images), 0), "int64")
-    return table, index, g.cast(counts, "int32")
+        counts = counts + g.cast(is_empty & g.op("Equal", g.arange(candidates.images), 0), "int32")
+    return table, index, counts
+
+
+def _box_size(boxes: Tensor, table: Variable | None, known: Sequence[int]) -> int:
+    """Where the graph does not show it, the declared result may: a row has two entries more."""
+    size = boxes.shape[-1]
+    if size == DYNAMIC:
+        size = table.shape[-1] - 2 if table and table.shape else 4
+        return size if size in known else 4
+    if size not in known:
+        raise Refusal(f"boxes of {size} coordinates are not supported")
+    return size
 
 
 @lowers("matrix_nms", limits="equal scores keep their given order, which Paddle leaves open")
@@ -103,95 +108,49 @@ def matrix_nms(
     background_label: int = 0,
     normalized: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    found = _candidates(g, boxes, scores, None, score_threshold, nms_top_k, background_label)
-    images, classes, width = (g.size(found.scores, axis) for axis in range(3))
-    live = found.scores > -math.inf
-    rows = g.reshape(found.rows, [images * classes, width])
-    sizes = g.sizes(count(g, live, 2))
-    groups = g.op("Gather", g.op("NonZero", sizes), 0)
+    margin, sigma = 0 if normalized else 1, gaussian_sigma if use_gaussian else None
 
-    # One class at a time: the matrices of all classes, padded to the largest, can take gigabytes.
-    def decay_group(step: Tensor, decays: Tensor) -> list[Tensor]:
-        group = g.op("Gather", groups, step)
-        size = g.sizes([g.op("Gather", sizes, group)])
-        members = g.op("Gather", found.boxes, g.op("Slice", g.op("Gather", rows, group), [0], size))
-        decay = _decay(g, members, 0 if normalized else 1, gaussian_sigma if use_gaussian else None)
-        return [g.op("Concat", decays, decay, axis=0)]
+    def lower_scores(members: Tensor, top: Tensor) -> Tensor:
+        sizes = count(g, top > -math.inf, 1)
 
-    decays = g.loop(g.size(groups, 0), [g.constant([], scores.dtype)], decay_group)[0]
-    decayed = select(g, found.scores, live) * decays
-    decayed = g.op("Where", decayed > post_threshold, decayed, -math.inf)
-    decayed = g.op("ScatterND", found.scores, g.op("Transpose", g.op("NonZero", live)), decayed)
-    top, places = best(g, g.reshape(decayed, [images, classes * width]), keep_top_k)
-    starts = g.op("Unsqueeze", g.arange(images) * (classes * width), [1])
-    chosen = select(g, places + starts, top > -math.inf)
-    table, index = _detections(g, found._replace(scores=decayed), chosen)
-    return table, index, g.cast(count(g, top > -math.inf, 1), "int32")
+        def of_group(group: Tensor) -> list[Tensor]:
+            size = g.sizes([g.op("Gather", sizes, group)])
+            decay = _decay(
+                g, g.op("Slice", g.op("Gather", members, group), [0], size), margin, sigma
+            )
+            return [g.op("Pad", decay, g.sizes([0, g.size(top, 1) - size]), 1)]
+
+        decayed = top * g.loop(g.size(top, 0), [], of_group)[0]
+        return g.op("Where", decayed > post_threshold, decayed, -math.inf)
+
+    candidates = Candidates(g, boxes, scores, None, _box_size(boxes, None, (4,)))
+    found = candidates.detect(score_threshold, nms_top_k, background_label, lower_scores)
+    return candidates.results(found.at(g, candidates.best_of_each_image(found, keep_top_k)))
 
 
 def _decay(g: GraphBuilder, boxes: Tensor, margin: int, sigma: float | None) -> Tensor:
-    """The factor by which better boxes lower each box's score. NaN counts for nothing."""
-    ratio = overlap(g, g.op("Unsqueeze", boxes, [1]), boxes, margin)
-    order = g.arange(g.size(boxes, 0))
-    is_better = order < g.op("Unsqueeze", order, [1])
-    worst = g.op("ReduceMax", g.op("Where", is_better & (ratio > 0), ratio, 0), [1], keepdims=0)
-    if sigma is None:
-        decay = (1 - ratio) / (1 - worst)
-    else:
-        decay = g.op("Exp", (worst * worst - ratio * ratio) * sigma)
-    return g.op("ReduceMin", g.op("Where", is_better & (decay < 1), decay, 1), [1], keepdims=0)
+    """The factor by which better boxes lower each box's score. NaN counts for nothing.
 
+    It takes the matrix of overlaps a few rows at a time, each as far as the diagonal.
+    """
+    size = g.size(boxes, 0)
+    rows = g.op("Max", _OVERLAPS_AT_ONCE / g.op("Max", size, 1), 1)
 
-def _candidates(
-    g: GraphBuilder,
-    boxes: Tensor,
-    scores: Tensor,
-    rois_num: Tensor | None,
-    threshold: float,
-    limit: int,
-    background: int,
-) -> Candidates:
-    """Scores are [images, classes, boxes], or [boxes, classes] with a box for each class."""
-    if boxes.shape[-1] not in (4, DYNAMIC):
-        raise Refusal(f"boxes of {boxes.shape[-1]} coordinates are not supported")
-    has_box_per_class = scores.rank == 2
-    by_box = g.shape(scores) if has_box_per_class else g.op("Gather", g.shape(scores), [0, 2])
-    fits = g.op("Equal", g.shape(boxes), g.sizes([by_box, 4]))
-    boxes = g.require(boxes, fits, "as many boxes as scores, each of four coordinates")
-    classes = g.size(scores, 1)
-    labels = g.op("Unsqueeze", g.arange(classes), [1])
-    if has_box_per_class:
-        scores, starts = _by_image(g, scores, checked_counts(g, rois_num, scores))
-    else:
-        starts = g.arange(g.size(scores, 0)) * g.size(scores, 2)
-    floor = g.op("Where", g.op("Equal", labels, background), math.inf, g.constant(threshold))
-    passed = g.op("Where", scores > g.cast(floor, scores.dtype), scores, -math.inf)
-    top, places = best(g, passed, limit)
-    rows = places + g.op("Unsqueeze", starts, [1, 2])
-    if has_box_per_class:
-        rows = g.op("Where", top > -math.inf, rows * classes + labels, 0)
-    return Candidates(top, rows, g.reshape(boxes, [-1, 4]))
+    def next_rows(step: Tensor, worst: Tensor, decays: Tensor) -> list[Tensor]:
+        start = step * rows
+        so_far = g.op("Slice", boxes, [0], g.sizes([start + rows]))
+        own = g.op("Slice", so_far, g.sizes([start]), g.sizes([size]))
+        ratio = overlap(g, g.op("Unsqueeze", own, [1]), so_far, margin)
+        order = g.arange(g.size(so_far, 0))
+        is_better = order < g.op("Unsqueeze", g.arange(g.size(own, 0)) + start, [1])
+        own_worst = g.op("Where", is_better & (ratio > 0), ratio, 0)
+        worst = g.op("Concat", worst, g.op("ReduceMax", own_worst, [1], keepdims=0), axis=0)
+        if sigma is None:
+            decay = (1 - ratio) / (1 - worst)
+        else:
+            decay = g.op("Exp", (worst * worst - ratio * ratio) * sigma)
+        decay = g.op("ReduceMin", g.op("Where", is_better & (decay < 1), decay, 1), [1], keepdims=0)
+        return [worst, g.op("Concat", decays, decay, axis=0)]
 
-
-def _by_image(g: GraphBuilder, scores: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Pad [boxes, classes] to [images, classes, boxes]. Also gives each image's first box."""
-    starts = g.op("CumSum", counts, g.constant(0), exclusive=1)
-    steps = g.arange(largest(g, counts))
-    is_box = steps < g.op("Unsqueeze", counts, [1])
-    rows = g.op("Where", is_box, steps + g.op("Unsqueeze", starts, [1]), 0)
-    padded = g.op("Where", g.op("Unsqueeze", is_box, [2]), g.op("Gather", scores, rows), -math.inf)
-    return g.op("Transpose", padded, perm=[0, 2, 1]), starts
-
-
-def _at(g: GraphBuilder, x: Tensor, positions: Tensor) -> Tensor:
-    return g.op("Gather", g.reshape(x, [g.op("Size", x)]), positions)
-
-
-def _detections(g: GraphBuilder, found: Candidates, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows of label, score and box for positions among the candidates, and the boxes' indices."""
-    classes, width = (g.op("Max", g.size(found.scores, axis), 1) for axis in (1, 2))
-    column = g.op("Unsqueeze", chosen, [1])
-    labels = g.cast(g.op("Mod", column / width, classes), found.scores.dtype)
-    boxes = g.op("Gather", found.boxes, _at(g, found.rows, chosen))
-    table = g.op("Concat", labels, _at(g, found.scores, column), boxes, axis=1)
-    return table, g.cast(_at(g, found.rows, column), "int32")
+    nothing = g.constant([], boxes.dtype)
+    return g.loop((size + rows - 1) / rows, [nothing, nothing], next_rows)[1]

@@ -3,21 +3,22 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.ops.anchors import clip_boxes, decode_boxes
 from jitserve_engines.lowering.ops.suppression import (
     area,
+    ascending,
     best,
     corners,
     count,
+    count_by_image,
     image_of_each,
     select,
     suppress,
 )
 from jitserve_engines.lowering.ops.unary import round_
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.signature import DType
 
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
 # roi_align takes about 50 bytes a pixel of a box, however small the feature map is.
@@ -31,7 +32,7 @@ def _images_of_boxes(g: GraphBuilder, x: Tensor, boxes: Tensor, counts: Tensor |
     return g.require(image_of_each(g, counts, boxes), g.op("Equal", g.size(x, 0), images), expects)
 
 
-@lowers("roi_align", limits=f"{_ONE_IMAGE}; a box without samples gives 0, as on Paddle's GPUs")
+@lowers("roi_align", limits=_ONE_IMAGE)
 def roi_align(
     g: GraphBuilder,
     x: Tensor,
@@ -49,17 +50,37 @@ def roi_align(
     bound = _LARGEST_REGION if sampling_ratio <= 0 else math.inf
     is_bounded = g.op("ReduceProd", sides, [1]) < bound
     boxes = g.require(boxes, is_bounded, "boxes that are finite and not far larger than the image")
-    return g.op(
-        "RoiAlign",
-        x,
-        boxes,
-        _images_of_boxes(g, x, boxes, boxes_num),
-        output_height=pooled_height,
-        output_width=pooled_width,
-        spatial_scale=spatial_scale,
-        sampling_ratio=max(sampling_ratio, 0),
-        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-    )
+    images = _images_of_boxes(g, x, boxes, boxes_num)
+
+    def pooled(regions: Tensor) -> Tensor:
+        return g.op(
+            "RoiAlign",
+            x,
+            regions,
+            images,
+            output_height=pooled_height,
+            output_width=pooled_width,
+            spatial_scale=spatial_scale,
+            sampling_ratio=max(sampling_ratio, 0),
+            coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+        )
+
+    if sampling_ratio > 0 or not aligned:
+        return pooled(boxes)
+    # A side of no length has no samples, and Paddle's mean of none is NaN.
+    low, high = corners(g, boxes * spatial_scale - 0.5)
+    samples = g.op("Ceil", (high - low) / [pooled_width, pooled_height])
+    is_empty = g.op("Equal", g.op("ReduceProd", samples, [1]), 0)
+    boxes = g.require(boxes, is_empty | (samples > 0), "boxes that are not inside out")
+    return g.if_(
+        count(g, is_empty) > 0,
+        lambda: [pooled(boxes) + g.op("Unsqueeze", _nan_where(g, is_empty, x.dtype), [2, 3])],
+        lambda: [pooled(boxes)],
+    )[0]
+
+
+def _nan_where(g: GraphBuilder, flags: Tensor, dtype: DType) -> Tensor:
+    return g.op("Where", flags, g.constant(math.nan, dtype), 0)
 
 
 @lowers("roi_pool", limits=f"{_ONE_IMAGE}; not float64")
@@ -96,36 +117,43 @@ def psroi_pool(
     low, high = corners(g, round_(g, boxes, half_away=True))
     low, high = low * spatial_scale, (high + 1) * spatial_scale
     bins = g.op("Max", high - low, 0.1) / [pooled_width, pooled_height]
-    places = np.stack(np.meshgrid(range(pooled_width), range(pooled_height)), axis=-1)
-    low, bins = (g.op("Unsqueeze", each, [1, 2]) for each in (low, bins))
-    extent = g.op("Gather", g.shape(x), [3, 2])
-    start, end = (
-        g.op("Min", g.op("Max", g.cast(edge, "int64"), 0), extent)
-        for edge in (g.op("Floor", bins * places + low), g.op("Ceil", bins * (places + 1) + low))
-    )
+    extent, all_bins = g.op("Gather", g.shape(x), [3, 2]), pooled_height * pooled_width
+    images = _images_of_boxes(g, x, boxes, boxes_num)
+    has_channels = g.op("Equal", g.size(x, 1), output_channels * all_bins)
+    images = g.require(images, has_channels, "as many channels for each bin of psroi_pool")
 
+    # One bin at a time, since the tables of all would take several times the features' memory.
+    def one_bin(step: Tensor) -> list[Tensor]:
+        place = g.cast(g.sizes([g.op("Mod", step, pooled_width), step / pooled_width]), boxes.dtype)
+        start, end = (
+            g.op("Min", g.op("Max", g.cast(edge, "int64"), 0), extent)
+            for edge in (g.op("Floor", bins * place + low), g.op("Ceil", bins * (place + 1) + low))
+        )
+        planes = g.op("Slice", x, g.sizes([step]), g.shape(x, 1, 2), [1], [all_bins])
+        return [_means(g, planes, images, start, end)]
+
+    means = g.op("Transpose", g.loop(all_bins, [], one_bin)[0], perm=[1, 2, 0])
+    return g.reshape(means, [g.size(boxes, 0), output_channels, pooled_height, pooled_width])
+
+
+def _means(g: GraphBuilder, x: Tensor, images: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The mean of each channel over rectangles of whole pixels, as [rectangles, channels]."""
     x = g.require(x, g.op("Abs", x) < math.inf, "finite values for psroi_pool")
-    sums = g.op("Pad", g.cast(x, "float64"), [0, 0, 1, 1, 0, 0, 0, 0])
-    sums = g.op("CumSum", g.op("CumSum", sums, g.constant(2)), g.constant(3))
-    stride, plane = g.size(sums, 3), g.size(sums, 2) * g.size(sums, 3)
-    block = plane * (pooled_height * pooled_width)
-    sums = g.op(
-        "Transpose", g.reshape(sums, [g.size(x, 0), output_channels, block]), perm=[0, 2, 1]
-    )
-    sums = g.reshape(sums, [-1, output_channels])
-    images = g.op("Unsqueeze", _images_of_boxes(g, x, boxes, boxes_num), [1, 2])
-    origin = images * block + plane * (places @ [1, pooled_width])
-    (left, top), (right, bottom) = (
-        [g.op("Gather", edge, axis, axis=-1) for axis in (0, 1)] for edge in (start, end)
+    sums = g.op("Pad", g.op("Transpose", x, perm=[0, 2, 3, 1]), [0, 1, 1, 0, 0, 0, 0, 0])
+    sums = g.op("CumSum", g.op("CumSum", g.cast(sums, "float64"), g.constant(1)), g.constant(2))
+    (left, right), (top, bottom) = (
+        [g.op("Gather", edge, [axis], axis=1) for edge in (start, end)] for axis in (0, 1)
     )
 
     def row_sum(row: Tensor) -> Tensor:
-        first = origin + row * stride
-        return g.op("Gather", sums, first + right) - g.op("Gather", sums, first + left)
+        last, first = (
+            g.op("GatherND", sums, g.op("Concat", g.op("Unsqueeze", images, [1]), row, n, axis=1))
+            for n in (right, left)
+        )
+        return last - first
 
-    pixels = g.op("Unsqueeze", g.op("Max", (right - left) * (bottom - top), 1), [3])
-    means = (row_sum(bottom) - row_sum(top)) / g.cast(pixels, "float64")
-    return g.op("Transpose", g.cast(means, x.dtype), perm=[0, 3, 1, 2])
+    pixels = g.cast(g.op("Max", (right - left) * (bottom - top), 1), "float64")
+    return g.cast((row_sum(bottom) - row_sum(top)) / pixels, x.dtype)
 
 
 @lowers(
@@ -183,12 +211,7 @@ def generate_proposals(
 
 
 def _count_by_image(g: GraphBuilder, images: Tensor, image_count: Tensor | int) -> Tensor:
-    belongs = g.op("Equal", g.op("Unsqueeze", g.arange(image_count), [1]), images)
-    return g.cast(count(g, belongs, 1), "int32")
-
-
-def _ascending(g: GraphBuilder, keys: Tensor) -> Tensor:
-    return g.ops("TopK", 2, keys, g.shape(keys), largest=0)[1]
+    return g.cast(count_by_image(g, images, image_count), "int32")
 
 
 @lowers("distribute_fpn_proposals", limits=_ONE_IMAGE)
@@ -213,7 +236,7 @@ def distribute_fpn_proposals(
         g.op("Gather", g.op("NonZero", g.op("Equal", levels, level)), 0)
         for level in range(min_level, max_level + 1)
     ]
-    restore = _ascending(g, g.op("Concat", *members, axis=0))
+    restore = ascending(g, g.op("Concat", *members, axis=0))
     return (
         [g.op("Gather", boxes, rows) for rows in members],
         [_count_by_image(g, g.op("Gather", images, rows), image_count) for rows in members],
@@ -235,6 +258,6 @@ def collect_fpn_proposals(
     images = g.op("Concat", *(image_of_each(g, *pair) for pair in pairs), axis=0)
     _, rows = best(g, g.reshape(g.op("Concat", *scores, axis=0), [-1]), post_nms_topn)
     images = g.op("Gather", images, rows)
-    rows = g.op("Gather", rows, _ascending(g, images))
+    rows = g.op("Gather", rows, ascending(g, images))
     counts = _count_by_image(g, images, g.op("Size", boxes_num[0]) if boxes_num else 1)
     return g.op("Gather", g.op("Concat", *boxes, axis=0), rows), counts

@@ -5,8 +5,10 @@ so that a side is one longer than their difference, and else 0.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
+
+from numpy.typing import DTypeLike
 
 from jitserve_engines.graph import GraphBuilder, Tensor
 
@@ -65,6 +67,28 @@ def best(g: GraphBuilder, scores: Tensor, limit: int) -> list[Tensor]:
     return g.ops("TopK", 2, scores, g.sizes([width if limit < 0 else g.op("Min", width, limit)]))
 
 
+def ascending(g: GraphBuilder, keys: Tensor) -> Tensor:
+    """The positions that sort a vector, the earlier one first in a tie."""
+    return g.ops("TopK", 2, keys, g.shape(keys), largest=0)[1]
+
+
+def in_parts(
+    g: GraphBuilder,
+    items: Tensor,
+    size: Tensor | int,
+    dtypes: Sequence[DTypeLike],
+    compute: Callable[[Tensor], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Joins the vectors that `compute` gives for `size` items at a time, to bound its memory."""
+
+    def add_part(step: Tensor, *so_far: Tensor) -> list[Tensor]:
+        part = g.op("Slice", items, g.sizes([step * size]), g.sizes([(step + 1) * size]))
+        return [g.op("Concat", *pair, axis=0) for pair in zip(so_far, compute(part), strict=True)]
+
+    steps = (g.size(items, 0) + (size - 1)) / size
+    return g.loop(steps, [g.constant([], dtype) for dtype in dtypes], add_part)
+
+
 def suppress(
     g: GraphBuilder,
     boxes: Tensor,
@@ -80,11 +104,17 @@ def suppress(
 
     A group keeps at most `limit`. `measure` replaces `overlap`, for boxes that have no area.
     """
-    most = g.size(live, 1) if limit < 0 else g.constant(limit)
-    measure = measure or (lambda first, second: overlap(g, first, second, margin))
+
+    def stepwise(boxes: Tensor, live: Tensor) -> Tensor:
+        def overlaps(first: Tensor, _: Tensor) -> Tensor:
+            box = g.op("GatherND", boxes, g.op("Unsqueeze", first, [1]), batch_dims=1)
+            return measure(boxes, box) if measure else overlap(g, boxes, box, margin)
+
+        return suppress_stepwise(g, overlaps, live, g.constant(threshold, boxes.dtype), eta, limit)
+
     adapts = eta < 1 and threshold > 0.5
     if adapts or boxes.dtype != "float32" or not 0 < threshold <= 1:
-        return _suppress_stepwise(g, boxes, live, threshold, eta, most, measure)
+        return stepwise(boxes, live)
 
     # ONNX's op is far faster. It differs on boxes without area, and on boxes so thin that the
     # margin alone, across a gap of under a pixel, could make them overlap enough.
@@ -93,52 +123,48 @@ def suppress(
     irregular = g.cast(g.op("Unsqueeze", live, [-1]) & ~is_regular, "uint8")
     is_odd = g.op("ReduceMax", g.op("Flatten", irregular), [1]) > 0
     grown = boxes + g.constant([0, 0, margin, margin], boxes.dtype) if margin else boxes
-    kept = _suppress_natively(g, grown, live & ~is_odd, threshold, most)
+    kept = _suppress_natively(g, grown, live & ~is_odd, threshold, limit)
 
     odd = g.op("Gather", g.op("NonZero", is_odd), 0)
-    odd_boxes, odd_live = g.op("Gather", boxes, odd), g.op("Gather", live, odd)
-    odd_kept = _suppress_stepwise(g, odd_boxes, odd_live, threshold, eta, most, measure)
+    odd_kept = stepwise(g.op("Gather", boxes, odd), g.op("Gather", live, odd))
     return g.op("ScatterND", kept, g.op("Unsqueeze", odd, [1]), odd_kept).set_shape(live.shape)
 
 
 def _suppress_natively(
-    g: GraphBuilder, boxes: Tensor, live: Tensor, threshold: float, most: Tensor
+    g: GraphBuilder, boxes: Tensor, live: Tensor, threshold: float, limit: int
 ) -> Tensor:
     width = g.size(live, 1)
     priority = g.op("Where", live, g.cast(width - g.arange(width), "float32"), 0)
-    limits = g.sizes([most]), g.constant([threshold]), g.constant([0.5])
+    limits = g.sizes([width if limit < 0 else limit]), g.constant([threshold]), g.constant([0.5])
     chosen = g.op("NonMaxSuppression", boxes, g.op("Unsqueeze", priority, [1]), *limits)
     places = g.op("Gather", chosen, [0, 2], axis=1)
     nothing = g.full(g.shape(live), False, "bool")
     return g.op("ScatterND", nothing, places, g.full(g.shape(places, 0, 1), True, "bool"))
 
 
-def _suppress_stepwise(
-    g: GraphBuilder,
-    boxes: Tensor,
-    live: Tensor,
-    threshold: float,
-    eta: float,
-    most: Tensor,
-    measure: Overlap,
+def suppress_stepwise(
+    g: GraphBuilder, overlaps: Overlap, live: Tensor, threshold: Tensor, eta: float, limit: int
 ) -> Tensor:
-    """Each step keeps the first live box of every group."""
+    """Each step keeps the first live box of every group.
+
+    `overlaps(first, live)` compares the box at position `first` of each group with its live ones.
+    """
     positions = g.arange(g.size(live, 1))
 
     def step(_: Tensor, kept: Tensor, live: Tensor, worst: Tensor, bound: Tensor) -> list[Tensor]:
         first = g.op("ArgMax", g.cast(live, "uint8"), axis=1)
         is_first = g.op("Equal", positions, first) & live
-        box = g.op("GatherND", boxes, g.op("Unsqueeze", first, [1]), batch_dims=1)
-        ratio = measure(boxes, box)
+        live = live & ~is_first
+        ratio = overlaps(first, live)
         worst = g.op("Max", worst, g.op("Where", g.op("IsNaN", ratio), math.inf, ratio))
         if eta < 1:
             bound = g.op("Where", bound > 0.5, bound * eta, bound)
-        live = live & ~is_first & (worst <= bound)
+        live = live & (worst <= bound)
         return [count(g, live) > 0, kept | is_first, live, worst, bound]
 
     nothing = g.full(g.shape(live), False, "bool")
-    worst = g.full(g.shape(live), -math.inf, boxes.dtype)
-    start = [nothing, live, worst, g.constant(threshold, boxes.dtype)]
+    worst = g.full(g.shape(live), -math.inf, threshold.dtype)
+    most, start = g.size(live, 1) if limit < 0 else limit, [nothing, live, worst, threshold]
     return g.loop(most, start, step, count(g, live) > 0)[0].set_shape(live.shape)
 
 
@@ -155,4 +181,11 @@ def checked_counts(g: GraphBuilder, counts: Tensor | None, boxes: Tensor) -> Ten
 
 def image_of_each(g: GraphBuilder, counts: Tensor | None, boxes: Tensor) -> Tensor:
     ends = g.op("CumSum", checked_counts(g, counts, boxes), g.constant(0))
-    return count(g, g.op("Unsqueeze", g.arange(g.size(boxes, 0)), [1]) >= ends, 1)
+    endings = count_by_image(g, ends, g.size(boxes, 0) + 1)
+    return g.op("Slice", g.op("CumSum", endings, g.constant(0)), [0], [-1])
+
+
+def count_by_image(g: GraphBuilder, images: Tensor, image_count: Tensor | int) -> Tensor:
+    """How often each number occurs in `images`."""
+    zeros, ones = g.full([image_count], 0, "int64"), g.full(g.shape(images), 1, "int64")
+    return g.op("ScatterElements", zeros, images, ones, reduction="add")
