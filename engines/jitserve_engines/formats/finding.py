@@ -20,8 +20,9 @@ from jitserve_engines.formats.listing import (
     list_folder,
 )
 from jitserve_engines.formats.opening import CHECKPOINT_ADVICE, file_within, open_file
+from jitserve_engines.formats.overwriting import overwritten_function
 from jitserve_engines.formats.programs import read_program
-from jitserve_engines.formats.strays import overwritten_function, with_strays
+from jitserve_engines.formats.strays import with_strays
 
 _COMPANION_SUFFIXES = (".pdiparams.info", ".pdiparams", ".meta")
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt")
@@ -120,7 +121,9 @@ def _collect(folder: Folder, prefix: str, kind: Kind | None) -> LayerFiles:
     if kind == "onnx":
         return _with_paths(files, [path for p in programs.values() for path in _external_data(p)])
     files = _with_paddle_files(files, folder, prefix, functions)
-    return replace(files, overwritten=overwritten_function(files)) if kind == "legacy" else files
+    if kind == "legacy":
+        return replace(files, overwritten=overwritten_function(files, folder))
+    return files
 
 
 def _by_function(programs: list[ProgramFile], prefix: str) -> dict[str, ProgramFile]:

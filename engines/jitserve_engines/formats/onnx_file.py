@@ -10,8 +10,9 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from jitserve_engines.errors import LoadError
+from jitserve_engines.errors import LoadError, UnsupportedError
 from jitserve_engines.formats.exported import ANY_RANK
+from jitserve_engines.formats.onnx_types import simplify_types, unsupported_in
 from jitserve_engines.formats.opening import (
     damaged,
     file_within,
@@ -29,25 +30,14 @@ def external_files(path: Path) -> list[Path]:
     return [file_within(path, location) for location in sorted(locations)]
 
 
-def read_onnx(path: Path, pool: TensorPool) -> ir.Model:
+def read_onnx(function: str, path: Path, pool: TensorPool) -> ir.Model:
+    """Raises `UnsupportedError` for a valid file that cannot be served, or else `LoadError`."""
     proto = _parse(path)
-    initializers = {id(tensor): tensor for tensor in proto.graph.initializer}
     try:
-        # The main graph's weights stay out of the message, which can hold 2 GB at most.
-        outside = {}
-        for tensor in _external(proto):
-            data = _read_external(path, tensor)
-            if id(tensor) in initializers and _is_plain(ir.DataType(tensor.data_type)):
-                dtype = ir.DataType(tensor.data_type).numpy()
-                outside[tensor.name] = data.view(dtype).reshape(tuple(tensor.dims))
-            else:
-                tensor.raw_data = data.tobytes()
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
-        for tensor in proto.graph.initializer:
-            if tensor.name not in outside and _is_plain(ir.DataType(tensor.data_type)):
-                outside[tensor.name] = onnx.numpy_helper.to_array(tensor)
-                tensor.ClearField("raw_data")
+        if problems := unsupported_in(proto):
+            raise UnsupportedError({function: problems})
+        outside = _take_weights(path, proto)
+        simplify_types(proto)
         # A copy, because a parsed message frees its memory only as a whole.
         model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
         for name, array in outside.items():
@@ -58,8 +48,31 @@ def read_onnx(path: Path, pool: TensorPool) -> ir.Model:
     except LoadError:
         raise
     except Exception as error:  # onnx and onnx-ir document no narrower set.
+        if proto.ir_version > onnx.IR_VERSION:
+            newer = f"its IR version is {proto.ir_version}, and {onnx.IR_VERSION} is the last known"
+            raise UnsupportedError({function: [newer]}) from error
         raise damaged(path, error.__cause__ or error) from error
     return model
+
+
+def _take_weights(path: Path, proto: onnx.ModelProto) -> dict[str, Any]:
+    """The main graph's weights stay out of the message, which can hold 2 GB at most."""
+    initializers = {id(tensor): tensor for tensor in proto.graph.initializer}
+    outside = {}
+    for tensor in _external(proto):
+        data = _read_external(path, tensor)
+        if id(tensor) in initializers and _is_plain(ir.DataType(tensor.data_type)):
+            dtype = ir.DataType(tensor.data_type).numpy()
+            outside[tensor.name] = data.view(dtype).reshape(tuple(tensor.dims))
+        else:
+            tensor.raw_data = data.tobytes()
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    for tensor in proto.graph.initializer:
+        if tensor.name not in outside and _is_plain(ir.DataType(tensor.data_type)):
+            outside[tensor.name] = onnx.numpy_helper.to_array(tensor)
+            tensor.ClearField("raw_data")
+    return outside
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -69,8 +82,10 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise damaged(path, "it is not a complete ONNX model") from error
     for entry in proto.metadata_props:
         entry.key, entry.value = text(entry.key), text(entry.value)
-    if not proto.graph.output or not proto.opset_import:
-        raise damaged(path, "it has no outputs or no opset")
+    if proto.ir_version in (1, 2) and not proto.opset_import:  # They came with version 3.
+        proto.opset_import.add(version=1)
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise damaged(path, "it has no graph or no opset")
     return proto
 
 

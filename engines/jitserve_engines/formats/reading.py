@@ -1,16 +1,16 @@
 """Reads the files of a layer into its functions, weights and attributes."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.attributes import attributes_from_metadata, read_meta
 from jitserve_engines.formats.binding import WeightBinder
 from jitserve_engines.formats.layer_files import LayerFiles
+from jitserve_engines.formats.overwriting import refuse_overwritten
 from jitserve_engines.formats.programs import read_program
 from jitserve_engines.formats.redeclaring import redeclared
-from jitserve_engines.formats.strays import refuse_overwritten
 from jitserve_engines.formats.tensor_file import TensorPool
 from jitserve_engines.program import Program
 from jitserve_engines.signature import Array, Attribute
@@ -88,17 +88,23 @@ def _read_paddle(files: LayerFiles, names: list[str]) -> SavedLayer:
 
 def _read_onnx(files: LayerFiles, names: list[str]) -> SavedLayer:
     from jitserve_engines.formats.onnx_file import read_onnx, weights_of  # Slow to import.
+    from jitserve_engines.formats.onnx_maps import unzip_maps
     from jitserve_engines.formats.onnx_signature import redeclare
 
     pool = TensorPool()
-    models = {name: read_onnx(files.programs[name], pool) for name in names}
+    models = {name: read_onnx(name, files.programs[name], pool) for name in names}
     attributes: dict[str, Attribute] = {}
     for name, model in models.items():
+        labels = unzip_maps(model)
         redeclare(
             name, model, files.declared.shapes.get(name, {}), files.declared.outputs.get(name)
         )
         for attribute in attributes_from_metadata(model.metadata_props):
             attributes.setdefault(attribute.name, attribute)
+        for attribute in labels:
+            if attributes.setdefault(attribute.name, attribute) != attribute:
+                own = f"{name}.{attribute.name}"
+                attributes[own] = replace(attribute, name=own, full_name=own)
     return SavedLayer(
         {name: OnnxFunction(model) for name, model in models.items()},
         tuple(attributes.values()),

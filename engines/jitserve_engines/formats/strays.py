@@ -8,11 +8,9 @@ under the name of the function that sorts just before it.
 # ruff: noqa: PTH112, PTH114 (unlike those of Path, these checks never raise)
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.listing import Folder, ProgramFile, extends, list_folder
 
 _SUFFIXES = (".pdmodel", ".pdiparams", ".meta")
@@ -32,27 +30,6 @@ def with_strays(folder: Folder, prefix: str) -> Folder:
                     files[f"{prefix}.pdiparams"] = weights
         files = {**inner.files, **files}
     return Folder(folder.path, files, tuple(programs))
-
-
-def overwritten_function(files: LayerFiles) -> str | None:
-    """The function whose file holds `forward`, if the layer was saved with one."""
-    if "forward" in files.programs or len({path.parent for path in files.paths}) > 1:
-        return None  # With a relative prefix, each function has a folder to itself.
-    return max((name for name in files.programs if name < "forward"), default=None)
-
-
-def refuse_overwritten(files: LayerFiles, exclude: Collection[str]) -> None:
-    """Raises `LoadError` if a function that is not excluded may give `forward`'s answers."""
-    name = files.overwritten
-    if name is None or name in exclude or files.declared.skip_forward:
-        return
-    raise LoadError(
-        f"Function '{name}' may give the answers of 'forward': Paddle 2 saves 'forward' over the "
-        f"function whose name sorts just before it, here {files.programs[name].name}. If the "
-        "layer was saved with skip_forward=True, say so: set `skip_forward = true` in "
-        "jitserve.toml, or pass skip_forward=True to jitserve.load. Otherwise save it again, "
-        f"with Paddle 3 or with names that sort after 'forward', or exclude '{name}'."
-    )
 
 
 def stray_folders(folder: Path) -> Iterator[Path]:
