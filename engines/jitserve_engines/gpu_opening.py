@@ -25,75 +25,67 @@ _MOST_ELEMENTS = 1 << 24
 _MOST_ROWS_TIMES_SIZE = 32 * 512
 _SECONDS_FOR_A_BOUND = 20.0
 _NEEDS_INNER_SHAPES = "no associated shape profiles provided"
+_LEFT_TO_CUDA = "On device '%s', CUDA runs function '%s', because %s."
 
 _log = logging.getLogger(__name__)
+
+
+class _Unfit(Exception):
+    """Why TensorRT leaves a function to CUDA, in words that follow "because"."""
 
 
 def open_on_gpu(function: CompiledFunction, device: Device) -> GpuEngine:
     """Raises `DeviceError`."""
     graph = graphs.checked_graph(function)
-    session = providers.open_session(function, graph, device, providers.cuda(device))
+    session = providers.open_session(function, graph.serialized, device, providers.cuda(device))
     referee = OrtEngine(function, as_device("cpu"))
+    names = [argument.name for argument in session.get_inputs()]
     tensorrt = None
-    if device.kind == "tensorrt":
-        names = [argument.name for argument in session.get_inputs()]
-        tensorrt = _open_tensorrt(referee, graph, names, device)
+    try:
+        if device.kind == "tensorrt":
+            tensorrt = _open_tensorrt(referee, graph, names, device)
+    except _Unfit as reason:
+        if missing := libraries.what_is_missing(device):
+            raise providers.unusable(device, missing) from None
+        _log.warning(_LEFT_TO_CUDA, device, function.name, reason)
     engine = GpuEngine(OrtEngine(function, device, session), tensorrt, referee)
-    if not answers_alike(referee, engine.without_referee(), precision=function.traits.precision):
-        raise DeviceError(
-            f"on device '{device}', function '{function.name}' does not give the answers "
-            "that it gives on 'cpu'. Use 'cpu' for this model."
-        )
+    _verify(engine, referee)
     referee.drop_scratch()
     return engine
 
 
-def find_profile(engine: Engine) -> Profile | None:
-    """The widest range whose ends `engine` accepts, as TensorRT needs them to be valid."""
-    specs = engine.inputs
-    has_sizes = any(DYNAMIC in (spec.shape or ())[1:] for spec in specs)
-    extents = [Extent(1, size) for size in (_SIZES if has_sizes else (1,))]
-    extents = [each for each in extents if _elements(specs, each) <= _MOST_ELEMENTS]
-    if (least := _first_accepted(engine, extents)) is None:
-        return None
-    larger = [each for each in reversed(extents) if each.size >= least.size]
-    widest = _first_accepted(engine, larger) or least
-    moderate = (each for each in larger if each.size <= min(widest.size, _USUAL_SIZE))
-    usual = _first_accepted(engine, moderate) or least
-    affordable = (
-        least._replace(rows=rows)
-        for rows in _ROWS
-        if rows * widest.size <= _MOST_ROWS_TIMES_SIZE
-        if _elements(specs, widest._replace(rows=rows)) <= _MOST_ELEMENTS
-    )
-    longest = _first_accepted(engine, affordable) or least
-    return Profile(least, usual, Extent(longest.rows, widest.size))
+def _verify(engine: GpuEngine, referee: OrtEngine) -> None:
+    function = engine.compiled
+    # The GPU alone refuses some valid inputs, such as invented ones that scatter to one place.
+    trials = (engine.without_referee(), engine)
+    if not any(
+        answers_alike(referee, each, precision=function.traits.precision) for each in trials
+    ):
+        raise DeviceError(
+            f"on device '{engine.device}', function '{function.name}' does not give the answers "
+            "that it gives on 'cpu'. Use 'cpu' for this model."
+        )
 
 
 def _open_tensorrt(
-    referee: OrtEngine, graph: bytes, names: Sequence[str], device: Device
-) -> TensorRt | None:
-    """None where TensorRT could not be kept from building engines during calls."""
+    referee: OrtEngine, graph: graphs.CheckedGraph, names: Sequence[str], device: Device
+) -> TensorRt:
     function = referee.compiled
-    if not function.traits.bounded:
-        _leave_to_cuda(function, device, "it has a loop, or its values may decide sizes")
-        return None
+    if graph.has_float64:
+        raise _Unfit("TensorRT would round its float64 to float32")
+    if not function.traits.bounded:  # No profile would keep TensorRT from building during calls.
+        raise _Unfit("it has a loop, or its values may decide sizes")
     key = graphs.cache_key(function, "TensorRT", libraries.tensorrt_fingerprint(device))
     files = EngineCache(key)
-    if files.facts is not None:
-        profile, is_split = (
-            Profile(*map(Extent._make, files.facts["profile"])),
-            files.facts["split"],
-        )
-    elif (found := find_profile(referee)) is not None:
-        profile, is_split = found, False
+    if kept := files.facts:
+        profile, is_split = Profile(*map(Extent._make, kept["profile"])), kept["split"]
     else:
-        _leave_to_cuda(function, device, "no shapes were found that it accepts")
-        return None
+        profile, is_split = _find_profile(referee), False
 
     def open_with(shapes: dict[str, str]) -> OrtEngine:
         chosen = providers.tensorrt(device, files.options() | shapes)
-        return OrtEngine(function, device, providers.open_session(function, graph, device, chosen))
+        session = providers.open_session(function, graph.serialized, device, chosen)
+        return OrtEngine(function, device, session)
 
     try:
         engine = open_with({} if is_split else profile.options(names, function.inputs))
@@ -106,14 +98,6 @@ def _open_tensorrt(
         _build_by_running(engine, profile)
     files.keep({"profile": profile, "split": is_split})
     return TensorRt(engine, profile, files)
-
-
-def _leave_to_cuda(function: CompiledFunction, device: Device, reason: str) -> None:
-    if missing := libraries.what_is_missing(device):
-        raise providers.unusable(device, missing)
-    _log.warning(
-        "On device '%s', CUDA runs function '%s', because %s.", device, function.name, reason
-    )
 
 
 def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
@@ -129,6 +113,28 @@ def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
         else:
             name = engine.compiled.name
             raise providers.unusable(engine.place, f"it cannot build function '{name}': {refusal}")
+
+
+def _find_profile(engine: Engine) -> Profile:
+    """The widest range whose ends `engine` accepts, as TensorRT needs them to be valid."""
+    specs = engine.inputs
+    has_sizes = any(DYNAMIC in (spec.shape or ())[1:] for spec in specs)
+    extents = [Extent(1, size) for size in (_SIZES if has_sizes else (1,))]
+    extents = [each for each in extents if _elements(specs, each) <= _MOST_ELEMENTS]
+    if (least := _first_accepted(engine, extents)) is None:
+        raise _Unfit("no shapes were found that it accepts")
+    larger = [each for each in reversed(extents) if each.size >= least.size]
+    widest = _first_accepted(engine, larger) or least
+    moderate = (each for each in larger if each.size <= min(widest.size, _USUAL_SIZE))
+    usual = _first_accepted(engine, moderate) or least
+    affordable = (
+        least._replace(rows=rows)
+        for rows in _ROWS
+        if rows * widest.size <= _MOST_ROWS_TIMES_SIZE
+        if _elements(specs, widest._replace(rows=rows)) <= _MOST_ELEMENTS
+    )
+    longest = _first_accepted(engine, affordable) or least
+    return Profile(least, usual, Extent(longest.rows, widest.size))
 
 
 def _first_accepted(engine: Engine, extents: Iterable[Extent]) -> Extent | None:

@@ -8,5 +8,5 @@ from jitserve_engines.runtime.gpu import graphs, providers
 
 
 def open_on_gpu(function: CompiledFunction, device: Device) -> Any:
-    graph = graphs.checked_graph(function)
+    graph = graphs.checked_graph(function).serialized
     return providers.open_session(function, graph, device, providers.cuda(device))

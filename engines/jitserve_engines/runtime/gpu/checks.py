@@ -46,7 +46,7 @@ _LOOKUPS = {
 }
 
 
-def checked(portable: bytes) -> bytes:
+def checked(portable: bytes) -> ir.Model:
     """The graph with checks, whose last output may be an extra one. Raises all kinds."""
     proto = onnx.load_model_from_string(portable)
     model = _with_checks(proto)
@@ -56,8 +56,7 @@ def checked(portable: bytes) -> bytes:
     for position, value in enumerate(model.graph.inputs):
         if {":", ","} & set(value.name or ""):  # They separate the parts of a shape profile.
             value.name = f"jitserve.input.{position}"
-    serialized: bytes = ir.to_proto(model).SerializeToString()
-    return serialized
+    return model
 
 
 def _with_checks(proto: onnx.ModelProto) -> ir.Model:
