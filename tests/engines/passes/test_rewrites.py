@@ -208,6 +208,30 @@ def test_a_shift_that_cancels_most_of_the_input_stays_first():
     assert_rewritten(model, 1e6 + normal(2, 4, 5, 6), None)
 
 
+@pytest.mark.parametrize("p", ["p = Sigmoid(c)", "s = Sigmoid(c)  p = Mul(s, s)"])
+def test_an_epsilon_after_a_cancellation_is_kept(p):
+    body = f"c = Conv(x, eye)  {p}  a = Sub(one, p)  b = Mul(a, three)  y = Add(b, eps)"
+    eye = np.eye(4, dtype="float32").reshape(4, 4, 1, 1)
+    model = parse(IMAGE, body, eye=eye, one=1.0, three=3.0, eps=1e-9)
+    rewrite(model)
+    (y,) = runner(model)(np.full((1, 4, 2, 2), 20, "float32"))
+    np.testing.assert_allclose(y, 1e-9, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("body", "ops"),
+    [
+        ("a = Add(zero, x)  m = Mul(one, a)  d = Div(m, one)  y = Neg(d)", "Neg"),
+        ("a = Sub(zero, x)  d = Div(one, a)  y = Neg(d)", "Sub Div Neg"),
+        ("a = Mul(x, deeper_one)  y = Neg(a)", "Mul Neg"),
+    ],
+)
+def test_neutral_arithmetic_is_dropped(body, ops):
+    model = parse("int64[N] x", body, zero=0, one=1, deeper_one=[[1]])
+    rewrite(model)
+    assert op_types(model) == ops
+
+
 def test_a_fused_layer_norm_copes_with_a_large_mean():
     model = graph("float[N, 4] x", NORMALISED.replace("AXIS", "rest") + "  y = Relu(n)")
     x = 4096 + np.arange(12, dtype="float32").reshape(3, 4)

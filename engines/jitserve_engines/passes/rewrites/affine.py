@@ -18,6 +18,8 @@ That must stay within tolerance where the shift cancels most of the value, as wh
 """
 
 _LONGEST_RUN = 16
+_LOST_SHARE = 1e-4
+_SATURATING = ("Clip", "Erf", "Exp", "HardSigmoid", "Sigmoid", "Softmax", "Tanh")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Affine:
         shift = self.shift * later.scale + later.shift
         return Affine(self.x, later.result, self.scale * later.scale, shift)
 
+    def swallows(self, later: "Affine") -> bool:
+        """Whether one shift would round the later one away, as the epsilon of `1 - p + 1e-9`."""
+        is_lost = abs(later.shift) <= _LOST_SHARE * abs(self.shift * later.scale)
+        return bool(later.shift.any() and is_lost.all())
+
 
 def run_after(x: ir.Value, channels: Channels) -> Affine | None:
     """The longest run that starts at `x`, if nothing else reads `x` or the values between."""
@@ -49,6 +56,8 @@ def run_after(x: ir.Value, channels: Channels) -> Affine | None:
     for _ in range(_LONGEST_RUN):
         user = sole_user(value, *KINDS)
         if user is None or (step := _read(user, channels)) is None or step.x is not value:
+            break
+        if run and run.swallows(step):
             break
         run = run.then(step) if run else step
         value = run.result
@@ -64,13 +73,15 @@ def run_before(editor: Editor, result: ir.Value, axis: int) -> Affine | None:
     for _ in range(_LONGEST_RUN):
         node = made_by(value, *KINDS)
         step = _read(node, Channels(len(shape), axis, count)) if node else None
-        if step is None or (run and not sole_user(value)):
+        if step is None or (run and (not sole_user(value) or step.swallows(run))):
             break
         before = editor.shape(step.x)
         if before is None or len(before) != len(shape) or before[axis] != count:
             break  # The constant may broadcast it.
         run = step.then(run) if run else step
         value = run.x
+    if run and run.shift.any() and made_by(run.x, *_SATURATING):
+        return None  # As in `1 - p`, the shift may cancel exactly what these saturate at.
     return run
 
 
