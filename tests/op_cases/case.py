@@ -8,6 +8,17 @@ import numpy as np
 import paddle
 
 DIALECT = f"paddle{paddle.__version__[0]}"
+RELEASE = tuple(int(part) for part in paddle.__version__.split(".")[:2])
+
+
+def _writer():
+    """The dialect for the two releases that store all cases, and more for the others."""
+    if RELEASE > (2, 6) and not paddle.framework.use_pir_api():
+        return "paddle{}.{}-pdmodel".format(*RELEASE)
+    return DIALECT if RELEASE in ((2, 6), (3, 3)) else "paddle{}.{}".format(*RELEASE)
+
+
+WRITER = _writer()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
     python -m tests.op_cases.generate [FAMILY...] [-k REGEX] [--new]
 
-`make op-cases` runs it for every family with both versions of Paddle.
+`make op-cases` runs it for every family with Paddle 2.6 and 3.3, and `make release-cases` for the
+family `releases` with the releases between them.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import paddle
 
-from tests.op_cases.case import DIALECT
+from tests.op_cases.case import DIALECT, WRITER
 from tests.op_cases.saving import save_case
 from tests.op_cases.store import STORED, read_archive, write_archive
 
@@ -34,7 +35,7 @@ def saved_files(case):
 
 def generate(family, pattern, only_new):
     """Returns the number of cases that Paddle could not save or run."""
-    path = STORED / f"{family}.{DIALECT}.tar.xz"
+    path = STORED / f"{family}.{WRITER}.tar.xz"
     cases = importlib.import_module(f"tests.op_cases.cases.{family}").CASES
     cases = {name: case for name, case in cases.items() if case.only in (None, DIALECT)}
     before = read_archive(path) if path.exists() else {}
@@ -48,10 +49,10 @@ def generate(family, pattern, only_new):
             stored[name] = saved_files(case)
         except Exception as error:
             failures += 1
-            print(f"{DIALECT} {family}/{name}: {' '.join(repr(error).split())[-500:]}")
+            print(f"{WRITER} {family}/{name}: {' '.join(repr(error).split())[-500:]}")
     if stored:
         write_archive(path, stored)
-    print(f"{DIALECT} {family}: {len(stored)} stored, {failures} failed")
+    print(f"{WRITER} {family}: {len(stored)} stored, {failures} failed")
     return failures
 
 

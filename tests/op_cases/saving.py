@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import paddle
 
-from tests.op_cases.case import DIALECT
-
 # Paddle 2.6 eagerly computes wrong results when an index is a strided view.
 paddle.set_flags({"FLAGS_use_stride_kernel": False})
 
@@ -105,7 +103,7 @@ def save_case(case, folder: Path):
         paddle.jit.save(layer, prefix, [input_specs(case)])
         if case.rewrite:
             case.rewrite(prefix)
-    if DIALECT == "paddle2":
+    if any(folder.glob("*.pdmodel")):
         scrub(folder)
     results = results or [run_saved(prefix, inputs) for inputs in samples]
     for n, (inputs, outputs) in enumerate(zip(samples, results, strict=True)):

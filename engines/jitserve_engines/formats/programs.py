@@ -6,9 +6,11 @@ from pathlib import Path
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.assertions import chain_assertions
 from jitserve_engines.formats.legacy.reader import read_legacy
+from jitserve_engines.formats.legacy.release import release_of
 from jitserve_engines.formats.opening import damaged, read_bytes, refuse_checkpoint
 from jitserve_engines.formats.pir.reader import read_pir
 from jitserve_engines.formats.pruning import prune
+from jitserve_engines.formats.releases import follow_release
 from jitserve_engines.formats.scope import LimitError
 from jitserve_engines.program import Program
 
@@ -21,8 +23,9 @@ def read_program(path: Path) -> Program:
     refuse_checkpoint(path, data)
     is_json = path.suffix == ".json" or data.startswith(b"{")
     try:
-        program = read_pir(data) if is_json else read_legacy(data)
-        program = replace(program, body=prune(chain_assertions(program.body)))
+        program, release = read_pir(data) if is_json else (read_legacy(data), release_of(data))
+        body = prune(chain_assertions(program.body))
+        program = replace(program, body=follow_release(body, release))
     except LimitError as error:
         raise LoadError(f"{path} cannot be loaded: {error}. Flatten the function.") from error
     except ValueError as error:

@@ -13,6 +13,10 @@ from google.protobuf.message import DecodeError
 # Each field is "number type name". A type that ends in * is repeated.
 _MESSAGES = {
     "Program": ["1 Block* blocks"],
+    "ProgramStamp": ["4 Version version", "5 ChangedOps changed"],
+    "Version": ["1 int64 number"],
+    "ChangedOps": ["1 ChangedOp* ops"],
+    "ChangedOp": ["1 string name"],
     "Block": ["1 int32 index", "2 int32 parent", "3 Var* vars", "4 Op* ops"],
     "Var": ["1 string name", "2 VarType type", "3 bool persistable"],
     "VarType": ["1 int32 kind", "3 Holder tensor", "4 Holder tensor_array"],

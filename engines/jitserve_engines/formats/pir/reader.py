@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, declared
+from jitserve_engines.formats.releases import Release
 from jitserve_engines.formats.scope import Scope, check_depth
 from jitserve_engines.program import Block, Op, Program, Result, Variable
 
@@ -34,14 +35,22 @@ _CHANGED_OPERAND = {
 }
 _DIALECTS = ("0.", "1.", "2.")
 
+# By the version of the format, which each minor release has raised. It does not tell patch
+# releases apart, so the last of them stands for all.
+_NEWEST: Release = (3, 3, 1)
+_RELEASES: dict[int, Release] = {1: (3, 0, 0), 2: (3, 1, 1), 3: (3, 2, 2), 4: _NEWEST}
 
-def read_pir(data: bytes) -> Program:
-    """Raises ValueError, or the error of a failed look-up, if the data is not a program."""
+
+def read_pir(data: bytes) -> tuple[Program, Release]:
+    """The program, and the release that wrote it.
+
+    Raises ValueError, or the error of a failed look-up, if the data is not a program.
+    """
     saved = orjson.loads(data)
     if not isinstance(saved, dict) or saved.get("base_code", {}).get("magic") != "pir":
         raise ValueError("it is JSON, but not a Paddle program")
     (block,) = _blocks(saved["program"])
-    return _Reader().read(block)
+    return _Reader().read(block), _RELEASES.get(saved["base_code"].get("version"), _NEWEST)
 
 
 def _blocks(op: Any) -> list[Any]:

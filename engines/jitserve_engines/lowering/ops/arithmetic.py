@@ -12,6 +12,7 @@ from jitserve_engines.lowering.operands import Complex
 from jitserve_engines.lowering.ops.creation import number
 from jitserve_engines.lowering.ops.elementary import arctan2, is_nan, is_negative, truncate
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.sizes import named
 from jitserve_engines.signature import DType
 
 
@@ -114,6 +115,10 @@ def _may_be(x: Tensor, value: int) -> bool:
     return x.constant is None or bool((x.constant == value).any())
 
 
+def may_be_nan(x: Tensor) -> bool:
+    return x.is_float and (x.constant is None or bool(np.isnan(x.constant).any()))
+
+
 def _nonzero(g: GraphBuilder, divisor: Tensor) -> str:
     if not _may_be(divisor, 0):
         return ""
@@ -140,9 +145,13 @@ def trunc_divide(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
     return truncate(g, x / y) if x.is_float else _integer_quotient(g, x, y)
 
 
-@lowers("floor_divide", limits="rounds down; Paddle 1.8 rounded a negative quotient toward zero")
-def floor_divide(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+@lowers("floor_divide")
+def floor_divide(
+    g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1, toward_zero: bool = False
+) -> Tensor:
     x, y = aligned(g, x, y, axis)
+    if toward_zero:
+        return trunc_divide(g, x, y)
     if not x.is_float:
         quotient = _integer_quotient(g, x, y)
         return quotient - g.cast(_has_other_sign(g, x - quotient * y, y), x.dtype)
@@ -158,21 +167,30 @@ def _has_other_sign(g: GraphBuilder, rest: Tensor, divisor: Tensor) -> Tensor:
     return g.op("Xor", rest < 0, divisor < 0) & ~g.op("Equal", rest, 0)
 
 
-@lowers("remainder", limits="has the divisor's sign; in Paddle 1.8 it had the dividend's")
-def remainder(g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+@lowers("remainder")
+def remainder(
+    g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1, toward_zero: bool = False
+) -> Tensor:
+    """It has the divisor's sign, or the dividend's if the quotient is rounded `toward_zero`."""
     x, y = aligned(g, x, y, axis)
+    if toward_zero:  # onnxruntime's fmod of integers goes through float64.
+        return g.op("Mod", x, y, fmod=1) if x.is_float else x - _integer_quotient(g, x, y) * y
     if not x.is_float:
         return g.op("Mod", x, _without_minus_one(g, y), expects=_nonzero(g, y))
     rest = g.op("Mod", x, y, fmod=1)
     return g.op("Where", _has_other_sign(g, rest, y), rest + y, rest)
 
 
-@lowers("elementwise_pow", limits="integer results are exact up to 2**53")
+@lowers("elementwise_pow")
 def elementwise_pow(
     g: GraphBuilder, x: Tensor | Complex, y: Tensor | Complex, *, axis: int = -1
 ) -> Tensor | Complex:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
-        return g.op("Pow", *aligned(g, x, y, axis))
+        x, y = aligned(g, x, y, axis)
+        if x.is_float:
+            return g.op("Pow", x, y)
+        # Paddle's goes through float64, which shows beyond 2**53.
+        return g.cast(g.op("Pow", g.cast(x, "float64"), g.cast(y, "float64")), x.dtype)
     a, b, c, d = complex_operands(g, x, y, axis)
     return complex_functions.power(g, Complex(a, b), Complex(c, d))
 
@@ -197,13 +215,50 @@ def _skipping_nan(g: GraphBuilder, x: Tensor, y: Tensor, wins: Tensor) -> Tensor
     return g.op("Where", wins | is_nan(g, y) if x.is_float else wins, x, y)
 
 
-def _heaviside(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
+def _in_order(
+    g: GraphBuilder, x: Tensor, y: Tensor, axis: int, more_axes_first: bool
+) -> tuple[Tensor, Tensor]:
+    """Aligned operands. Older kernels put the one with more axes first, and do not undo that."""
+    if more_axes_first and None not in (x.known_shape, y.known_shape) and x.rank < y.rank:
+        x, y = y, x
+    return aligned(g, x, y, axis)
+
+
+@lowers("heaviside")
+def heaviside(
+    g: GraphBuilder, x: Tensor, y: Tensor, *, axis: int = -1, more_axes_first: bool = False
+) -> Tensor:
+    x, y = _in_order(g, x, y, axis, more_axes_first)
     return g.op("Where", g.op("Equal", x, 0), y, g.cast(x > 0, x.dtype))
+
+
+def _register_extreme(name: str, op_type: str, comparison: str) -> None:
+    @lowers(name)
+    def extreme(
+        g: GraphBuilder,
+        x: Tensor,
+        y: Tensor,
+        *,
+        axis: int = -1,
+        more_axes_first: bool = False,
+        nan_wins: bool = True,
+    ) -> Tensor:
+        """Unless `nan_wins`, NaN in either operand gives the second."""
+        x, y = _in_order(g, x, y, axis, more_axes_first)
+        if nan_wins or not may_be_nan(x):
+            return g.op(op_type, x, y)
+        return g.op("Where", g.op(comparison, x, y), x, y)
+
+
+_register_extreme("maximum", "Max", "Greater")
+_register_extreme("minimum", "Min", "Less")
 
 
 def _copysign(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind in "bu":
         return g.op("Expand", x, g.shape(y))
+    if may_be_nan(y):  # No ONNX op reads the sign of a NaN.
+        y = g.require(y, ~is_nan(g, y), f"no NaN among the {named(g, 'signs', y)} for copysign")
     return g.op("Abs", x) * (1 - 2 * g.cast(is_negative(g, y), x.dtype))
 
 
@@ -226,15 +281,11 @@ def _nextafter(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
 
 Binary = Callable[[GraphBuilder, Tensor, Tensor], Tensor]
 
-_NAN_WINS = "NaN in either operand gives NaN, as in Paddle 3"
 _BINARY: dict[str, tuple[Binary, str]] = {
     "atan2": (_atan2, ""),
-    "copysign": (_copysign, "NaN counts as positive"),
+    "copysign": (_copysign, "no NaN in the second operand"),
     "fmax": (lambda g, x, y: _skipping_nan(g, x, y, x > y), ""),
     "fmin": (lambda g, x, y: _skipping_nan(g, x, y, x < y), ""),
-    "heaviside": (_heaviside, "as in Paddle 3; Paddle 2 swaps the operands if `x` has fewer axes"),
-    "maximum": (lambda g, x, y: g.op("Max", x, y), _NAN_WINS),
-    "minimum": (lambda g, x, y: g.op("Min", x, y), _NAN_WINS),
     "nextafter": (_nextafter, ""),
 }
 

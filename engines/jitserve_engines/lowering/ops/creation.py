@@ -1,7 +1,9 @@
 """Ops that make, copy or convert tensors."""
 
+from collections.abc import Collection
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray
@@ -21,8 +23,13 @@ def number(g: GraphBuilder, value: Any, dtype: DType) -> Tensor:
         return g.constant(np.asarray(value).astype(dtype))
 
 
-@lowers("cast", limits="rounds to the nearest 16-bit float, as Paddle 3 does", ignore=["in_dtype"])
-def cast(g: GraphBuilder, x: Tensor | Complex, *, dtype: DType) -> Tensor | Complex:
+@lowers("cast", ignore=["in_dtype"])
+def cast(
+    g: GraphBuilder, x: Tensor | Complex, *, dtype: DType, truncated: Collection[str] = ()
+) -> Tensor | Complex:
+    """`truncated` names the 16-bit float types to which it rounds toward zero."""
+    if dtype.name in truncated and isinstance(x, Tensor) and x.dtype not in (dtype, bool):
+        return _truncated(g, g.cast(x, "float32"), dtype)
     if dtype.kind == "c":
         part = np.empty(0, dtype).real.dtype
         if isinstance(x, Complex):
@@ -32,6 +39,18 @@ def cast(g: GraphBuilder, x: Tensor | Complex, *, dtype: DType) -> Tensor | Comp
         real = g.cast(x.real, dtype)
         return real | g.cast(x.imag, dtype) if dtype.kind == "b" else real
     return g.cast(x, dtype)
+
+
+def _truncated(g: GraphBuilder, x: Tensor, dtype: DType) -> Tensor:
+    """Rounds to the nearest, and steps back where that went outward."""
+    kind = ml_dtypes.finfo(dtype)
+    top, size = float(kind.max), g.op("Abs", x)
+    nearest = g.cast(g.cast(g.op("Min", size, top), dtype), "float32")
+    # Between 0.625 and 1.25 of the gap to the neighbour, which rounds to all of it.
+    gap = g.op("Max", nearest * (0.625 * float(kind.eps)), float(kind.smallest_subnormal))
+    inward = g.op("Where", nearest > size, nearest - gap, nearest)
+    overflows = size > top if dtype == np.float16 else g.op("IsInf", size)
+    return g.cast(g.op("Where", overflows, np.inf, inward) * g.op("Sign", x), dtype)
 
 
 @lowers(

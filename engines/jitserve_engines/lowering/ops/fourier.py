@@ -48,10 +48,11 @@ def conj(g: GraphBuilder, x: Tensor | Complex) -> Tensor | Complex:
 
 
 @lowers("angle")
-def angle(g: GraphBuilder, x: Tensor | Complex) -> Tensor:
+def angle(g: GraphBuilder, x: Tensor | Complex, *, keeps_nan: bool = True) -> Tensor:
     if isinstance(x, Complex):
         return arctan2(g, x.imag, x.real)
-    return g.cast(x < 0, x.dtype) * math.pi
+    result = g.cast(x < 0, x.dtype) * math.pi
+    return g.op("Where", g.op("IsNaN", x), x, result) if keeps_nan else result
 
 
 @lowers("fft_c2c")

@@ -9,8 +9,6 @@ from jitserve_engines.lowering.sizes import flat, named, positive_axis, size_of,
 from jitserve_engines.lowering.varying_axis import VaryingAxis
 from jitserve_engines.signature import DYNAMIC, DType
 
-NEGATIVE = "a negative index counts from the end, as in Paddle 3; Paddle 2 refuses it"
-
 
 def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     """What the caller is told when an index is out of range."""
@@ -18,8 +16,18 @@ def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
     return f"{named(g, 'indices', index)} of at least 0 and below {limit}"
 
 
-@moves("gather", limits=NEGATIVE)
-def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int | Tensor = 0) -> Tensor:
+def allowed(g: GraphBuilder, index: Tensor, from_end: bool) -> Tensor:
+    """Indices that may be negative only if they count `from_end`."""
+    if from_end or (index.constant is not None and (index.constant >= 0).all()):
+        return index
+    return not_negative(g, index)
+
+
+@moves("gather")
+def gather(
+    g: GraphBuilder, x: Tensor, index: Tensor, axis: int | Tensor = 0, *, from_end: bool = True
+) -> Tensor:
+    index = allowed(g, index, from_end)
     if isinstance(axis, Tensor):
         view = VaryingAxis(g, x, axis)
         return view.unfold(gather(g, view.fold(x), index, 1))
@@ -32,12 +40,15 @@ def gather(g: GraphBuilder, x: Tensor, index: Tensor, axis: int | Tensor = 0) ->
 
 
 @moves("index_select")
-def index_select(g: GraphBuilder, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
-    return gather(g, x, flat(g, index), axis)
+def index_select(
+    g: GraphBuilder, x: Tensor, index: Tensor, *, axis: int = 0, from_end: bool = True
+) -> Tensor:
+    return gather(g, x, flat(g, index), axis, from_end=from_end)
 
 
-@moves("gather_nd", limits=NEGATIVE)
-def gather_nd(g: GraphBuilder, x: Tensor, index: Tensor) -> Tensor:
+@moves("gather_nd")
+def gather_nd(g: GraphBuilder, x: Tensor, index: Tensor, *, from_end: bool = True) -> Tensor:
+    index = allowed(g, index, from_end)
     if index.shape[-1] == 0:
         return g.op("Expand", x, g.sizes([g.shape(index, end=-1), g.shape(x)]))
     if index.shape[-1] == 1:
@@ -47,7 +58,10 @@ def gather_nd(g: GraphBuilder, x: Tensor, index: Tensor) -> Tensor:
 
 
 @moves("take_along_axis")
-def take_along_axis(g: GraphBuilder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def take_along_axis(
+    g: GraphBuilder, x: Tensor, indices: Tensor, *, axis: int, from_end: bool = True
+) -> Tensor:
+    indices = allowed(g, indices, from_end)
     if x.rank == 0:
         return g.scalar(take_along_axis(g, flat(g, x), flat(g, indices), axis=0))
     axis = positive_axis(axis, x.rank)

@@ -15,10 +15,13 @@ from jitserve_engines.lowering.operands import Complex, IntArray
 from jitserve_engines.lowering.ops.elementary import is_nan
 from jitserve_engines.lowering.ops.unary import absolute
 from jitserve_engines.lowering.registry import Refusal, lowers
+from jitserve_engines.lowering.sizes import as_tensor, named, numbers_in, product, with_axes
 from jitserve_engines.signature import DYNAMIC, DType
 
 Axes: TypeAlias = Sequence[int] | Tensor
 Reduction: TypeAlias = Callable[[GraphBuilder, Tensor, Axes, bool], Tensor]
+
+_MOST_AXES = 9  # Of a tensor in Paddle.
 
 
 def reduce(
@@ -54,16 +57,24 @@ def total(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) ->
     return reduce(g, "ReduceSum", high, axes, keepdim) * 2**32 + low
 
 
-def average(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
+def average(
+    g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False, allows_empty: bool = True
+) -> Tensor:
     if x.dtype.kind == "b":
         return some(g, x, axes, keepdim)
+    if x.is_float and not _may_be_empty(x, axes):  # Of nothing, ReduceMean gives 0 and not NaN.
+        return reduce(g, "ReduceMean", x, axes, keepdim)
+    size = count(g, x, axes)
+    if not allows_empty:
+        size = g.require(size, size > 0, _not_empty(g, x, "mean"))
     if not x.is_float:
-        return g.cast(total(g, x, axes, keepdim) / g.op("Max", count(g, x, axes), 1), x.dtype)
-    if _may_be_empty(x, axes):  # ReduceMean would give 0, not NaN.
-        wide = x if x.dtype.itemsize > 2 else g.cast(x, "float32")
-        size = g.cast(count(g, x, axes), wide.dtype)
-        return g.cast(total(g, wide, axes, keepdim) / size, x.dtype)
-    return reduce(g, "ReduceMean", x, axes, keepdim)
+        return g.cast(total(g, x, axes, keepdim) / g.op("Max", size, 1), x.dtype)
+    wide = x if x.dtype.itemsize > 2 else g.cast(x, "float32")
+    return g.cast(total(g, wide, axes, keepdim) / g.cast(size, wide.dtype), x.dtype)
+
+
+def _not_empty(g: GraphBuilder, x: Tensor, what: str) -> str:
+    return f"one or more {named(g, 'values', x)} to take the {what} of"
 
 
 def _may_be_empty(x: Tensor, axes: Axes) -> bool:
@@ -84,12 +95,35 @@ def _extreme(g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool
     return g.op("Where", is_nan(g, witness), witness, extreme)
 
 
+def _extreme_of_numbers(
+    g: GraphBuilder, op_type: str, x: Tensor, axes: Axes, keepdim: bool
+) -> Tensor:
+    """Paddle 2 forgets the numbers before a NaN, in an order that its vector code decides."""
+    share = reduce(g, "ReduceMean", g.cast(is_nan(g, x), "float32"), axes, keepdim)
+    extreme = g.op("Where", share > 0, np.nan, reduce(g, op_type, x, axes, keepdim))
+    expects = f"no NaN among the {named(g, 'values', x)} of a maximum or minimum in Paddle 2"
+    return g.require(extreme, ~((share > 0) & (share < 1)), expects)
+
+
 def largest(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
     return _extreme(g, "ReduceMax", x, axes, keepdim)
 
 
 def smallest(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
     return _extreme(g, "ReduceMin", x, axes, keepdim)
+
+
+def _product(g: GraphBuilder, x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
+    if x.is_float:
+        return reduce(g, "ReduceProd", x, axes, keepdim)
+    if len(shape := x.known_shape or ()) == 1 and 0 < shape[0] <= _MOST_AXES:  # Often a shape.
+        result = as_tensor(g, product(numbers_in(g, g.cast(x, "int64"))))
+        return g.cast(with_axes(g, result, range(keepdim)), x.dtype)
+    # onnxruntime multiplies integers as float64, and saturates where Paddle wraps around.
+    bits = min(53, x.dtype.itemsize * 8 - 1)
+    size = g.op("Abs", reduce(g, "ReduceProd", g.cast(x, "float64"), axes, keepdim))
+    expects = f"{named(g, 'integers', x)} whose product is below 2^{bits}"
+    return g.require(reduce(g, "ReduceProd", x, axes, keepdim), size < 2.0**bits, expects)
 
 
 def some(g: GraphBuilder, x: Tensor, axes: Axes = (), keepdim: bool = False) -> Tensor:
@@ -129,25 +163,43 @@ def _lowering(reduction: Reduction) -> Callable[..., Tensor]:
     return lowering
 
 
-_NAN_WINS = "NaN among the values gives NaN, as in Paddle 3"
 _REDUCTIONS: dict[str, tuple[Reduction, str]] = {
     "all": (every, ""),
-    "amax": (largest, _NAN_WINS),
-    "amin": (smallest, _NAN_WINS),
     "any": (some, ""),
     "frobenius_norm": (_onnx_reduction("ReduceL2"), ""),
     "l1_norm": (_onnx_reduction("ReduceL1"), ""),
     "logsumexp": (_onnx_reduction("ReduceLogSumExp"), ""),
-    "max": (largest, _NAN_WINS),
     "mean_all": (average, ""),
-    "min": (smallest, _NAN_WINS),
-    "prod": (_onnx_reduction("ReduceProd"), "integer results are exact up to 2**53"),
+    "prod": (_product, "an integer result is below 2**53, and fits its type"),
 }
 for _name, (_reduction, _limits) in _REDUCTIONS.items():
     lowers(_name, limits=_limits)(_lowering(_reduction))
 
 
-@lowers("mean", limits="an empty axis gives NaN, as in Paddle 3")
+def _register_extreme(op_type: str, what: str, *names: str) -> None:
+    @lowers(*names)
+    def extreme(
+        g: GraphBuilder,
+        x: Tensor,
+        axes: list[int] | IntArray | None = None,
+        *,
+        axis: Sequence[int] = (),
+        keepdim: bool = False,
+        reduce_all: bool = False,
+        nan_wins: bool = True,
+    ) -> Tensor:
+        over = _chosen(axes, axis, reduce_all)
+        compute = _extreme_of_numbers if x.is_float and not nan_wins else _extreme
+        if _may_be_empty(x, over):
+            x = g.require(x, count(g, x, over) > 0, _not_empty(g, x, what))
+        return compute(g, op_type, x, over, keepdim)
+
+
+_register_extreme("ReduceMax", "maximum", "max", "amax")
+_register_extreme("ReduceMin", "minimum", "min", "amin")
+
+
+@lowers("mean")
 def mean(
     g: GraphBuilder,
     x: Tensor | Complex,
@@ -156,11 +208,12 @@ def mean(
     axis: Sequence[int] = (),
     keepdim: bool = False,
     reduce_all: bool = False,
+    allows_empty: bool = True,
 ) -> Tensor | Complex:
-    over = _chosen(axes, axis, reduce_all)
-    if isinstance(x, Complex):
-        return Complex(average(g, x.real, over, keepdim), average(g, x.imag, over, keepdim))
-    return average(g, x, over, keepdim)
+    def of(part: Tensor) -> Tensor:
+        return average(g, part, _chosen(axes, axis, reduce_all), keepdim, allows_empty)
+
+    return Complex(of(x.real), of(x.imag)) if isinstance(x, Complex) else of(x)
 
 
 @lowers("sum")

@@ -7,7 +7,7 @@ onnxruntime spreads ScatterND's rows over threads, so there repeated indices wou
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.lowering.moving import moves
 from jitserve_engines.lowering.operands import IntArray
-from jitserve_engines.lowering.ops.gathering import NEGATIVE, gather, not_negative, within
+from jitserve_engines.lowering.ops.gathering import allowed, gather, not_negative, within
 from jitserve_engines.lowering.ops.joining import broadcast_tensors, stack
 from jitserve_engines.lowering.ops.sorting import nonzero
 from jitserve_engines.lowering.registry import Refusal, lowers
@@ -99,15 +99,24 @@ def put_at(g: GraphBuilder, x: Tensor, index: Tensor, values: Tensor, reduction:
     return table if depth == 1 else g.reshape(table, g.shape(x))
 
 
-@moves("scatter_nd_add", data=("x", "updates"), limits=NEGATIVE)
-def scatter_nd_add(g: GraphBuilder, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
-    return put_at(g, x, index, updates, "add")
-
-
-@moves("scatter", data=("x", "updates"), limits=NEGATIVE)
-def scatter(
-    g: GraphBuilder, x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
+@moves("scatter_nd_add", data=("x", "updates"))
+def scatter_nd_add(
+    g: GraphBuilder, x: Tensor, index: Tensor, updates: Tensor, *, from_end: bool = True
 ) -> Tensor:
+    return put_at(g, x, allowed(g, index, from_end), updates, "add")
+
+
+@moves("scatter", data=("x", "updates"))
+def scatter(
+    g: GraphBuilder,
+    x: Tensor,
+    index: Tensor,
+    updates: Tensor,
+    *,
+    overwrite: bool = True,
+    from_end: bool = True,
+) -> Tensor:
+    index = allowed(g, index, from_end)
     count = size_of(g, flat(g, index), 0)
     used = cut(g, updates, 0, 0, count) if index.rank else updates
     values = _shaped(g, used, [count, *sizes_of(g, x)[1:]])
@@ -117,9 +126,15 @@ def scatter(
 
 @moves("index_add", data=("x", "values"))
 def index_add(
-    g: GraphBuilder, x: Tensor, index: Tensor, values: Tensor, *, axis: int = 0
+    g: GraphBuilder,
+    x: Tensor,
+    index: Tensor,
+    values: Tensor,
+    *,
+    axis: int = 0,
+    from_end: bool = True,
 ) -> Tensor:
-    axis = positive_axis(axis, x.rank)
+    axis, index = positive_axis(axis, x.rank), allowed(g, index, from_end)
     sizes = sizes_of(g, x)
     sizes[axis] = size_of(g, flat(g, index), 0)
     values = _shaped(g, values, sizes)
@@ -164,8 +179,10 @@ def put_along_axis(
     reduce: str = "assign",
     include_self: bool = True,
     floor_mean: bool = True,
+    from_end: bool = True,
 ) -> Tensor:
-    """Paddle 3 rounds the mean of integers down, and Paddle 2 toward zero."""
+    """The mean of integers is rounded down, or without `floor_mean` toward zero."""
+    indices = allowed(g, indices, from_end)
     axis, shape = positive_axis(axis, x.rank), g.shape(indices)
     if values.rank == indices.rank:  # It may be larger than the indices.
         values = g.op("Slice", values, [0] * values.rank, shape, list(range(values.rank)))

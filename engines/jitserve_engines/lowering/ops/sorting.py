@@ -97,7 +97,9 @@ def kthvalue(
     return tuple(g.op("Gather", each, last, axis=axis) if x.rank else each for each in results)
 
 
-@lowers("mode", limits="the index is that of the last of the equal entries")
+@lowers(
+    "mode", limits="the index is that of the last of the equal entries; Paddle leaves that open"
+)
 def mode(
     g: GraphBuilder, x: Tensor, *, axis: int = -1, keepdim: bool = False
 ) -> tuple[Tensor, ...]:
@@ -186,6 +188,9 @@ def unique(
     """Gives the values, their first positions, the inverse and the counts."""
     chosen = positive_axis(axis[0], x.rank) if axis else None
     source = x if axis else flat(g, x)
+    if x.is_float:
+        expects = f"no NaN among the {named(g, 'values', x)} for unique"
+        source = g.require(source, ~g.op("IsNaN", source), expects)
     values, *others = g.ops("Unique", 4, source, axis=chosen, sorted=is_sorted)
     values.set_shape([DYNAMIC if n == (chosen or 0) else m for n, m in enumerate(source.shape)])
     return values, *(g.cast(each.set_shape([DYNAMIC]), dtype or "int64") for each in others)

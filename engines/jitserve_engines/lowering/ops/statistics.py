@@ -9,7 +9,7 @@ from jitserve_engines.lowering.ops.elementary import is_nan
 from jitserve_engines.lowering.ops.reductions import average, count, reduce, total
 from jitserve_engines.lowering.registry import Refusal, lowers
 
-_ANY_INDEX = "among equal values, the index may be that of another than in Paddle"
+_ANY_INDEX = "the index is that of one of the equal entries; Paddle leaves open which"
 
 
 @lowers("var", ignore=["unbiased"])

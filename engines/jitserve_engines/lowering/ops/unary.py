@@ -100,9 +100,9 @@ def sign(g: GraphBuilder, x: Tensor) -> Tensor:
     return g.op("Sign", x)
 
 
-@lowers("round", limits="halves go away from zero in a `.pdmodel`, and to even in a `.json`")
+@lowers("round")
 def round_(g: GraphBuilder, x: Tensor, *, decimals: int = 0, half_away: bool = False) -> Tensor:
-    """Paddle 2 rounds halves away from zero, and Paddle 3 to the even neighbour."""
+    """Halves go to the even neighbour, or away from zero."""
     if not x.is_float:
         return x
     if decimals > 0:

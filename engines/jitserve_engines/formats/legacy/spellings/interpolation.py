@@ -11,7 +11,7 @@ def _interpolate(op: LegacyOp) -> list[Op]:
     rule = f"{name}(X, OutSize, *SizeTensor, Scale, data_format=data_layout) -> Out"
     made = apply_rule(op, rule)
     # The first version uses a scale only to find the output's size.
-    older = {"recompute_scale": name == op.name, "single_at_start": True}
+    older = {"recompute_scale": name == op.name}
     method = {"interp_method": name.removesuffix("_interp")}
     return [replace(made, attributes={**method, **made.attributes, **older})]
 

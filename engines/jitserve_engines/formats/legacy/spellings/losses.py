@@ -12,18 +12,15 @@ def _cross_entropy(op: LegacyOp) -> list[Op]:
     return [replace(made, attributes={**made.attributes, "use_softmax": False})]
 
 
-def _sigmoid_cross_entropy(op: LegacyOp) -> list[Op]:
-    made = apply_rule(op, f"{op.name}(X, Label, pos_weight) -> Out")
-    return [replace(made, attributes={**made.attributes, "weighs_tail_only": True})]
-
-
 SPELLINGS: dict[str, Spelling] = {
     "softmax_with_cross_entropy": "cross_entropy_with_softmax(Logits, Label) -> Softmax, Loss",
     "cross_entropy": _cross_entropy,
     "cross_entropy2": _cross_entropy,
     "nll_loss": "nll_loss(X, Label, Weight) -> Out, Total_weight",
     "bce_loss": "bce_loss(X, Label) -> Out",
-    "sigmoid_cross_entropy_with_logits": _sigmoid_cross_entropy,
+    "sigmoid_cross_entropy_with_logits": (
+        "sigmoid_cross_entropy_with_logits(X, Label, pos_weight) -> Out"
+    ),
     "kldiv_loss": "kldiv_loss(X, Target) -> Loss",
     "huber_loss": "huber_loss(X, Y) -> Out, Residual",
     "log_loss": "log_loss(Predicted, Labels) -> Loss",

@@ -18,11 +18,11 @@ def _with(op: LegacyOp, **attributes: Any) -> LegacyOp:
     return replace(op, attributes={**op.attributes, **attributes})
 
 
-def _never_0d(rule: str, **attributes: Any) -> Callable[[LegacyOp], Sequence[Op]]:
+def _never_0d(rule: str) -> Callable[[LegacyOp], Sequence[Op]]:
     """Before Paddle 2.5, a result without axes had the shape [1]. The declared shape tells."""
 
     def spell(op: LegacyOp) -> list[Op]:
-        new = apply_rule(_with(op, **attributes), rule)
+        new = apply_rule(op, rule)
         reshapes: list[Op] = []
 
         def before_reshape(result: Any) -> Any:
@@ -70,19 +70,13 @@ def _set_value(op: LegacyOp) -> list[Op]:
     lists = [op.attributes.get(name) for name in ("values", *_TYPED_VALUES)]
     kept = {name: value for name, value in op.attributes.items() if name not in _TYPED_VALUES}
     op = replace(op, attributes={"starts": [], "ends": [], "steps": [], **kept})
-    op = _with(op, values=next(filter(None, lists), []), backwards="open")
+    op = _with(op, values=next(filter(None, lists), []))
     bounds = "*StartsTensorList|starts, *EndsTensorList|ends, *StepsTensorList|steps, _=dtype"
     if "ValueTensor" in op.inputs:
         rule = f"set_value_with_tensor(Input, ValueTensor, {bounds}, _=values, _=shape) -> Out"
     else:
         rule = f"set_value(Input, {bounds}) -> Out"
     return [apply_rule(op, rule)]
-
-
-def _put_along_axis(op: LegacyOp) -> list[Op]:
-    renames = "axis=Axis, reduce=Reduce, include_self=Include_self"
-    rule = f"put_along_axis(Input, Index, Value, {renames}) -> Result"
-    return [apply_rule(_with(op, floor_mean=False), rule)]
 
 
 def _shape_of(op: LegacyOp, slot: str) -> tuple[Op, Variable]:
@@ -150,9 +144,7 @@ SPELLINGS: dict[str, Spelling] = {
     # Regions.
     "slice": _never_0d(f"slice(Input, {_STARTS}, {_ENDS}) -> Out"),
     "strided_slice": _never_0d(
-        f"strided_slice(Input, {_STARTS}, {_ENDS}, StridesTensor|*StridesTensorList|strides)"
-        " -> Out",
-        backwards="clamped",
+        f"strided_slice(Input, {_STARTS}, {_ENDS}, StridesTensor|*StridesTensorList|strides) -> Out"
     ),
     "set_value": _set_value,
     "flip": "flip(X, axis=dims) -> Out",
@@ -182,7 +174,10 @@ SPELLINGS: dict[str, Spelling] = {
     "scatter_nd_add": "scatter_nd_add(X, Index, Updates) -> Out",
     "index_add": "index_add(X, Index, AddValue) -> Out",
     "index_put": "index_put(x, *indices, value) -> out",
-    "put_along_axis": _put_along_axis,
+    "put_along_axis": (
+        "put_along_axis(Input, Index, Value, axis=Axis, reduce=Reduce, include_self=Include_self)"
+        " -> Result"
+    ),
     "segment_pool": "segment_pool(X, SegmentIds) -> Out",
     "graph_send_recv": f"send_u_recv(X, {_SEND}) -> Out",
     "graph_send_ue_recv": f"send_ue_recv(X, Y, {_SEND}) -> Out",

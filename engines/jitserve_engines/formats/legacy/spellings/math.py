@@ -65,14 +65,9 @@ def _elementwise(name: str) -> Spelling:
 
 
 def _trace(op: LegacyOp) -> list[Op]:
-    """Paddle 2 takes the earlier axis as the rows, whichever is named first. 1.8 says `dim`."""
-    rank = len(op.inputs["Input"][0].shape or ()) or 1
-    attributes = dict(op.attributes)
-    axes = sorted(
-        attributes.pop(f"dim{n}", attributes.get(f"axis{n}", n - 1)) % rank for n in (1, 2)
-    )
-    ordered = replace(op, attributes={**attributes, "axis1": axes[0], "axis2": axes[1]})
-    return _scalar_result("trace(Input) -> Out")(ordered)
+    """Paddle 1.8 calls the axes `dim1` and `dim2`."""
+    attributes = {name.replace("dim", "axis"): value for name, value in op.attributes.items()}
+    return _scalar_result("trace(Input) -> Out")(replace(op, attributes=attributes))
 
 
 def _closeness(name: str) -> Spelling:
@@ -107,9 +102,9 @@ def _matmul(op: LegacyOp) -> list[Op]:
     return _scalar_result(rule)(replace(op, attributes=attributes))
 
 
-def _activation(name: str, renames: str = "", **defaults: object) -> Spelling:
+def _activation(name: str, renames: str = "") -> Spelling:
     arguments = ", ".join(filter(None, ["X", renames, "_=is_test"]))
-    return _with(f"{name}({arguments}) -> Out", **defaults)
+    return f"{name}({arguments}) -> Out"
 
 
 _ELEMENTWISE = {
@@ -129,8 +124,8 @@ _ELEMENTWISE = {
 # Paddle 1 saved `is_test` with all of these.
 _ACTIVATIONS = (
     *("abs", "acos", "asin", "atan", "ceil", "cos", "cosh", "elu", "exp", "floor", "gelu", "log"),
-    *("log1p", "logsigmoid", "reciprocal", "relu", "relu6", "rsqrt", "sigmoid", "sin", "sinh"),
-    *("soft_relu", "softplus", "softsign", "sqrt", "square", "stanh", "swish", "tanh"),
+    *("log1p", "logsigmoid", "reciprocal", "relu", "relu6", "round", "rsqrt", "sigmoid", "sin"),
+    *("sinh", "soft_relu", "softplus", "softsign", "sqrt", "square", "stanh", "swish", "tanh"),
     *("tanh_shrink", "thresholded_relu"),
 )
 _REDUCTIONS = ("all", "amax", "amin", "any", "max", "mean", "min", "prod")
@@ -150,13 +145,12 @@ SPELLINGS: dict[str, Spelling] = {
     **{name: _activation(name) for name in _ACTIVATIONS},
     **{name: f"{name}(x) -> out" for name in ("i0", "i0e", "i1", "i1e", "polygamma")},
     "brelu": _activation("hardtanh"),
-    "hard_shrink": _activation("hardshrink", keeps_threshold=False),
+    "hard_shrink": _activation("hardshrink"),
     "hard_sigmoid": _activation("hardsigmoid"),
     "hard_swish": _activation("hardswish"),
     "leaky_relu": _activation("leaky_relu", "negative_slope=alpha"),
     "mish": _activation("mish", "lambda=threshold"),
     "prelu": "prelu(X, Alpha, _=is_test) -> Out",
-    "round": _activation("round", half_away=True),
     "softshrink": _activation("softshrink", "threshold=lambda"),
     # Logic.
     **{f"{name}_v2": f"{name}(X) -> Out" for name in ("isfinite", "isinf", "isnan")},

@@ -1,19 +1,9 @@
 """Sampling, patches and channel shuffles."""
 
-from dataclasses import replace
-
-from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Op
-
-
-def _grid_sampler(op: LegacyOp) -> list[Op]:
-    """Paddle 2 rounds a position half-way between two pixels away from zero."""
-    sample = apply_rule(op, "grid_sample(X, Grid) -> Output")
-    return [replace(sample, attributes={**sample.attributes, "ties_to_even": False})]
-
+from jitserve_engines.formats.legacy.spelling import Spelling
 
 SPELLINGS: dict[str, Spelling] = {
-    "grid_sampler": _grid_sampler,
+    "grid_sampler": "grid_sample(X, Grid) -> Output",
     "affine_grid": "affine_grid(Theta, OutputShape|output_shape) -> Output",
     "unfold": "unfold(X) -> Y",
     "fold": "fold(X) -> Y",
