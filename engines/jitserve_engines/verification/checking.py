@@ -1,8 +1,9 @@
 """Runs samples on a layer, and measures how far its outputs are from theirs."""
 
+import math
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from jitserve_engines.verification.sample_file import Sample, Tolerance, read_sa
 _LONGEST_SECONDS = 300
 """A sample's inputs may make the loop of a changed model endless."""
 
+DRAWS = 10
+"""The calls of a random function on each side. A right one fails if all of ours are further from
+Paddle's first answer than all of Paddle's others, which is one of 92,378 equally likely orders."""
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -27,6 +32,10 @@ class Comparison:
     """The largest error, where shapes and dtypes are equal."""
     relative: float | None = None
     """That error as a share of the largest expected magnitude."""
+    mean: float = math.inf
+    """The mean error."""
+    is_random: bool = False
+    """Whether Paddle's own answers differ, so that it was only held to their spread."""
 
 
 def require_stored_samples(
@@ -51,19 +60,64 @@ def require_stored_samples(
 
 
 def check(layer: Layer, sample: Sample) -> list[Comparison]:
+    """Each output of a random function must pass with one of the first few seeds."""
     try:
         function = layer.function(sample.function)
-        outputs = _run(function, sample)
-    except (InputError, NotFoundError) as error:
-        return [Comparison(problem=f"the call is refused: {str(error).removesuffix('.')}")]
+    except NotFoundError as error:
+        return [_refused(error)]
+    if not function.traits.random:
+        return _check_call(function, replace(sample, spreads=()), seed=0)
+    best = _check_call(function, sample, seed=0)
+    for seed in range(1, DRAWS):
+        if not any(each.problem for each in best) or not all(each.output for each in best):
+            break
+        again = _check_call(function, sample, seed)
+        if not all(each.output for each in again):
+            return again
+        best = [new if old.problem else old for old, new in zip(best, again, strict=True)]
+    return best
+
+
+def spread(answers: Sequence[Array], tolerance: Tolerance) -> float:
+    """The largest mean distance from the first answer: 0 if all match it, infinite if the shapes
+    differ."""
+    found = [compare("", each, answers[0], tolerance) for each in answers[1:]]
+    return max(each.mean for each in found) if any(each.problem for each in found) else 0.0
+
+
+def _refused(error: Exception) -> Comparison:
+    return Comparison(problem=f"the call is refused: {str(error).removesuffix('.')}")
+
+
+def _check_call(function: Function, sample: Sample, seed: int) -> list[Comparison]:
+    try:
+        outputs = _run(function, sample, seed)
+    except InputError as error:
+        return [_refused(error)]
     except DeadlineError:
         return [Comparison(problem=f"the call did not end within {_LONGEST_SECONDS} s")]
     if len(outputs) != len(sample.outputs):
         return [Comparison(problem=f"got {len(outputs)} outputs, expected {len(sample.outputs)}")]
+    spreads = sample.spreads or [0.0] * len(outputs)
+    rows = zip(function.outputs, outputs, sample.outputs, spreads, strict=True)
     return [
-        compare(spec.name, got, expected, sample.tolerance)
-        for spec, got, expected in zip(function.outputs, outputs, sample.outputs, strict=True)
+        _compare_draw(spec.name, got, expected, allowed, sample.tolerance)
+        for spec, got, expected, allowed in rows
     ]
+
+
+def _compare_draw(
+    name: str, got: Array, expected: Array, spread: float, tolerance: Tolerance
+) -> Comparison:
+    found = compare(name, got, expected, tolerance)
+    if not spread or got.dtype != expected.dtype:
+        return found
+    if found.problem is None or found.mean <= spread * (1 + tolerance.rtol):
+        return replace(found, problem=None, is_random=True)
+    if found.absolute is None:
+        return found
+    problem = f"the mean error is {found.mean:.2g}, and at most {spread:.2g} among Paddle's draws"
+    return replace(found, problem=problem)
 
 
 def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Comparison:
@@ -78,6 +132,7 @@ def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Com
         magnitudes = np.where(np.isfinite(theirs), np.abs(theirs), 0)
         absolute = errors.max(initial=0)
         relative = absolute and absolute / magnitudes.max()
+        mean = errors.sum() / max(errors.size, 1)
     if expected.dtype.kind in "biu":
         wrong = (got != expected).ravel()
     else:
@@ -90,7 +145,7 @@ def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Com
             f"{wrong.sum()} of {wrong.size} values differ, most at {place}: "
             f"got {got.flat[worst]!s}, expected {expected.flat[worst]!s}"
         )
-    return Comparison(name, problem, float(absolute), float(relative))
+    return Comparison(name, problem, float(absolute), float(relative), float(mean))
 
 
 def describe(array: Array) -> str:
@@ -107,10 +162,10 @@ def _failures(samples: Sequence[Sample], layers: Sequence[Layer]) -> Iterator[st
                     yield f"{place}: {each.problem}"
 
 
-def _run(function: Function, sample: Sample) -> list[Array]:
+def _run(function: Function, sample: Sample, seed: int) -> list[Array]:
     by_name = sample.inputs.keys() == {spec.name for spec in function.inputs}
     inputs = function.bind(**sample.inputs) if by_name else function.bind(*sample.inputs.values())
-    run = Run()
+    run = Run(seed=seed)
     timer = threading.Timer(_LONGEST_SECONDS, run.cancel)
     timer.daemon = True
     timer.start()

@@ -17,6 +17,7 @@ import numpy as np
 from jitserve_engines.errors import Error
 from jitserve_engines.formats import LayerFiles, PaddleFunction, read_layer
 from jitserve_engines.signature import Array
+from jitserve_engines.verification.checking import DRAWS, spread
 from jitserve_engines.verification.sample_file import Sample, Tolerance, as_plain
 
 _SCRIPT = Path(__file__).with_name("paddle_script.py")
@@ -31,6 +32,8 @@ class NoPaddleError(Error):
 class Call:
     function: str
     inputs: Mapping[str, Array]
+    is_random: bool = False
+    """Whether Paddle must answer it several times, to show how far its answers spread."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,10 @@ class _Job:
             "combined": files.combined_weights and files.combined_weights.absolute(),
             "separate": files.separate_parameters,
             "lent": self._lent,
-            "calls": [{"function": c.function, "inputs": list(c.inputs)} for c in self._calls],
+            "calls": [
+                {"function": c.function, "inputs": list(c.inputs), "times": _times(c)}
+                for c in self._calls
+            ],
         }
         (self._folder / "job.json").write_text(json.dumps(job, default=str))
         self._ending = self._run_script()
@@ -114,11 +120,12 @@ class _Job:
         report = self.report(number)
         if "outputs" not in report:
             return f"{source} failed: {report.get('error', self._ending)}"
+        call, count = self._calls[number], report["outputs"]
         with np.load(self._folder / f"out{number}.npz") as archive:
-            outputs = [archive[f"arr_{n}"] for n in range(report["outputs"])]
-        outputs = [x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for x in outputs]
-        call = self._calls[number]
-        return Sample(call.function, call.inputs, outputs, tolerance, source)
+            arrays = [archive[f"arr_{n}"] for n in range(count * _times(call))]
+        arrays = [x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for x in arrays]
+        spreads = [spread(arrays[n::count], tolerance) for n in range(count) if call.is_random]
+        return Sample(call.function, call.inputs, arrays[:count], tolerance, source, spreads)
 
     def _read(self, name: str) -> dict[str, Any]:
         path = self._folder / name
@@ -145,6 +152,10 @@ class _Job:
             ) from error
         last_words = " ".join(done.stderr.decode(errors="replace").split())[-300:]
         return f"it ended with status {done.returncode}: {last_words}"
+
+
+def _times(call: Call) -> int:
+    return DRAWS if call.is_random else 1
 
 
 def _interpreter(python: str | None) -> str:

@@ -143,13 +143,13 @@ def main() -> None:
     for number, call in enumerate(job["calls"]):
         try:
             inputs = read_arrays(FOLDER / f"in{number}.npz", call["inputs"])
-            outputs = function(call["function"])(inputs)
+            answers = [function(call["function"])(inputs) for _ in range(call["times"])]
         except Exception as error:
             unbound = isinstance(error, UnboundError)
             report(f"out{number}.json", error=summary(error), unbound=unbound)
         else:
-            np.savez(FOLDER / f"out{number}.npz", *outputs)
-            report(f"out{number}.json", outputs=len(outputs))
+            np.savez(FOLDER / f"out{number}.npz", *(x for each in answers for x in each))
+            report(f"out{number}.json", outputs=len(answers[0]))
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class Sample:
     tolerance: Tolerance
     source: str
     """What computed the outputs, such as `Paddle 3.3.1`."""
+    spreads: Sequence[float] = ()
+    """For a random function, how far each output was from those of further calls: see `spread`."""
 
 
 def samples_path(files: LayerFiles) -> Path:
@@ -113,7 +115,10 @@ def _read_sample(archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Sample:
         raise ValueError("a tolerance is negative or not finite")
     inputs = {str(each["name"]): tensor(each) for each in entry["inputs"]}
     outputs = [tensor(each) for each in entry["outputs"]]
-    return Sample(str(entry["function"]), inputs, outputs, tolerance, str(entry["source"]))
+    spreads = [math.inf if each is None else float(each) for each in entry.get("spreads", ())]
+    if len(spreads) not in (0, len(outputs)) or not all(each >= 0 for each in spreads):
+        raise ValueError("the spreads do not fit the outputs")
+    return Sample(str(entry["function"]), inputs, outputs, tolerance, str(entry["source"]), spreads)
 
 
 def _write_sample(archive: zipfile.ZipFile, number: int, sample: Sample) -> dict[str, Any]:
@@ -123,6 +128,7 @@ def _write_sample(archive: zipfile.ZipFile, number: int, sample: Sample) -> dict
             np.save(member, as_plain(array), allow_pickle=False)
         return {"file": file, "dtype": array.dtype.name}
 
+    spreads = [None if each == math.inf else each for each in sample.spreads]
     return {
         "function": sample.function,
         "source": sample.source,
@@ -133,4 +139,5 @@ def _write_sample(archive: zipfile.ZipFile, number: int, sample: Sample) -> dict
             for n, (name, array) in enumerate(sample.inputs.items())
         ],
         "outputs": [tensor(f"out{n}", array) for n, array in enumerate(sample.outputs)],
+        **({"spreads": spreads} if spreads else {}),
     }

@@ -112,7 +112,7 @@ def _calls(layer: Layer, request: Request) -> list[Call]:
         return _given_calls(layer.function("forward") if functions[1:] else functions[0], request)
     shapes = _parse_shapes(request.shapes, functions)
     return [
-        Call(function.name, inputs)
+        Call(function.name, inputs, function.traits.random)
         for function in functions
         for inputs in generate_inputs(function, shapes[function.name], request.seed)
     ]
@@ -127,7 +127,8 @@ def _given_calls(function: Function, request: Request) -> list[Call]:
         inputs = read_inputs(signature, arguments)
         if len(inputs) == len(function.inputs) or position == len(request.inputs):
             arrays = zip(function.inputs, function.bind(**inputs), strict=True)
-            calls.append(Call(function.name, {spec.name: array for spec, array in arrays}))
+            named = {spec.name: array for spec, array in arrays}
+            calls.append(Call(function.name, named, function.traits.random))
             arguments = []
     return calls
 
@@ -170,20 +171,30 @@ def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) 
 
 
 def _report(title: str, samples: Sequence[Sample], layers: Sequence[Layer]) -> bool:
-    rows, failures = [], 0
+    rows, failures, random = [], 0, 0
     for sample in samples:
         inputs = [f"{name}: {describe(array)}" for name, array in sample.inputs.items()]
         for layer in layers:
             call = (sample.function, inputs, layer.device)
             for each in check(layer, sample):
                 errors = ("" if e is None else f"{e:.2g}" for e in (each.absolute, each.relative))
-                result = f"MISMATCH: {each.problem}" if each.problem else "ok"
+                verdict = "random" if each.is_random else "ok"
+                result = f"MISMATCH: {each.problem}" if each.problem else verdict
                 rows.append((*call, each.output, *errors, result))
                 failures += each.problem is not None
+                random += each.is_random
                 call = ("", [], "")
     _say(f"{title}:")
     print_table(_COLUMNS, rows)
-    _say(f"{failures} of {len(rows)} outputs differ." if failures else "All outputs match.")
+    if random:
+        _say(
+            f"{random} of {len(rows)} outputs are random, so their values cannot be compared. "
+            "They lie no further from Paddle's answer than its other draws do."
+        )
+    if failures:
+        _say(f"{failures} of {len(rows)} outputs differ.")
+    elif random < len(rows):
+        _say("All other outputs match." if random else "All outputs match.")
     return not failures
 
 
