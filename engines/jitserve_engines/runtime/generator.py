@@ -6,6 +6,7 @@ ops. So it needs only wrapping products, sums and quotients of int64, which ever
 
 import hashlib
 import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
@@ -33,19 +34,21 @@ class Generator(Editor):
 
     def uniform(self, key: ir.Value, shape: ir.Value) -> ir.Value:
         """float64, above 0 and below 1."""
-        if self.opset >= _HAS_ALLOW_ZERO:
-            return self.op("Reshape", [self._numbers(key, shape), shape], allowzero=1)
-        # Here a size of 0 would copy another size, so an empty tensor is made by tiling.
-        has_entries = self.cast(self.cast(shape, ir.DataType.BOOL), _INT64)
-        sizes = self.op("Add", [self.op("Sub", [shape, has_entries]), self.constant(1)])
-        numbers = self.op("Reshape", [self._numbers(key, sizes), sizes])
-        return self.op("Tile", [numbers, has_entries])
+        return self._shaped(shape, lambda n: self._unit(self._bits(key, self.positions(n))))
 
     def normal(self, key: ir.Value, shape: ir.Value) -> ir.Value:
-        """float64, by the Box-Muller transform."""
-        radius = self.op("Sqrt", [self.scaled(self.op("Log", [self.uniform(key, shape)]), -2)])
-        angle = self.scaled(self.uniform(key, shape), 2 * math.pi)
-        return self.op("Mul", [radius, self.op("Sin", [angle])])
+        """float64, by the Box-Muller transform, which makes two numbers from each 64 bits."""
+
+        def numbers(count: ir.Value) -> ir.Value:
+            pairs = self._quotient(self.op("Add", [count, self.constant(1)]), self.constant(2))
+            bits = self._bits(key, self.positions(pairs))
+            radius = self.op("Sqrt", [self.scaled(self.op("Log", [self._unit(bits)]), -2)])
+            lower_half = self.op("Mul", [bits, self.constant(_HALF)])
+            angle = self.scaled(self.cast(lower_half, _DOUBLE), 2 * math.pi / 2**64)
+            sides = [self.op("Mul", [radius, self.op(op, [angle])]) for op in ("Sin", "Cos")]
+            return self.op("Gather", [self.op("Concat", sides, axis=0), self.positions(count)])
+
+        return self._shaped(shape, numbers)
 
     def scaled(self, x: ir.Value, scale: float, shift: float = 0) -> ir.Value:
         x = x if scale == 1 else self.op("Mul", [x, self.constant(scale, _DOUBLE)])
@@ -63,12 +66,24 @@ class Generator(Editor):
         if self.opset >= _HAS_NON_ZERO:
             true = self.constant([True], ir.DataType.BOOL)
             filled = self.op("Tile", [true, self.op("Reshape", [count, self.constant([1])])])
-            return self.op("NonZero", [filled])
+            return self.op("Reshape", [self.op("NonZero", [filled]), self.constant([-1])])
         return self._counted(count)
 
-    def _numbers(self, key: ir.Value, shape: ir.Value) -> ir.Value:
-        count = self.op("ReduceProd", [shape], keepdims=0)
-        bits = self._bits(key, self.positions(count))
+    def _shaped(self, shape: ir.Value, numbers: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        """`numbers` makes a vector of the length that it is given."""
+
+        def filled(sizes: ir.Value, **options: int) -> ir.Value:
+            flat = numbers(self.op("ReduceProd", [sizes], keepdims=0))
+            return self.op("Reshape", [flat, sizes], "", **options)
+
+        if self.opset >= _HAS_ALLOW_ZERO:
+            return filled(shape, allowzero=1)
+        # Here a size of 0 would copy another size, so an empty tensor is made by tiling.
+        has_entries = self.cast(self.cast(shape, ir.DataType.BOOL), _INT64)
+        sizes = self.op("Add", [self.op("Sub", [shape, has_entries]), self.constant(1)])
+        return self.op("Tile", [filled(sizes), has_entries])
+
+    def _unit(self, bits: ir.Value) -> ir.Value:
         return self.scaled(self.cast(bits, _DOUBLE), _TO_UNIT, 0.5)
 
     def _bits(self, key: ir.Value, positions: ir.Value) -> ir.Value:
@@ -80,12 +95,12 @@ class Generator(Editor):
         x, z = y, self.op("Add", [y, stride])
         for addend in (y, z, y, z):
             mixed = self.op("Add", [self.op("Mul", [x, x]), addend])
-            x = self.op("Add", [self._upper(mixed, half), self.op("Mul", [mixed, half])])
+            x = self.op("Add", [self._quotient(mixed, half), self.op("Mul", [mixed, half])])
         last = self.op("Add", [self.op("Mul", [x, x]), y])
-        return self.op("Add", [mixed, self._upper(last, half)])
+        return self.op("Add", [mixed, self._quotient(last, half)])
 
-    def _upper(self, x: ir.Value, half: ir.Value) -> ir.Value:
-        result = self.op("Div", [x, half])
+    def _quotient(self, x: ir.Value, divisor: ir.Value) -> ir.Value:
+        result = self.op("Div", [x, divisor])
         result.dtype = _INT64  # The guards would otherwise infer the types of the whole graph.
         return result
 

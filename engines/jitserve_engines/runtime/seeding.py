@@ -83,7 +83,7 @@ def _step(g: Generator, loop: ir.Node, body: ir.Graph) -> ir.Value:
         states = len(loop.inputs) - (loop.attributes.get_int("num_scan_inputs") or 0)
         axis = (loop.attributes.get_ints("scan_input_axes") or [0])[0]
         count = g.op("Gather", [g.op("Shape", [_operand(loop, states)]), g.constant(axis)])
-        steps = g.op("Reshape", [g.positions(count), g.constant([-1])])
+        steps = g.positions(count)
         loop.attributes.add(ir.AttrInt64("num_scan_inputs", len(loop.inputs) - states + 1))
         for name in ("scan_input_axes", "scan_input_directions"):
             if given := loop.attributes.get_ints(name):

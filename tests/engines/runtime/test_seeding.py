@@ -39,7 +39,7 @@ def noise():
     return engine_of("y = RandomUniformLike<dtype=11>(x)")
 
 
-@pytest.mark.parametrize("opset", [7, 9, 11, 14, 22])
+@pytest.mark.parametrize("opset", [9, 22])
 def test_every_opset_has_the_distributions(opset):
     engine = engine_of(
         """a = RandomUniformLike<low=-1.0, high=3.0>(x)
@@ -60,8 +60,15 @@ def test_every_opset_has_the_distributions(opset):
     assert_counts(f[0], [1 / 8, 2 / 8, 0, 5 / 8])
     assert_counts(f[1], [1 / 4] * 4)
     assert_independent([*a, *b, *c, *d, *e])
-    for shape in ((0, 3), (3, 0), (0, 0)):
-        assert run(engine, np.zeros(shape, "float32"))[0].shape == shape
+    assert_independent(c.reshape(2, -1))  # The two halves are made from the same bits.
+
+
+@pytest.mark.parametrize("opset", [7, 9, 11, 14])
+def test_any_shape_is_filled(opset):
+    engine = engine_of("y = RandomNormalLike(x)", "float[] x", opset=opset)
+    for shape in ((), (1,), (3, 1, 5), (0, 3), (3, 0), (0,)):
+        (y,) = run(engine, np.zeros(shape, "float32"))
+        assert y.shape == shape and len(np.unique(y)) == y.size and np.isfinite(y).all()
 
 
 def test_a_seed_repeats_a_call_whatever_else_runs(noise):
