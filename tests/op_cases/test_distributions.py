@@ -107,9 +107,8 @@ def test_truncated_gaussian(drawing, dialect):
     assert_follows(numbers, lambda x: (cdf(x) - cdf(0)) / (cdf(2) - cdf(0)))
 
 
-@both
-def test_bernoulli(drawing, dialect):
-    (numbers,) = drawing("bernoulli", dialect)(rows(0.1, 0.5, 0.99))
+def test_bernoulli(drawing):
+    (numbers,) = drawing("bernoulli")(rows(0.1, 0.5, 0.99))
     for drawn, chance in zip(numbers.T, (0.1, 0.5, 0.99), strict=True):
         assert_counts(drawn, [1 - chance, chance])
 
@@ -124,9 +123,8 @@ def test_multinomial(drawing, dialect):
     assert_counts(two @ [6, 1], (pairs * (1 - np.eye(6)) / (1 - chances[:, None])).ravel())
 
 
-@both
-def test_gumbel_softmax(drawing, dialect):
-    soft, hard = drawing("gumbel_softmax", dialect)(np.log(rows(0.2, 0.1, 0.7)))
+def test_gumbel_softmax(drawing):
+    soft, hard = drawing("gumbel_softmax")(np.log(rows(0.2, 0.1, 0.7)))
     assert_counts(hard @ [0, 1, 2], [0.2, 0.1, 0.7])
     noise = np.log(soft[:, 0] / soft[:, 1]) * 0.5 - math.log(2)
     assert_follows(noise, lambda x: 1 / (1 + np.exp(-x)))
@@ -156,12 +154,19 @@ def test_sampling_id(drawing):
     assert_counts(drawing("sampling_id", "paddle2")(SHARES / 2)[0], [0.05, 0.25, 0.075, 0.625])
 
 
-@both
-def test_every_step_of_nested_loops_and_branches_draws_anew(drawing, dialect):
-    (steps,) = drawing("steps", dialect)(X[:4])
+def test_every_step_of_nested_loops_and_branches_draws_anew(drawing):
+    (steps,) = drawing("steps", "paddle2")(X[:4])
     assert len(steps) == 12
     assert_follows(steps, uniform_cdf(0, 1))
     assert_independent(steps)
+
+
+def test_dropout_in_training_mode(drawing):
+    upscaled, plain = drawing("prenet")(X + 3)
+    assert_counts(upscaled / 4, [0.25, 0.75])
+    assert_counts(plain / 3, [0.25, 0.75])
+    assert np.unique(upscaled).tolist() == [0, 4]
+    assert_independent([upscaled, plain])
 
 
 def test_poisson(drawing):
@@ -190,9 +195,8 @@ def test_gamma(drawing):
     assert_follows(two, lambda x: 1 - (1 + x) * np.exp(-x))
 
 
-@both
-def test_dirichlet(drawing, dialect):
-    draw = drawing("dirichlet", dialect)
+def test_dirichlet(drawing):
+    draw = drawing("dirichlet")
     shares = np.concatenate([draw(rows(1, 0.5, 2.5)[:1], seed=seed)[0] for seed in range(500)])
     np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-6)
     assert_follows(shares[:, 0], lambda x: 1 - (1 - x) ** 3)

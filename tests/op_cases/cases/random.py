@@ -94,6 +94,12 @@ def prenet(x, scale):
     return upscaled * scale, plain * scale
 
 
+def fixed_dropout(x):
+    if x.sum() > 0:
+        x = paddle._C_ops.dropout(x, None, 0.25, False, "upscale_in_train", 5, True)
+    return x
+
+
 def best(*inputs):
     return stand_in(inputs, inputs[0].topk(1))
 
@@ -230,6 +236,7 @@ CASES = {
         X,
         more=[(LONG,)],
     ),
+    "saved_seed_of_dropout": case(fixed_dropout, abs(LONG), only="paddle3", oracle="saved"),
     "saved_seed_in_place": case(lambda x: [in_place(x, 3), truncated(4)], X, oracle="saved"),
     "saved_seed_of_old_ops": case(
         lambda x: [

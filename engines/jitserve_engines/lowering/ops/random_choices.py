@@ -70,6 +70,8 @@ def sampling_id(
 def randperm(g: GraphBuilder, *, n: int, dtype: DType = _INT64, seed: int = 0) -> Tensor:
     if seed:
         raise Refusal("the order of its saved seed depends on how Paddle was built")
+    if n < 1:
+        raise Refusal(f"it was saved with n = {n}; Paddle cannot save an n that varies")
     return g.cast(g.ops("TopK", 2, draws.uniform(g, g.sizes([n])), [n])[1], dtype)
 
 
