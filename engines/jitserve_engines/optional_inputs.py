@@ -28,6 +28,9 @@ class Overridable:
         specs = self.function.inputs[-len(self.defaults.outputs) :]
         return tuple(replace(spec, optional=True) for spec in specs)
 
+    def default_values(self) -> list[Array]:
+        return backends.open_engine(self.defaults, as_device("cpu")).run([])
+
 
 def by_function(layer: CompiledLayer) -> dict[str, Overridable]:
     """`layer` has each function, followed by the one that gives its defaults."""
@@ -80,8 +83,7 @@ class _Overriding:
     def open(self) -> tuple[Engine, list[Array]]:
         with self._lock:
             if not self.opened:
-                constants = backends.open_engine(self.compiled.defaults, as_device("cpu"))
-                self._defaults = constants.run([])
+                self._defaults = self.compiled.default_values()
                 self.opened.append(self._open_engine())
         return self.opened[0], self._defaults
 

@@ -29,3 +29,14 @@ def test_picodet_finds_the_detections_of_paddle_in_any_order():
             candidates = np.flatnonzero(is_close & unmatched & (images == image))
             assert candidates.size, f"image {image} lacks the detection {wanted}"
             unmatched[candidates[0]] = False
+
+
+def test_picodet_takes_a_scale_for_each_image_once_that_size_is_freed():
+    layer = load(published("picodet"), shapes={"scale_factor": [-1, 2]})
+    _, (images, _), _ = next(cases(EXPECTED / "picodet"))
+    images = np.stack([images[0], images[0, :, ::-1], images[0, :, :, ::-1], images[0]])
+    scales = np.float32([[1, 1], [2, 0.5], [0.25, 4], [3, 3]])
+    alone = [layer.forward(images[[n]], scales[[n]]) for n in range(4)]
+    assert all(len(detections) for detections, _ in alone)
+    expected = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
+    assert_matches(layer.forward(images, scales), expected, atol=1e-2)

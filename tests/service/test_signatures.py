@@ -185,7 +185,6 @@ def test_call_and_inner_calls_take_optional_inputs(server, tmp_path):
     assert reply.json()["outputs"]["result"] == [[13, 26]]
 
 
-@pytest.mark.xfail(reason="engines do not draw from the seed yet", strict=False)
 def test_a_seed_gives_the_same_draws_by_every_way(server, root, tmp_path):
     x, seed = [[0.0] * 4], 2**64 - 1
     (expected,) = jitserve.load(root / "noise")(x, seed=seed)
@@ -209,7 +208,6 @@ def test_a_seed_gives_the_same_draws_by_every_way(server, root, tmp_path):
         np.testing.assert_array_equal(np.float32(each), expected)
 
 
-@pytest.mark.xfail(reason="engines do not draw from the seed yet", strict=False)
 def test_a_seeded_call_repeats_whatever_else_is_queued(server):
     def call(n):
         body = v2_body({"x": [[0] * 4]}, **({"seed": 7} if n % 2 else {}))
@@ -222,7 +220,6 @@ def test_a_seeded_call_repeats_whatever_else_is_queued(server):
     assert not batching["enabled"]
 
 
-@pytest.mark.xfail(reason="engines do not draw from the seed yet", strict=False)
 def test_a_seed_makes_inner_calls_repeatable_but_not_alike(server):
     def call(query):
         return server.post(f"/v1/models/code/functions/twice{query}").json()["outputs"]["result"]

@@ -1,10 +1,12 @@
 """The inputs of an ONNX model that have a default: initializers that are listed as inputs too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
+from onnx import numpy_helper
 
 from jitserve_engines.formats.onnx_signature import infer_sizes_again, public_name
+from jitserve_engines.signature import Array
 
 _MOST_DEFAULTS = 16
 
@@ -34,6 +36,13 @@ def with_inputs_last(model: ir.Model, optional: Collection[ir.Value]) -> ir.Mode
     model.ir_version = max(model.ir_version, 4)
     infer_sizes_again(model)
     return model
+
+
+def restore_defaults(model: ir.Model, defaults: Sequence[Array]) -> None:
+    """The inverse of `with_inputs_last`, in place."""
+    for value, array in zip(list(model.graph.inputs)[-len(defaults) :], defaults, strict=True):
+        value.const_value = ir.from_proto(numpy_helper.from_array(array, value.name))
+        model.graph.register_initializer(value)
 
 
 def defaults_of(optional: Collection[ir.Value]) -> ir.Model:

@@ -1,6 +1,7 @@
 """Reads an ONNX file, with all of its weights in memory."""
 
 import math
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def read_onnx(function: str, path: Path, pool: TensorPool) -> ir.Model:
         model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
         for name, array in outside.items():
             model.graph.initializers[name].const_value = ir.Tensor(pool.share(array), name=name)
+        _use_a_locale_that_exists(model)
         for output in model.graph.outputs:
             if ANY_RANK in output.metadata_props:
                 output.shape = None
@@ -73,6 +75,13 @@ def _take_weights(path: Path, proto: onnx.ModelProto) -> dict[str, Any]:
             outside[tensor.name] = onnx.numpy_helper.to_array(tensor)
             tensor.ClearField("raw_data")
     return outside
+
+
+def _use_a_locale_that_exists(model: ir.Model) -> None:
+    """onnxruntime's default is missing from most images. This one changes case in the same way."""
+    for node in model.graph.all_nodes() if sys.platform == "linux" else ():
+        if node.op_type == "StringNormalizer" and not node.attributes.get_string("locale"):
+            node.attributes["locale"] = ir.AttrString("locale", "C.UTF-8")
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -1,8 +1,14 @@
 """Serves the maps that classifiers end in (`ZipMap`) as the tensor that they are made from."""
 
+from collections.abc import Mapping, Sized
+
 import onnx_ir as ir
 
-from jitserve_engines.formats.onnx_signature import public_name, replace_output
+from jitserve_engines.formats.onnx_signature import (
+    inferred_output_shapes,
+    public_name,
+    replace_output,
+)
 from jitserve_engines.signature import Attribute, AttributeType
 
 LABELS = "class_labels"
@@ -21,11 +27,11 @@ def unzip_maps(model: ir.Model) -> list[Attribute]:
         output.name = f"{output.name} as maps"
         tensor = replace_output(graph, position, scores, name)
         tensor.type = scores.type or output.type
-        is_one_row = scores.shape is not None and len(scores.shape) == 1
-        tensor.shape = ir.Shape([*([] if is_one_row else [None]), len(labels[name])])
         for node in chain:
             if not node.outputs[0].uses() and not node.outputs[0].is_graph_output():
                 graph.remove(node, safe=True)
+    if labels:
+        _declare_shapes(model, labels)
     return [
         _attribute(LABELS if len(labels) == 1 else f"{name}.{LABELS}", values)
         for name, values in labels.items()
@@ -42,6 +48,15 @@ def _chain_to_zip_map(output: ir.Value) -> list[ir.Node]:
             return chain
         value = node.inputs[0] if node.op_type == "Identity" else None
     return []
+
+
+def _declare_shapes(model: ir.Model, labels: Mapping[str, Sized]) -> None:
+    """A row for each sample, unless the graph shows that `ZipMap` got one row alone."""
+    shapes = inferred_output_shapes(model)
+    for output, shape in zip(model.graph.outputs, shapes, strict=True):
+        if (name := public_name(output)) in labels:
+            rows = [None] if shape is None else list(shape)[:-1]
+            output.shape = ir.Shape([*rows, len(labels[name])])
 
 
 def _labels(node: ir.Node) -> list[int] | list[str]:

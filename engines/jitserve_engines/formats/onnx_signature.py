@@ -35,8 +35,7 @@ def public_name(value: ir.Value) -> str:
 
 def infer_sizes_again(model: ir.Model) -> None:
     """Forget the sizes that the file derives from its inputs', since back ends rely on them."""
-    computed = [value for value in model.graph.outputs if value.producer() is not None]
-    ranks = [None if value.shape is None else len(value.shape) for value in computed]
+    ranks = [None if value.shape is None else len(value.shape) for value in model.graph.outputs]
     in_functions = (node for each in model.functions.values() for node in each.all_nodes())
     for node in itertools.chain(model.graph.all_nodes(), in_functions):
         for value in node.outputs:
@@ -45,13 +44,20 @@ def infer_sizes_again(model: ir.Model) -> None:
     for value in inner:
         if value.shape is not None:
             value.shape = ir.Shape([None] * len(value.shape))
-    inferred = common.ShapeInferencePass(strict_mode=False)(_without_defaults(model)).model
-    shapes = {value.name: value.shape for value in inferred.graph.outputs}
-    for value, rank in zip(computed, ranks, strict=True):
-        if (shape := shapes[value.name]) is not None:
-            value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
-        elif rank is not None:
-            value.shape = ir.Shape([None] * rank)
+    shapes = inferred_output_shapes(model)
+    for value, shape, rank in zip(model.graph.outputs, shapes, ranks, strict=True):
+        if value.producer() is not None:
+            value.shape = ir.Shape([None] * rank) if shape is None and rank is not None else shape
+
+
+def inferred_output_shapes(model: ir.Model) -> list[ir.Shape | None]:
+    """As ONNX infers them for calls that give no optional input."""
+    copy = common.RemoveInitializersFromInputsPass()(model.clone()).model
+    copy = common.ShapeInferencePass(check_type=False, strict_mode=False)(copy).model
+    return [
+        None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
+        for shape in (value.shape for value in copy.graph.outputs)
+    ]
 
 
 def replace_output(graph: ir.Graph, position: int, source: ir.Value, name: str) -> ir.Value:
@@ -66,11 +72,6 @@ def replace_output(graph: ir.Graph, position: int, source: ir.Value, name: str) 
     graph.outputs[position] = copy
     graph.opset_imports.setdefault("", 13)  # A file may have only `ai.onnx.ml` ops.
     return copy
-
-
-def _without_defaults(model: ir.Model) -> ir.Model:
-    """A copy in which each default is a constant, with that constant's shape."""
-    return common.RemoveInitializersFromInputsPass()(model.clone()).model
 
 
 def _rename_outputs(model: ir.Model, names: Sequence[str]) -> None:

@@ -54,8 +54,8 @@ def refuse_overwritten(files: LayerFiles, exclude: Collection[str]) -> None:
         f"Function '{saved_as}' may give the answers of 'forward': Paddle 2 saves 'forward' over "
         f"the function whose name sorts just before it, here {path.name}. If the layer was saved "
         "with skip_forward=True, say so: set `skip_forward = true` in jitserve.toml, or pass "
-        "skip_forward=True to jitserve.load. Otherwise save it again, with Paddle 3 or with names "
-        f"that sort after 'forward', or exclude '{saved_as}'."
+        "skip_forward=True to jitserve.load. Otherwise save it again into an empty folder, with "
+        f"Paddle 3 or with names that sort after 'forward', or exclude '{saved_as}'."
     )
 
 

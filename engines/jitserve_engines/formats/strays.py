@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from jitserve_engines.formats.listing import Folder, ProgramFile, extends, list_folder
+from jitserve_engines.formats.listing import Folder, ProgramFile, extends, is_leftover, list_folder
 
 _SUFFIXES = (".pdmodel", ".pdiparams", ".meta")
 
@@ -71,7 +71,8 @@ def _entries(folder: Path) -> tuple[list[str], list[Path]]:
     """The names of its files, and its subfolders. Links are not followed."""
     try:
         with os.scandir(folder) as entries:
-            kinds = {e.name: e.is_dir(follow_symlinks=False) for e in entries if e.name[0] != "."}
+            own = (e for e in entries if e.name[0] != "." and not is_leftover(e.name))
+            kinds = {e.name: e.is_dir(follow_symlinks=False) for e in own}
     except OSError:
         return [], []
     names = sorted(kinds)

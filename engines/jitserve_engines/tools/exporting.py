@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from jitserve_engines import compiling, formats
 from jitserve_engines.errors import InputError
+from jitserve_engines.formats.onnx_defaults import restore_defaults
 from jitserve_engines.graph.nodes import SAVED_NAME
 from jitserve_engines.layer import Function, Layer
+from jitserve_engines.optional_inputs import DefaultingEngine
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.packing import tensor_specs
 from jitserve_engines.runtime.unpacking import unpack
@@ -90,9 +92,14 @@ def model_of(function: Function) -> ir.Model:
             f"function '{function.name}' runs on a {type(function.engine).__name__}, which has no "
             "graph to save. Use an engine from Graph.optimize or from a loaded layer."
         )
-    model = unpack(compiled)
-    if tensor_specs(function.name, model.graph) != (function.inputs, function.outputs):
-        _rename(model, [spec.name for spec in (*function.inputs, *function.outputs)])
+    engine = function.engine
+    overridable = engine.overriding.compiled if isinstance(engine, DefaultingEngine) else None
+    model = unpack(compiled if overridable is None else overridable.function)
+    names = [spec.name for spec in (*function.inputs, *function.outputs)]
+    if [spec.name for side in tensor_specs(function.name, model.graph) for spec in side] != names:
+        _rename(model, names)
+    if overridable is not None:
+        restore_defaults(model, overridable.default_values())
     return model
 
 
