@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.probing import answers_alike
+from jitserve_engines.gpu_opening import open_on_gpu
 from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledFunction
-from jitserve_engines.runtime.devices import Device, as_device, has_openvino
+from jitserve_engines.runtime.devices import Device, has_openvino
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.runtime.openvino import prepared
@@ -33,10 +33,7 @@ def open_engine(function: CompiledFunction, device: Device) -> Engine:
         return _open_fastest(function, device)
     if device.kind == "openvino":
         return _open_openvino(function, device)
-    engine = OrtEngine(function, device)
-    if device.is_gpu:
-        _verify(engine, function)
-    return engine
+    return open_on_gpu(function, device) if device.is_gpu else OrtEngine(function, device)
 
 
 def move(engine: Engine, device: Device) -> Engine:
@@ -99,15 +96,6 @@ def _on_openvino(referee: OrtEngine) -> OpenVinoEngine:
     prepared.remember(function, graph)
     engine.drop_scratch()
     return engine
-
-
-def _verify(engine: Engine, function: CompiledFunction) -> None:
-    reference = OrtEngine(function, as_device("cpu"))
-    if not answers_alike(reference, engine, precision=function.traits.precision):
-        raise DeviceError(
-            f"on device '{engine.device}', function '{function.name}' does not give the answers "
-            "that it gives on 'cpu'. Use 'cpu' for this model."
-        )
 
 
 def _open_fastest(function: CompiledFunction, device: Device) -> Engine:

@@ -25,7 +25,7 @@ def main():
     parser.add_argument("--source", choices=SOURCES)
     parser.add_argument("--match", default="", help="a pattern for the names of cases")
     parser.add_argument("--sample", type=int, help="run only so many cases, always the same")
-    parser.add_argument("--as-saved", action="store_true", help="leave out the other forms")
+    parser.add_argument("--forms", type=int, help="run only so many other forms of each case")
     parser.add_argument("--verbose", action="store_true", help="print more than the faults")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -36,9 +36,7 @@ def main():
         cases = random.Random(0).sample(cases, options.sample)
     named = options.devices.split(",") if options.devices else list(installed_devices())
     counts = collections.defaultdict(collections.Counter)
-    for outcome in run_cases(
-        cases, [name for name in named if name != "cpu"], not options.as_saved
-    ):
+    for outcome in run_cases(cases, [name for name in named if name != "cpu"], options.forms):
         counts[outcome.device][outcome.verdict] += 1
         if options.verbose or outcome.verdict in FAULTS:
             print(outcome, flush=True)

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import random
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -41,12 +42,15 @@ class Outcome:
         return f"{self.verdict}: {self.case} ({self.form}) on {self.device}. {self.detail}"
 
 
-def run_cases(cases, devices, all_forms=True):
-    """Yield the outcomes on `cpu` and on `devices`. Call it before any back end has started."""
+def run_cases(cases, devices, most_forms=None):
+    """Yield the outcomes on `cpu` and on `devices`. Call it before any back end has started.
+
+    `most_forms` limits how many other forms of each case run, after the one that was saved.
+    """
     context, done = multiprocessing.get_context("fork"), 0
     while done < len(cases):
         reader, writer = context.Pipe(duplex=False)
-        child = context.Process(target=_report, args=(cases[done:], devices, all_forms, writer))
+        child = context.Process(target=_report, args=(cases[done:], devices, most_forms, writer))
         child.start()
         writer.close()
         last = None
@@ -68,24 +72,26 @@ def run_cases(cases, devices, all_forms=True):
             done += 1
 
 
-def _report(cases, devices, all_forms, pipe):
+def _report(cases, devices, most_forms, pipe):
     gc.freeze()  # Loads collect garbage, and the cases are many objects.
     for case in cases:
-        for outcome in run_case(case, devices, all_forms):
+        for outcome in run_case(case, devices, most_forms):
             pipe.send(outcome)
         pipe.send(None)
 
 
-def run_case(case, devices, all_forms=True):
+def run_case(case, devices, most_forms=None):
     """As `run_cases`, for one case and in this process."""
     layer = yield from _run_form(case, AS_SAVED, devices)
-    if layer is None or not all_forms:
+    if layer is None or most_forms == 0:
         return
     if ONNX_FILE in case.files:
         model = ir.from_proto(onnx.load_model_from_string(case.files[ONNX_FILE]))
     else:
         model = graph_of(layer.engines["forward"].compiled)
-    for name, form in other_forms(case, model):
+    forms = list(other_forms(case, model))
+    random.Random(case.name).shuffle(forms)
+    for name, form in forms[:most_forms]:
         yield from _run_form(form, name, devices)
 
 
@@ -135,7 +141,7 @@ def _judge(function, case, calls, more=()):
             if function.traits.random and case.name.startswith("onnx/"):  # They hold numpy's draws.
                 outputs, expected = ([np.zeros_like(a) for a in s] for s in (outputs, expected))
             _compare(outputs, expected, case)
-            if engine.provider == "OpenVINO":
+            if hasattr(engine, "without_referee"):
                 if own := _answer(function, inputs, engine.without_referee()):
                     _compare(own, expected, case)
                 referred |= not own and number < len(calls)

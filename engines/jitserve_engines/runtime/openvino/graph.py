@@ -4,6 +4,7 @@ import onnx
 import onnx.version_converter
 import onnx_ir as ir
 
+from jitserve_engines.runtime.accuracy.reruns import drop_reruns
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.openvino.barriers import add_barriers
 from jitserve_engines.runtime.openvino.checks import add_checks
@@ -39,7 +40,9 @@ def _read(function: CompiledFunction) -> ir.Model:
     proto = onnx.load_model_from_string(function.store.read(function.portable))
     if any(not o.domain and o.version < _OLDEST_OPSET for o in proto.opset_import):
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
-    return ir.from_proto(onnx.shape_inference.infer_shapes(proto))
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(proto))
+    drop_reruns(model)
+    return model
 
 
 def _map_weights(graph: ir.Graph, store: Array) -> dict[ir.Value, int]:
