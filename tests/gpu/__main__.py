@@ -59,7 +59,7 @@ def check_op_cases(devices, sample):
         chosen = random.Random(0).sample(chosen, min(sample, len(chosen)))
     counts = collections.defaultdict(collections.Counter)
     logging.disable(logging.WARNING)
-    for outcome in run_cases(chosen, devices, all_forms=False):
+    for outcome in run_cases(chosen, devices, most_forms=0):
         counts[outcome.device][outcome.verdict] += 1
         if outcome.verdict not in ("matches", "referred"):
             print(outcome, flush=True)
