@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import jitserve
+from tests.differential.ties import without_ties
 from tests.layers import assert_matches, cases, manifest, numbered
 
 MATCH = "match"
@@ -23,17 +24,22 @@ UNREMARKABLE = (MATCH, SAVE_BUG, UNRUNNABLE, EAGER_ONLY, UNSAVED)
 PASSING = (*UNREMARKABLE, SMALL_IMAGE, NO_ORACLE)
 
 
+def assert_agrees(outputs, expected, folder, tolerances):
+    assert len(outputs) == len(expected)
+    assert_matches(without_ties(outputs, folder), without_ties(expected, folder), *tolerances)
+
+
 def check_outputs(function, folder, tolerances):
     verdict = EAGER_ONLY if any(folder.glob("saved*.npz")) else MATCH
     for n, (_, inputs, eager) in enumerate(cases(folder)):
         outputs = function(*inputs)
         try:
-            assert_matches(outputs, eager, *tolerances)
+            assert_agrees(outputs, eager, folder, tolerances)
         except AssertionError:
             if not (folder / f"saved{n}.npz").exists():
                 raise
             with np.load(folder / f"saved{n}.npz") as saved:
-                assert_matches(outputs, numbered(saved, "out"), *tolerances)
+                assert_agrees(outputs, numbered(saved, "out"), folder, tolerances)
             verdict = SAVE_BUG
     return verdict
 
@@ -44,7 +50,7 @@ def check_rows(function, folder, tolerances):
         if (count := len(inputs[0])) > 1 and all(len(array) == count for array in inputs):
             alone = [function(*(array[n : n + 1] for array in inputs)) for n in range(count)]
             joined = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
-            assert_matches(function(*inputs), joined, *tolerances)
+            assert_agrees(function(*inputs), joined, folder, tolerances)
 
 
 def judge(folder):

@@ -113,6 +113,8 @@ class Composer:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.members, self.steps, self.names = [], [], []
+        self.tied = []
+        """The result, operand and axis of each step that gives positions of equal entries."""
         self.holder = types.SimpleNamespace()
         self.declared = self._choose_inputs()
         numbers = np.random.default_rng(seed)
@@ -141,15 +143,11 @@ class Composer:
         return self.scopes[0][name].numpy().dtype.name
 
     def source(self):
-        """A module with the class `Random`, which returns the values that no later step uses."""
+        """A module with the class `Random`."""
         inputs = self.names[: len(self.declared)]
-        outputs = [
-            name
-            for name in self.names
-            if sum(bool(re.search(rf"\b{name}\b", step)) for step in self.steps)
-            == (name not in inputs)
-        ]
-        returned = ", ".join(f"{name} * 2" if name in inputs else name for name in outputs)
+        tied = [f"{result}, {operand} * 2" for result, operand, _ in self.tied]
+        unused = [f"{name} * 2" if name in inputs else name for name in self._unused()]
+        returned = ", ".join(tied + unused)
         members = "\n".join(["super().__init__()", *self.members])
         body = f"{', '.join(inputs)}, = inputs\n{self._body()}\nreturn [{returned}]"
         return (
@@ -157,6 +155,19 @@ class Composer:
             f"    def __init__(self):\n{textwrap.indent(members, ' ' * 8)}\n\n"
             f"    def forward(self, *inputs):\n{textwrap.indent(body, ' ' * 8)}\n"
         )
+
+    def ties(self):
+        """As ties.py wants them. Each comes first among the outputs, followed by its operand."""
+        return [[2 * n, 2 * n + 1, axis] for n, (_, _, axis) in enumerate(self.tied)]
+
+    def _unused(self):
+        inputs = self.names[: len(self.declared)]
+        return [
+            name
+            for name in self.names
+            if sum(bool(re.search(rf"\b{name}\b", step)) for step in self.steps)
+            == (name not in inputs)
+        ]
 
     def _body(self):
         return "\n".join(self.steps)
@@ -186,8 +197,8 @@ class Composer:
         choose = self.rng.choice
         operand = self.names[-1] if self.steps and self.rng.random() < 0.7 else choose(self.names)
         result = f"v{len(self.steps)}"
-        code = choose(choose(self._templates(operand)))
-        code = re.sub(r"<<(.*?)>>", lambda found: choose(found[1].split("|")), code)
+        template = choose(choose(self._templates(operand)))
+        code = re.sub(r"<<(.*?)>>", lambda found: choose(found[1].split("|")), template)
         members = []
 
         def as_member(found):
@@ -196,27 +207,28 @@ class Composer:
             return f"self.m{number}"
 
         try:
-            code = re.sub("`(.*?)`", as_member, code.format_map(Placeholders(self, operand)))
+            chosen = Placeholders(self, operand)
+            code = re.sub("`(.*?)`", as_member, code.format_map(chosen))
             code = re.sub(r"\by\b", result, re.sub(r"\bx\b", operand, code))
             code = re.sub(r"\b(d|i|parts|small|mask|lengths)\b", rf"\1_{result}", code)
             exec("\n".join(members), self.scopes[0])
             for scope in self.scopes:
                 exec(code, scope)
-            if not self._is_fair(result) or self._is_known_to_differ(code, operand, result):
+            is_tied = template in vocabulary.POSITIONS and self._has_ties(operand, chosen["axis"])
+            if not (is_tied or self._is_fair(result)):
                 return
         except Exception:
             return
         self.members += members
         self.steps.append(code)
-        self.names.append(result)
+        if is_tied:  # No later step may use it, since that would have several answers too.
+            self.tied.append((result, operand, chosen["axis"]))
+        else:
+            self.names.append(result)
 
-    def _is_known_to_differ(self, code, operand, result):
-        """Two accidents of Paddle's kernels, which docs/ops.md lists: swapped operands and ties."""
-        if "heaviside" in code:
-            return len(self.shapes(operand)[0]) < len(self.shapes(result)[0])
-        arrays = (scope[operand].numpy() for scope in self.scopes)
-        returns_positions = re.search(r"argsort|topk.*\[1\]$", code)
-        return returns_positions and any(len(np.unique(array)) < array.size for array in arrays)
+    def _has_ties(self, name, axis):
+        arrays = (np.sort(scope[name].numpy(), axis) for scope in self.scopes)
+        return any((np.diff(array, axis=axis) == 0).any() for array in arrays)
 
     def _is_fair(self, name):
         """Whether rounding cannot decide the result, as it does for the sign of almost zero."""

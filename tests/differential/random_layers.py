@@ -1,6 +1,6 @@
 """Save random layers with the Paddle that runs this. Folders that exist already are kept.
 
-Each lands in FOLDER/DIALECT/SEED, with its code in source.py.
+Each lands in FOLDER/WRITER/SEED, with its code in source.py.
 """
 
 import argparse
@@ -11,14 +11,17 @@ from pathlib import Path
 
 from tests.differential.composing import Composer
 from tests.differential.recording import record_all
-from tests.op_cases.case import DIALECT, layer_case
+from tests.differential.ties import write_ties
+from tests.op_cases.case import WRITER, layer_case
 
-FIRST_SEEDS = {"paddle2": 0, "paddle3": 10_000}  # So that they try different layers.
+FIRST_SEEDS = {"paddle2": 0, "paddle3": 10_000, "paddle3.0": 20_000}
+"""So that the releases try different layers."""
 
 
 def random_case(folder):
     composer = Composer(int(folder.name))
     (path := folder / "source.py").write_text(composer.source())
+    write_ties(folder, composer.ties())
     spec = importlib.util.spec_from_file_location(f"random_layer_{folder.name}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -35,12 +38,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=500, help="how many Paddle must save")
-    parser.add_argument("--seed", type=int, default=FIRST_SEEDS[DIALECT], help="the first seed")
+    parser.add_argument(
+        "--seed", type=int, default=FIRST_SEEDS.get(WRITER, 0), help="the first seed"
+    )
     arguments = parser.parse_args()
     sys.dont_write_bytecode = True
 
     def folders():
-        return (arguments.folder / DIALECT / str(n) for n in itertools.count(arguments.seed))
+        return (arguments.folder / WRITER / str(n) for n in itertools.count(arguments.seed))
 
     return record_all(folders, random_case, arguments.count)
 

@@ -69,6 +69,13 @@ ANY = [
     "y = paddle.zeros_like(x)\ny[<<1:|:, 1:|..., :-1>>] = x[<<:1|:, :1|..., 1:>>]",
 ]
 
+POSITIONS = [
+    f"y = paddle.argsort(x, {{axis}}, descending={BOOL})",
+    f"y = paddle.topk(x, <<1|2|3>>, {{axis}}, largest={BOOL})[1]",
+    "y = paddle.<<kthvalue(x, 2, |mode(x, >>{axis}, keepdim=True)[1]",
+]
+"""Where `x` has equal entries along `{axis}`, these have several valid answers."""
+
 NUMBERS = [
     "y = x <<+|-|*>> {other}",
     "y = {other} <<+|-|*>> x",
@@ -84,6 +91,8 @@ NUMBERS = [
     "y = paddle.where(x > {other}, x, <<-x|paddle.zeros_like(x)|{twin}>>)",
     f"y = paddle.sort(x, {{axis}}, descending={BOOL})",
     f"y = paddle.topk(x, <<1|2>>, {{axis}}, largest={BOOL})[0]",
+    *POSITIONS,
+    "y = paddle.take_along_axis(x, x.argsort({axis}), {axis})",
     "y = paddle.take_along_axis(x, x.argmax({axis}, keepdim=True), {axis})",
     "y = paddle.put_along_axis(x, x.argmin({axis}, keepdim=True), 2, {axis}<<|, 'add'|, 'mul'>>)",
     "y = paddle.<<masked_select(x, x >= x.min())|masked_select(x, x > 0)|nonzero(x > 0)>>",
@@ -108,6 +117,7 @@ FLOATS = [
     f"y = paddle.scale(x, {{number}}, <<0.0|0.5>>, bias_after_scale={BOOL})",
     "y = x / ({other}.abs() + 0.5)",
     "y = paddle.<<atan2|remainder|logaddexp|heaviside>>(x, {other})",
+    "y = paddle.<<heaviside|remainder|maximum>>({other}, x)",
     "y = paddle.lerp(x, {twin}, 0.3)",
     "y = x * <<F.relu6(x + 3) / 6|(x + 3).clip(0, 6) / 6|F.hardsigmoid(x)|F.sigmoid(1.702 * x)>>",
     "y = x * <<F.relu6(x + 3) / 5|(x + 2).clip(0, 6) / 6|F.hardsigmoid(x, 0.2, 0.5)>>",
@@ -125,8 +135,7 @@ FLOATS = [
     "y = F.normalize(x, axis={axis})",
     "y = F.cosine_similarity(x, {twin}, axis={axis})",
     "y = paddle.<<cumprod(x, {axis})|logcumsumexp(x, {axis})|median(x, {axis})>>",
-    f"y = paddle.argsort(x, {{axis}}, descending={BOOL})",
-    f"y = paddle.topk(x, <<1|2>>, {{axis}}, largest={BOOL})[1]",
+    *POSITIONS,
     "y = `nn.Linear({last}, <<{n}|{last}|8>>, bias_attr=<<None|False>>)`(x)",
     f"y = {ACTIVATION}(`nn.Linear({{last}}, 8)`(x * {{number}} + 0.5) * `weights(<<[8]|[1]>>)`)",
     "y = `nn.Linear(6, {last})`(`nn.Linear({last}, 6)`(x) + `weights([6])`) + x",

@@ -43,6 +43,7 @@ _CHANGES = (
     _Change((3, 2, 0), ("cast",), {"truncated": ["float16"]}),
     _Change((3, 1, 1), ("hardshrink",), {"keeps_threshold": False}),
     _Change((3, 1, 0), ("round",), {"half_away": True}),
+    _Change((3, 1, 0), ("digamma",), {"nan_at_zero": True}),
     _Change((3, 1, 0), ("angle",), {"keeps_nan": False}),
     _Change((3, 1, 0), ("maximum", "minimum"), {"nan_wins": False}),
     _Change((3, 1, 0), ("maximum", "minimum", "heaviside"), {"more_axes_first": True}),

@@ -25,7 +25,7 @@ def taken_since(release, *samples):
 
 def on_the_edge(x):
     rounded = [paddle.round(x, decimals=n) for n in (1, -1)] if RELEASE >= (3, 0) else []
-    return [paddle.round(x), F.hardshrink(x), paddle.angle(x), *rounded]
+    return [paddle.round(x), F.hardshrink(x), paddle.angle(x), paddle.digamma(x), *rounded]
 
 
 def in_a_branch(x):
