@@ -62,9 +62,13 @@ def proposal_inputs(kinds, height, width):
     return *heads, np.float32([[800, 1344]]), anchors, np.ones_like(anchors)
 
 
-def deformable_inputs(channels, height, width):
-    image, offsets = uniform(1, channels, height, width), uniform(1, 18, height, width)
-    return image, offsets, uniform(channels, channels, 3, 3), uniform(1, 9, height, width)
+def deformable_inputs(images, channels, *size):
+    image, offsets = uniform(images, channels, *size), uniform(images, 18, *size)
+    return image, offsets, uniform(channels, channels, 3, 3), uniform(images, 9, *size)
+
+
+def deformable_conv(x, offsets, weight, mask):
+    return ops.deform_conv2d(x, offsets, weight, padding=1, mask=mask)
 
 
 def collect(*inputs):
@@ -118,11 +122,9 @@ LAYERS = {
         lambda *inputs: ops.psroi_pool(*inputs, 7, 1 / 16),
         regions(300, 81 * 49, 50, 84),
     ),
-    "deformable_conv, 128 x 100 x 168": lambda: (
-        lambda x, offsets, weight, mask: ops.deform_conv2d(
-            x, offsets, weight, None, 1, 1, mask=mask
-        ),
-        deformable_inputs(128, 100, 168),
+    "deformable_conv, 4 images of 128 x 100 x 168": lambda: (
+        deformable_conv,
+        deformable_inputs(4, 128, 100, 168),
     ),
     "yolo_box, 8 images of 255 x 76 x 76": lambda: (
         lambda *inputs: ops.yolo_box(*inputs, YOLO_ANCHORS, 80, 0.005, 8),

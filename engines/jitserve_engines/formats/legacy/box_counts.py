@@ -36,11 +36,16 @@ def pass_box_counts(body: Block) -> Block:
         if op.name in _GIVES:
             op = _giving_counts(op, counts)
         elif op.name in _KEEP_ROWS and op.results and isinstance(op.results[0], Variable):
-            rows = op.operands[: 1 if op.name == "reshape" else None]
-            if known := [counts[each] for each in variables_in(rows) if each in counts]:
+            if known := [counts[each] for each in variables_in(_rows_from(op)) if each in counts]:
                 counts[op.results[0]] = known[0]
         ops.append(op)
     return replace(body, ops=tuple(ops))
+
+
+def _rows_from(op: Op) -> tuple[Operand, ...]:
+    if op.name == "box_coder" and op.attributes.get("axis") != 1:
+        return op.operands[2:]  # The priors are its columns.
+    return op.operands[:1] if op.name == "reshape" else op.operands
 
 
 def _taking_counts(op: Op, counts: dict[Variable, Variable]) -> Op:

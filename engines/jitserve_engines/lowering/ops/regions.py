@@ -23,7 +23,7 @@ from jitserve_engines.signature import DType
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
 # roi_align takes about 50 bytes a pixel of a box, however small the feature map is.
 _LARGEST_REGION = 2**22
-_ONE_IMAGE = "one image a call where the counts of boxes per image are not an operand"
+_ONE_IMAGE = "for several images, the boxes' counts are an operand or come from the boxes' op"
 
 
 def _images_of_boxes(g: GraphBuilder, x: Tensor, boxes: Tensor, counts: Tensor | None) -> Tensor:
