@@ -123,8 +123,39 @@ class Head(paddle.nn.Layer):
         return F.sigmoid(logits), pooled, scores / scores.sum(-1, keepdim=True)
 
 
+class Closed(paddle.nn.Layer):
+    """A recurrent layer whose gates close on inputs near -20, and a linear one after it."""
+
+    def __init__(self, is_projected):
+        super().__init__()
+        self.lstm = paddle.nn.LSTM(3, 4, direction="bidirect")
+        self.is_projected = is_projected
+        for name, parameter in self.lstm.named_parameters():
+            spread = floats(*parameter.shape, low=-0.03, high=0.03, seed=name)
+            parameter.set_value(spread + np.float32("weight_ih" in name) / 3)
+
+    def forward(self, x, lengths):
+        steps, states = self.lstm(x, sequence_length=lengths)
+        return steps @ paddle.ones([8, 2]) if self.is_projected else (steps, *states)
+
+
+def closed_gates(is_projected):
+    x, lengths = floats(2, 4, 3), np.array([4, 2])
+    more = ((x - 12, lengths), (x + 2, lengths))
+    return relative(
+        lambda: Closed(is_projected),
+        x - 20,
+        lengths,
+        build=layer_case,
+        random_weights=False,
+        more=more,
+    )
+
+
 CASES = {f"{name}_{dtype}": each for dtype in RTOL for name, each in sweeps(dtype).items()} | {
     "fused_sigmoids": relative(Head, floats(2, 16, 4, 4), build=layer_case),
+    "closed_gates": closed_gates(is_projected=False),
+    "closed_gates_projected": closed_gates(is_projected=True),
     "saturated": relative(
         each(
             lambda x: 1 - F.sigmoid(x),

@@ -8,10 +8,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.runtime.accuracy import reruns
 from jitserve_engines.runtime.accuracy.exposure import Exposure
 from jitserve_engines.runtime.accuracy.float_types import float_types
 from jitserve_engines.runtime.accuracy.kernels import KERNELS, Kernel
-from jitserve_engines.runtime.accuracy.reading import attribute, kind_of
+from jitserve_engines.runtime.accuracy.reading import attribute, kind_of, operand
 from jitserve_engines.runtime.accuracy.terms import Term, take_over
 from jitserve_engines.runtime.guards import Editor
 
@@ -24,26 +25,30 @@ _WITH_ACTIVATION = (
 
 def correct(model: ir.Model) -> None:
     """Change `model` in place."""
-    suspects = [(node, kernel) for node in model.graph.all_nodes() if (kernel := _kernel(node))]
-    dtypes = float_types(model, [node.outputs[0] for node, _ in suspects])
+    opset = model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+    suspects = [
+        (node, kernel) for node in model.graph.all_nodes() if (kernel := _kernel(node, opset))
+    ]
+    layers = [node for node in model.graph.all_nodes() if reruns.is_gated(node, opset)]
+    dtypes = float_types(model, [node for node, _ in suspects] + layers)
     exposure, editor = Exposure(model.graph), Editor("exact")
     with np.errstate(all="ignore"):  # Weights need not be finite.
-        chosen = [
-            (node, kernel, dtype)
-            for (node, kernel), dtype in zip(suspects, dtypes, strict=True)
-            if _matters(node, kernel, dtype, exposure)
-        ]
-    for node, kernel, dtype in chosen:
-        if kind_of(node) in _WITH_ACTIVATION:
-            node = _split_activation(node, editor)
-        _replace(node, kernel, dtype, editor)
+        chosen = [(n, kernel) for n, kernel in suspects if _matters(n, kernel, dtypes[n], exposure)]
+        watched = {node: reruns.exposed_results(node, exposure) for node in layers}
+    for node, kernel in chosen:
+        plain = _split_activation(node, editor) if kind_of(node) in _WITH_ACTIVATION else node
+        _replace(plain, kernel, dtypes[node], editor)
+    for node, results in watched.items():
+        if results:
+            reruns.add_rerun(node, results, dtypes[node], opset, editor)
 
 
-def _kernel(node: ir.Node) -> Kernel | None:
+def _kernel(node: ir.Node, opset: int) -> Kernel | None:
     kind = kind_of(node)
     kernel = KERNELS.get(attribute(node, "activation") if kind in _WITH_ACTIVATION else kind)
-    is_whole = node.inputs and node.inputs[0] is not None and node.outputs
-    return kernel if kernel and is_whole and kernel.applies(node) else None
+    if kernel is None or operand(node, 0) is None or len(node.outputs) != 1:
+        return None
+    return kernel if opset >= kernel.oldest_opset and kernel.applies(node) else None
 
 
 def _matters(node: ir.Node, kernel: Kernel, dtype: ir.DataType, exposure: Exposure) -> bool:

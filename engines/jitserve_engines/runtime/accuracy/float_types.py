@@ -4,15 +4,16 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 
-def float_types(model: ir.Model, values: list[ir.Value]) -> list[ir.DataType]:
-    """The type of each of `values`, all of which hold floats."""
+def float_types(model: ir.Model, nodes: list[ir.Node]) -> dict[ir.Node, ir.DataType]:
+    """The type of each node's first operand, which holds floats."""
+    values = {node: value for node in nodes for value in node.inputs[:1] if value}
     inferred: dict[ir.Value, ir.DataType | None] = {}
-    if any(value.dtype is None for value in values):
+    if any(value.dtype is None for value in values.values()):
         copy = model.clone()
         twins = list(zip(_results(model), _results(copy), strict=True))
         ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
         inferred = {value: twin.dtype for value, twin in twins}
-    return [_nearest_type(value, inferred) for value in values]
+    return {node: _nearest_type(value, inferred) for node, value in values.items()}
 
 
 def _results(model: ir.Model) -> list[ir.Value]:

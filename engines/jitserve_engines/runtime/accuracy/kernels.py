@@ -14,6 +14,7 @@ from jitserve_engines.runtime.accuracy.reading import (
     made_by,
     number_of,
     readers,
+    unmoved,
 )
 from jitserve_engines.runtime.accuracy.terms import Term
 
@@ -33,6 +34,7 @@ class Kernel:
     """Whether its relative error is small too, so that only a cancellation can show it."""
     dtypes: tuple[ir.DataType, ...] = _FLOAT32
     applies: Callable[[ir.Node], bool] = lambda node: True
+    oldest_opset: int = 0
 
 
 def is_from_paddle(node: ir.Node) -> bool:
@@ -57,7 +59,7 @@ def _softplus(node: ir.Node, x: Term) -> Term:
 
 
 def _swish(alpha: float) -> Callable[..., Term]:
-    return lambda node, x: x * sigmoid(node, x * attribute(node, "alpha", alpha))
+    return lambda node, x: x * sigmoid(node, x * node.attributes.get_float("alpha", alpha))
 
 
 def _tanh_gelu(node: ir.Node, x: Term, bias: Term | None = None) -> Term:
@@ -67,19 +69,19 @@ def _tanh_gelu(node: ir.Node, x: Term, bias: Term | None = None) -> Term:
 
 
 def _elu(node: ir.Node, x: Term) -> Term:
-    alpha, below = attribute(node, "alpha", 1.0), functions.negative_part(x)
+    alpha, below = node.attributes.get_float("alpha", 1.0), functions.negative_part(x)
     return (
         x.op("Relu") + functions.expm1(below / alpha if node.op_type == "Celu" else below) * alpha
     )
 
 
 def _selu(node: ir.Node, x: Term) -> Term:
-    alpha, below = attribute(node, "alpha", 1.6732632), functions.negative_part(x)
+    alpha, below = node.attributes.get_float("alpha", 1.6732632), functions.negative_part(x)
     if is_from_paddle(node):
         curve = below.op("Exp") * alpha - alpha
     else:
         curve = functions.expm1(below) * alpha
-    return (x.op("Relu") + curve) * attribute(node, "gamma", 1.0507010)
+    return (x.op("Relu") + curve) * node.attributes.get_float("gamma", 1.0507010)
 
 
 def _is_raised(erf: ir.Node) -> bool:
@@ -98,10 +100,11 @@ def _adds_one(node: ir.Node | None) -> bool:
 
 def _only_averages(softmax: ir.Node) -> bool:
     """As in attention, where the largest weight hides the smallest ones."""
-    return all(
-        reader and kind_of(reader) == "MatMul" and all(v and v.producer() for v in reader.inputs)
-        for reader in readers(softmax.outputs[0])
-    )
+    for reader in readers(softmax.outputs[0]):
+        values = reader.inputs[-1] if reader and kind_of(reader) == "MatMul" else None
+        if not (values and made_by(unmoved(values), "Add", "Concat", "Conv", "Gemm", "MatMul")):
+            return False
+    return True
 
 
 _ANY = _FLOAT32 + _FLOAT64
@@ -125,6 +128,7 @@ KERNELS = {
         error=2e-28,
         dtypes=(ir.DataType.FLOAT, ir.DataType.DOUBLE),
         applies=lambda node: is_from_paddle(node) and not _only_averages(node),
+        oldest_opset=18,
     ),
     "Log": Kernel(lambda _, x: functions.log_of_sum(x), 8e-6, applies=_is_softplus),
     "Sin": Kernel(lambda _, x: functions.wave(x, 0), dtypes=_FLOAT64),

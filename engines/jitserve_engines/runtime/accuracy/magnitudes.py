@@ -23,7 +23,6 @@ NORMALISATIONS = (
     "com.microsoft.SkipSimplifiedLayerNormalization",
 )
 _PRODUCTS = ("MatMul", "Gemm", "com.microsoft.FusedMatMul", "com.microsoft.MatMulNBits")
-_SAMPLE = 4096
 
 
 class Linear(NamedTuple):
@@ -83,12 +82,16 @@ class Magnitudes:
 def typical(entries: Array | None) -> float:
     if entries is None:
         return 0
-    sample = entries.flat[:: entries.size // _SAMPLE | 1]
-    return float(np.median(np.abs(sample.astype("float64"))))
+    return float(np.median(np.abs(_sample(entries, 1 << 12).astype("float64"))))
 
 
 def largest(entries: Array) -> float:
-    return max(abs(float(entries.min())), abs(float(entries.max())))
+    return float(np.abs(_sample(entries, 1 << 18).astype("float32")).max())
+
+
+def _sample(entries: Array, count: int) -> Array:
+    """About `count` of them, since reading all of a large model's weights would slow its load."""
+    return entries.reshape(-1)[:: entries.size // count | 1]
 
 
 def _is_rsqrt(value: ir.Value | None) -> bool:

@@ -70,6 +70,6 @@ def entries_of(value: ir.Value | None) -> Array | None:
 def number_of(value: ir.Value | None) -> float | None:
     """The number in a constant whose entries are all equal."""
     entries = entries_of(value)
-    if entries is None or not (entries == entries.flat[0]).all():
+    if entries is None or entries.flat[-1] != (first := entries.flat[0]):
         return None
-    return float(entries.flat[0])
+    return float(first) if (entries == first).all() else None

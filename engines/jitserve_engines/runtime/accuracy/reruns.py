@@ -7,7 +7,6 @@ slow. So the kernel runs first, and its results tell whether the loop is needed.
 import functools
 from collections.abc import Mapping
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -20,10 +19,9 @@ from jitserve_engines.runtime.guards import Editor
 
 _MARK = "jitserve.rerun"
 _OLDEST_OPSET = 9
+_OPSET_OF_AXES_AS_OPERAND = 13
 _USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
-_TINY, _SMALL = 1e-4, 1e-2
-_MOST_BY_CHANCE = 1 / 32
-"""Of the small values that are merely crossing zero, 1 in 100 is tiny."""
+_SMALL, _TINY, _LOST = 1e-2, 1e-4, 1e-7
 _FAINT_STEP = 1e-3
 
 
@@ -59,7 +57,7 @@ def add_rerun(
         take_over(result, stand_in)
     fast = [Term(editor, result, dtype) for result in results]
     signs = [
-        _has_closed(node, result.cast(ir.DataType.FLOAT), position, by_unit)
+        _has_closed(node, result.cast(ir.DataType.FLOAT), by_unit, position == 0, opset)
         for result, (position, by_unit) in zip(fast, exposed.items(), strict=True)
     ]
     choice = functools.reduce(lambda a, b: a.op("Or", b), signs).op(
@@ -67,8 +65,8 @@ def add_rerun(
         then_branch=subgraph(exact_editor, [], [exact[position] for position in exposed]),
         else_branch=subgraph(fast_editor, [], fast),
     )
-    for stand_in, result in zip(chosen, choice.results(len(chosen)), strict=True):
-        take_over(stand_in, result.value)
+    for stand_in, final in zip(chosen, choice.results(len(chosen)), strict=True):
+        take_over(stand_in, final.value)
     inserted = editor.insert_after(node)
     for new in inserted:
         new.metadata_props.update(node.metadata_props)
@@ -89,24 +87,38 @@ def drop_reruns(model: ir.Model) -> None:
         RemoveUnusedNodesPass()(model)
 
 
-def _has_closed(node: ir.Node, result: Term, position: int, by_unit: bool) -> Term:
-    """Whether too many entries are tiny, or else whether all units of some step are."""
-    width, size = attribute(node, "hidden_size"), result.op("Abs")
+def _has_closed(node: ir.Node, result: Term, by_unit: bool, is_steps: bool, opset: int) -> Term:
+    """Whether some row has more tiny entries than chance makes, or else a step with no others.
+
+    Rows are judged apart, so that what a call is batched with cannot hide its closed gates.
+    """
+    width, editor = attribute(node, "hidden_size"), result.editor
+    lengths = operand(node, LENGTHS) if is_steps else None
+
+    def total(x: Term, axes: list[int]) -> Term:
+        if opset < _OPSET_OF_AXES_AS_OPERAND:
+            return x.op("ReduceSum", axes=axes, keepdims=0)
+        return x.op("ReduceSum", editor.constant(axes), keepdims=0)
+
+    def count(sizes: Term, limit: float) -> Term:
+        """In each row, the entries below `limit`, but for the zeros after its end."""
+        axes = ([0, 1] if is_steps else [0]) + [2 + is_steps] * by_unit
+        if lengths is None:
+            return total(_as_float(sizes.op("Less", limit)), axes)
+        per_step = len(directions_of(node)) * (width if by_unit else 1)
+        above = total(_as_float(sizes.op("Greater", limit)), axes)
+        return _as_float(sizes.term(lengths)) * per_step - above
+
+    sizes = result.op("Abs")
     if by_unit:
-        tiny, small = (_count(node, size, limit, position, width) for limit in (_TINY, _SMALL))
-        return tiny.op("Greater", small * _MOST_BY_CHANCE)
-    means = size.op("MatMul", size.editor.constant(np.full(width, 1 / width), size.dtype))
-    return _count(node, means, _FAINT_STEP, position, 1).op("Greater", 0)
+        # Of the small values that merely cross 0, 1 in 100 is tiny and 1 in 100,000 is lost.
+        small, tiny, lost = (count(sizes, limit) for limit in (_SMALL, _TINY, _LOST))
+        by_chance = small / 32 + min(width / 32, 3)
+        closed = tiny.op("Greater", by_chance).op("Or", lost.op("Greater", small / 256))
+    else:
+        closed = count(total(sizes, [2 + is_steps]), _FAINT_STEP * width).op("Greater", 0)
+    return _as_float(closed).op("ReduceSum", keepdims=0).op("Greater", 0)
 
 
-def _count(node: ir.Node, sizes: Term, limit: float, position: int, per_step: int) -> Term:
-    """How many are below `limit`, but for the zeros after the end of a sequence."""
-    lengths = operand(node, LENGTHS) if position == 0 else None
-    if lengths is None:
-        return _total(sizes.op("Less", limit))
-    steps = _total(sizes.term(lengths)) * (len(directions_of(node)) * per_step)
-    return steps - _total(sizes.op("Greater", limit))
-
-
-def _total(x: Term) -> Term:
-    return x.op("Cast", to=ir.DataType.FLOAT).op("ReduceSum", keepdims=0)
+def _as_float(x: Term) -> Term:
+    return x.op("Cast", to=ir.DataType.FLOAT)
