@@ -18,6 +18,7 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.verification.checking import compare, require_stored_samples
 from jitserve_engines.verification.generating import generate_inputs
 from jitserve_engines.verification.sample_file import (
+    EMPTY_LIST,
     Sample,
     Tolerance,
     read_samples,
@@ -158,6 +159,8 @@ def test_samples_keep_their_name_when_a_bare_model_moves(tmp_path):
         ([2**62], [2**62 + 1], False),
         ([[1.0]], [1.0], False),
         ([], [], True),
+        (np.zeros((0, 3)), np.empty(0, EMPTY_LIST), True),
+        (np.zeros((3, 0)), np.empty(0, EMPTY_LIST), False),
     ],
 )
 def test_what_counts_as_a_match(got, expected, matches):

@@ -25,7 +25,7 @@ _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT
 
 def find_draws(model: ir.Model) -> list[ir.Node]:
     """The ops that may draw random numbers."""
-    graphs = (model.graph, *model.functions.values())
+    graphs = (model.graph, *(function.graph for function in model.functions.values()))
     return [node for graph in graphs for node in graph.all_nodes() if _is_draw(node)]
 
 

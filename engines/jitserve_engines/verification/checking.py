@@ -12,7 +12,13 @@ from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.signature import Array
-from jitserve_engines.verification.sample_file import Sample, Tolerance, read_samples, samples_path
+from jitserve_engines.verification.sample_file import (
+    EMPTY_LIST,
+    Sample,
+    Tolerance,
+    read_samples,
+    samples_path,
+)
 
 _LONGEST_SECONDS = 300
 """A sample's inputs may make the loop of a changed model endless."""
@@ -110,7 +116,7 @@ def _compare_draw(
     name: str, got: Array, expected: Array, spread: float, tolerance: Tolerance
 ) -> Comparison:
     found = compare(name, got, expected, tolerance)
-    if not spread or got.dtype != expected.dtype:
+    if not spread or expected.dtype not in (got.dtype, EMPTY_LIST):
         return found
     if found.problem is None or found.mean <= spread * (1 + tolerance.rtol):
         return replace(found, problem=None, is_random=True)
@@ -122,6 +128,9 @@ def _compare_draw(
 
 def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Comparison:
     """Integers and booleans must be equal. A NaN or an infinity matches only itself."""
+    if expected.dtype == EMPTY_LIST:
+        problem = None if got.shape[:1] == (0,) else f"got {describe(got)}, expected an empty list"
+        return Comparison(name, problem)
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return Comparison(name, f"got {describe(got)}, expected {describe(expected)}")
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64

@@ -81,7 +81,7 @@ class Function:
             outputs = self._executor.run(
                 self._program.program, inputs, self._program.fetches, return_numpy=False
             )
-        return [np.array(output) for output in outputs]
+        return [as_array(output) for output in outputs]
 
     def _load_weights(self) -> None:
         job, program = self._job, self._program
@@ -110,6 +110,13 @@ class Function:
             np.prod(tensor_named(name).shape()) == np.prod(variable.shape) or -1 in variable.shape
             for name, variable in parameters.items()
         )
+
+
+def as_array(output: Any) -> Any:
+    """A list of tensors is stacked. An empty one has no dtype: see `EMPTY_LIST` in sample_file."""
+    if not isinstance(output, list) and not type(output).__name__.endswith("TensorArray"):
+        return np.array(output)
+    return np.stack([np.array(item) for item in output]) if len(output) else np.empty(0, "V1")
 
 
 def open_program(kind: str, path: str) -> LegacyProgram | PirProgram:

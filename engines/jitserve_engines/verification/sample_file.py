@@ -27,6 +27,9 @@ _FORMAT = "jitserve-samples"
 _VERSION = 1
 _MANIFEST = "manifest.json"
 
+EMPTY_LIST = np.dtype("V1")
+"""The dtype of an expected output that is a list without tensors, whose type Paddle leaves open."""
+
 
 @dataclass(frozen=True)
 class Tolerance:
