@@ -98,6 +98,9 @@ CASES = {
         dynamic=(0, 1),
         more=[(K, Q, V[:, :3])],
     ),
+    "all_dropped_in_training": gpu_case(
+        lambda *given: attend(*given) * 0, efficient(dropout_p=1.0, is_test=False), Q, K, V
+    ),
     "packed": gpu_case(
         packed,
         efficient(*OPTIONAL[1:3]),
