@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PADDLE2 := .cache/paddle-2.6.2
 PADDLE3 := .cache/paddle-3.3.1
+EARLIER := .cache/paddle-3.0.0 .cache/paddle-3.1.1 .cache/paddle-3.2.2
 GPU := .cache/gpu
 GPU_WHEEL := .cache/gpu-wheel
 GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
@@ -14,7 +15,7 @@ NEWEST_PYTHON ?= python3.14
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: serve test lint format op-cases op-table differential vision-models architectures verify-test digits
-.PHONY: conformance third-party constraints
+.PHONY: release-cases earlier-releases conformance third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 	$(BIN)/jitserve serve $(ARGS)
@@ -51,6 +52,16 @@ differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDL
 
 verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
 	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify*.py
+
+release-cases: $(EARLIER:=/.ready) ## Store the cases that differ between releases, with 3.0 to 3.2
+	for paddle in $(EARLIER); do $$paddle/bin/python -m tests.op_cases.generate releases $(ARGS) || exit; done
+	FLAGS_enable_pir_api=0 $(firstword $(EARLIER))/bin/python -m tests.op_cases.generate releases $(ARGS)
+
+earlier-releases: $(VENV)/.dev $(EARLIER:=/.ready) ## Compare the op cases and random layers with 3.0 to 3.2
+	rm -rf .cache/$@
+	for paddle in $(EARLIER); do $$paddle/bin/python -m tests.differential.op_cases .cache/$@/op_cases || exit; done
+	$(firstword $(EARLIER))/bin/python -m tests.differential.random_layers .cache/$@/random $(ARGS)
+	$(BIN)/python -m tests.differential.compare .cache/$@
 
 conformance: $(VENV)/.dev ## Run all op cases and ONNX's backend tests on every back end
 	$(BIN)/python -m tests.conformance $(ARGS)
@@ -132,4 +143,9 @@ $(PADDLE2)/.ready:
 $(PADDLE3)/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet paddlepaddle==3.3.1 setuptools scikit-learn
+	touch $@
+
+$(EARLIER:=/.ready): .cache/paddle-%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet paddlepaddle==$* setuptools
 	touch $@

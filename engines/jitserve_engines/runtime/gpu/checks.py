@@ -16,7 +16,7 @@ from jitserve_engines.runtime.operand_checks import ALONG_AXIS, BY_COORDINATES, 
 
 _OLDEST_OPSET = 13
 _ASSERTING_DOMAIN = "ai.onnx.ml"
-_EXPECTS = "indices inside their tables, and no integer divisor of 0"
+_EXPECTS = "indices inside their tables, one write to each place, and no integer divisor of 0"
 _INT64 = ir.DataType.INT64
 
 
