@@ -150,6 +150,18 @@ def test_subnormal_exponentials_are_left_to_onnxruntime():
     assert own_answer(engine, np.float32([-80, -95])) is None
 
 
+@pytest.mark.parametrize(
+    "steps", ["y = Sigmoid(x)", "n = Neg(x) e = Exp(n) s = Add(e, one) y = Reciprocal(s)"]
+)
+def test_a_sigmoid_keeps_its_tail_and_stays_on_openvino(steps):
+    engine = engine_for(
+        f"(float[n] x) => (float[n] y) {{ {steps} }}", "openvino", one=np.float32(1)
+    )
+    x = np.float32([-200, -95, -80, -18, 0, 200])
+    expected = np.float32(1 / (1 + np.exp(-x.astype("float64"))))
+    assert_matches(own_answer(engine, x), [expected], 1e-5, 1e-38)
+
+
 def test_activations_are_not_rounded_for_int8_weights(without_trial):
     text = "(float[n, 256] x) => (float[n, 64] y) { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
     w, x = (random(256, 64) * 40).clip(-127, 127).astype("int8"), random(40, 256)

@@ -10,8 +10,10 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.runtime.accuracy.reading import readers
 from jitserve_engines.runtime.openvino.limits import EXACT_INTEGERS, ORDINARY_FLOATS
 from jitserve_engines.runtime.openvino.magnitudes import values_to_watch
+from jitserve_engines.runtime.openvino.sigmoids import TAIL_SHOWS
 from jitserve_engines.runtime.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
@@ -56,7 +58,7 @@ class _Checker(OperandChecker):
             return [self._guard_nearest(node)]
         operands = [value for value in node.inputs if value is not None]
         dtype = node.outputs[0].dtype if node.outputs else None
-        verdicts = [self._guard_exponent(operands[0])] if node.op_type == "Exp" else []
+        verdicts = [self._guard_exponent(operands[0])] if _has_tail(node) else []
         if node.op_type in ALONG_AXIS + BY_COORDINATES:
             verdicts += self._guard_indices(node, operands[0], operands[1])
             verdicts += self._guard_repeats(node)
@@ -118,3 +120,10 @@ class _Checker(OperandChecker):
     def _is_small(self, value: ir.Value) -> ir.Value:
         total = self._op("ReduceL1", [value], keepdims=0)
         return self._op("Less", [total, self._constant(ORDINARY_FLOATS, _FLOAT)])
+
+
+def _has_tail(node: ir.Node) -> bool:
+    """A sigmoid that is only returned may end in 0, as Paddle's does a little further down."""
+    if node.meta.get(TAIL_SHOWS):
+        return any(readers(node.outputs[0]))
+    return node.op_type == "Exp"

@@ -10,6 +10,7 @@ from jitserve_engines.runtime.openvino.barriers import add_barriers
 from jitserve_engines.runtime.openvino.checks import add_checks
 from jitserve_engines.runtime.openvino.exact_ops import inexact_use
 from jitserve_engines.runtime.openvino.prepared import PreparedGraph, Unfit, Weight
+from jitserve_engines.runtime.openvino.sigmoids import restore_sigmoids
 from jitserve_engines.signature import Array
 
 _OLDEST_OPSET = 13
@@ -42,6 +43,7 @@ def _read(function: CompiledFunction) -> ir.Model:
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
     model = ir.from_proto(onnx.shape_inference.infer_shapes(proto))
     drop_reruns(model)
+    restore_sigmoids(model)
     return model
 
 
