@@ -77,6 +77,29 @@ def test_function_that_paddle_2_may_have_overwritten_is_refused_until_its_owner_
     assert find_layer(LAYERS / "paddle3" / "two_tower").overwritten is None
 
 
+def as_saved_with_an_absolute_prefix(tmp_path):
+    """The files that a relative prefix scatters land in one folder, each over those before."""
+    scattered, flat = unpack_layout("paddle2/before_forward", tmp_path), tmp_path / "flat"
+    flat.mkdir()
+    for path in sorted(scattered.rglob("model.*"), key=lambda path: len(path.parts)):
+        shutil.copy(path, flat)
+    return flat
+
+
+@pytest.mark.parametrize("path", ["", "model", "model.embed.pdmodel"])
+def test_overwritten_function_is_refused_by_every_path(path, tmp_path):
+    with pytest.raises(LoadError, match="'embed' may give the answers of 'forward'"):
+        load(as_saved_with_an_absolute_prefix(tmp_path) / path)
+
+
+def test_forward_of_an_earlier_save_does_not_clear_a_function_but_a_save_of_its_own_does(tmp_path):
+    folder = as_saved_with_an_absolute_prefix(tmp_path)
+    shutil.copy(LAYERS / "paddle2" / "mlp" / "model.pdmodel", folder)
+    assert find_layer(folder).overwritten == "embed"
+    shutil.copy(folder / "model.pdiparams.info", folder / "model.embed.pdiparams.info")
+    assert find_layer(folder).overwritten is None
+
+
 def test_function_that_was_put_aside_is_not_served(tmp_path):
     folder = copy_layer("paddle2/multi_separate", tmp_path)
     (folder / "old").mkdir()

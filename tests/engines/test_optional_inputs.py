@@ -56,6 +56,11 @@ def test_a_given_value_is_checked_like_any_input(tmp_path):
         layer(b=[1, 2])
 
 
+def test_nodes_may_come_in_any_order(tmp_path):
+    unsorted = AFFINE.replace("m = MatMul(x, w) y = Add(m, b)", "y = Add(m, b) m = MatMul(x, w)")
+    assert_affine(jitserve.load(save(tmp_path, unsorted), shapes={"x": [2, 2]}).function("forward"))
+
+
 def test_a_default_that_decides_sizes_is_not_folded(tmp_path):
     text = """g (float[6] x, int64[2] to) => (float[2, 3] y, int64[2] n)
         <int64[2] to = {2, 3}, float[2, 3] r> { r = Reshape(x, to) y = Relu(r) n = Shape(r) }"""
@@ -69,6 +74,17 @@ def test_defaults_may_be_strings_and_the_only_inputs(tmp_path):
     text = 'g (string[N] s) => (string[N] y) <string[1] s = {"none"}> { y = Identity(s) }'
     layer = jitserve.load(save(tmp_path, text))
     assert [layer()[0].tolist(), layer(["a", "b"])[0].tolist()] == [["none"], ["a", "b"]]
+
+
+def test_a_few_large_weights_are_no_inputs_either(tmp_path):
+    model = onnx.load(save(tmp_path, AFFINE) / "model.onnx")
+    for tensor in model.graph.initializer:
+        shape = [2, 1 << 19] if tensor.name == "w" else [1 << 19]
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.ones(shape, "f4"), tensor.name))
+    for value in (model.graph.input[0], model.graph.input[2], model.graph.output[0]):
+        value.type.tensor_type.shape.dim[-1].dim_value = 1 << 19
+    onnx.save(model, tmp_path / "model.onnx")
+    assert [spec.name for spec in jitserve.load(tmp_path).function("forward").inputs] == ["x"]
 
 
 @pytest.mark.parametrize(("ir_version", "count"), [(3, 2), (6, 20)])

@@ -185,6 +185,14 @@ def test_call_and_inner_calls_take_optional_inputs(server, tmp_path):
     assert reply.json()["outputs"]["result"] == [[13, 26]]
 
 
+def test_bench_invents_an_optional_input_only_if_it_is_named(server):
+    command = ["bench", server.url, "gain", "--duration", "0.05", "--concurrency", "1"]
+    plain = CliRunner().invoke(app, [*command, "--shape", "4"])
+    named = CliRunner().invoke(app, [*command, "--range", "gain=1:2"])
+    assert "; x: float32[4];" in plain.output
+    assert "; x: float32[1], gain: float32[1];" in named.output
+
+
 def test_a_seed_gives_the_same_draws_by_every_way(server, root, tmp_path):
     x, seed = [[0.0] * 4], 2**64 - 1
     (expected,) = jitserve.load(root / "noise")(x, seed=seed)

@@ -9,14 +9,17 @@ from jitserve_engines.formats.onnx_signature import infer_sizes_again, public_na
 from jitserve_engines.signature import Array
 
 _MOST_DEFAULTS = 16
+_MOST_BYTES = 4 << 20
 
 
 def optional_inputs(model: ir.Model, named: Collection[str] = ()) -> list[ir.Value]:
     """Old exporters list every weight as an input. Those count only if they are `named`."""
     graph = model.graph
     listed = [value for value in graph.inputs if value.is_initializer()]
-    are_many = len(listed) > max(_MOST_DEFAULTS, len(graph.initializers) / 2)
-    if are_many or model.ir_version < 4:  # Before, every initializer had to be an input.
+    size = sum(value.const_value.nbytes for value in listed if value.const_value is not None)
+    are_many = len(listed) > (1 if size > _MOST_BYTES else _MOST_DEFAULTS)
+    are_weights = are_many and 2 * len(listed) > len(graph.initializers)
+    if are_weights or model.ir_version < 4:  # Before, every initializer had to be an input.
         return [value for value in listed if public_name(value) in named]
     return listed
 

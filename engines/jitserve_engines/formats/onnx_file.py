@@ -1,5 +1,6 @@
 """Reads an ONNX file, with all of its weights in memory."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Iterator
@@ -43,6 +44,8 @@ def read_onnx(function: str, path: Path, pool: TensorPool) -> ir.Model:
         model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
         for name, array in outside.items():
             model.graph.initializers[name].const_value = ir.Tensor(pool.share(array), name=name)
+        with contextlib.suppress(ValueError):  # The back end reports a cycle.
+            model.graph.sort()  # Back ends take nodes in any order, but copying a graph does not.
         _use_a_locale_that_exists(model)
         for output in model.graph.outputs:
             if ANY_RANK in output.metadata_props:

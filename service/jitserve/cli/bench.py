@@ -187,14 +187,18 @@ def _prepare(
     from jitserve.bench.results import Results
     from jitserve.cli.tensor_files import read_inputs
     from jitserve.client.bodies import binary_request, json_request
+    from jitserve.signature import Signature
     from jitserve_engines.signature import TensorSpec
 
     signature = target.signature()
     given = read_inputs(signature, files)
-    inputs = make_inputs(signature, given, shapes, ranges)
-    for name in target.optional_inputs() - given.keys():
-        if not any(each.startswith((f"{name}:", f"{name}=")) for each in (*shapes, *ranges)):
-            inputs.pop(name, None)
+    unwanted = {
+        name
+        for name in target.optional_inputs() - given.keys()
+        if not any(each.startswith((f"{name}:", f"{name}=")) for each in (*shapes, *ranges))
+    }
+    wanted = tuple(spec for spec in signature.inputs if spec.name not in unwanted)
+    inputs = make_inputs(Signature(signature.name, wanted, ()), given, shapes, ranges)
     described = [str(TensorSpec(name, each.dtype, each.shape)) for name, each in inputs.items()]
     server, takes_bytes = target.server()
     if form == "auto":
