@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from jitserve_engines.compiling import compile_model
 from jitserve_engines.runtime import accuracy
 from jitserve_engines.runtime.accuracy.reruns import drop_reruns
+from jitserve_engines.runtime.accuracy.undoing import restore_sigmoids
 from jitserve_engines.runtime.devices import has_openvino
 from tests.engines.runtime.graphs import proto, random
 
@@ -199,6 +200,34 @@ def test_files_that_onnxruntime_has_fused_keep_their_tails(fused, plain):
     assert_close(run(on_rows(fused), TAIL - 1)[0], want, 1e-4)
 
 
+STUMP = """nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0],
+    nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [-15.0, 0.0, 0.0],
+    nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0],
+    nodes_missing_value_tracks_true = [0, 0, 0], class_treeids = [0, 0, 0, 0],
+    class_nodeids = [1, 1, 2, 2], class_weights = [-23.0, 3.0, 14.0, -19.0]"""
+CLASSIFIERS = [
+    "LinearClassifier<coefficients = [-1., 1.], intercepts = [0.5, 0.], classlabels_ints = [0, 1]",
+    "LinearClassifier<coefficients = [1.], intercepts = [0.5], classlabels_ints = [0, 1]",
+    f"TreeEnsembleClassifier<{STUMP}, class_ids = [0, 0, 0, 0], classlabels_int64s = [0, 1]",
+    f"TreeEnsembleClassifier<{STUMP}, class_ids = [0, 1, 2, 0], classlabels_int64s = [0, 1, 2]",
+]
+
+
+@pytest.mark.parametrize("classifier", CLASSIFIERS, ids=range(len(CLASSIFIERS)))
+def test_classifiers_keep_their_small_probabilities(classifier):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["ai.onnx.ml": 3]>
+        g (float[n, 1] x) => (int64[n] label, float[n, k] p) {{
+            label, p = ai.onnx.ml.{classifier}, post_transform = "LOGISTIC">(x)
+        }}"""
+    )
+    x = np.array([[-14], [-20], [1], [30]], "float32")
+    labels, probabilities = ReferenceEvaluator(model).run(None, {"x": x})
+    got = run(model, x)
+    np.testing.assert_array_equal(got[0], labels)
+    assert_close(got[1], probabilities)
+
+
 HIDDEN = {
     "bias": "p = Sigmoid(x)  a = Mul(x, p)  y = Gemm(a, positive, bias)",
     "next_layer": "p = Sigmoid(x)  a = Add(p, gaps)  b = Relu(a)  y = MatMul(b, positive)",
@@ -271,3 +300,10 @@ def test_a_rerun_can_be_dropped_for_back_ends_with_exact_gates():
     drop_reruns(model)
     assert [node.op_type for node in model.graph] == ["LSTM"]
     assert [value.name for value in model.graph.outputs] == ["y", "h", "c"]
+
+
+def test_sigmoids_can_be_put_back_for_back_ends_with_exact_ones():
+    model = ir.from_proto(on_rows("p = Sigmoid(x)  q = Mul(x, p)  r = Log(p)  y = Add(q, r)"))
+    accuracy.correct(model)
+    restore_sigmoids(model)
+    assert [node.op_type for node in model.graph] == ["Sigmoid", "Mul", "Log", "Add"]

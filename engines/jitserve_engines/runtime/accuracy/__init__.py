@@ -12,31 +12,32 @@ from jitserve_engines.runtime.accuracy import reruns
 from jitserve_engines.runtime.accuracy.exposure import Exposure
 from jitserve_engines.runtime.accuracy.float_types import float_types
 from jitserve_engines.runtime.accuracy.kernels import KERNELS, Kernel
-from jitserve_engines.runtime.accuracy.reading import attribute, kind_of, operand
+from jitserve_engines.runtime.accuracy.reading import attribute, kind_of, operand, opset_of
 from jitserve_engines.runtime.accuracy.terms import Term, take_over
-from jitserve_engines.runtime.guards import Editor
-
-_WITH_ACTIVATION = (
-    "com.microsoft.FusedConv",
-    "com.microsoft.FusedGemm",
-    "com.microsoft.nchwc.Conv",
+from jitserve_engines.runtime.accuracy.unfusing import (
+    WITH_ACTIVATION,
+    split_activation,
+    split_logistic_scores,
 )
+from jitserve_engines.runtime.guards import Editor
 
 
 def correct(model: ir.Model) -> None:
     """Change `model` in place."""
-    opset = model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+    editor = Editor("exact")
+    split_logistic_scores(model, editor)
+    opset = opset_of(model)
     suspects = [
         (node, kernel) for node in model.graph.all_nodes() if (kernel := _kernel(node, opset))
     ]
     layers = [node for node in model.graph.all_nodes() if reruns.is_gated(node, opset)]
     dtypes = float_types(model, [node for node, _ in suspects] + layers)
-    exposure, editor = Exposure(model.graph), Editor("exact")
+    exposure = Exposure(model.graph)
     with np.errstate(all="ignore"):  # Weights need not be finite.
         chosen = [(n, kernel) for n, kernel in suspects if _matters(n, kernel, dtypes[n], exposure)]
         watched = {node: reruns.exposed_results(node, exposure) for node in layers}
     for node, kernel in chosen:
-        plain = _split_activation(node, editor) if kind_of(node) in _WITH_ACTIVATION else node
+        plain = split_activation(node, editor) if kind_of(node) in WITH_ACTIVATION else node
         _replace(plain, kernel, dtypes[node], editor)
     for node, results in watched.items():
         if results:
@@ -45,7 +46,7 @@ def correct(model: ir.Model) -> None:
 
 def _kernel(node: ir.Node, opset: int) -> Kernel | None:
     kind = kind_of(node)
-    kernel = KERNELS.get(attribute(node, "activation") if kind in _WITH_ACTIVATION else kind)
+    kernel = KERNELS.get(attribute(node, "activation") if kind in WITH_ACTIVATION else kind)
     if kernel is None or operand(node, 0) is None or len(node.outputs) != 1:
         return None
     return kernel if opset >= kernel.oldest_opset and kernel.applies(node) else None
@@ -56,20 +57,6 @@ def _matters(node: ir.Node, kernel: Kernel, dtype: ir.DataType, exposure: Exposu
         return False
     shows = exposure.shows_near_one if kernel.only_near_one else exposure.shows
     return shows(node.outputs[0], math.inf if dtype == ir.DataType.DOUBLE else kernel.error)
-
-
-def _split_activation(node: ir.Node, editor: Editor) -> ir.Node:
-    """Take the activation out of one of onnxruntime's fused ops, and return it."""
-    op_type = node.attributes.pop("activation").as_string()
-    own = [name for name in node.attributes if name.startswith("activation_")]
-    options = {name.removeprefix("activation_"): node.attributes.pop(name).value for name in own}
-    if node.op_type == "FusedGemm":
-        node.domain, node.op_type = "", "Gemm"
-    plain = node.outputs[0]
-    take_over(plain, editor.op(op_type, [plain], **options))
-    (activation,) = editor.insert_after(node)
-    activation.replace_input_with(0, plain)
-    return activation
 
 
 def _replace(node: ir.Node, kernel: Kernel, dtype: ir.DataType, editor: Editor) -> None:

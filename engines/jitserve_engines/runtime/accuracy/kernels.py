@@ -17,6 +17,7 @@ from jitserve_engines.runtime.accuracy.reading import (
     unmoved,
 )
 from jitserve_engines.runtime.accuracy.terms import Term
+from jitserve_engines.runtime.accuracy.undoing import mark_sigmoid
 
 FAST_ERROR = 2e-7
 
@@ -42,7 +43,8 @@ def is_from_paddle(node: ir.Node) -> bool:
 
 
 def sigmoid(node: ir.Node, x: Term) -> Term:
-    return paddle_functions.sigmoid(x) if is_from_paddle(node) else functions.sigmoid(x)
+    formula = paddle_functions.sigmoid if is_from_paddle(node) else functions.sigmoid
+    return mark_sigmoid(x, formula(x))
 
 
 def _tanh(node: ir.Node, x: Term) -> Term:
