@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from jitserve.datatypes import DTYPES
+from jitserve.wire.datatypes import DTYPES
 from jitserve_engines.graph import GraphBuilder
 
 ENDLESS = 2**62

@@ -1,5 +1,6 @@
 """A real `jitserve serve` process on a loopback port that the system picks."""
 
+import contextlib
 import os
 import re
 import signal
@@ -23,6 +24,15 @@ def wait_until(condition, what="the condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return result
+
+
+def children(pid):
+    """Linux only."""
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # That thread has just ended.
+            found += map(int, listing.read_text().split())
+    return found
 
 
 class Server:
@@ -57,6 +67,10 @@ class Server:
         except BaseException:
             self.stop()
             raise
+
+    @property
+    def workers(self):
+        return children(self.process.pid)
 
     @property
     def log(self):

@@ -10,11 +10,12 @@ from typing import Any
 from jitserve_engines import backends, formats
 from jitserve_engines.errors import LoadError
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.optional_inputs import Overridable, by_function, with_optional
+from jitserve_engines.optional_inputs import by_function, with_optional
 from jitserve_engines.runtime import cache
 from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
+from jitserve_engines.runtime.store import Store
 from jitserve_engines.versions import find_files
 
 
@@ -47,18 +48,15 @@ def load(
         fetch = {first: fetch}
     wanted = {function: _names(names) for function, names in fetch.items() if names}
     declared = files.declared.updated(first, skip_forward, shapes, outputs)
-    return load_files(dataclasses.replace(files, declared=declared), device, exclude, wanted)
+    files = dataclasses.replace(files, declared=declared)
+    return open_stores(compile_files(files, exclude, wanted), device, files.notes)
 
 
-def load_files(
-    files: formats.LayerFiles,
-    device: Device,
-    exclude: Collection[str] = (),
-    fetch: Mapping[str, Sequence[str]] | None = None,
-) -> Layer:
-    formats.refuse_overwritten(files, exclude)
+def open_stores(stores: Sequence[Store], device: Device, notes: Sequence[str] = ()) -> Layer:
+    """The layer in what `compile_files` returned, in this process or in another."""
+    compiled, *second = map(CompiledLayer.from_store, stores)
+    overridable = by_function(second[0]) if second else {}
     try:
-        compiled, overridable = _compiled(files, exclude, fetch or {})
         functions = []
         for function in compiled.functions:
             engine = backends.open_engine(function, device)
@@ -67,26 +65,31 @@ def load_files(
             functions.append(Function(function.name, engine))
     finally:
         release_heap()
-    return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, files.notes)
+    return Layer(functions, device, compiled.attributes, compiled.parameter_bytes, notes)
 
 
 def _names(names: Collection[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def _compiled(
-    files: formats.LayerFiles, exclude: Collection[str], fetch: Mapping[str, Sequence[str]]
-) -> tuple[CompiledLayer, Mapping[str, Overridable]]:
+def compile_files(
+    files: formats.LayerFiles,
+    exclude: Collection[str] = (),
+    fetch: Mapping[str, Sequence[str]] | None = None,
+) -> list[Store]:
+    """The layer's weight store, and a second one if it has optional inputs."""
+    formats.refuse_overwritten(files, exclude)
+    fetch = fetch or {}
     stamps = _stamps(files)
     content = _content(files)
     signatures = files.declared.shapes, files.declared.outputs
     key = cache.key(content, sorted(exclude), sorted(fetch.items()), signatures)
     if store := cache.find(key):
-        return CompiledLayer.from_store(store), {}
+        return [store]
     # A layer with optional inputs has two entries of its own, so that others need one look only.
     usual_key, overriding_key = (cache.key(key, part) for part in ("usual", "overriding"))
     if (store := cache.find(usual_key)) and (second := cache.find(overriding_key)):
-        return CompiledLayer.from_store(store), by_function(CompiledLayer.from_store(second))
+        return [store, second]
 
     from jitserve_engines import compiling  # Slow to import, and a warm start does without.
     from jitserve_engines.intermediates import with_fetched
@@ -102,7 +105,8 @@ def _compiled(
     compiled = compiling.compile_layer(saved, usual_key if overridable else key)
     del saved
     release_graphs(compiled.parameter_bytes)
-    return compiled, overridable
+    overriding = [each.function.store for each in overridable.values()][:1]
+    return [compiled.functions[0].store, *overriding]
 
 
 def _content(files: formats.LayerFiles) -> list[str]:

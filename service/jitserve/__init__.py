@@ -24,8 +24,8 @@ from jitserve_engines.errors import (
 
 if TYPE_CHECKING:
     from jitserve.client import AsyncClient, Client
+    from jitserve.core.errors import CallError
     from jitserve.functions.context import Context
-    from jitserve.functions.errors import CallError
     from jitserve.functions.marking import function
     from jitserve_engines.layer import Function, Layer
     from jitserve_engines.loading import load
@@ -70,7 +70,7 @@ __all__ = [
 
 _HOMES = {
     "AsyncClient": "jitserve.client",
-    "CallError": "jitserve.functions.errors",
+    "CallError": "jitserve.core.errors",
     "Client": "jitserve.client",
     "Context": "jitserve.functions.context",
     "Engine": "jitserve_engines.runtime.engine",

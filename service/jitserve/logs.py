@@ -45,4 +45,3 @@ def configure(log_format: str, level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("jitserve").setLevel(level.upper())
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)

@@ -36,6 +36,9 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 picks a free one.")
+    workers: int | None = Field(
+        None, ge=1, le=256, description="Serving processes; else chosen from the cores."
+    )
     devices: Names = Field(["cpu"], min_length=1, description="Where to compute, with commas.")
     engines: int | None = Field(
         None, ge=1, le=1024, description="Clones for each function and device; else one a core."

@@ -9,10 +9,10 @@ import pytest
 import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from jitserve.api.access import Access
-from jitserve.api.statuses import error_reply
+from jitserve.core.access import Access
 from jitserve.logs import printable
 from jitserve.settings import Settings
+from jitserve.transports.http.statuses import error_reply
 from jitserve_engines.errors import LoadError
 from tests.onnx_models import adder
 from tests.serving import Server, wait_until
@@ -127,7 +127,7 @@ def test_a_callers_text_cannot_forge_a_line_of_a_text_log():
 
 
 def test_our_own_fault_shows_only_an_id_to_the_caller(caplog):
-    reply = error_reply(KeyError("secret"), b"r2")
+    reply = error_reply(KeyError("secret"), "r2")
     assert (reply.status, b"r2" in reply.body, b"secret" in reply.body) == (500, True, False)
     assert "secret" in caplog.text and caplog.records[0].fields == {"request_id": "r2"}
 

@@ -26,8 +26,8 @@ from jitserve.bench.inputs import make_inputs
 from jitserve.bench.recorder import Recorder
 from jitserve.bench.session import bottlenecks
 from jitserve.cli.commands import app
-from jitserve.datatypes import DTYPES
-from jitserve.signature import Signature
+from jitserve.wire.datatypes import DTYPES
+from jitserve.wire.signature import Signature
 from tests.service.mock_server import INPUTS, OUTPUTS, MockServer, reply
 from tests.serving import PATIENCE, wait_until
 
@@ -89,7 +89,7 @@ def test_a_request_that_the_server_refuses_stops_the_test_with_its_reason(bench,
 
 def invent(specs, shapes=(), ranges=()):
     specs = tuple(TensorSpec(name, DTYPES[kind], shape) for name, kind, shape in specs)
-    return make_inputs(Signature("f", specs, ()), {}, shapes, ranges)
+    return make_inputs(Signature.of_tensors("f", specs, ()), {}, shapes, ranges)
 
 
 def test_dynamic_sizes_are_one_and_integers_are_zero_or_one():

@@ -19,7 +19,7 @@ import trustme
 
 import jitserve
 from jitserve.client.requests import Answer, Budget, Pause
-from jitserve.datatypes import DTYPES
+from jitserve.wire.datatypes import DTYPES
 from tests import onnx_models
 from tests.layers import LAYERS, assert_matches, cases
 from tests.service.mock_server import DESCRIPTION, MockServer, reply

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from jitserve.api.codecs.json_writing import dumps, tensor_json
-from jitserve.api.codecs.messages import Envelope
-from jitserve.api.codecs.process import DecodingProcess, ProcessLost
-from jitserve.api.codecs.v1 import decode_call, decode_predict
-from jitserve.api.codecs.v2 import decode_inference
-from jitserve.datatypes import DATATYPES, to_bytes
-from jitserve.signature import Signature
+from jitserve.transports.http.codecs.messages import Envelope
+from jitserve.transports.http.codecs.process import DecodingProcess, ProcessLost
+from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
+from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.wire.datatypes import DATATYPES, to_bytes
+from jitserve.wire.json_writing import dumps, tensor_json
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.signature import TensorSpec
 
@@ -26,12 +26,13 @@ TENSORS = arrays.arrays(st.sampled_from(NUMERIC), arrays.array_shapes(min_dims=0
 
 def envelope(body, dtype, json_length=None, names=("x",)):
     specs = tuple(TensorSpec(name, np.dtype(dtype), None) for name in names)
-    return Envelope(body, json_length, {"forward": Signature("forward", specs, specs)}, "forward")
+    signature = Signature.of_tensors("forward", specs, specs)
+    return Envelope(body, json_length, {"forward": signature}, "forward")
 
 
 def outcome(decoder, body, dtype, **options):
     try:
-        inputs = decoder(envelope(body, dtype, **options)).inputs
+        inputs = decoder(envelope(body, dtype, **options)).inputs.values()
     except Error:
         return "refused"
     return [(array.dtype, array.shape, repr(array.tolist())) for array in inputs]
@@ -41,7 +42,7 @@ def outcome(decoder, body, dtype, **options):
 def test_what_is_written_reads_back_the_same(array, padding):
     text = dumps({"inputs": tensor_json(array)})
     json.loads(text, parse_constant=pytest.fail)
-    (read,) = decode_call(envelope(text + padding, array.dtype)).inputs
+    (read,) = decode_call(envelope(text + padding, array.dtype)).inputs.values()
     np.testing.assert_array_equal(read, array, strict=True)
 
 
@@ -54,7 +55,7 @@ def test_every_v2_form_of_a_tensor_means_the_same(array, form, padding):
     else:
         tensor["data"] = (array.ravel() if form == "flat" else array).tolist()
     head = json.dumps({"inputs": [tensor]}).encode() + padding
-    (read,) = decode_inference(envelope(head + tail, array.dtype, len(head))).inputs
+    (read,) = decode_inference(envelope(head + tail, array.dtype, len(head))).inputs.values()
     np.testing.assert_array_equal(read, array, strict=True)
 
 
@@ -148,7 +149,7 @@ def test_a_damaged_request_gives_only_our_own_errors(data, decoder, padding):
     body = head + bytes(4 * (decoder is decode_inference))
     try:
         decoded = decoder(envelope(body, "float32", len(head), names=("x", "y")))
-        assert decoded.encode("m", "1", decoded.inputs).status == 200
+        assert decoded.encode("m", "1", list(decoded.inputs.values())).status == 200
     except Error as error:
         assert len(str(pickle.loads(pickle.dumps(error)))) < 600
 
@@ -161,7 +162,7 @@ def test_arbitrary_bytes_are_refused_or_read_whole(body, decoder, json_length):
 
 def test_a_decoding_process_returns_arrays_and_errors_and_may_die():
     process = DecodingProcess()
-    assert process.decode(decode_call, envelope(b'{"inputs": 3}', "int8")).inputs[0] == 3
+    assert process.decode(decode_call, envelope(b'{"inputs": 3}', "int8")).inputs["x"] == 3
     with pytest.raises(InputError, match="300"):
         process.decode(decode_call, envelope(bytearray(b'{"inputs": 300}'), "int8"))
     process._process.kill()

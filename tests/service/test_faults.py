@@ -4,6 +4,7 @@ Their long and timed forms are in benchmarks/soak.py.
 """
 
 import json
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,13 +16,12 @@ import tritonclient.http as triton
 from tests.layers import cases
 from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.published import EXPECTED, published
-from tests.serving import Server, wait_until
+from tests.serving import Server, children, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 ADMIN = {"Authorization": "Bearer root"}
 BREAK_AT_666 = """
-from jitserve.cli import main
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime.ort import OrtEngine
 
@@ -31,7 +31,6 @@ def run(self, inputs, run=None, healthy=OrtEngine.run):
     return healthy(self, inputs, run)
 
 OrtEngine.run = run
-main()
 """
 
 
@@ -50,18 +49,22 @@ def server(tmp_path_factory):
         yield running
 
 
+def processes(server):
+    return [server.process.pid, *server.workers]
+
+
 def entries(server, folder):
-    return list(Path(f"/proc/{server.process.pid}", folder).iterdir())
+    return [each for pid in processes(server) for each in Path(f"/proc/{pid}", folder).iterdir()]
 
 
 def helpers(server):
-    return [
-        pid for task in entries(server, "task") for pid in (task / "children").read_text().split()
-    ]
+    return [pid for worker in server.workers for pid in children(worker)]
 
 
 def test_a_device_fault_fails_both_probes_and_bad_input_never_does(serve, tmp_path):
-    server = serve(adder(tmp_path / "m", 1), command=[sys.executable, "-c", BREAK_AT_666])
+    (tmp_path / "sitecustomize.py").write_text(BREAK_AT_666)  # So that workers run it too.
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    server = serve(adder(tmp_path / "m", 1), env={"PYTHONPATH": paths})
 
     def statuses(x):
         replies = [server.post("/v1/models/m:predict", {"inputs": x})]
@@ -137,7 +140,7 @@ def test_no_more_runs_are_under_way_than_there_are_cores(server):
 
 def test_loading_and_unloading_leaves_no_descriptor_or_mapping_behind(server):
     def held():
-        maps = Path(f"/proc/{server.process.pid}/maps").read_text()
+        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in processes(server))
         links = [each for each in entries(server, "fd") if each.is_file()]
         return len(links), maps.count("jitserve-tests-")
 

@@ -11,7 +11,7 @@ import pytest
 import tritonclient.http as triton
 import tritonclient.http.aio as triton_aio
 
-from jitserve.datatypes import DTYPES
+from jitserve.wire.datatypes import DTYPES
 
 ADD = "/v1/models/adder/functions/forward"
 BODY = '{"inputs": [[1, 2.5]]}'

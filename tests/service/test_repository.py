@@ -5,7 +5,7 @@ import os
 import pytest
 
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
-from jitserve.repository.plan import Load, Retire, next_step
+from jitserve.repository.plan import LoadVersion, RetireVersion, next_step
 from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, scan
 from jitserve.repository.watch import Settling
 from jitserve_engines.errors import LoadError
@@ -125,20 +125,20 @@ ONE, TWO, NEW_ONE = source(1), source(2), source(1, stamp=1)
 @pytest.mark.parametrize(
     ("files", "loaded", "failed", "step"),
     [
-        (model(ONE, TWO), [], [], Load(TWO)),
-        (model(ONE, TWO), [], [TWO], Load(ONE)),
-        (model(ONE, TWO), [ONE], [], Load(TWO)),
-        (model(ONE, TWO), [ONE, TWO], [], Retire(1)),
+        (model(ONE, TWO), [], [], LoadVersion(TWO)),
+        (model(ONE, TWO), [], [TWO], LoadVersion(ONE)),
+        (model(ONE, TWO), [ONE], [], LoadVersion(TWO)),
+        (model(ONE, TWO), [ONE, TWO], [], RetireVersion(1)),
         (model(ONE, TWO), [ONE], [TWO], None),
         (model(TWO), [ONE], [TWO], None),
-        (model(ONE), [TWO], [], Load(ONE)),
-        (model(NEW_ONE), [ONE], [], Load(NEW_ONE)),
+        (model(ONE), [TWO], [], LoadVersion(ONE)),
+        (model(NEW_ONE), [ONE], [], LoadVersion(NEW_ONE)),
         (model(NEW_ONE), [ONE], [NEW_ONE], None),
-        (model(ONE, TWO, keep=2), [TWO], [], Load(ONE)),
-        (model(ONE, TWO, versions=[1]), [ONE, TWO], [], Retire(2)),
+        (model(ONE, TWO, keep=2), [TWO], [], LoadVersion(ONE)),
+        (model(ONE, TWO, versions=[1]), [ONE, TWO], [], RetireVersion(2)),
         (model(ONE, TWO, versions=[7]), [TWO], [], None),
         (ModelSource("m", LAYERS, problem="bad settings"), [ONE], [], None),
-        (None, [ONE], [], Retire(1)),
+        (None, [ONE], [], RetireVersion(1)),
     ],
 )
 def test_the_plan_never_gives_up_a_working_version_for_nothing(files, loaded, failed, step):

@@ -2,19 +2,22 @@
 
 import asyncio
 import functools
+import itertools
 import threading
 
 import numpy as np
 import pytest
 
-from jitserve.api.turns import Turns
 from jitserve.scheduling.call import Call
+from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.costs import Costs
 from jitserve.scheduling.lane import Batching, Lane
-from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
+from jitserve.scheduling.shared import Peers
+from jitserve.transports.fair_executor import FairExecutor
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, UnavailableError
 from jitserve_engines.runtime.devices import Device
 from tests.serving import PATIENCE
@@ -36,7 +39,7 @@ async def until(condition):
 class Puppet:
     """Doubles its first input, and refuses negative values."""
 
-    scratch_bytes = 0
+    provider, scratch_bytes = "Puppet", 0
 
     def __init__(self, held=True):
         self.go = threading.Event()
@@ -65,22 +68,24 @@ class Puppet:
 
 class Rig:
     def __init__(self, cores=1, **policy):
-        self.scheduler = Scheduler(ScratchPolicy(**policy))
-        self.cores = cores
+        self.peers, self.failed = Peers(), []
+        self.table = self.peers.table()
+        self.scheduler = Scheduler(ScratchPolicy(**policy), self.peers, self.failed.append)
+        self.devices = [Cores(Device(f"d{n}", "cpu", cores), self.table) for n in range(2)]
+        self.names = map("f{}".format, itertools.count())
 
     def lane(self, *engines, max_calls=100, max_bytes=1000, batches=True):
-        devices = [Device(f"d{n}", "cpu", self.cores) for n in range(len(engines))]
-        pools = list(map(Pool, engines, map(self.scheduler.workers, devices)))
-        batching = Batching(batches, "", forced=True)
-        return Lane("f", pools, CallQueue(max_calls, max_bytes), batching, bounded=False)
+        pools = [EnginePool(*pair, self.table) for pair in zip(engines, self.devices, strict=False)]
+        queue = CallQueue(next(self.names), max_calls, max_bytes, self.table)
+        return Lane(queue, pools, Batching(batches, "", forced=True), bounded=False)
 
-    def call(self, lane, *inputs):
+    def call(self, lane, *inputs, alone=False):
         result = asyncio.get_running_loop().create_future()
         result.call = Call(
-            list(map(np.array, inputs)),
-            lambda call: result.set_result(call.error or call.outputs[0].tolist()),
+            arrays=list(map(np.array, inputs)),
+            done=lambda call: result.set_result(call.error or call.outputs[0].tolist()),
         )
-        self.scheduler.submit(lane, result.call)
+        self.scheduler.submit(lane, result.call, alone)
         return result
 
 
@@ -88,7 +93,7 @@ class Rig:
 async def test_a_free_clone_takes_all_compatible_calls_and_a_lone_call_never_waits():
     rig, engine = Rig(), Puppet()
     lane = rig.lane(engine)
-    first = rig.call(lane, [[0]])
+    first = rig.call(lane, [[0]], alone=True)
     await until(lambda: engine.runs)
     rest = [rig.call(lane, x) for x in ([[1]], [[2, 2]], [[3], [4]])]
     engine.go.set()
@@ -149,8 +154,8 @@ async def test_a_run_that_nobody_waits_for_is_stopped():
     result = rig.call(lane, [1])
     await until(lambda: engine.runs)
     rig.scheduler.cancel(lane, result.call)
-    await until(lambda: not lane.running)
-    assert lane.pools[0].busy == 0
+    await until(lambda: not lane.runs)
+    assert lane.pools[0].slots.busy == 0
 
 
 @on_loop
@@ -181,14 +186,14 @@ async def test_no_run_starts_while_too_many_results_wait_to_be_encoded():
     rig.scheduler.count_outputs(lane, 101)
     result = rig.call(lane, [1])
     await asyncio.sleep(0)
-    assert lane.running == 0
+    assert len(lane.runs) == 0
     rig.scheduler.count_outputs(lane, -101)
     assert await result == [2]
 
 
 @on_loop
 async def test_models_take_turns_to_encode():
-    turns, order = Turns(1, "test"), []
+    turns, order = FairExecutor(1, "test"), []
     jobs = [turns.submit(job[0], job.upper, order.append) for job in ("a1", "a2", "a3", "a4", "b1")]
     jobs[3].cancel()
     await until(lambda: len(order) == 4)
@@ -227,16 +232,16 @@ async def test_a_call_lined_up_behind_a_short_run_keeps_its_turn_and_can_be_canc
     lane.pools[0].costs.record(((1,),), 0, False, 0.01)
     first, lined_up, *rest = [rig.call(lane, [x]) for x in range(200)]
     await until(lambda: engine.runs)
-    assert (len(lane.queue.calls), lane.pools[0].busy) == (198, 1)
+    assert (len(lane.queue.calls), lane.pools[0].slots.busy) == (198, 1)
     rig.scheduler.cancel(lane, lined_up.call)
-    assert lined_up.call.batch.run.cancelled
+    assert lined_up.call.execution.run.cancelled
     engine.go.set()
     assert await asyncio.gather(first, *rest) == [[2 * x] for x in range(200) if x != 1]
-    assert (lane.running, lane.pools[0].busy, lane.pools[0].workers.running) == (0, 0, 0)
+    assert (len(lane.runs), lane.pools[0].slots.busy, lane.pools[0].cores.slots.busy) == (0, 0, 0)
 
 
 def test_strings_count_by_their_length():
-    call = Call([np.array([b"x" * 5000], object)], None)
+    call = Call(arrays=[np.array([b"x" * 5000], object)])
     call.measure(joinable=True)
     assert call.nbytes > 5000
 
@@ -247,7 +252,7 @@ async def test_all_functions_share_one_budget_of_cores():
     lanes = [rig.lane(engine, batches=False) for _ in range(4)]
     results = [rig.call(lane, [n]) for n, lane in enumerate(lanes) for _ in range(2)]
     await asyncio.sleep(0)
-    assert [lane.running for lane in lanes] == [1, 1, 0, 0]
+    assert [len(lane.runs) for lane in lanes] == [1, 1, 0, 0]
     engine.go.set()
     await asyncio.gather(*results)
 
@@ -268,10 +273,10 @@ async def test_a_failed_device_leaves_the_rotation_but_bad_input_fails_none():
     rig, first, second = Rig(), Puppet(held=False), Puppet(held=False)
     lane = rig.lane(first, second)
     assert isinstance(await rig.call(lane, [-1]), InputError)
-    assert len(lane.usable_pools) == 2
+    assert rig.failed == []
     second.fault = DeviceError("fell off the bus")
     assert [await rig.call(lane, [x]) for x in range(3)] == [[0], [2], [4]]
-    assert (len(second.runs), len(lane.usable_pools)) == (1, 1)
+    assert (len(second.runs), rig.failed) == (1, rig.devices[1:])
     first.fault = second.fault
     error = await rig.call(lane, [1])
     assert isinstance(error, UnavailableError) and "fell off the bus" in str(error)
@@ -288,7 +293,7 @@ async def test_scratch_memory_is_dropped_by_policy(policy, cause):
     await rig.call(lane, [1])
     engine.scratch_bytes = 11
     await rig.call(lane, [1])
-    await until(lambda: lane.pools[0].statistics.scratch_drops[cause])
+    await until(lambda: lane.pools[0].statistics.scratch_drops.read()[cause])
     assert engine.drops >= 1
 
 

@@ -17,7 +17,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Store:
     It keeps its file open, so it outlives the file's eviction or deletion.
     """
 
-    def __init__(self, name: str, file: BinaryIO, folder: Path | None) -> None:
+    def __init__(self, name: str, file: IO[bytes], folder: Path | None) -> None:
         self.name = name
         self.manifest: dict[str, Any] = {}
         self._file = file
@@ -66,23 +66,31 @@ class Store:
     @classmethod
     def open(cls, path: Path) -> "Store":
         """Raises `OSError`, or `ValueError` if any byte differs from what was written."""
-        store = cls(path.name, path.open("rb"), path.parent)
-        folders.hold(store._file.fileno())
-        store._size = os.fstat(store._file.fileno()).st_size
-        checked = store._size - _CHECKSUM.size
-        if checked < _LENGTH.size:
-            raise ValueError("the store is cut short")
-        checksum = 0
+        store = cls.adopt(path, path.open("rb"))
+        checked, checksum = store._size - _CHECKSUM.size, 0
         for chunk in store._chunks(checked):
             checksum = zlib.crc32(chunk, checksum)
         if store.read(Span(checked, _CHECKSUM.size)) != _CHECKSUM.pack(checksum):
             raise ValueError("the store is damaged")
-        end = checked - _LENGTH.size
-        (length,) = _LENGTH.unpack(store.read(Span(end, _LENGTH.size)))
+        return store
+
+    @classmethod
+    def adopt(cls, path: Path, file: IO[bytes]) -> "Store":
+        """A store that another process has checked or written, from what its `share` gave."""
+        store = cls(path.name, file, path.parent)
+        folders.hold(file.fileno())
+        store._size = os.fstat(file.fileno()).st_size
+        end = store._size - _CHECKSUM.size - _LENGTH.size
+        if end < 0 or (length := _LENGTH.unpack(store.read(Span(end, _LENGTH.size)))[0]) > end:
+            raise ValueError("the store is cut short")
         store.manifest = json.loads(store.read(Span(end - length, length)))
-        if store.manifest.get("store") != path.name:
+        if type(store.manifest) is not dict or store.manifest.get("store") != path.name:
             raise ValueError("the store was renamed")
         return store
+
+    def share(self) -> tuple[Path, IO[bytes]] | None:
+        """Its path and its open file, unless it is in memory."""
+        return None if self._folder is None else (self._folder / self.name, self._file)
 
     @property
     def in_memory(self) -> bool:
@@ -162,6 +170,6 @@ class Store:
             yield self.read(Span(offset, min(_CHUNK, stop - offset)))
 
 
-def _close(file: BinaryIO) -> None:
+def _close(file: IO[bytes]) -> None:
     with contextlib.suppress(OSError):  # On a full disk, closing tries to write once more.
         file.close()

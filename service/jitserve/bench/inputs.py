@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jitserve.signature import Signature
+from jitserve.wire.signature import Signature
 from jitserve_engines.conversion import check_shape, fit
 from jitserve_engines.errors import InputError
 from jitserve_engines.signature import DYNAMIC, Array, TensorSpec

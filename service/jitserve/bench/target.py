@@ -12,8 +12,8 @@ import httpx
 from jitserve import __version__
 from jitserve.client.addresses import Verify, model_path, server_url, shown, tls_context
 from jitserve.client.requests import Answer, error_of, exchange, reaching, understanding
-from jitserve.datatypes import DTYPES
-from jitserve.signature import Signature
+from jitserve.wire.datatypes import DTYPES
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
 from jitserve_engines.signature import DYNAMIC, TensorSpec
 
@@ -60,7 +60,7 @@ class Target:
             raise error_of(answer)
         with understanding("a model's V2 metadata"):
             inputs = tuple(map(_spec, json.loads(answer.body).get("inputs") or ()))
-        return Signature(self.model, inputs, ())
+        return Signature.of_tensors(self.model, inputs, ())
 
     def optional_inputs(self) -> set[str]:
         """Those that Triton's configuration extension marks, such as parameters with defaults."""

@@ -67,7 +67,7 @@ def call(
             return
         function = client.function(function_name)
         signature = function.signature
-        if signature.parameters is not None:
+        if not signature.has_only_tensors:
             value_files.check_output_path(output, signature)
             (result,) = function.run(value_files.read_values(signature, files or ()), seed=seed)
             value_files.write_result(output, result)
@@ -98,12 +98,9 @@ def _find(connect: Callable[[str], "Client"], name: str) -> tuple["Client", str]
 def _description(client: "Client") -> bytes:
     import orjson
 
-    from jitserve.api.codecs.json_writing import plain_number
+    from jitserve.wire.json_writing import plain_numbers
 
-    attributes = {
-        name: list(map(plain_number, value)) if isinstance(value, list) else plain_number(value)
-        for name, value in client.attributes.items()
-    }
+    attributes = {name: plain_numbers(value) for name, value in client.attributes.items()}
     functions = [repr(client.function(name)) for name in client.function_names]
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
     return orjson.dumps({"functions": functions, "attributes": attributes}, option=options)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
-from jitserve.cli.tables import human_bytes
 from jitserve.logs import printable
+from jitserve.tables import human_bytes
 
 
 def export(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.cli.tables import human_bytes, print_table
 from jitserve.logs import printable
+from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:
@@ -60,13 +60,13 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
     from jitserve.functions.code import Code
 
     code = Code(model, source.code)
-    signatures = [engine.definition.signature for engine in code.engines.values()]
+    signatures = [definition.signature for definition in code.definitions.values()]
     code.close()
     print(printable(f"{model}, version {source.number}: Python, from {source.code}"))
     served = (each for each in signatures if each.name not in source.settings.exclude)
-    rows = ((each.name, each.shown_inputs, each.shown_outputs) for each in served)
+    rows = ((each.name, each.parameters, each.results) for each in served)
     print_table(("function", "inputs", "outputs"), rows)
-    return list(code.engines)
+    return list(code.definitions)
 
 
 def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], bool]:

@@ -9,8 +9,8 @@ import typer
 
 from jitserve.cli.export import print_written
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
-from jitserve.cli.tables import human_bytes, print_table
 from jitserve.logs import printable
+from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:
@@ -103,9 +103,11 @@ def _given_samples(
 def read_call(function: "Function", arguments: Sequence[str]) -> list["Array"]:
     """All inputs of one call, from `FILE` and `NAME=FILE` arguments."""
     from jitserve.cli.tensor_files import read_inputs
-    from jitserve.signature import Signature
+    from jitserve.wire.signature import Signature
 
-    inputs = read_inputs(Signature(function.name, function.inputs, function.outputs), arguments)
+    inputs = read_inputs(
+        Signature.of_tensors(function.name, function.inputs, function.outputs), arguments
+    )
     try:
         return function.bind(**inputs)
     except InputError as error:

@@ -9,8 +9,8 @@ import typer
 
 from jitserve.cli.optimize import read_call
 from jitserve.cli.options import Prefix, Source
-from jitserve.cli.tables import human_bytes, print_table
 from jitserve.logs import printable
+from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,13 +1,10 @@
 """`jitserve serve`."""
 
-import atexit
 import inspect
 import logging
 import os
 import signal
-import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,17 +39,15 @@ def serve(paths: Paths = None, **flags: Any) -> None:
     # Until the server takes over. A container's first process loses a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
-    from jitserve import server
-    from jitserve.cli.announcement import announce
-    from jitserve.repository.scan import Root
+    from jitserve.server import launch
+    from jitserve.server.process import leave
 
-    roots = [Root.parse(path) for path in paths or _default_paths()] or [Root(bundled_models())]
     try:
-        server.serve(roots, settings, partial(announce, settings))
+        launch.serve(paths or _default_paths() or [str(bundled_models())], settings)
     except Error as error:
         log.error("%s", error)
-        _exit(1)
-    _exit(0)
+        leave(1)
+    leave(0)
 
 
 def _default_paths() -> list[str]:
@@ -65,14 +60,6 @@ def bundled_models() -> Path:
     """Inside the package once it is installed, and at the top of a checkout."""
     package = Path(__file__).resolve().parent.parent
     return package / "models" if (package / "models").is_dir() else package.parent.parent / "models"
-
-
-def _exit(code: int) -> None:
-    """Leave without Python's teardown, which can crash under a run or load that is still going."""
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)
 
 
 def _flags() -> Iterator[inspect.Parameter]:

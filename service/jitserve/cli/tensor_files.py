@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.api.codecs.json_writing import dumps, tensor_json
-from jitserve.api.codecs.messages import Envelope
-from jitserve.api.codecs.v1 import decode_call
-from jitserve.api.codecs.v2 import decode_inference
-from jitserve.signature import Signature
+from jitserve.transports.http.codecs.messages import Envelope
+from jitserve.transports.http.codecs.v1 import decode_call
+from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.wire.json_writing import dumps, tensor_json
+from jitserve.wire.signature import Signature
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
 from jitserve_engines.feeding import required_of
-from jitserve_engines.signature import LEFT_OUT, Array, TensorSpec
+from jitserve_engines.signature import Array, TensorSpec
 
 SUFFIXES = (".json", ".npy", ".npz")
 _NUMBERED = ("arr_", "in")
@@ -135,7 +135,8 @@ def _from_json(text: bytes, function: str, wanted: Sequence[TensorSpec]) -> dict
     is_v2 = isinstance(given, list) and any(isinstance(each, dict) for each in given[:1])
     if isinstance(document, dict) and "outputs" in document and "outputs" not in names:
         text = json.dumps({**document, "outputs": None}).encode()  # Only inputs are read.
-    envelope = Envelope(text, None, {function: Signature(function, tuple(wanted), ())}, function)
+    envelope = Envelope(
+        text, None, {function: Signature.of_tensors(function, tuple(wanted), ())}, function
+    )
     decoded = (decode_inference if is_v2 else decode_call)(envelope)
-    pairs = zip(wanted, decoded.inputs, strict=False)
-    return {spec.name: array for spec, array in pairs if array.dtype != LEFT_OUT.dtype}
+    return dict(decoded.inputs)

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.api.codecs.json_writing import tensor_json
-from jitserve.api.codecs.python_calls import named_values, raw_parameter, with_arrays
 from jitserve.cli import tensor_files
-from jitserve.python_values import from_base64, from_field, gather, to_json
-from jitserve.signature import RESULT, Parameter, Signature
+from jitserve.transports.http.codecs.v1 import by_name
+from jitserve.wire.signature import RESULT, Parameter, Signature
+from jitserve.wire.spellings import from_base64
+from jitserve.wire.values import from_field, from_json, gather, to_json
 from jitserve_engines.errors import InputError
 
 
 def read_values(signature: Signature, arguments: Sequence[str]) -> dict[str, Any]:
     """`NAME=FILE` is like a field of a form. A bare `FILE` is like a request's body."""
-    parameters = {each.name: each for each in signature.parameters or ()}
+    parameters = signature.by_name
     values: dict[str, Any] = {}
     fields: dict[str, list[Any]] = {}
     for argument in arguments:
@@ -37,8 +37,8 @@ def read_values(signature: Signature, arguments: Sequence[str]) -> dict[str, Any
 
 
 def check_output_path(path: Path | None, signature: Signature) -> None:
-    result = signature.result
-    if path is None or result is None or path.suffix.lower() == ".json":
+    (result,) = signature.results
+    if path is None or path.suffix.lower() == ".json":
         return
     if result.kind == "array":
         tensor_files.check_output_path(path, [RESULT])
@@ -49,7 +49,7 @@ def check_output_path(path: Path | None, signature: Signature) -> None:
 def write_result(path: Path | None, result: Any) -> None:
     """As JSON, unless the file's name asks for an array, or for bytes or text as they are."""
     if path is None or path.suffix.lower() == ".json":
-        result = to_json({"outputs": {RESULT: result}}, tensor_json) + b"\n"
+        result = to_json({"outputs": {RESULT: result}}) + b"\n"
     if path is None:
         sys.stdout.buffer.write(result)
     elif isinstance(result, np.ndarray):
@@ -62,8 +62,8 @@ def write_result(path: Path | None, result: Any) -> None:
 
 
 def _only_parameter(signature: Signature, path: str) -> Parameter:
-    needed = [each for each in signature.parameters or () if each.required]
-    if found := raw_parameter(signature) or (needed[0] if len(needed) == 1 else None):
+    needed = signature.required
+    if found := signature.raw_parameter or (needed[0] if len(needed) == 1 else None):
         return found
     raise InputError(f"give {path} as NAME={path}. {signature.describe_inputs()}")
 
@@ -96,9 +96,11 @@ def _from_body(signature: Signature, path: str) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error}.") from error
     is_body = type(document) is dict and document.keys() == {"inputs"}
     inputs = document["inputs"] if is_body else document
-    values = with_arrays(signature, named_values(signature, inputs))
-    for each in signature.parameters or ():
-        if each.kind == "bytes" and each.name in values:
+    values = by_name(signature, inputs)
+    for each in signature.parameters:
+        if each.is_array and each.name in values:
+            values[each.name] = from_json(each, values[each.name])
+        elif each.kind == "bytes" and each.name in values:
             value = values[each.name]
             items = value if each.is_list and type(value) is list else [value]
             values[each.name] = gather(each, [from_base64(item, each.name) for item in items])

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jitserve.cli.tables import print_table
 from jitserve.cli.tensor_files import read_inputs
 from jitserve.logs import printable
 from jitserve.repository.plan import wanted_versions
 from jitserve.repository.scan import ModelSource
-from jitserve.signature import Signature
+from jitserve.tables import print_table
+from jitserve.wire.signature import Signature
 from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import InputError, LoadError
 from jitserve_engines.formats import LayerFiles
@@ -120,7 +120,7 @@ def _calls(layer: Layer, request: Request) -> list[Call]:
 
 def _given_calls(function: Function, request: Request) -> list[Call]:
     """A call takes as many of the files as it needs to have all its inputs."""
-    signature = Signature(function.name, function.inputs, function.outputs)
+    signature = Signature.of_tensors(function.name, function.inputs, function.outputs)
     calls, arguments = [], []
     for position, argument in enumerate(request.inputs, 1):
         arguments.append(argument)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
+from jitserve.wire.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
 from jitserve_engines.errors import InputError
 from jitserve_engines.signature import Array
 

@@ -10,7 +10,7 @@ import httpx
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
 from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
-from jitserve.signature import Signature
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
 from jitserve_engines.feeding import as_arguments
 from jitserve_engines.signature import AttributeValue, TensorSpec
@@ -192,7 +192,9 @@ class _BaseFunction:
     def _shown(self, signature: Signature | None) -> str:
         if signature is None:
             return f"{self.name}(...)"
-        inputs, outputs = map(", ".join, (signature.shown_inputs, signature.shown_outputs))
+        inputs, outputs = (
+            ", ".join(map(str, s)) for s in (signature.parameters, signature.results)
+        )
         return f"{self.name}({inputs}) -> ({outputs})"
 
 

@@ -11,9 +11,8 @@ import numpy as np
 from jitserve.client.addresses import model_path, segment
 from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply
 from jitserve.client.requests import Budget, Steps, understanding
-from jitserve.python_values import from_tensor, to_tensor
-from jitserve.signature import RESULT, Parameter, Signature, not_found
-from jitserve_engines.conversion import fit
+from jitserve.wire.signature import Parameter, Signature, not_found
+from jitserve.wire.values import from_tensor, to_tensor
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
 from jitserve_engines.feeding import checked_seed, split_seed
 from jitserve_engines.signature import Array, AttributeValue, DType, TensorSpec
@@ -96,10 +95,7 @@ class RemoteModel:
             if remembered is None:
                 raise
             signature = yield from self._find(function, budget)
-            if (signature.inputs, signature.parameters) == (
-                remembered.inputs,
-                remembered.parameters,
-            ):
+            if signature.parameters == remembered.parameters:
                 raise
         return (yield from self._infer(signature, positional, named, seed, budget))
 
@@ -145,18 +141,17 @@ class RemoteModel:
         known = self._known
         if known and (version != known.version or not _are_as_described(signature, outputs)):
             self._known = None
-        if signature.result is None:
-            return outputs
-        with understanding("a Python function's result"):
-            return {RESULT: from_tensor(signature.result, outputs[RESULT])}
+        with understanding("a function's outputs"):
+            results = {each.name: each for each in signature.results if not each.is_array}
+            return outputs | {
+                name: from_tensor(each, outputs[name]) for name, each in results.items()
+            }
 
 
 def _bind(
     signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Array]:
     given = signature.bind(positional, named)
-    if signature.parameters is None:
-        return {s.name: fit(s, given[s.name]) for s in signature.inputs if s.name in given}
     present = (each for each in signature.parameters if each.name in given)
     try:
         return {each.name: to_tensor(each, given[each.name]) for each in present}
@@ -167,11 +162,9 @@ def _bind(
 
 
 def _are_as_described(signature: Signature, outputs: Mapping[str, Array]) -> bool:
-    if signature.result is not None and signature.result.dtype is None:
-        return list(outputs) == [RESULT]
-    return list(outputs) == [spec.name for spec in signature.outputs] and all(
-        array.dtype == spec.dtype and spec.accepts_shape(array.shape)
-        for spec, array in zip(signature.outputs, outputs.values(), strict=True)
+    return list(outputs) == [each.name for each in signature.results] and all(
+        each.dtype is None or (array.dtype == each.dtype and each.spec.accepts_shape(array.shape))
+        for each, array in zip(signature.results, outputs.values(), strict=True)
     )
 
 
@@ -182,9 +175,9 @@ def _description(status: Mapping[str, Any]) -> Description:
 
 def _signature(name: str, function: Mapping[str, Any]) -> Signature:
     if (python := function.get("python")) is None:
-        return Signature(name, _specs(function["inputs"]), _specs(function["outputs"]))
-    parameters = list(map(_parameter, python["parameters"]))
-    return Signature.of_python(name, parameters, _parameter(python["result"]))
+        return Signature.of_tensors(name, _specs(function["inputs"]), _specs(function["outputs"]))
+    parameters = tuple(map(_parameter, python["parameters"]))
+    return Signature(name, parameters, (_parameter(python["result"]),))
 
 
 def _parameter(value: Mapping[str, Any]) -> Parameter:

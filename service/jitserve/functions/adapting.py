@@ -14,8 +14,8 @@ import pydantic
 from typing_extensions import is_typeddict
 
 from jitserve.functions.hints import array_dtype, bare, choices, is_array
-from jitserve.python_values import NON_FINITE, from_base64
-from jitserve.signature import quote
+from jitserve.wire.signature import quote
+from jitserve.wire.spellings import NON_FINITE, from_base64
 from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
 from jitserve_engines.signature import Array, DType, TensorSpec

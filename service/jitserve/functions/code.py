@@ -6,22 +6,22 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 
 from jitserve.functions.definition import Definition
-from jitserve.functions.engine import PythonEngine
 from jitserve.functions.event_loop import EventLoop
 from jitserve.functions.importing import Package
 from jitserve.functions.marking import served_name
 from jitserve_engines.errors import LoadError
 
 IMPORT_SECONDS = 120.0
-"""Loads take turns, so an import that never ends would hold up all other models."""
+"""Only a few loads run at a time, so an import that never ends would hold up other models."""
 
 
 class Code:
     def __init__(self, model: str, file: Path, patience: float = IMPORT_SECONDS) -> None:
         """Runs the file. Raises `LoadError` if any marked function cannot be served."""
+        self.file = file
         self._package = Package(file)
-        self._loop = EventLoop()
-        found: Future[dict[str, PythonEngine]] = Future()
+        self.loop = EventLoop()
+        found: Future[dict[str, Definition]] = Future()
 
         def read() -> None:
             try:
@@ -34,21 +34,21 @@ class Code:
             on_failure.callback(found.add_done_callback, lambda _: self.close())
             if not wait([found], patience).done:
                 raise LoadError(f"{file.name} is still being imported after {patience:g} s.")
-            self.engines = found.result()
+            self.definitions = found.result()
             on_failure.pop_all()
 
     def close(self) -> None:
         """It may run the owner's finalisers, so keep it off the server's event loop."""
-        self._loop.close()
+        self.loop.close()
         self._package.close()
 
-    def _read(self, model: str) -> dict[str, PythonEngine]:
-        engines: dict[str, PythonEngine] = {}
+    def _read(self, model: str) -> dict[str, Definition]:
+        definitions: dict[str, Definition] = {}
         for value in list(vars(self._package.load()).values()):
             if (name := served_name(value)) is None:
                 continue
-            if name not in engines:
-                engines[name] = PythonEngine(Definition(model, name, value), self._loop)
-            elif engines[name].definition.code is not value:
+            if name not in definitions:
+                definitions[name] = Definition(model, name, value)
+            elif definitions[name].code is not value:
                 raise LoadError(f"two Python functions are named '{name}'. Rename one.")
-        return engines
+        return definitions

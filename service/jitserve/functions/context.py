@@ -1,21 +1,18 @@
 """What a Python function can ask of the server."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from jitserve.functions.invocation import Arguments, Invocation
+from jitserve.functions.leases import Callee
+from jitserve.wire.signature import Signature
 from jitserve_engines.signature import AttributeValue
-
-if TYPE_CHECKING:
-    from jitserve.functions.invocation import Invocation
-    from jitserve.repository.served import ServedFunction, ServedVersion
-
-Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 
 class Context:
@@ -26,9 +23,10 @@ class Context:
     `DeadlineError` once the request has ended.
     """
 
-    def __init__(self, invocation: "Invocation") -> None:
+    def __init__(self, invocation: Invocation, folder: Path) -> None:
         self._invocation = invocation
-        self._version: ServedVersion = invocation.version
+        self._version = invocation.version
+        self._folder = folder
 
     def call(self, name: str, /, *arrays: Any, **named: Any) -> list[Any]:
         """A saved function's outputs in order, or a list with a Python function's result."""
@@ -46,12 +44,16 @@ class Context:
         Each item is a tuple of inputs, or the bare input if there is one.
         """
         target = self._invocation.find(name).result()
-        return self._start(target, _spread(target[1], calls), blocking=True).result()
+        return self._start(
+            target, _spread(target.function.signature, calls), blocking=True
+        ).result()
 
     async def acall_many(self, name: str, calls: Iterable[Any]) -> list[list[Any]]:
         """`call_many` for async functions."""
         target = await _awaited(self._invocation.find(name))
-        return await asyncio.wrap_future(self._start(target, _spread(target[1], calls)))
+        return await asyncio.wrap_future(
+            self._start(target, _spread(target.function.signature, calls))
+        )
 
     @property
     def model(self) -> str:
@@ -64,14 +66,12 @@ class Context:
     @property
     def folder(self) -> Path:
         """The folder that holds `functions.py`."""
-        assert self._version.source.code is not None
-        return self._version.source.code.parent
+        return self._folder
 
     @property
     def version_folder(self) -> Path:
         """This version's own folder. It differs from `folder` where versions share their code."""
-        path = self._version.source.path
-        return path if path.is_dir() else path.parent
+        return self._version.folder
 
     @property
     def attributes(self) -> dict[str, AttributeValue]:
@@ -84,17 +84,17 @@ class Context:
 
     @property
     def request_id(self) -> str:
-        return self._invocation.request.id
+        return self._invocation.call.id
 
     @property
     def seconds_left(self) -> float:
         """Until the deadline. It is 0 once nobody waits for the result."""
-        left = self._invocation.request.expires_at - monotonic()
+        left = self._invocation.call.expires_at - monotonic()
         return 0.0 if self._invocation.has_ended else max(0.0, left)
 
     def _start(
         self,
-        target: "tuple[ServedVersion, ServedFunction]",
+        target: Callee,
         calls: list[Arguments],
         blocking: bool = False,
     ) -> "Future[list[list[Any]]]":
@@ -113,13 +113,13 @@ def _is_on_a_loop() -> bool:
     return True
 
 
-def _spread(function: "ServedFunction", calls: Iterable[Any]) -> list[Arguments]:
-    count = len(function.signature.required)
+def _spread(signature: Signature, calls: Iterable[Any]) -> list[Arguments]:
+    count = len(signature.required)
 
     def is_inputs(item: Any) -> bool:
         if not isinstance(item, list) or len(item) != count:
             return isinstance(item, tuple)
-        takes_tensors = function.signature.parameters is None
-        return takes_tensors and (count > 1 or isinstance(next(iter(item), None), np.ndarray))
+        is_plain = count > 1 or isinstance(next(iter(item), None), np.ndarray)
+        return signature.has_only_tensors and is_plain
 
     return [(tuple(item) if is_inputs(item) else (item,), {}) for item in calls]

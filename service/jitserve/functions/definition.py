@@ -5,6 +5,7 @@ import re
 import typing
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, get_origin
 
 import numpy as np
@@ -17,7 +18,7 @@ from jitserve.functions import hints
 from jitserve.functions.adapting import adapter_for, to_array
 from jitserve.functions.context import Context
 from jitserve.functions.errors import FunctionError
-from jitserve.signature import RESULT, Signature, quote
+from jitserve.wire.signature import RESULT, Signature, quote
 from jitserve_engines.errors import InputError, LoadError
 
 Schema = dict[str, Any]
@@ -35,14 +36,12 @@ class Definition:
         self.label = f"{model}.{name}"
         self.code = code
         self.is_async = any(map(inspect.iscoroutinefunction, (code, inspect.unwrap(code))))
-        self.description = inspect.getdoc(code) or ""
         self._contexts: list[str] = []
         self._checkers: dict[str, _Checker] = {}
         self._fields: dict[str, FieldInfo] = {}
         self._shown_defaults: dict[str, Schema] = {}
         try:
-            self.signature = self._read(name)
-            self.schemas, self.result_schema, self.shared_schemas = self._write_schemas()
+            self.signature = self._with_schemas(self._read(name))
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise LoadError(f"Python function '{name}' cannot be served: {cause}.") from error
@@ -62,8 +61,7 @@ class Definition:
         return self.code(*positional, **named)
 
     def check_result(self, value: Any) -> Any:
-        result = self.signature.result
-        assert result is not None
+        (result,) = self.signature.results
         try:
             if result.kind == "array":
                 return to_array(result.dtype, value, RESULT)
@@ -101,10 +99,11 @@ class Definition:
             parameters.append(hints.describe(each.name, hint, required))
         hint = annotations.get("return", Any)
         self._result = _Checker(RESULT, hint)
-        return Signature.of_python(name, parameters, hints.describe(RESULT, hint, is_result=True))
+        result = hints.describe(RESULT, hint, is_result=True)
+        return Signature(name, tuple(parameters), (result,), inspect.getdoc(self.code) or "")
 
-    def _write_schemas(self) -> tuple[dict[str, Schema], Schema, dict[str, Schema]]:
-        """JSON schemas for OpenAPI: by parameter, of the result, and those that they refer to."""
+    def _with_schemas(self, signature: Signature) -> Signature:
+        """Add the JSON schemas that OpenAPI shows."""
         prefix = re.sub(r"[^\w.-]", "_", self.label, flags=re.ASCII)
         if prefix != self.label:
             prefix += f"-{zlib.crc32(self.label.encode(errors='replace')):x}"
@@ -117,10 +116,17 @@ class Definition:
             ref_template=f"#/components/schemas/{prefix}.{{model}}",
             schema_generator=_SchemaWriter,
         )
-        return (
-            {n: schemas[n, "validation"] | self._shown_defaults.get(n, {}) for n in self._checkers},
-            schemas[RESULT, "serialization"],
-            {f"{prefix}.{name}": each for name, each in shared.get("$defs", {}).items()},
+        by_name = {
+            name: schemas[name, "validation"] | self._shown_defaults.get(name, {})
+            for name in self._checkers
+        }
+        return replace(
+            signature,
+            parameters=tuple(replace(p, schema=by_name[p.name]) for p in signature.parameters),
+            results=(replace(signature.results[0], schema=schemas[RESULT, "serialization"]),),
+            definitions={
+                f"{prefix}.{name}": each for name, each in shared.get("$defs", {}).items()
+            },
         )
 
 

@@ -1,14 +1,11 @@
 """Decides whose fault it is when a function fails."""
 
+from jitserve.core.errors import CallError
 from jitserve_engines.errors import DeadlineError, Error, InputError, UnavailableError
 
 
 class FunctionError(Error):
     """The owner's code failed. The cause goes to the log only."""
-
-
-class CallError(Error):
-    """`context.call` named a function that does not exist, or one that closes a cycle."""
 
 
 class InnerInputError(InputError):

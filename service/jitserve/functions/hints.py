@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from jitserve.datatypes import DATATYPES
-from jitserve.signature import Kind, Parameter
+from jitserve.wire.datatypes import DATATYPES
+from jitserve.wire.signature import Kind, Parameter
 from jitserve_engines.signature import DType
 
 _SCALARS: dict[type, tuple[Kind, DType]] = {

@@ -1,1 +1,4 @@
-"""Which models are served: scan the folders, plan a step, then load, warm, swap and drain."""
+"""Which versions should be served, and loading them.
+
+The supervisor scans, plans and manages. Only `loading.py` runs in the workers.
+"""

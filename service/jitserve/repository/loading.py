@@ -1,28 +1,31 @@
-"""Turns a version's files into warm pools. It blocks, so it runs off the event loop."""
+"""Turns a version's files into servables, in a worker. It blocks, so it runs off the event loop."""
 
 import contextlib
 import logging
 from collections.abc import Collection, Sequence
 from time import monotonic
 
+from jitserve.core.catalog import ServedVersion
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.saved_function import SavedFunction
 from jitserve.functions.code import Code
-from jitserve.functions.engine import PythonEngine
-from jitserve.repository.model_settings import FunctionSettings, ModelSettings
+from jitserve.functions.definition import Definition
+from jitserve.functions.servable import PythonFunction
+from jitserve.repository.loads import Load, LoadResult
+from jitserve.repository.model_settings import FunctionSettings
 from jitserve.repository.scan import CODE_FILE, VersionSource
-from jitserve.repository.served import ServedFunction, ServedVersion
+from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.lane import Batching, Lane
-from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
-from jitserve.scheduling.workers import Workers
-from jitserve.settings import Settings
-from jitserve.signature import Signature
+from jitserve.scheduling.shared import Table
 from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.loading import load_files
-from jitserve_engines.runtime.devices import as_device, parse_devices
+from jitserve_engines.loading import compile_files, open_stores
+from jitserve_engines.runtime.cores import usable_cores
+from jitserve_engines.runtime.store import Store
 from jitserve_engines.samples import warm
 from jitserve_engines.signature import Traits
 from jitserve_engines.verification.checking import require_stored_samples
@@ -35,37 +38,116 @@ _PLAIN_CALLS = 16
 _ASYNC_CALLS = 64
 
 
-def load_version(
-    model: str, source: VersionSource, settings: Settings, scheduler: Scheduler
-) -> ServedVersion:
-    """Raises `Error` if any function cannot be served on every device."""
-    started = monotonic()
-    own = source.settings
-    with contextlib.ExitStack() as on_failure:
-        code = None if source.code is None else Code(model, source.code)
-        if code is not None:
-            on_failure.callback(code.close)
-        written = {} if code is None else code.engines
-        layer, functions, platform = None, dict[str, ServedFunction](), "python"
-        if source.has_layer:
-            files = find_files(source.path, own.prefix, own.declarations)
-            layer, functions = _load_layer(model, files, own, settings, scheduler)
-            platform = "onnx" if files.kind == "onnx" else "paddle_jit"
-        check_function_names(source, functions, written)
-        for name, engine in written.items():
-            if name not in own.exclude:
-                functions[name] = _serve_python(engine, source, settings)
-        on_failure.pop_all()
-    return ServedVersion(
-        model,
-        source,
-        functions,
-        layer.saved_attributes if layer else (),
-        platform,
-        parameter_bytes=layer.parameter_bytes if layer else 0,
-        load_seconds=monotonic() - started,
-        code=code,
-    )
+class VersionLoader:
+    """For one load. `cores` has an entry for each device of the version."""
+
+    def __init__(
+        self,
+        load: Load,
+        table: Table,
+        cores: Sequence[Cores],
+        dispatcher: Dispatcher,
+        scheduler: Scheduler,
+    ) -> None:
+        source = self._source = load.source
+        folder = source.path if source.path.is_dir() else source.path.parent
+        self.version = ServedVersion(load.model, str(source.number), folder, table)
+        self._earlier = load.result
+        self._cores = cores
+        self._dispatcher = dispatcher
+        self._scheduler = scheduler
+        self._settings = dispatcher.settings
+
+    def load(self) -> LoadResult:
+        """Fill `version`. Raises `Error` if any function cannot be served on every device."""
+        started, source, version = monotonic(), self._source, self.version
+        with contextlib.ExitStack() as on_failure:
+            code = None if source.code is None else Code(version.model, source.code)
+            if code is not None:
+                on_failure.callback(code.close)
+                version.on_close.append(code.close)
+            stores = self._add_layer() if source.has_layer else []
+            check_function_names(source, version.functions, code.definitions if code else ())
+            if code is not None:
+                self._add_code(code)
+            functions = tuple(version.functions)
+            if self._earlier is not None and functions != self._earlier.functions:
+                raise LoadError("its functions have changed since it was loaded. Load it again.")
+            on_failure.pop_all()
+        shared = [handle for store in stores if (handle := store.share()) is not None]
+        result = self._earlier or LoadResult(
+            functions,
+            version.platform,
+            monotonic() - started,
+            shared * (len(shared) == len(stores)),
+        )
+        version.load_seconds = result.seconds
+        return result
+
+    def _add_layer(self) -> Sequence[Store]:
+        """Only the first worker reads the files. The others map what it has compiled."""
+        version, own = self.version, self._source.settings
+        if self._earlier is not None and self._earlier.stores:
+            version.platform = self._earlier.platform
+            stores = [Store.adopt(*handle) for handle in self._earlier.stores]
+            layers = self._open(stores)
+        else:
+            files = find_files(self._source.path, own.prefix, own.declarations)
+            version.platform = "onnx" if files.kind == "onnx" else "paddle_jit"
+            stores = compile_files(files, own.exclude)
+            layers = self._open(stores)
+            for note in files.notes:
+                log.info("%s: %s", version.model, note)
+            if count := require_stored_samples(files, layers, own.exclude):
+                log.info("%s: %d stored samples pass on every device", version.model, count)
+        version.attributes = layers[0].saved_attributes
+        version.parameter_bytes = layers[0].parameter_bytes
+        for name in layers[0].function_names:
+            self._add_saved([layer.function(name) for layer in layers], own.for_function(name))
+        return stores
+
+    def _open(self, stores: Sequence[Store]) -> list[Layer]:
+        return [open_stores(stores, cores.device) for cores in self._cores]
+
+    def _add_saved(self, copies: Sequence[Function], own: FunctionSettings) -> None:
+        """`copies` has the function once for each device."""
+        function, table, settings = copies[0], self.version.table, self._settings
+        examples = [warm(copy.engine, _WARM_SECONDS) for copy in copies]
+        pools = [
+            EnginePool(copy.engine, cores, table, own.engines or settings.engines)
+            for copy, cores in zip(copies, self._cores, strict=True)
+        ]
+        batching = choose_batching(function.traits, own)
+        lane = Lane(self._queue(function.name), pools, batching, function.traits.bounded)
+        timeout = own.timeout or settings.timeout
+        self.version.add(
+            SavedFunction(function, lane, self._scheduler, timeout, examples[0], table)
+        )
+
+    def _add_code(self, code: Code) -> None:
+        settings, version = self._source.settings, self.version
+        for name, definition in code.definitions.items():
+            if name not in settings.exclude:
+                queue, threads = self._queue(name), self._threads_for(definition)
+                timeout = settings.for_function(name).timeout or self._settings.timeout
+                version.add(
+                    PythonFunction(
+                        definition, code, version, self._dispatcher, queue, threads, timeout
+                    )
+                )
+
+    def _threads_for(self, definition: Definition) -> int:
+        """A number of engines that is meant for a layer says nothing about threads that wait."""
+        settings, name = self._source.settings, definition.signature.name
+        own = (
+            settings.functions.get(name) if self._source.has_layer else settings.for_function(name)
+        )
+        usual = _ASYNC_CALLS if definition.is_async else _PLAIN_CALLS
+        return (own and own.engines) or max(usual, 2 * usable_cores())
+
+    def _queue(self, function: str) -> CallQueue:
+        name, settings = f"{self.version.model}.{function}", self._settings
+        return CallQueue(name, settings.max_queue, settings.max_queue_bytes, self.version.table)
 
 
 def check_function_names(
@@ -104,58 +186,3 @@ def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
     if traits.mixes_rows is None:
         return Batching(True, "its graph proves that rows are independent", rows)
     return Batching(False, traits.mixes_rows, rows)
-
-
-def _load_layer(
-    model: str, files: LayerFiles, own: ModelSettings, settings: Settings, scheduler: Scheduler
-) -> tuple[Layer, dict[str, ServedFunction]]:
-    devices = parse_devices(own.devices or settings.devices)
-    first = load_files(files, devices[0], own.exclude)
-    layers = [first, *(first.to(device) for device in devices[1:])]
-    for note in first.notes:
-        log.info("%s: %s", model, note)
-    if count := require_stored_samples(files, layers, own.exclude):
-        log.info("%s: %d stored samples pass on every device", model, count)
-    workers = [scheduler.workers(device) for device in devices]
-    return first, {
-        name: _serve(
-            f"{model}.{name}",
-            [layer.function(name) for layer in layers],
-            workers,
-            own.for_function(name),
-            settings,
-        )
-        for name in first.function_names
-    }
-
-
-def _serve(
-    label: str,
-    copies: Sequence[Function],
-    workers: Sequence[Workers],
-    own: FunctionSettings,
-    settings: Settings,
-) -> ServedFunction:
-    """`copies` has the function once for each device."""
-    function = copies[0]
-    examples = [warm(copy.engine, _WARM_SECONDS) for copy in copies]
-    size = own.engines or settings.engines
-    pools = [Pool(copy.engine, each, size) for copy, each in zip(copies, workers, strict=True)]
-    queue = CallQueue(settings.max_queue, settings.max_queue_bytes)
-    batching = choose_batching(function.traits, own)
-    signature = Signature(function.name, function.inputs, function.outputs)
-    lane = Lane(label, pools, queue, batching, function.traits.bounded, len(signature.required))
-    return ServedFunction(signature, lane, own.timeout or settings.timeout, examples[0])
-
-
-def _serve_python(
-    engine: PythonEngine, source: VersionSource, settings: Settings
-) -> ServedFunction:
-    """A number of engines that is meant for a layer says nothing about threads that mostly wait."""
-    signature = engine.definition.signature
-    own = source.settings.for_function(signature.name)
-    table = source.settings.functions.get(signature.name) if source.has_layer else own
-    usual = _ASYNC_CALLS if engine.definition.is_async else _PLAIN_CALLS
-    threads = (table and table.engines) or max(usual, 2 * as_device("cpu").cores)
-    lane = engine.lane(threads, CallQueue(settings.max_queue, settings.max_queue_bytes))
-    return ServedFunction(signature, lane, own.timeout or settings.timeout, None)

@@ -1,109 +1,100 @@
-"""Carries out the plan for each model, and answers which version serves a name."""
+"""Decides what is served, and has the workers carry out the plan for each model."""
 
 import asyncio
-import gc
+import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from jitserve.background import in_daemon_thread
-from jitserve.repository.plan import Load, next_step
+from jitserve.core.control import OnDisk
+from jitserve.core.snapshot import Snapshot
+from jitserve.repository.loads import Load
+from jitserve.repository.models import ManagedModel
+from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, as_text, scan
-from jitserve.repository.served import Failure, Model, ServedVersion
-from jitserve.scheduling.scheduler import Scheduler
-from jitserve.signature import not_found
-from jitserve_engines.errors import Error, LoadError, UnavailableError
-from jitserve_engines.runtime.memory import release_heap
+from jitserve.shared_files import shared_file
+from jitserve.wire.signature import not_found
+from jitserve_engines.errors import Error, LoadError
 
 log = logging.getLogger(__name__)
 
-Loader = Callable[[str, VersionSource], ServedVersion]
+_LOADS_AT_ONCE = 4  # Bounds the memory and cores that they take.
 
-_DRAIN_POLL_SECONDS = 0.05
+
+class Workers(Protocol):
+    async def load(self, load: Load) -> Load:
+        """Have every worker load it, and return it with its result. Raises `Error`."""
+
+    async def publish(self) -> None:
+        """Returns once every worker follows the repository's snapshot."""
 
 
 class Repository:
-    """Use it only on the event loop."""
+    """Use it only on the supervisor's event loop. Models change side by side."""
 
-    def __init__(
-        self,
-        roots: Sequence[Root],
-        loader: Loader,
-        scheduler: Scheduler,
-        allow_python: bool = False,
-    ) -> None:
+    def __init__(self, roots: Sequence[Root], workers: Workers, allow_python: bool = False) -> None:
         self.roots = roots
-        self.models: dict[str, Model] = {}
+        self.models: dict[str, ManagedModel] = {}
         self.unreadable: list[str] = []
         self.left_out: frozenset[Path] = frozenset()
-        self.started = False
-        self.stopping = False
-        self._loader = loader
+        self._workers = workers
         self._allow_python = allow_python
-        self._scheduler = scheduler
-        self._changing = asyncio.Lock()  # One load at a time bounds the memory and cores they take.
-        self._draining: set[asyncio.Task[None]] = set()
+        self._started = False
+        self._load_ids = itertools.count(1)
+        self._pending: set[int] = set()
+        self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._tasks: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
         self._repositories: frozenset[Path] = frozenset()
         self._skipped: frozenset[str] = frozenset()
 
-    @property
-    def live(self) -> bool:
-        return all(version.has_devices for version in self.versions())
+    def snapshot(self) -> Snapshot:
+        is_lacking = self._missing_at_start or any(each.required for each in self.models.values())
+        return Snapshot(
+            {name: model.status for name, model in self.models.items()},
+            frozenset(self._pending),
+            self._started,
+            self._started and not is_lacking,
+            tuple(self.unreadable),
+        )
 
-    @property
-    def ready(self) -> bool:
-        """Whether every model found at start-up has loaded, and something is being served."""
-        models = self.models.values()
-        if not self.started or self.stopping or self._missing_at_start or not self.live:
-            return False
-        return any(each.versions for each in models) and not any(each.required for each in models)
-
-    def versions(self) -> Iterator[ServedVersion]:
+    def serving(self) -> Iterator[Load]:
         for model in self.models.values():
             yield from model.versions.values()
 
-    def model(self, name: str) -> Model:
-        if name in self.models:
-            return self.models[name]
-        if not self.started and not self.models:
-            raise UnavailableError("the server is starting. Try again shortly.")
-        raise not_found("there is no model", name, sorted(self.models))
-
-    def split_name(self, name: str) -> tuple[Model, str | None]:
-        """V2 calls function `f` of model `m` by the name `m.f`."""
-        exact = self.models.get(name)
-        if exact is not None and exact.versions:
-            return exact, None
-        model = name
-        while "." in model:  # Both names may have dots, and the longer model's wins.
-            model = model.rpartition(".")[0]
-            function = name[len(model) + 1 :]
-            if model in self.models and (exact is None or self._serves(model, function)):
-                return self.models[model], function
-        return self.model(name), None
-
-    def _serves(self, model: str, function: str) -> bool:
-        """A model that was refused for its name must not hide the function that has it."""
-        return any(function in each.functions for each in self.models[model].versions.values())
+    def model(self, name: str) -> ManagedModel:
+        if name not in self.models:
+            raise not_found("there is no model", name, sorted(self.models))
+        return self.models[name]
 
     async def scan(self) -> Scan:
-        found = await asyncio.to_thread(scan, self.roots, self._allow_python, self._repositories)
+        found = await in_daemon_thread(scan, self.roots, self._allow_python, self._repositories)
         self._repositories = found.repositories
         return found
 
-    async def start(self) -> None:
-        """Load all that is there. Raises `LoadError` only if two models have one name."""
+    async def on_disk(self) -> dict[str, OnDisk]:
+        models = (await self.scan()).models
+        return {name: OnDisk(tuple(each.versions), each.problem) for name, each in models.items()}
+
+    async def start(self) -> "asyncio.Task[None]":
+        """Begin to load all that is there, and return what waits for that.
+
+        Raises `LoadError` only if two models have one name.
+        """
         found = await self.scan()
         if found.clashes:
             raise LoadError(found.clashes[0])
         self._missing_at_start = set(map(str, found.unreadable))
         self.note_omissions(found)
-        for name, source in found.models.items():
-            self.models[name] = Model(name, source, required=True)
-        for name, source in found.models.items():
-            await self.update(name, source)
-        self.started = True
+        updates = [self.start_update(name, source) for name, source in found.models.items()]
+        for model in self.models.values():
+            model.required = True
+        return self._in_background(lambda: self._finish_start(updates))
+
+    def publish_soon(self) -> None:
+        self._in_background(self._workers.publish)
 
     def note_omissions(self, found: Scan) -> None:
         for file in sorted(found.left_out - self.left_out):
@@ -114,99 +105,138 @@ class Repository:
         self._skipped = found.skipped
         for reason in set(found.unreadable.values()) - set(self.unreadable):
             log.error("%s", reason)
+        if self.unreadable != list(found.unreadable.values()):
+            self.publish_soon()
         self.unreadable = list(found.unreadable.values())
         self._missing_at_start &= set(map(str, found.unreadable))
 
-    async def update(self, name: str, source: ModelSource | None, again: bool = False) -> None:
+    def start_update(
+        self, name: str, source: ModelSource | None, again: bool = False
+    ) -> "asyncio.Task[None]":
         """Bring a model in line with its files. `again` also reloads what has not changed."""
-        async with self._changing:
-            model = self.models.setdefault(name, Model(name))
+        model = self.models.setdefault(name, ManagedModel(name, source))
+
+        def prepare() -> None:
             model.source = source
-            present = [] if source is None else list(source.versions.values())
+            model.unloaded &= not again
+            present = [] if source is None or again else list(source.versions.values())
             model.failures = {
-                number: failure
-                for number, failure in model.failures.items()
-                if failure.source in present and not again
+                n: each for n, each in model.failures.items() if each.source in present
             }
             if source is not None and source.problem is not None:
                 model.loads["failed"] += 1
                 log.error("%s cannot load: %s", name, source.problem)
-            await self._follow_plan(model, stale=set(model.versions) if again else set())
-            if source is None:
-                del self.models[name]
+
+        return self._change(model, prepare, again)
 
     async def load(self, name: str) -> None:
         """Load a model, or load it again. Raises `LoadError` if any part of that fails."""
         found = await self.scan()
         if name not in found.models:
             raise not_found("the repository has no model", name, sorted(found.models))
-        if name in self.models:
-            self.models[name].unloaded = False
-        await self.update(name, found.models[name], again=True)
-        if name in self.models and (problems := self.models[name].problems):
+        await self.start_update(name, found.models[name], again=True)
+        if name in self.models and (problems := self.models[name].status.problems):
             raise LoadError(f"model '{name}': {' '.join(problems)}")
 
     async def unload(self, name: str) -> None:
         """Take a model out of service until `load`, whatever happens to its files."""
-        async with self._changing:
-            model = self.model(name)
+        model = self.model(name)
+
+        def prepare() -> None:
             model.unloaded, model.required = True, False
             model.failures.clear()
-            await self._follow_plan(model, set())
 
-    async def _follow_plan(self, model: Model, stale: set[int]) -> None:
-        model.loading = True
-        try:
-            while True:
-                loaded = {
-                    number: None if number in stale else version.source
-                    for number, version in model.versions.items()
-                }
-                failed = [failure.source for failure in model.failures.values()]
-                step = next_step(None if model.unloaded else model.source, loaded, failed)
-                if step is None:
-                    return
-                if isinstance(step, Load):
-                    stale.discard(step.source.number)
+        await self._change(model, prepare)
+
+    def give_up(self, load: Load, reason: str) -> None:
+        """A new worker cannot load a version that serves, so no worker may serve it."""
+        model, number = self.models.get(load.model), load.source.number
+        if model is not None and number in model.versions and model.versions[number].id == load.id:
+            del model.versions[number]
+            _fail(model, load.source, reason)
+            self._change(model, lambda: None)
+
+    async def _finish_start(self, updates: Sequence[Awaitable[None]]) -> None:
+        await asyncio.gather(*updates)
+        self._started = True
+        await self._workers.publish()
+
+    def _change(
+        self, model: ManagedModel, prepare: Callable[[], None], again: bool = False
+    ) -> "asyncio.Task[None]":
+        async def change() -> None:
+            try:
+                async with model.lock:
+                    prepare()
+                    await self._follow_plan(model, stale=set(model.versions) if again else set())
+            finally:
+                model.changes -= 1
+            if model.source is None and not model.is_changing:
+                del self.models[model.name]
+            await self._workers.publish()
+
+        model.changes += 1
+        return self._in_background(change)
+
+    def _in_background(self, work: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
+        task = asyncio.ensure_future(work())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _follow_plan(self, model: ManagedModel, stale: set[int]) -> None:
+        while True:
+            loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
+            failed = [failure.source for failure in model.failures.values()]
+            step = next_step(None if model.unloaded else model.source, loaded, failed)
+            if step is None:
+                return
+            if isinstance(step, LoadVersion):
+                stale.discard(step.source.number)
+                await self._wait_for_namesakes(model.name)
+                async with self._loading:
                     await self._load(model, step.source)
-                else:
-                    log.info("%s version %d is no longer served", model.name, step.number)
-                    self._retire(model.versions.pop(step.number))
-        finally:
-            model.loading = False
+            else:
+                del model.versions[step.number]
+                await self._workers.publish()
+                log.info("%s version %d is no longer served", model.name, step.number)
 
-    async def _load(self, model: Model, source: VersionSource) -> None:
+    async def _wait_for_namesakes(self, name: str) -> None:
+        """If `m.f` names a model and a function of `m`, the function wins, whichever is quicker."""
+        while "." in name:
+            name = name.rpartition(".")[0]
+            if name in self.models:
+                async with self.models[name].lock:
+                    pass
+
+    async def _load(self, model: ManagedModel, source: VersionSource) -> None:
         log.info("loading %s version %d from %s", model.name, source.number, source.path)
-        version = None
+        load_id, model.loading_version = next(self._load_ids), source.number
+        self._pending.add(load_id)
         try:
-            version = await in_daemon_thread(self._loader, model.name, source)
-            if self.started and await asyncio.to_thread(source.has_changed):
+            await self._workers.publish()
+            load = await self._workers.load(Load(load_id, model.name, source, shared_file()))
+            if self._started and await in_daemon_thread(source.has_changed):
                 raise LoadError("its files changed while it was loading.")
-            self._check_names(version)
-        except Exception as error:
-            if version is not None:
-                self._retire(version)
-            reason = as_text(str(error) if isinstance(error, Error) else f"unexpected {error!r}")
-            model.failures[source.number] = Failure(source, reason)
-            model.loads["failed"] += 1
-            message = "%s version %d cannot load: %s"
-            unexpected = not isinstance(error, Error)
-            log.error(message, model.name, source.number, reason, exc_info=unexpected)
+            self._check_names(load)
+        except (Error, OSError) as error:
+            _fail(model, source, str(error))
             return
-        replaced = model.versions.get(source.number)
-        model.versions[source.number] = version
+        finally:
+            self._pending.discard(load_id)
+            model.loading_version = None
+        model.versions[source.number] = load
         model.required = False
         model.loads["ok"] += 1
-        log.info("%s version %s is ready (%.2f s)", model.name, version.name, version.load_seconds)
-        if replaced is not None:
-            self._retire(replaced)
+        await self._workers.publish()
+        log.info("%s version %d is ready (%.2f s)", model.name, source.number, load.seconds)
 
-    def _check_names(self, version: ServedVersion) -> None:
+    def _check_names(self, load: Load) -> None:
         """V2 must be able to tell every model and function apart."""
-        if version.model == "stats":
+        if load.model == "stats":
             raise LoadError("the name 'stats' is a V2 route. Rename it, or use NAME=PATH.")
-        for other in self.versions():
-            for first, second in ((version, other), (other, version)):
+        for other in self.serving():
+            for first, second in ((load, other), (other, load)):
                 model, function = second.model, first.model.removeprefix(f"{second.model}.")
                 if function != first.model and function in second.functions:
                     raise LoadError(
@@ -214,25 +244,7 @@ class Repository:
                         f"model '{model}'. Rename one of the models."
                     )
 
-    def _retire(self, version: ServedVersion) -> None:
-        task = asyncio.create_task(self._drain([version]))
-        self._draining.add(task)
-        task.add_done_callback(self._draining.discard)
 
-    async def _drain(self, holder: list[ServedVersion]) -> None:
-        """Takes the version in a list, so that it can let go of the last reference."""
-        while holder[0].leases or any(f.lane.running for f in holder[0].functions.values()):
-            await asyncio.sleep(_DRAIN_POLL_SECONDS)
-        self._forget(holder[0])
-        await in_daemon_thread(_free, holder)
-
-    def _forget(self, version: ServedVersion) -> None:
-        for function in version.functions.values():
-            for pool in function.lane.pools:
-                self._scheduler.scratch.forget(pool)
-
-
-def _free(holder: list[ServedVersion]) -> None:
-    holder.pop().close()
-    gc.collect()
-    release_heap()
+def _fail(model: ManagedModel, source: VersionSource, reason: str) -> None:
+    model.fail(source, as_text(reason))
+    log.error("%s version %d cannot load: %s", model.name, source.number, as_text(reason))

@@ -7,12 +7,12 @@ from jitserve.repository.scan import ModelSource, VersionSource
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadVersion:
     source: VersionSource
 
 
 @dataclass(frozen=True)
-class Retire:
+class RetireVersion:
     number: int
 
 
@@ -20,22 +20,22 @@ def next_step(
     model: ModelSource | None,
     loaded: Mapping[int, VersionSource | None],
     failed: Collection[VersionSource],
-) -> Load | Retire | None:
+) -> LoadVersion | RetireVersion | None:
     """`model` is what the files hold now, None if they are gone.
 
     `loaded` has what each serving version came from, or None to load it again regardless.
     """
     if model is None:
-        return Retire(min(loaded)) if loaded else None
+        return RetireVersion(min(loaded)) if loaded else None
     if model.problem is not None:
         return None
     wanted = wanted_versions(model, loaded, failed)
     for number in wanted:
         source = model.versions[number]
         if loaded.get(number) != source and source not in failed:
-            return Load(source)
+            return LoadVersion(source)
     surplus = [number for number in loaded if number not in wanted]
-    return Retire(min(surplus)) if wanted and surplus else None
+    return RetireVersion(min(surplus)) if wanted and surplus else None
 
 
 def wanted_versions(

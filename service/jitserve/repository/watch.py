@@ -65,7 +65,8 @@ async def watch(repository: Repository) -> None:
             repository.note_omissions(found)
             known = {name: model.source for name, model in repository.models.items()}
             for name, source in settling.settled(known, found, monotonic()).items():
-                await repository.update(name, source)
+                if name not in repository.models or not repository.models[name].is_changing:
+                    repository.start_update(name, source)
         except Exception:
             took = _SLOWEST_POLL_SECONDS
             log.exception("could not follow the model folders")

@@ -6,36 +6,32 @@ from time import monotonic
 
 import numpy as np
 
-from jitserve.scheduling.call import Call
+from jitserve.scheduling.call import Call, Execution
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.signature import Array
 
 
-class Batch:
+class Batch(Execution):
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
-    __slots__ = (
-        *("calls", "engine", "device", "run", "rows", "follower"),
-        *("started_at", "ended_at", "cpu_seconds"),
-    )
+    __slots__ = ("calls", "cpu_seconds", "engine", "follower", "rows", "run")
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
+        Execution.__init__(self, device)
         self.calls = calls
         self.engine = engine
-        self.device = device
         if (seed := calls[0].seed) is not None:  # Calls that draw are never joined.
             run = run or Run(all_cores=False)
             run.seed = seed
         self.run = run
-        self.started_at = self.ended_at = 0.0
         self.cpu_seconds = 0.0
         """Where the run stayed on one worker thread: its time without waiting for a core."""
         self.follower: list[Batch] = []
         """The batch that is lined up for the same clone, if any."""
         self.rows = 0
         for call in calls:
-            call.batch = self
+            call.execution = self
             self.rows += call.rows
 
     def execute(self) -> None:
@@ -50,7 +46,7 @@ class Batch:
     def _execute(self, calls: Sequence[Call]) -> None:
         try:
             if len(calls) == 1:
-                calls[0].outputs = self.engine.run(calls[0].inputs, self.run)
+                calls[0].outputs = self.engine.run(calls[0].arrays, self.run)
             else:
                 self._execute_joined(calls)
         except Exception as error:
@@ -64,7 +60,7 @@ class Batch:
             self._execute(calls[middle:])
 
     def _execute_joined(self, calls: Sequence[Call]) -> None:
-        columns = zip(*[call.inputs for call in calls], strict=True)
+        columns = zip(*[call.arrays for call in calls], strict=True)
         inputs = list(map(_join, columns))
         outputs = self.engine.run(inputs, self.run)
         if any(output.shape[:1] != inputs[0].shape[:1] for output in outputs):

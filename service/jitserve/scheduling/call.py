@@ -1,63 +1,73 @@
 """One call of a function, from its queue to its result."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from sys import getsizeof
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import Any
 
 from jitserve_engines.signature import Array
-
-if TYPE_CHECKING:
-    from jitserve.scheduling.batch import Batch
 
 Shapes = tuple[tuple[int, ...], ...]
 
 
+class Execution:
+    """Where and when a call runs, perhaps together with others."""
+
+    __slots__ = ("device", "ended_at", "started_at")
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.started_at = self.ended_at = 0.0
+
+    def stop_if_unwanted(self) -> None:
+        """One of its calls was cancelled."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
 class Call:
-    """`done` gets the call, on the event loop, once it has `outputs` or an `error`."""
+    """A request as a servable sees it.
 
-    __slots__ = (
-        "batch",
-        "done",
-        "error",
-        "inputs",
-        "key",
-        "nbytes",
-        "outputs",
-        "overrides",
-        "queued_at",
-        "rows",
-        "seed",
-    )
+    `done` gets the call, on the event loop, once it has `outputs` or an `error`.
+    """
 
-    def __init__(
-        self, inputs: Sequence[Array], done: "Callable[[Call], None]", seed: int | None = None
-    ) -> None:
-        self.inputs = inputs
-        self.seed = seed
-        self.overrides = False
-        """Whether it gives an optional input. What the graph proves does not hold for it then."""
-        self.done: Callable[[Call], None] | None = done
-        """None once it is cancelled or has been called."""
-        self.outputs: Sequence[Array] = ()
-        self.error: BaseException | None = None
-        self.batch: Batch | None = None
-        self.queued_at = 0.0
-        self.nbytes = 0
-        self.rows = 0
-        """How many rows it adds to a batch, or 0 if it must run alone."""
-        self.key: Shapes = ()
-        """Calls with rows and the same key can be joined."""
+    id: str = ""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """By name. An optional one may be missing."""
+    seed: int | None = None
+    expires_at: float = math.inf
+    parent: Execution | None = None
+    """For an inner call: the run of the function that made it."""
+    blocks_a_loop: bool = False
+    """For an inner call: whether an async function above it waits without `await`."""
+    nbytes: int = 0
+    """What it weighs in a queue."""
+
+    done: Callable[[Any], None] | None = None
+    """None once it is cancelled or has been called."""
+    outputs: Sequence[Any] = ()
+    error: BaseException | None = None
+    execution: Execution | None = None
+    queued_at: float = 0.0
+
+    arrays: Sequence[Array] = ()
+    """The inputs as an engine takes them."""
+    overrides: bool = False
+    """Whether it gives an optional input. What the graph proves does not hold for it then."""
+    rows: int = 0
+    """How many rows it adds to a batch, or 0 if it must run alone."""
+    key: Shapes = ()
+    """Calls with rows and the same key can be joined."""
 
     def measure(self, joinable: bool) -> None:
-        """Set `nbytes`, `rows` and `key`."""
-        rows = 0
+        """Set `nbytes`, `rows` and `key` from `arrays`."""
+        nbytes = rows = 0
         key: Shapes = ()
-        for array in self.inputs:
-            self.nbytes += array.nbytes
-            if type(array) is np.ndarray and array.dtype.hasobject:
-                self.nbytes += sum(map(getsizeof, array.flat))
+        for array in self.arrays:
+            nbytes += array.nbytes
+            if array.dtype.hasobject:
+                nbytes += sum(map(getsizeof, array.flat))
             shape = array.shape
             # The proof covers neither empty inputs nor one row that broadcasts over several.
             if joinable and shape and 0 not in shape and (not rows or rows == shape[0]):
@@ -65,16 +75,10 @@ class Call:
                 key += (shape[1:],)
             else:
                 joinable, rows = False, 0
-        self.rows = rows
-        self.key = key if rows else tuple([array.shape for array in self.inputs])
-
-    @property
-    def samples(self) -> int:
-        """What statistics count: its rows, or 1 if it has none."""
-        return self.rows or 1
+        self.nbytes, self.rows = nbytes, rows
+        self.key = key if rows else tuple([array.shape for array in self.arrays])
 
     def finish(self) -> None:
         done, self.done = self.done, None
         if done is not None:
             done(self)
-        self.batch = None

@@ -1,27 +1,49 @@
-"""A function's engine clones on one device."""
+"""The places in which a function runs on one device."""
 
 from jitserve.scheduling.batch import Batch
+from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.costs import Costs
+from jitserve.scheduling.shared import Table
+from jitserve.scheduling.slots import Slots
 from jitserve.scheduling.statistics import RunStatistics
-from jitserve.scheduling.workers import Workers
 from jitserve_engines.runtime.engine import Engine
 
 
 class Pool:
-    def __init__(self, engine: Engine, workers: Workers, size: int | None = None) -> None:
+    """At most `size` runs are under way in it, over all workers."""
+
+    is_device = is_gpu = False
+    """Whether it lies on one of `--devices`, and whether that is a GPU."""
+
+    def __init__(self, device: str, provider: str, size: int, table: Table) -> None:
+        self.device = device
+        self.provider = provider
+        self.size = size
+        self.slots = Slots(size, table)
+        self.statistics = RunStatistics(table)
+
+    @property
+    def failure(self) -> str | None:
+        """Why its device left the rotation."""
+        return None
+
+
+class EnginePool(Pool):
+    """Clones of an engine. Each worker has them all, so that it can run at full size alone."""
+
+    def __init__(self, engine: Engine, cores: Cores, table: Table, size: int | None = None) -> None:
+        super().__init__(cores.device.name, engine.provider, size or cores.device.cores, table)
         self.engine = engine
-        self.workers = workers
-        self.device = workers.device.name
-        self.size = size or workers.device.cores
+        self.cores = cores
+        self.is_device, self.is_gpu = True, cores.device.is_gpu
         self.free = [engine, *(engine.clone() for _ in range(self.size - 1))]
         self.costs = Costs()
-        self.statistics = RunStatistics()
         self.runs_since_drop = 0
         self.last_run_at = 0.0
 
     @property
-    def busy(self) -> int:
-        return self.size - len(self.free)
+    def failure(self) -> str | None:
+        return self.cores.failure
 
     def note_run(self, batch: Batch, succeeded: bool) -> None:
         self.runs_since_drop += 1

@@ -1,21 +1,19 @@
 """Gives each free core the next batch, in turns among functions."""
 
 import asyncio
-import logging
+from collections.abc import Callable
 from functools import partial
 from time import monotonic, thread_time
 
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
+from jitserve.scheduling.cores import QUIET_SECONDS, Cores
 from jitserve.scheduling.lane import Lane
-from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
-from jitserve.scheduling.workers import Workers
+from jitserve.scheduling.shared import Peers
 from jitserve_engines.errors import DeviceError, UnavailableError
-from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
-
-log = logging.getLogger(__name__)
 
 # A hop to a thread and back costs about 0.2 ms, so shorter runs stay on the event loop. When
 # nobody else is waiting for the loop, somewhat longer ones do too.
@@ -23,70 +21,58 @@ _INLINE_SECONDS = 0.0002
 _QUIET_INLINE_SECONDS = 0.002
 _SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
-_QUIET_SECONDS = 0.1  # So long after calls last overlapped, one call may take all cores again.
 # A function with nothing running gets a thread beyond the cores after waiting so long behind one
 # other function, or behind several of which none has ended a run meanwhile.
-_PATIENCE_SECONDS = 0.05
-_STALL_SECONDS = 0.5
+_STARVED_SECONDS = 0.05
+_STALLED_SECONDS = 0.5
 
 
 class Scheduler:
     """Use it only on the event loop."""
 
-    def __init__(self, scratch: ScratchPolicy) -> None:
+    def __init__(
+        self, scratch: ScratchPolicy, peers: Peers, on_device_failure: Callable[[Cores], None]
+    ) -> None:
         self.scratch = ScratchKeeper(scratch)
-        self._workers: dict[Device, Workers] = {}
+        self._peers = peers
+        self._on_device_failure = on_device_failure
         self._waiting: dict[Lane, None] = {}  # In the order of their turns.
-        self._holders: dict[Workers, dict[Lane, int]] = {}
         self._planned = False
-        self._patience: asyncio.TimerHandle | None = None
         self._quiet_from = 0.0
-
-    def workers(self, device: Device) -> Workers:
-        """The one budget of that device. Safe to call from a loading thread."""
-        return self._workers.setdefault(device, Workers(device))
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
-        if lane.queue.has_room(nbytes):
-            return
         if self._planned:  # A burst within one turn of the loop is no overload.
             self._dispatch()
-        if not lane.queue.has_room(nbytes):
-            waiting = len(lane.queue.calls)
-            raise UnavailableError(
-                f"'{lane.name}' is overloaded: {waiting} calls are waiting. Try again shortly."
-            )
+        lane.queue.check_room(nbytes)
 
-    def submit(self, lane: Lane, call: Call, alone: bool = True) -> None:
-        """Queue `call`, or raise `UnavailableError`. `alone` is false beside other requests."""
-        call.overrides = len(call.inputs) > lane.required_inputs
+    def submit(self, lane: Lane, call: Call, alone: bool = False) -> None:
+        """Queue `call`, or raise `UnavailableError`.
+
+        `alone` says that no other request is open. If none was lately either, nothing will come
+        to join this call, so it starts now. It may also end before this returns.
+        """
         call.measure(lane.batching.enabled and not call.overrides)
         queue = lane.queue
         if not queue.has_room(call.nbytes):
             self.check_room(lane, call.nbytes)
         call.queued_at = now = monotonic()
         if not alone or lane.runs or self._planned or self._waiting:
-            self._quiet_from = now + _QUIET_SECONDS
+            self._quiet_from = now + QUIET_SECONDS
         queue.add(call)
         self._waiting[lane] = None
-        if not self._planned:
-            self._plan()
-
-    def hurry(self) -> None:
-        """On a quiet server nothing will join a call, so start it now. It may also end now."""
-        if monotonic() > self._quiet_from:
+        if now > self._quiet_from:
             self._dispatch()
+        elif not self._planned:
+            self._plan()
 
     def cancel(self, lane: Lane, call: Call) -> None:
         """`call.done` will not be called. Its run never starts, or stops unless it is shared."""
-        if call.done is None:
-            return
         call.done = None
-        if call.batch is None:
-            lane.queue.remove(call)
+        if call.execution is None:
+            lane.queue.remove([call])
         else:
-            call.batch.stop_if_unwanted()
+            call.execution.stop_if_unwanted()
 
     def count_outputs(self, lane: Lane, change: int) -> None:
         """A lane starts no run while more results than its queue could hold wait to be encoded."""
@@ -111,7 +97,7 @@ class Scheduler:
             progress = False
             lanes = list(self._waiting)
             if len(lanes) > 1:
-                lanes.sort(key=lambda lane: lane.running)
+                lanes.sort(key=lambda lane: len(lane.runs))
             for lane in lanes:
                 started = bool(lane.queue.calls) and self._start(lane)
                 if started or not lane.queue.calls:
@@ -125,23 +111,60 @@ class Scheduler:
 
     def _start(self, lane: Lane) -> bool:
         """Start the lane's next batch if there is a place for it."""
-        if lane.output_bytes > lane.queue.max_bytes:
+        if lane.output_bytes * self._peers.count > lane.queue.max_bytes:
             return False
-        pool = lane.free_pool()
-        if pool is None:
-            return self._fail_if_stranded(lane) or self._line_up(lane)
-        workers = pool.workers
-        calls = lane.next_batch(pool)
-        quiet = not workers.running and monotonic() > self._quiet_from
-        if lane.may_run_inline and self._run_inline(lane, pool, calls, quiet):
-            return True
-        if workers.running >= workers.device.cores and not self._is_starved(lane, workers):
+        for pool in lane.free_pools():
+            calls = lane.next_batch(pool)
+            if (
+                lane.may_run_inline
+                and not calls[0].overrides
+                and self._run_inline(lane, pool, calls)
+            ):
+                return True
+            if self._run_on_thread(lane, pool, calls):
+                return True
+        return self._fail_if_stranded(lane) or self._line_up(lane)
+
+    def _is_quiet(self, cores: Cores) -> bool:
+        now = monotonic()
+        return cores.is_quiet(now) and now > self._quiet_from
+
+    def _run_inline(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
+        key, rows = calls[0].key, sum([call.rows for call in calls])
+        all_cores = False
+        seconds = pool.costs.seconds(key, rows, False)
+        if seconds is None or seconds > _INLINE_SECONDS:
+            seconds = pool.costs.seconds(key, rows, True) if self._is_quiet(pool.cores) else None
+            if seconds is None or seconds > _QUIET_INLINE_SECONDS:
+                return False
+            all_cores = seconds > _INLINE_SECONDS / 2
+        batch = self._take(lane, pool, calls, Run(all_cores=True) if all_cores else None)
+        if all_cores:
+            pool.cores.slots.acquire_extra()  # So that other workers see that it is not quiet.
+        batch.execute()
+        if all_cores:
+            pool.cores.slots.release()
+            pool.cores.slots.offer()
+        pool.free.append(batch.engine)
+        self._record(lane, pool, batch)
+        self._deliver(pool, batch)
+        return True
+
+    def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
+        cores = pool.cores
+        run = Run(all_cores=self._is_quiet(cores))
+        if not pool.slots.acquire(self._dispatch):
             return False
-        batch = self._take(lane, pool, calls, Run(all_cores=quiet))
-        holders = self._holders.setdefault(workers, {})
-        holders[lane] = holders.get(lane, 0) + 1
+        if not cores.slots.acquire(self._dispatch):
+            pool.slots.release()
+            if not self._is_starved(lane, cores):
+                return False
+            pool.slots.acquire_extra()
+            cores.slots.acquire_extra()
+        batch = self._take(lane, pool, calls, run)
         lane.runs[batch] = pool
-        workers.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
+        cores.note_change(lane.name, 1)
+        cores.threads.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
         return True
 
     def _line_up(self, lane: Lane) -> bool:
@@ -149,64 +172,44 @@ class Scheduler:
         if len(self._waiting) > 1 or not lane.bounded:
             return False
         for ahead, pool in lane.runs.items():
-            if ahead.follower or pool.workers.failure is not None:
+            if ahead.follower or pool.failure is not None:
                 continue
             seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
             if seconds is None or seconds > _SHORT_SECONDS:
                 continue
+            if pool.slots.is_owed() or pool.cores.slots.is_owed():
+                continue
             calls = lane.next_batch(pool)
             if len(calls) == len(lane.queue.calls):  # It may still grow.
                 return False
-            for call in calls:
-                lane.queue.remove(call)
+            lane.queue.remove(calls)
             ahead.follower.append(Batch(calls, ahead.engine, pool.device, Run(all_cores=False)))
             return True
         return False
 
-    def _run_inline(self, lane: Lane, pool: Pool, calls: list[Call], quiet: bool) -> bool:
-        if calls[0].overrides:
+    def _is_starved(self, lane: Lane, cores: Cores) -> bool:
+        if lane.runs:
             return False
-        key, rows = calls[0].key, sum([call.rows for call in calls])
-        run = None
-        seconds = pool.costs.seconds(key, rows, False)
-        if seconds is None or seconds > _INLINE_SECONDS:
-            seconds = pool.costs.seconds(key, rows, True) if quiet else None
-            if seconds is None or seconds > _QUIET_INLINE_SECONDS:
-                return False
-            run = Run(all_cores=True) if seconds > _INLINE_SECONDS / 2 else None
-        batch = self._take(lane, pool, calls, run)
-        batch.execute()
-        pool.free.append(batch.engine)
-        self._deliver(lane, pool, batch)
-        return True
-
-    def _is_starved(self, lane: Lane, workers: Workers) -> bool:
-        if lane.running:
+        self._peers.wait(self._dispatch)
+        if any(pool.slots.busy for pool in lane.pools):
             return False
-        since, patience = lane.queue.oldest().queued_at, _PATIENCE_SECONDS
-        if len(self._holders[workers]) > 1:
-            since, patience = max(since, workers.changed_at), _STALL_SECONDS
-        if monotonic() - since >= patience:
-            return True
-        if self._patience is None:
-            loop = asyncio.get_running_loop()
-            self._patience = loop.call_later(_PATIENCE_SECONDS, self._lose_patience)
-        return False
+        since, limit = lane.queue.oldest().queued_at, _STARVED_SECONDS
+        if not cores.has_one_holder:
+            since, limit = max(since, cores.changed_at), _STALLED_SECONDS
+        return monotonic() - since >= limit
 
-    def _lose_patience(self) -> None:
-        self._patience = None
-        self._dispatch()
-
-    def _take(self, lane: Lane, pool: Pool, calls: list[Call], run: Run | None) -> Batch:
-        for call in calls:
-            lane.queue.remove(call)
+    def _take(self, lane: Lane, pool: EnginePool, calls: list[Call], run: Run | None) -> Batch:
+        lane.queue.remove(calls)
         return Batch(calls, pool.free.pop(), pool.device, run)
 
-    def _work(self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: Pool, batch: Batch) -> None:
+    def _work(
+        self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: EnginePool, batch: Batch
+    ) -> None:
+        """This alone runs on a thread."""
         while True:
             started = thread_time()
             batch.execute()
-            if pool.workers.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
+            if pool.cores.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
                 batch.cpu_seconds = thread_time() - started
             # The loop takes a follower back only after this report, so it cannot go in between.
             follower = batch.follower.pop() if batch.follower else None
@@ -218,62 +221,53 @@ class Scheduler:
                 return
             batch = follower
 
-    def _finish(self, lane: Lane, pool: Pool, batch: Batch, follower: Batch | None) -> None:
+    def _finish(self, lane: Lane, pool: EnginePool, batch: Batch, follower: Batch | None) -> None:
+        cores = pool.cores
         del lane.runs[batch]
         if batch.follower:  # It was lined up too late.
             self._put_back(lane, batch.follower.pop().calls)
         if follower is None:
-            self._release(lane, pool, batch)
+            pool.free.append(batch.engine)
+            pool.slots.release()
+            cores.slots.release()
+            cores.threads.release()
         else:
             lane.runs[follower] = pool
-            pool.workers.changed_at = batch.ended_at
-        self._deliver(lane, pool, batch, refill=True)
+        cores.note_change(lane.name, -1 if follower is None else 0)
+        self._record(lane, pool, batch)
+        self._dispatch()  # Before encoding replies, so that the core does not stand idle meanwhile.
+        pool.slots.offer()
+        cores.slots.offer()
+        self._deliver(pool, batch)
 
-    def _release(self, lane: Lane, pool: Pool, batch: Batch) -> None:
-        pool.free.append(batch.engine)
-        pool.workers.release()
-        holders = self._holders[pool.workers]
-        holders[lane] -= 1
-        if not holders[lane]:
-            del holders[lane]
-            if not holders:  # A Python function's workers end with its version.
-                del self._holders[pool.workers]
+    def _record(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
+        errors = [call.error for call in batch.calls if call.error is not None]
+        pool.note_run(batch, succeeded=not errors)
+        if errors and isinstance(errors[-1], DeviceError):
+            pool.cores.failure = str(errors[-1])
+            self._on_device_failure(pool.cores)
+            self._put_back(lane, [c for c in batch.calls if isinstance(c.error, DeviceError)])
 
-    def _deliver(self, lane: Lane, pool: Pool, batch: Batch, refill: bool = False) -> None:
-        calls = batch.calls
-        succeeded = all(call.error is None for call in calls)
-        if isinstance(calls[-1].error, DeviceError):
-            self._retry_elsewhere(lane, pool, batch)
-            calls = [call for call in calls if call.batch is not None]
-        if refill:  # Before encoding replies, so that the core does not stand idle meanwhile.
-            pool.note_run(batch, succeeded)
-            self._dispatch()
-        for call in calls:
-            call.finish()
-        if not refill:  # After the replies, which need not wait for it.
-            pool.note_run(batch, succeeded)
+    def _deliver(self, pool: EnginePool, batch: Batch) -> None:
+        for call in batch.calls:
+            if call.execution is batch:  # Unless it was put back, for another device.
+                call.finish()
+                call.execution = None  # The batch holds it too, and with it all their tensors.
         self.scratch.after_run(pool)
-
-    def _retry_elsewhere(self, lane: Lane, pool: Pool, batch: Batch) -> None:
-        pool.workers.failure = str(batch.calls[-1].error)
-        log.error(
-            "device %s has failed and is not used any more: %s", pool.device, pool.workers.failure
-        )
-        self._put_back(lane, [call for call in batch.calls if isinstance(call.error, DeviceError)])
 
     def _put_back(self, lane: Lane, calls: list[Call]) -> None:
         for call in calls:
-            call.batch = call.error = None
+            call.execution = call.error = None
         lane.queue.put_back([call for call in calls if call.done is not None])
         self._waiting[lane] = None
         self._plan()
 
     def _fail_if_stranded(self, lane: Lane) -> bool:
-        if lane.usable_pools:
+        if any(pool.failure is None for pool in lane.pools):
             return False
-        causes = "; ".join(f"{pool.device}: {pool.workers.failure}" for pool in lane.pools)
+        causes = "; ".join(f"{pool.device}: {pool.failure}" for pool in lane.pools)
         call = lane.queue.oldest()
-        lane.queue.remove(call)
+        lane.queue.remove([call])
         call.error = UnavailableError(f"every device of '{lane.name}' has failed ({causes}).")
         call.finish()
         return True

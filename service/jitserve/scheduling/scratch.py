@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from time import monotonic
 
-from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.pool import EnginePool
 
 log = logging.getLogger(__name__)
 
@@ -22,34 +22,38 @@ class ScratchPolicy:
 class ScratchKeeper:
     def __init__(self, policy: ScratchPolicy) -> None:
         self._policy = policy
-        self._used: set[Pool] = set()
-        self._dropping: dict[Pool, asyncio.Task[None]] = {}
+        self._used: set[EnginePool] = set()
+        self._dropping: dict[EnginePool, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def after_run(self, pool: Pool) -> None:
-        policy = self._policy
+    def after_run(self, pool: EnginePool) -> None:
+        policy, nbytes = self._policy, pool.engine.scratch_bytes
+        pool.statistics.note_scratch(nbytes)
         if 0 < policy.every_runs <= pool.runs_since_drop:
             self.drop(pool, "runs")
-        elif 0 < policy.above_bytes < pool.engine.scratch_bytes:
+        elif 0 < policy.above_bytes < nbytes:
             self.drop(pool, "size")
         if policy.idle_seconds:
             self._used.add(pool)
             if self._timer is None:
                 self._look_again(policy.idle_seconds)
 
-    def forget(self, pool: Pool) -> None:
+    def forget(self, pool: EnginePool) -> None:
         self._used.discard(pool)
 
-    def drop(self, pool: Pool, cause: str) -> "asyncio.Task[None]":
+    def drop(self, pool: EnginePool, cause: str | None) -> "asyncio.Task[None]":
+        """Without a `cause`, another worker counts the drop."""
         if pool not in self._dropping:
             pool.runs_since_drop = 0
             self._dropping[pool] = asyncio.create_task(self._drop(pool, cause))
         return self._dropping[pool]
 
-    async def _drop(self, pool: Pool, cause: str) -> None:
+    async def _drop(self, pool: EnginePool, cause: str | None) -> None:
         try:
             await asyncio.to_thread(pool.engine.drop_scratch)
-            pool.statistics.scratch_drops[cause] += 1
+            pool.statistics.note_scratch(pool.engine.scratch_bytes)
+            if cause is not None:
+                pool.statistics.scratch_drops.add(cause)
         except Exception:
             log.exception("could not drop scratch memory")
         finally:
@@ -63,7 +67,7 @@ class ScratchKeeper:
         idle_since = monotonic() - self._policy.idle_seconds
         for pool in [each for each in self._used if each.last_run_at <= idle_since]:
             self._used.remove(pool)  # A busy pool comes back when its run ends.
-            if not pool.busy:
+            if not pool.slots.held:
                 self.drop(pool, "idle")
         if self._used:
             self._look_again(max(0.05, min(pool.last_run_at for pool in self._used) - idle_since))

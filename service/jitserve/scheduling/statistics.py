@@ -1,8 +1,10 @@
-"""Counters that the event loop alone updates, so they need no lock."""
+"""What the metrics count. A worker adds to its own numbers, and reads the sum of everyone's."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitserve.scheduling.shared import Table
 
 SECONDS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
@@ -11,46 +13,113 @@ SECONDS = (
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 OUTCOMES = ("ok", "invalid", "overloaded", "timeout", "cancelled", "error")
+DROP_CAUSES = ("idle", "runs", "size", "request")
 
 
 class Histogram:
-    __slots__ = ("bounds", "counts", "total")
+    __slots__ = ("_cells", "_own", "bounds")
 
-    def __init__(self, bounds: Sequence[float]) -> None:
+    def __init__(self, bounds: Sequence[float], table: Table) -> None:
         self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)
-        self.total = 0.0
+        self._cells = table.counters(len(bounds) + 2)  # The buckets, and then the sum.
+        self._own = self._cells.own
 
     def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.bounds, value)] += 1
-        self.total += value
+        own = self._own
+        own[bisect_left(self.bounds, value)] += 1
+        own[-1] += value
 
-    @property
-    def count(self) -> int:
-        return sum(self.counts)
+    def read(self) -> tuple[list[float], float]:
+        """The count in each bucket, and the sum of the values."""
+        *counts, total = self._cells.totals()
+        return counts, total
+
+
+class Counter:
+    """A count for each of a few names."""
+
+    def __init__(self, names: Sequence[str], table: Table) -> None:
+        self._names = names
+        self._cells = table.counters(len(names))
+
+    def add(self, name: str, amount: float = 1) -> None:
+        self._cells.own[self._names.index(name)] += amount
+
+    def read(self) -> dict[str, float]:
+        return dict(zip(self._names, self._cells.totals(), strict=True))
 
 
 class RunStatistics:
     """What one pool has run."""
 
-    def __init__(self) -> None:
-        self.queue_seconds = Histogram(SECONDS)
-        self.compute_seconds = Histogram(SECONDS)
-        self.batch_rows = Histogram(ROWS)
-        self.scratch_drops: Counter[str] = Counter()
+    def __init__(self, table: Table) -> None:
+        self.queue_seconds = Histogram(SECONDS, table)
+        self.compute_seconds = Histogram(SECONDS, table)
+        self.batch_rows = Histogram(ROWS, table)
+        self.scratch_drops = Counter(DROP_CAUSES, table)
+        self._scratch = table.gauges(1)
+
+    @property
+    def scratch_bytes(self) -> float:
+        return self._scratch.totals()[0]
+
+    def note_scratch(self, nbytes: int) -> None:
+        self._scratch.own[0] = nbytes
+
+
+class CallSums(NamedTuple):
+    """Over the calls that succeeded, but for the last."""
+
+    samples: float
+    decode_seconds: float
+    queue_seconds: float
+    compute_seconds: float
+    encode_seconds: float
+    failed_seconds: float
 
 
 class CallStatistics:
     """How the requests for one function on one device ended."""
 
-    def __init__(self) -> None:
-        self.outcomes = dict.fromkeys(OUTCOMES, 0)
-        self.seconds = Histogram(SECONDS)
-        """From the first byte to the reply, of successful requests, as are the sums below."""
-        self.samples = 0
-        self.decode_seconds = 0.0
-        self.queue_seconds = 0.0
-        self.compute_seconds = 0.0
-        self.encode_seconds = 0.0
-        self.failed_seconds = 0.0
-        self.last_at = 0.0
+    def __init__(self, table: Table) -> None:
+        self.seconds = Histogram(SECONDS, table)
+        """From the first byte to the reply, of successful requests."""
+        self._failures = Counter(OUTCOMES[1:], table)
+        self._sums = table.counters(len(CallSums._fields))
+        self._last_at = table.counters(1)
+
+    def add_success(
+        self,
+        samples: int,
+        started_at: float,
+        received_at: float,
+        queued_at: float,
+        run_started_at: float,
+        run_ended_at: float,
+        ended_at: float,
+    ) -> None:
+        self.seconds.observe(ended_at - started_at)
+        sums = self._sums.own
+        sums[0] += samples
+        sums[1] += queued_at - received_at
+        sums[2] += run_started_at - queued_at
+        sums[3] += run_ended_at - run_started_at
+        sums[4] += ended_at - run_ended_at
+        self._last_at.own[0] = ended_at
+
+    def add_failure(self, outcome: str, started_at: float, ended_at: float) -> None:
+        self._failures.add(outcome)
+        self._sums.own[-1] += ended_at - started_at
+        self._last_at.own[0] = ended_at
+
+    @property
+    def outcomes(self) -> dict[str, float]:
+        return {"ok": sum(self.seconds.read()[0]), **self._failures.read()}
+
+    @property
+    def sums(self) -> CallSums:
+        return CallSums(*self._sums.totals())
+
+    @property
+    def last_at(self) -> float:
+        return max(self._last_at.column(0))

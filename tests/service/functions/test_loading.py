@@ -1,23 +1,16 @@
 """When a model's code is imported, how it fails, and what it leaves behind."""
 
-import asyncio
-import gc
 import sys
-import threading
-import weakref
 
 import pytest
 from typer.testing import CliRunner
 
 import jitserve
-from jitserve.api.inference_routes import route_of_path
-from jitserve.app import make_gateway
 from jitserve.cli.commands import app
 from jitserve.functions.code import Code
 from jitserve.repository.scan import Root, scan
-from jitserve.settings import Settings
 from tests import onnx_models
-from tests.service.functions.folders import post, result, route, write_code
+from tests.service.functions.folders import post, result, write_code
 from tests.serving import wait_until
 
 MARKED = "@jitserve.function\n"
@@ -103,33 +96,30 @@ def test_versions_have_their_own_code_and_a_broken_one_leaves_the_old_serving(se
     assert not list(tmp_path.rglob("__pycache__"))
 
 
-def test_reloads_take_each_rewrite_and_leave_nothing_behind(tmp_path):
+def test_reloads_take_each_rewrite_and_leave_nothing_behind(serve, tmp_path):
     code = """
 from typing import Optional
+import builtins, gc, sys, threading, weakref
 import numpy, pydantic
 class Item(pydantic.BaseModel):
     def method(self): pass
 DATA = numpy.zeros(1)
+vars(builtins).setdefault("every_load", []).append(weakref.ref(DATA))
 @jitserve.function
 async def f(item: Optional[Item] = None) -> int:
     return {}
+@jitserve.function
+def remains() -> list[int]:
+    packages = {{name.split(".")[0] for name in sys.modules if name.startswith("_jitserve_model_")}}
+    threads = [each for each in threading.enumerate() if each.name.startswith("jitserve-python")]
+    return [len(packages), sum(each() is not None for each in every_load), len(threads)]
 """
-    threads, data = set(threading.enumerate()), []
-
-    async def reload_and_call():
-        gateway = make_gateway([Root(tmp_path, "m")], Settings(allow_python=True))
-        for number in range(5):
-            write_code(tmp_path, code.format(number))
-            await gateway.repository.load("m")
-            data.append(weakref.ref(sys.modules[own_modules()[-1]].DATA))
-            replies = asyncio.Queue()
-            respond = lambda reply, _, put=replies.put_nowait: put(reply)  # noqa: E731
-            gateway.open(route_of_path(route("m.f")), {}, respond).end()
-            assert (await replies.get()).body.endswith(b'{"result":%d}}' % number)
-        await gateway.repository.unload("m")
-        await asyncio.to_thread(wait_until, lambda: not own_modules())
-
-    asyncio.run(reload_and_call())
-    wait_until(lambda: set(threading.enumerate()) <= threads)
-    gc.collect()
-    assert not any(each() is not None for each in data)
+    write_code(tmp_path, code.format(0))
+    server = serve(f"m={tmp_path}", "--allow-python", env={"JITSERVE_ADMIN_KEYS": "root"})
+    for number in range(5):
+        write_code(tmp_path, code.format(number))
+        admin = {"Authorization": "Bearer root"}
+        assert server.post("/v2/repository/models/m/load", headers=admin).is_success
+        assert result(post(server, "m.f")) == number
+    # The last load's own: a thread for each function, and the event loop's.
+    wait_until(lambda: result(post(server, "m.remains")) == [1, 1, 3])

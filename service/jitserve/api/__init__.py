@@ -1,1 +1,0 @@
-"""HTTP: routes, codecs and the two ways in which an inference request can arrive."""

@@ -1,0 +1,191 @@
+"""What one worker serves: models, their versions and their functions, found by name."""
+
+import asyncio
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jitserve.background import in_daemon_thread
+from jitserve.core.servable import Servable
+from jitserve.core.snapshot import ModelStatus, Snapshot
+from jitserve.scheduling.shared import Table
+from jitserve.wire.signature import Signature, not_found
+from jitserve_engines.errors import UnavailableError
+from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.signature import Attribute
+
+_DRAIN_POLL_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class ServedVersion:
+    model: str
+    name: str
+    folder: Path
+    table: Table
+    """Where all workers count for it."""
+    platform: str = "python"
+    attributes: Sequence[Attribute] = ()
+    parameter_bytes: int = 0
+    load_seconds: float = 0.0
+    functions: dict[str, Servable] = field(default_factory=dict)
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    on_close: list[Callable[[], None]] = field(default_factory=list)
+    """Called off the event loop, once it has drained."""
+    leases: int = 0
+    """Requests in progress. A version that was replaced is closed when the last has ended."""
+
+    def __post_init__(self) -> None:
+        self.uploads = self.table.gauges(2)
+
+    @property
+    def has_devices(self) -> bool:
+        functions = self.functions.values()
+        return all(any(pool.failure is None for pool in each.pools) for each in functions)
+
+    def add(self, function: Servable) -> None:
+        self.functions[function.name] = function
+        self.signatures[function.name] = function.signature
+
+    def function(self, name: str | None) -> Servable:
+        """None is what V2 means by a model's bare name."""
+        if (found := self.functions.get(name or "forward")) is not None:
+            return found
+        known = [each if name else f"{self.model}.{each}" for each in self.functions]
+        raise not_found(f"model '{self.model}' has no function", name or "forward", known)
+
+    def attribute(self, name: str) -> Attribute:
+        for attribute in self.attributes:
+            if name in (attribute.name, attribute.full_name):
+                return attribute
+        names = [attribute.name for attribute in self.attributes]
+        raise not_found(f"model '{self.model}' has no attribute", name, names)
+
+
+class Model:
+    def __init__(self, status: ModelStatus, versions: dict[int, ServedVersion]) -> None:
+        self.name = status.name
+        self.status = status
+        self.versions = versions
+        self._highest = versions[max(versions)] if versions else None
+
+    @property
+    def ready(self) -> bool:
+        return self._highest is not None and self._highest.has_devices
+
+    @property
+    def state(self) -> str:
+        if self.versions:
+            return "ready" if self.ready else "failed"
+        return (
+            "unloaded" if self.status.unloaded else "loading" if self.status.loading else "failed"
+        )
+
+    @property
+    def version_names(self) -> list[str]:
+        return [str(number) for number in sorted(self.versions)]
+
+    @property
+    def problems(self) -> list[str]:
+        """All that is wrong with it now, even if it serves."""
+        functions = (each for v in self.versions.values() for each in v.functions.values())
+        failures = {pool.device: pool.failure for each in functions for pool in each.pools}
+        return self.status.problems + [f"device {d}: {why}" for d, why in failures.items() if why]
+
+    def version(self, name: str | None = None) -> ServedVersion:
+        """The named version, or else the highest."""
+        if self._highest is None:
+            why = f": {' '.join(self.problems)}" if self.state == "failed" else "."
+            raise UnavailableError(f"model '{self.name}' is not ready, it is {self.state}{why}")
+        if name is None:
+            return self._highest
+        for version in self.versions.values():
+            if version.name == (name.lstrip("0") or "0"):
+                return version
+        raise not_found(f"model '{self.name}' does not serve version", name, self.version_names)
+
+
+class Catalog:
+    """It follows the supervisor's snapshots."""
+
+    def __init__(self) -> None:
+        self.snapshot = Snapshot()
+        self.models: dict[str, Model] = {}
+        self.stopping = False
+        self._loaded: dict[int, ServedVersion] = {}  # By the id of their load.
+        self._draining: set[asyncio.Task[None]] = set()
+
+    @property
+    def live(self) -> bool:
+        return all(version.has_devices for version in self.versions())
+
+    @property
+    def ready(self) -> bool:
+        """Whether every model found at start-up has loaded, and something is being served."""
+        return self.snapshot.complete and not self.stopping and self.live and any(self.versions())
+
+    def versions(self) -> Iterator[ServedVersion]:
+        for model in self.models.values():
+            yield from model.versions.values()
+
+    def model(self, name: str) -> Model:
+        if name in self.models:
+            return self.models[name]
+        if not self.snapshot.started and not self.models:
+            raise UnavailableError("the server is starting. Try again shortly.")
+        raise not_found("there is no model", name, sorted(self.models))
+
+    def split_name(self, name: str) -> tuple[Model, str | None]:
+        """V2 calls function `f` of model `m` by the name `m.f`."""
+        exact = self.models.get(name)
+        if exact is not None and exact.versions:
+            return exact, None
+        model = name
+        while "." in model:  # Both names may have dots, and the longer model's wins.
+            model = model.rpartition(".")[0]
+            function = name[len(model) + 1 :]
+            if model in self.models and (exact is None or self._serves(model, function)):
+                return self.models[model], function
+        return self.model(name), None
+
+    def add(self, load_id: int, version: ServedVersion) -> None:
+        """Keep a version that has loaded. It serves once a snapshot names it."""
+        self._loaded[load_id] = version
+
+    def apply(self, snapshot: Snapshot) -> None:
+        """Swap to the versions that it names, all of which must have been added."""
+        self.snapshot = snapshot
+        self.models = {
+            name: Model(status, {n: self._loaded[load] for n, load in status.versions.items()})
+            for name, status in snapshot.models.items()
+        }
+        for load_id in self._loaded.keys() - snapshot.load_ids:
+            task = asyncio.create_task(_drain([self._loaded.pop(load_id)]))
+            self._draining.add(task)
+            task.add_done_callback(self._draining.discard)
+
+    def _serves(self, model: str, function: str) -> bool:
+        """A model that was refused for its name must not hide the function that has it."""
+        return any(function in each.functions for each in self.models[model].versions.values())
+
+
+async def _drain(holder: list[ServedVersion]) -> None:
+    """Takes the version in a list, so that it can let go of the last reference."""
+    while holder[0].leases or any(each.is_running for each in holder[0].functions.values()):
+        await asyncio.sleep(_DRAIN_POLL_SECONDS)
+    _close_functions(holder[0])
+    await in_daemon_thread(_free, holder)
+
+
+def _close_functions(version: ServedVersion) -> None:
+    for function in version.functions.values():
+        function.close()
+
+
+def _free(holder: list[ServedVersion]) -> None:
+    while holder[0].on_close:
+        holder[0].on_close.pop()()
+    holder.clear()
+    gc.collect()
+    release_heap()

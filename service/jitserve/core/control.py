@@ -1,0 +1,25 @@
+"""What a worker asks of the supervisor, which alone changes what is served."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A model as the served paths hold it now."""
+
+    versions: tuple[int, ...]
+    problem: str | None
+
+
+class Control(Protocol):
+    """A change has reached every worker when its method returns."""
+
+    async def load(self, model: str) -> None: ...
+
+    async def unload(self, model: str) -> None: ...
+
+    async def drop_scratch(self, model: str) -> None: ...
+
+    async def on_disk(self) -> Mapping[str, OnDisk]: ...

@@ -1,0 +1,224 @@
+"""The only place that applies keys, limits, routing, deadlines and metrics to a request.
+
+A transport calls `admit`, reads and decodes the inputs, and calls `submit`. It gets the request
+back through `reply`, encodes the outputs, and calls `finish`. If a step raises, it calls `fail`.
+These are plain calls, because a task for each request would cost as much as a small model's run.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
+
+from jitserve.core.access import Access
+from jitserve.core.catalog import Catalog
+from jitserve.core.control import Control, OnDisk
+from jitserve.core.deadlines import Deadlines
+from jitserve.core.errors import SlowUploadError, outcome_of
+from jitserve.core.request import Request
+from jitserve.core.uploads import Uploads
+from jitserve.scheduling.shared import Table
+from jitserve.settings import Settings
+from jitserve_engines.errors import DeadlineError, TooLargeError, UnavailableError
+
+Observer = Callable[[Request], None]
+"""Is shown every request from outside, once it has ended."""
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        settings: Settings,
+        access: Access,
+        catalog: Catalog,
+        control: Control,
+        table: Table,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        self.settings = settings
+        self.catalog = catalog
+        self._access = access
+        self._control = control
+        self._observers = observers
+        self._deadlines = Deadlines(self._expire)
+        self._uploads = Uploads(settings.max_uploads, settings.max_upload_bytes, catalog, table)
+
+    @property
+    def needs_keys(self) -> bool:
+        return self._access.is_guarded
+
+    def check_key(self, authorization: bytes | None, reads_only: bool = False) -> None:
+        """For what is no call of a function, such as metadata."""
+        self._access.check(authorization, reads_only)
+
+    async def on_disk(self) -> Mapping[str, OnDisk]:
+        return await self._control.on_disk()
+
+    def control(self, authorization: bytes | None) -> Control:
+        """The way to change what is served, for an admin key."""
+        self._access.check_admin(authorization)
+        return self._control
+
+    def admit(self, request: Request, size: int) -> None:
+        """Refuse what can be refused before `size` bytes are read, and lease a version."""
+        if self._access.is_guarded:
+            self._access.check(request.headers.get(b"authorization") if request.headers else None)
+        target = request.target
+        if target.is_dotted:
+            model, name = self.catalog.split_name(target.model)
+        else:
+            model, name = self.catalog.model(target.model), target.function
+        version = model.version(target.version)
+        if request.upload_bytes is not None:  # Its target came with its body.
+            self._end_upload(request)
+        request.version = version
+        version.leases += 1
+        if name is not None or target.is_dotted:
+            request.function = version.function(name)
+        if size > self.settings.max_body:
+            raise self._too_large(size)
+        if request.function is not None and not request.function.queue.has_room():
+            request.function.check_room()
+
+    def start_upload(self, request: Request, announced: int) -> None:
+        """Its body is not there yet, or takes a while to decode."""
+        self._uploads.open(request.version, announced)
+        request.upload_bytes = 0
+        seconds = self.settings.upload_timeout
+        function = request.function
+        self._deadlines.watch(request, min(seconds, function.timeout) if function else seconds)
+
+    def count_upload(self, request: Request, more: int) -> None:
+        assert request.upload_bytes is not None
+        if request.upload_bytes + more > self.settings.max_body:
+            raise self._too_large(request.upload_bytes + more)
+        self._uploads.grow(request.version, more)
+        request.upload_bytes += more
+
+    def start_decoding(self, request: Request) -> None:
+        """Its body has arrived, so the limit on the time for that no longer applies."""
+        self._deadlines.watch(request, (request.function or self.settings).timeout)
+
+    def submit(self, request: Request, function_name: str) -> None:
+        """Queue an admitted request, which now has its `inputs`."""
+        assert request.version is not None
+        function = request.function = request.version.functions[function_name]
+        if request.upload_bytes is not None:
+            self._end_upload(request)
+        self._deadlines.watch(request, function.timeout)
+        if monotonic() >= request.expires_at:
+            raise self._lateness(request)
+        request.done = self._computed
+        function.submit(request, len(self._deadlines.watched) == 1)
+
+    def submit_inner(self, request: Request, has_siblings: bool) -> bool:
+        """Queue a function's own call, unless there is no room now.
+
+        It comes with its version and function. The request that caused it has shown the key, and
+        is the one that has a deadline.
+        """
+        assert request.version is not None and request.function is not None
+        request.version.leases += 1
+        request.received_at, request.done = request.started_at, self._computed
+        try:
+            request.function.submit(request, not has_siblings and len(self._deadlines.watched) == 1)
+        except UnavailableError:
+            request.version.leases -= 1
+            return False
+        return True
+
+    def start_encoding(self, request: Request, nbytes: int) -> None:
+        """Its outputs take a while to encode, and count against its function meanwhile."""
+        assert request.function is not None
+        request.output_bytes = nbytes
+        request.function.count_outputs(nbytes)
+
+    def finish(self, request: Request) -> None:
+        """Its outputs are encoded."""
+        self._close(request, "ok")
+        if self._observers:
+            self._observe(request)
+
+    def fail(self, request: Request, error: BaseException) -> None:
+        if (reply := request.reply) is not None:
+            self._close(request, outcome_of(error))
+            request.error = error
+            reply(request)
+            self._observe(request)
+        error.__traceback__ = None  # Its frames hold the request's tensors, in a cycle.
+
+    def cancel(self, request: Request) -> None:
+        """Nobody waits for it any more."""
+        if request.reply is not None:
+            self._close(request, "timeout" if monotonic() >= request.expires_at else "cancelled")
+            self._observe(request)
+
+    def refuse_unfinished(self) -> None:
+        for request in list(self._deadlines.watched):
+            self.fail(request, UnavailableError("the server stopped before this call had ended."))
+
+    def _computed(self, request: Request) -> None:
+        if (ran := request.execution) is not None:
+            request.run = ran.device, ran.started_at, ran.ended_at
+        if request.error is not None:
+            self.fail(request, request.error)
+        elif request.reply is not None:
+            request.reply(request)
+
+    def _expire(self, request: Request) -> None:
+        self.fail(request, self._lateness(request))
+
+    def _lateness(self, request: Request) -> Exception:
+        waited = request.expires_at - request.started_at
+        if not request.received_at and waited >= self.settings.upload_timeout - 1e-6:
+            return SlowUploadError(f"the body did not arrive within {waited:.3g} s.")
+        state = "running" if request.execution and request.execution.started_at else "waiting"
+        return DeadlineError(f"the call's deadline of {waited:.3g} s passed while {state}.")
+
+    def _too_large(self, size: int) -> TooLargeError:
+        return TooLargeError(
+            f"the body has {size} bytes or more, and the limit is {self.settings.max_body}. "
+            "Send fewer rows, send tensors as bytes, or raise --max-body."
+        )
+
+    def _end_upload(self, request: Request) -> None:
+        self._uploads.close(request.version, request.upload_bytes or 0)
+        request.upload_bytes = None
+
+    def _close(self, request: Request, outcome: str) -> None:
+        request.reply, request.outcome, request.ended_at = None, outcome, monotonic()
+        self._deadlines.watched.discard(request)
+        function = request.function
+        if request.upload_bytes is not None:
+            self._end_upload(request)
+        if function is not None and request.done is not None and request.queued_at:
+            function.cancel(request)
+        if function is not None and request.output_bytes:
+            function.count_outputs(-request.output_bytes)
+        if request.version is not None:
+            request.version.leases -= 1
+            _count(request, outcome)
+
+    def _observe(self, request: Request) -> None:
+        if request.origin is not None:
+            for observe in self._observers:
+                observe(request)
+
+
+def _count(request: Request, outcome: str) -> None:
+    function, target, run = request.function, request.target, request.run
+    if function is None and request.version and not (target.function or target.is_dotted):
+        function = request.version.functions.get("forward")  # Its body was to name one.
+    if function is None:
+        return
+    statistics = function.statistics[run[0] if run else function.devices]
+    if outcome != "ok" or run is None:
+        statistics.add_failure(outcome, request.started_at, request.ended_at)
+        return
+    statistics.add_success(
+        request.rows or 1,
+        request.started_at,
+        request.received_at,
+        request.queued_at,
+        run[1],
+        run[2],
+        request.ended_at,
+    )

@@ -1,0 +1,64 @@
+"""One call, with no transport in it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from jitserve.core.catalog import ServedVersion
+from jitserve.core.servable import Servable
+from jitserve.scheduling.call import Call
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What a caller asks for by name."""
+
+    model: str
+    version: str | None = None
+    function: str | None = None
+    """None if `model` includes it, or if it is known only once the inputs are."""
+    is_dotted: bool = False
+    """Whether `model` is `m.f` for a function, or `m` alone for `forward`, as in V2."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """How a request arrived, for the log and for traces."""
+
+    method: str
+    path: str
+    span_attributes: Mapping[str, str]
+    """Under OpenTelemetry's names for its protocol."""
+    status_attribute: str
+    """The name there for the request's `status`."""
+
+
+@dataclass(slots=True, eq=False)
+class Request(Call):
+    """Its maker fills `id`, `inputs`, `seed` and the first group here; the dispatcher the rest."""
+
+    target: Target
+    reply: "Callable[[Request], None] | None"
+    """Called once, when it has `outputs` or an `error`, unless its caller has left."""
+    started_at: float
+    origin: Origin | None = None
+    """None for an inner call."""
+    headers: Mapping[bytes, bytes] | None = None
+    """With lower-case names. The key and the trace context are among them."""
+    timeout: float = math.inf
+    """The caller's own limit, in seconds from `started_at`."""
+    received_at: float = 0.0
+    """When all of its bytes had arrived."""
+    status: int | str = 0
+    """What the transport answered, in its own terms."""
+
+    version: ServedVersion | None = None
+    function: Servable | None = None
+    upload_bytes: int | None = None
+    """What it holds of the limits on uploads, while it does."""
+    output_bytes: int = 0
+    outcome: str | None = None
+    """Set once it has ended."""
+    ended_at: float = 0.0
+    run: "tuple[str, float, float] | None" = None
+    """The device that ran it, and when that started and ended."""

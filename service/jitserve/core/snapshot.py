@@ -1,0 +1,59 @@
+"""What should be served now. The supervisor decides that, and sends it to every worker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    versions: Mapping[int, int] = field(default_factory=dict)
+    """For each version that serves, the id of the load that it came from."""
+    failures: Mapping[int, str] = field(default_factory=dict)
+    """Why each version that should serve cannot load."""
+    missing: tuple[int, ...] = ()
+    """Versions that are pinned, but have no folder."""
+    problem: str | None = None
+    """Why its versions cannot be listed."""
+    loading: bool = False
+    loading_version: int | None = None
+    unloaded: bool = False
+    """Whether an operator took it out of service."""
+    loads: Mapping[str, int] = field(default_factory=dict)
+    """How many loads ended `ok`, and how many `failed`."""
+
+    @property
+    def problems(self) -> list[str]:
+        found = [f"version {n}: {reason}" for n, reason in sorted(self.failures.items())]
+        found += [f"version {n} is pinned, but has no folder." for n in self.missing]
+        return found if self.problem is None else [*found, self.problem]
+
+
+@dataclass(frozen=True)
+class Processes:
+    supervisor: int = 0
+    workers: tuple[int, ...] = ()
+    deaths: Mapping[str, int] = field(default_factory=dict)
+    """How many workers have died, by their signal or exit code."""
+    dead_cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    models: Mapping[str, ModelStatus] = field(default_factory=dict)
+    pending: frozenset[int] = frozenset()
+    """Loads that are under way. A worker keeps these, and frees any other that does not serve."""
+    started: bool = False
+    """Whether every model found at start-up has been tried."""
+    complete: bool = False
+    """Whether all of those have loaded, too."""
+    unreadable: tuple[str, ...] = ()
+    """Why each served path that cannot be read cannot."""
+    failed_devices: Mapping[str, str] = field(default_factory=dict)
+    processes: Processes = field(default_factory=Processes)
+
+    @property
+    def load_ids(self) -> set[int]:
+        """All that a worker keeps."""
+        serving = (load for each in self.models.values() for load in each.versions.values())
+        return {*serving, *self.pending}

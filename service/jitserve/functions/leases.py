@@ -1,0 +1,56 @@
+"""The versions that one request's inner calls see: one of each model, until it ends."""
+
+from typing import NamedTuple
+
+from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.errors import CallError
+from jitserve.core.servable import Servable
+from jitserve.wire.signature import not_found
+from jitserve_engines.errors import NotFoundError
+
+
+class Callee(NamedTuple):
+    version: ServedVersion
+    function: Servable
+
+
+class Leases:
+    """Use it only on the event loop."""
+
+    def __init__(self, catalog: Catalog, own: ServedVersion) -> None:
+        """The request itself holds the lease on `own`."""
+        self.are_released = False
+        self._catalog = catalog
+        self._versions = {own.model: own}
+        self._leased: list[ServedVersion] = []
+
+    def find(self, name: str) -> Callee:
+        """Function `f` of model `m` is `m.f`, and `m` alone is its `forward`."""
+        model, _, function = name.rpartition(".")
+        known = self._versions.keys() | self._catalog.models.keys()
+        try:
+            if name in known and not self._is_function(model, function):
+                model, function = name, "forward"
+            elif model not in known:
+                raise not_found("there is no model", model or name, sorted(known))
+            version = self._versions.get(model) or self._lease(model)
+            return Callee(version, version.function(function))
+        except NotFoundError as error:
+            raise CallError(f"a function calls '{name}', but {error}") from None
+
+    def release(self) -> None:
+        self.are_released = True
+        while self._leased:
+            self._leased.pop().leases -= 1
+
+    def _is_function(self, model: str, function: str) -> bool:
+        if model in self._versions:
+            return function in self._versions[model].functions
+        found = self._catalog.models.get(model)
+        return bool(found and found.versions and function in found.version().functions)
+
+    def _lease(self, model: str) -> ServedVersion:
+        version = self._versions[model] = self._catalog.model(model).version()
+        version.leases += 1
+        self._leased.append(version)
+        return version

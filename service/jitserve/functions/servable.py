@@ -1,0 +1,137 @@
+"""A Python function as a servable."""
+
+import inspect
+from collections.abc import Awaitable, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from jitserve.core.catalog import ServedVersion
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.servable import Servable
+from jitserve.functions.code import Code
+from jitserve.functions.context import Context
+from jitserve.functions.definition import Definition
+from jitserve.functions.errors import for_caller
+from jitserve.functions.event_loop import EventLoop
+from jitserve.functions.invocation import Invocation
+from jitserve.functions.leases import Callee
+from jitserve.functions.runner import DEVICE, Runner
+from jitserve.scheduling.call import Call
+from jitserve.scheduling.lane import Batching
+from jitserve.scheduling.pool import Pool
+from jitserve.scheduling.queue import CallQueue
+from jitserve.scheduling.shared import Peers
+from jitserve.scheduling.slots import Slots
+from jitserve.wire.values import JsonText
+from jitserve_engines.errors import InputError
+
+_BATCHING = Batching(False, "it is a Python function; its inner calls batch", 1)
+
+
+class PythonFunction(Servable):
+    def __init__(
+        self,
+        definition: Definition,
+        code: Code,
+        version: ServedVersion,
+        dispatcher: Dispatcher,
+        queue: CallQueue,
+        threads: int,
+        timeout: float,
+    ) -> None:
+        pool = Pool(DEVICE, "Python", threads, version.table)
+        super().__init__(definition.signature, queue, [pool], _BATCHING, timeout, version.table)
+        self._definition = definition
+        self._code = code
+        self._version = version
+        self._dispatcher = dispatcher
+        self._runner = Runner(queue, pool.slots, pool.statistics)
+        self._callees: WeakSet[PythonFunction] = WeakSet()
+
+    def submit(self, call: Call, alone: bool) -> None:
+        invocation = Invocation(call, Callee(self._version, self), self._dispatcher)
+        self._runner_for(invocation).submit(call, invocation, partial(self._run, invocation))
+
+    def cancel(self, call: Call) -> None:
+        assert call.execution is not None
+        call.done = None
+        call.execution.stop_if_unwanted()
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _runner_for(self, invocation: Invocation) -> Runner:
+        """An inner call whose wait for this function's threads might never end gets a spare one."""
+        caller = invocation.caller
+        if caller is None or (not invocation.call.blocks_a_loop and self._admit(caller.chain)):
+            return self._runner
+        if self not in caller.spare_runners:
+            table = Peers().table()
+            queue = CallQueue(self.label, self.queue.max_calls, self.queue.max_bytes, table)
+            caller.spare_runners[self] = Runner(queue, Slots(1, table), self.pools[0].statistics)
+        return caller.spare_runners[self]
+
+    def _admit(self, chain: Sequence[Servable]) -> bool:
+        """Whether these callers may wait for this function's threads.
+
+        If one request has `a` call `b` and another has `b` call `a`, full pools would wait for
+        each other. So the order that came first is kept, and the other is not admitted.
+        """
+        reached, unvisited = {self}, [self]
+        while unvisited:
+            found = set(unvisited.pop()._callees) - reached
+            reached |= found
+            unvisited += found
+        if not reached.isdisjoint(chain):
+            return False
+        for caller in chain:
+            if isinstance(caller, PythonFunction):
+                caller._callees.add(self)
+        return True
+
+    def _run(self, invocation: Invocation) -> list[Any]:
+        """On one of its threads, as all that follows."""
+        definition = self._definition
+        try:
+            context = Context(invocation, self._code.file.parent)
+            result = definition.call(self._arguments(invocation), context)
+            if inspect.isawaitable(result):
+                result = self._await(result, invocation)
+            result = definition.check_result(result)
+            is_sent = invocation.caller is None and self.signature.results[0].kind == "json"
+            return [JsonText.of(result) if is_sent else result]
+        except BaseException as error:
+            failure = for_caller(error, self.label)
+            raise failure from failure.__cause__
+        finally:
+            invocation.on_end = None
+            invocation.end()
+
+    def _arguments(self, invocation: Invocation) -> dict[str, Any]:
+        arguments, caller = invocation.call.inputs, invocation.caller
+        try:
+            checked = self._definition.check(arguments)
+        except InputError as error:
+            if caller is None:
+                raise
+            refusal = InputError(f"calling '{self.label}': {error}")
+            raise caller.blame(refusal, list(arguments.values())) from None
+        invocation.given = [
+            checked[name]
+            for name, value in arguments.items()
+            if caller is None or any(value is each for each in caller.given)
+        ]
+        return checked
+
+    def _await(self, work: Awaitable[Any], invocation: Invocation) -> Any:
+        # The blocked loop may be this function's own, or one that its own is blocked on.
+        loop = EventLoop() if invocation.call.blocks_a_loop else self._code.loop
+        future, invocation.on_end = loop.start(work)
+        if invocation.has_ended:
+            invocation.end()
+        try:
+            return future.result()
+        finally:
+            if loop is not self._code.loop:
+                loop.close()

@@ -1,0 +1,37 @@
+"""One load of a version, as it travels between the supervisor and the workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from jitserve.repository.scan import VersionSource
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    """What the first worker made of the files."""
+
+    functions: tuple[str, ...]
+    platform: str
+    seconds: float
+    stores: Sequence[tuple[Path, IO[bytes]]]
+    """Its compiled layer. Held open, it outlives the model's files, the cache and that worker."""
+
+
+@dataclass(frozen=True)
+class Load:
+    id: int
+    model: str
+    source: VersionSource
+    table: IO[bytes]
+    """Where the workers count for it."""
+    result: LoadResult | None = None
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        return self.result.functions if self.result else ()
+
+    @property
+    def seconds(self) -> float:
+        return self.result.seconds if self.result else 0.0

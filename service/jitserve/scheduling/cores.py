@@ -1,0 +1,59 @@
+"""A device's budget of cores, which all models and all workers share."""
+
+import zlib
+from collections import Counter
+from time import monotonic
+
+from jitserve.scheduling.shared import Table
+from jitserve.scheduling.slots import Slots
+from jitserve.scheduling.threads import Threads
+from jitserve_engines.runtime.devices import Device
+
+QUIET_SECONDS = 0.1
+"""So long after calls last overlapped, one call may take all cores again."""
+
+_HOLDER, _CHANGED_AT, _QUIET_FROM = range(3)
+_SEVERAL = -1
+
+
+class Cores:
+    def __init__(self, device: Device, table: Table) -> None:
+        self.device = device
+        self.slots = Slots(device.cores, table)
+        self.threads = Threads(device.name, device.pin_thread)
+        self.failure: str | None = None
+        """Why the device left the rotation."""
+        self._table = table
+        self._functions: Counter[str] = Counter()  # This worker's runs, by function.
+        cells = table.gauges(3)
+        self._own = cells.own
+        self._holders, self._changed_at, self._quiet_from = map(cells.column, range(3))
+
+    @property
+    def changed_at(self) -> float:
+        """When a run last started or ended."""
+        return max(self._changed_at)
+
+    @property
+    def has_one_holder(self) -> bool:
+        """Whether all runs under way are of one function."""
+        holders = set(self._holders) - {0}
+        return len(holders) <= 1 and _SEVERAL not in holders
+
+    def is_quiet(self, now: float) -> bool:
+        """Whether nothing runs, and no runs of different workers have overlapped lately."""
+        if (busy := self.slots.busy) > self.slots.held:
+            self._own[_QUIET_FROM] = now + QUIET_SECONDS
+        return not busy and now > max(self._quiet_from)
+
+    def note_change(self, function: str, runs: int) -> None:
+        """`runs` of that function have started on threads, or if negative have ended."""
+        functions = self._functions
+        functions[function] += runs
+        if not functions[function]:
+            del functions[function]
+        if len(functions) == 1:
+            self._own[_HOLDER] = 1 + zlib.crc32(next(iter(functions)).encode(errors="replace"))
+        else:
+            self._own[_HOLDER] = _SEVERAL if functions else 0
+        self._own[_CHANGED_AT] = monotonic()

@@ -1,0 +1,93 @@
+"""A semaphore across workers, for a device's cores and a pool's clones."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from jitserve.scheduling.shared import RETRY_SECONDS, Table
+
+_HELD, _WAITING_SINCE, _ASKED_AT = range(3)
+_STALE_SECONDS = 3 * RETRY_SECONDS  # A worker that has not asked again for so long is stuck.
+
+
+class Slots:
+    """A free slot goes to the waiting worker that holds fewest, and then has waited longest."""
+
+    def __init__(self, size: int, table: Table) -> None:
+        self.size = size
+        self.held = 0
+        """By this worker."""
+        self._peers = table.peers
+        cells = table.gauges(3)
+        self._own = cells.own
+        self._held, self._waiting_since, self._asked_at = map(cells.column, range(3))
+        self._retry: Callable[[], None] | None = None
+
+    @property
+    def busy(self) -> int:
+        """How many all workers hold."""
+        return int(sum(self._held))
+
+    @property
+    def contenders(self) -> int:
+        """How many workers hold or want a slot, this one included."""
+        return 1 + sum(bool(self._held[n] or self._waiting_since[n]) for n in self._peers.others)
+
+    def acquire(self, retry: Callable[[], None]) -> bool:
+        """If it fails because of another worker, `retry` is called when it may succeed."""
+        if self.held >= self.size:
+            return False
+        # Claim first and look second, so that two workers cannot both miss the other's claim.
+        self._own[_HELD] = self.held + 1
+        if self._peers.others and (left := self.size - self.busy) < len(self._ahead(self.held)):
+            self._own[_HELD] = self.held
+            self._wait(retry)
+            if left >= 0:
+                self.offer()
+            return False
+        self.held += 1
+        self._own[_WAITING_SINCE] = 0
+        return True
+
+    def acquire_extra(self) -> None:
+        """Take one beyond the size."""
+        self._own[_HELD] = self.held = self.held + 1
+
+    def release(self) -> None:
+        """Unless this worker takes the slot again at once, `offer` it afterwards."""
+        self._own[_HELD] = self.held = self.held - 1
+
+    def offer(self) -> None:
+        """Wake the workers that wait, if a slot is free."""
+        for other in self._peers.others:
+            if self._waiting_since[other] and self.busy < self.size:
+                self._peers.wake(other)
+
+    def is_owed(self) -> bool:
+        """Whether the next slot that this worker releases is another's."""
+        return bool(self._peers.others and self._ahead(self.held - 1))
+
+    def _ahead(self, held: int) -> list[int]:
+        """The workers that go before this one, if it holds so many."""
+        now = monotonic()
+        own_rank = (held, self._own[_WAITING_SINCE] or now)
+        return [
+            other
+            for other in self._peers.others
+            if (since := self._waiting_since[other])
+            and (self._held[other], since) < own_rank
+            and now - self._asked_at[other] < _STALE_SECONDS
+        ]
+
+    def _wait(self, retry: Callable[[], None]) -> None:
+        self._own[_ASKED_AT] = now = monotonic()
+        self._own[_WAITING_SINCE] = self._own[_WAITING_SINCE] or now
+        self._retry = retry
+        self._peers.wait(self._try_again)
+
+    def _try_again(self) -> None:
+        retry, self._retry = self._retry, None
+        if retry is not None:
+            retry()
+        if self._retry is None:  # It got its slot, or needs none any more.
+            self._own[_WAITING_SINCE] = 0
+            self.offer()

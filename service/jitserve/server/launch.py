@@ -1,0 +1,80 @@
+"""Starts a server. It imports little, so that the workers start while the supervisor does."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+from jitserve.core.access import Access
+from jitserve.server.listeners import listen
+from jitserve.server.process import WorkerProcess
+from jitserve.server.worker_setup import WorkerSetup
+from jitserve.settings import Settings
+from jitserve.shared_files import shared_file
+from jitserve_engines.runtime.cores import usable_cores
+
+_DESCRIPTORS = 65536
+_CORES_A_WORKER = 2
+_MOST_WORKERS = 8
+
+
+def serve(paths: Sequence[str], settings: Settings) -> None:
+    """Returns after a signal to stop. Raises `Error` if there is nothing to serve."""
+    access = Access(settings)
+    _allow_many_connections()
+    listeners = listen(settings)
+    processes = [WorkerProcess() for _ in range(settings.workers or default_workers(settings))]
+    try:
+        from jitserve.repository.scan import Root
+        from jitserve.server.supervisor import Supervisor
+
+        setups = _setups(settings, access, listeners, len(processes))
+        supervisor = Supervisor([Root.parse(path) for path in paths], setups)
+        asyncio.new_event_loop().run_until_complete(supervisor.run(processes))
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def default_workers(settings: Settings, cores: int | None = None) -> int:
+    """docs/performance.md has the measurements behind it.
+
+    Users' Python would be imported once for each worker, and a GPU would hold a copy of the weights
+    for each.
+    """
+    if settings.allow_python or any(
+        name.lower().startswith(("cuda", "gpu", "tensorrt")) for name in settings.devices
+    ):
+        return 1
+    return min(max(1, (cores or usable_cores()) // _CORES_A_WORKER), _MOST_WORKERS)
+
+
+def _setups(
+    settings: Settings, access: Access, listeners: Mapping[str, socket.socket], count: int
+) -> list[WorkerSetup]:
+    table = shared_file()
+    readers, writers = zip(*(_pipe() for _ in range(count)), strict=True)
+    return [
+        WorkerSetup(index, settings, access, sys.path, listeners, table, writers, reader)
+        for index, reader in enumerate(readers)
+    ]
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    for end in (reader, writer):
+        os.set_blocking(end, False)
+    return os.fdopen(reader, "rb", 0), os.fdopen(writer, "wb", 0)
+
+
+def _allow_many_connections() -> None:
+    """At the usual soft limit of 1,024, overload would reset connections instead of giving 503s."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

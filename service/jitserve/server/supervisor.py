@@ -1,0 +1,136 @@
+"""Runs a server from its first load to its last reply. It serves no request itself."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+from jitserve.core.control import OnDisk
+from jitserve.repository.manager import Repository
+from jitserve.repository.scan import Root
+from jitserve.repository.watch import watch
+from jitserve.server.channel import ChannelClosed
+from jitserve.server.fleet import Fleet
+from jitserve.server.listeners import address_of
+from jitserve.server.process import WorkerProcess
+from jitserve.server.replication import Replication, on_all
+from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
+from jitserve.shared_files import shared_file
+from jitserve_engines.errors import LoadError
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, roots: Sequence[Root], setups: Sequence[WorkerSetup]) -> None:
+        self._settings = setups[0].settings
+        self._listeners: Mapping[str, socket.socket] = setups[0].listeners
+        self._replication = Replication(roots, self._settings.allow_python)
+        self._repository = self._replication.repository
+        self._fleet = Fleet(setups, self._replication, WorkerRequests(self._replication))
+        self._signals: asyncio.Queue[int] = asyncio.Queue()
+
+    async def run(self, processes: Sequence[WorkerProcess]) -> None:
+        """Returns after a signal to stop. Raises `Error` if there is nothing to serve."""
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGCHLD, self._fleet.reap)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._signals.put_nowait, number)
+        serving = asyncio.create_task(self._serve(processes))
+        signalled = asyncio.create_task(self._signals.get())
+        await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+        # A person at a terminal has no balancer to wait for.
+        is_expected = signalled.done() and signalled.result() == signal.SIGTERM
+        failure = serving.exception() if serving.done() else None
+        serving.cancel()
+        signalled.cancel()
+        await self._stop(self._settings.drain_delay if is_expected else 0)
+        if failure is not None:
+            raise failure
+
+    async def _serve(self, processes: Sequence[WorkerProcess]) -> None:
+        """It listens while models load, so that probes can tell a slow start from a dead server."""
+        await self._fleet.start(processes)
+        first, *others = self._listeners
+        scheme = "http" if self._settings.tls_cert is None else "https"
+        url = f"{scheme}://{address_of(self._listeners[first])}"
+        for name in others:
+            log.info("%s is on %s", name, address_of(self._listeners[name]))
+        log.info("listening on %s", url, extra={"fields": {"workers": len(processes)}})
+        loading = await self._repository.start()
+        following = watch(self._repository) if self._settings.watch else asyncio.Event().wait()
+        await asyncio.gather(self._announce_after(loading, url), following)
+
+    async def _announce_after(self, loading: "asyncio.Task[None]", url: str) -> None:
+        await loading
+        if not self._settings.watch and not any(self._repository.serving()):
+            raise _nothing_to_serve(self._repository)
+        with contextlib.suppress(ChannelClosed):
+            await (await self._replication.least_busy()).channel.call("announce", url)
+
+    async def _stop(self, delay: float) -> None:
+        seconds = self._settings.grace + LAST_REPLIES_SECONDS
+        log.info("stopping, within %g s", delay + seconds)
+        self._fleet.begin_stopping()
+        interrupted = asyncio.create_task(self._wait_for_ctrl_c())
+        if self._replication.workers:
+            await asyncio.wait([interrupted], timeout=delay)
+        for listener in self._listeners.values():
+            listener.close()
+        stopping = asyncio.create_task(self._fleet.stop(0 if interrupted.done() else seconds))
+        if not interrupted.done():
+            interrupted.add_done_callback(lambda _: stopping.cancel())
+        await asyncio.wait([stopping])
+        interrupted.cancel()
+
+    async def _wait_for_ctrl_c(self) -> None:
+        while await self._signals.get() != signal.SIGINT:
+            pass
+
+
+class WorkerRequests:
+    """What workers may ask of the supervisor. `SupervisorLink` is their end of it."""
+
+    def __init__(self, replication: Replication) -> None:
+        self._replication = replication
+        self._repository = replication.repository
+        self._device_tables: dict[str, IO[bytes]] = {}
+
+    async def load(self, model: str) -> None:
+        await self._repository.load(model)
+
+    async def unload(self, model: str) -> None:
+        await self._repository.unload(model)
+
+    async def on_disk(self) -> Mapping[str, OnDisk]:
+        return await self._repository.on_disk()
+
+    async def drop_scratch(self, model: str) -> None:
+        workers = enumerate(self._replication.workers)
+        await on_all(each.channel.call("drop_scratch", model, n == 0) for n, each in workers)
+
+    def device_table(self, device: str) -> IO[bytes]:
+        if device not in self._device_tables:
+            self._device_tables[device] = shared_file()
+        return self._device_tables[device]
+
+    def device_failed(self, device: str, reason: str) -> None:
+        if device not in self._replication.failed_devices:
+            log.error("device %s has failed and is not used any more: %s", device, reason)
+            self._replication.failed_devices[device] = reason
+            self._repository.publish_soon()
+
+
+def _nothing_to_serve(repository: Repository) -> LoadError:
+    if repository.models or repository.unreadable:
+        return LoadError("no model could be loaded; the causes are above.")
+    if repository.left_out:
+        return LoadError("found only Python functions. To serve them, add --allow-python.")
+    paths = ", ".join(str(root.path) for root in repository.roots)
+    return LoadError(
+        f"found no model in {paths}. Expected what paddle.jit.save wrote or an .onnx file, "
+        "there or in a folder for each model. To wait for models, add --watch."
+    )

@@ -1,0 +1,170 @@
+"""A worker: the parts of a server put together, and what the supervisor asks of them."""
+
+import asyncio
+import gc
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import IO
+
+from jitserve.background import in_daemon_thread
+from jitserve.core.catalog import Catalog
+from jitserve.core.control import OnDisk
+from jitserve.core.dispatcher import Dispatcher, Observer
+from jitserve.core.snapshot import Snapshot
+from jitserve.repository.loading import VersionLoader
+from jitserve.repository.loads import Load, LoadResult
+from jitserve.scheduling.cores import Cores
+from jitserve.scheduling.scheduler import Scheduler
+from jitserve.scheduling.scratch import ScratchPolicy
+from jitserve.scheduling.shared import Peers
+from jitserve.server.acceptor import Acceptor
+from jitserve.server.announcement import announce
+from jitserve.server.channel import Channel
+from jitserve.server.listeners import tls_context
+from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
+from jitserve.settings import Settings
+from jitserve.telemetry.access_log import log_request
+from jitserve.transports import TRANSPORTS
+from jitserve.transports.transport import Transport
+from jitserve_engines.errors import Error
+from jitserve_engines.runtime.cores import usable_cores
+from jitserve_engines.runtime.devices import Device, parse_devices
+
+
+class SupervisorLink:
+    """The `Control` of a worker."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def load(self, model: str) -> None:
+        await self._channel.call("load", model)
+
+    async def unload(self, model: str) -> None:
+        await self._channel.call("unload", model)
+
+    async def drop_scratch(self, model: str) -> None:
+        await self._channel.call("drop_scratch", model)
+
+    async def on_disk(self) -> Mapping[str, OnDisk]:
+        found: Mapping[str, OnDisk] = await self._channel.call("on_disk")
+        return found
+
+    async def device_table(self, device: Device) -> IO[bytes]:
+        table: IO[bytes] = await self._channel.call("device_table", repr(device))
+        return table
+
+    def report_failure(self, cores: Cores) -> None:
+        self._channel.notify("device_failed", cores.device.name, cores.failure)
+
+
+class Worker:
+    """Its public methods are for the supervisor. Raises `Error` for settings it cannot serve."""
+
+    def __init__(self, setup: WorkerSetup, supervisor: SupervisorLink) -> None:
+        settings = self._settings = setup.settings
+        parse_devices(settings.devices)
+        self._setup = setup
+        self._supervisor = supervisor
+        self._peers = Peers(setup.index, setup.wake_pipes)
+        self._table = self._peers.table(setup.table)
+        self._catalog = Catalog()
+        self._dispatcher = Dispatcher(
+            settings, setup.access, self._catalog, supervisor, self._table, _observers(settings)
+        )
+        policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
+        self._scheduler = Scheduler(policy, self._peers, supervisor.report_failure)
+        self._cores: dict[Device, Cores] = {}
+        self._transports: list[Transport] = []
+        self._acceptors: list[Acceptor] = []
+
+    async def start(self) -> None:
+        setup, share = self._setup, max(1, usable_cores() // self._peers.count)
+        asyncio.get_running_loop().add_reader(setup.own_wake_pipe.fileno(), self._wake_up)
+        for kind in TRANSPORTS:
+            if (listener := setup.listeners.get(kind.name)) is not None:
+                tls = tls_context(self._settings, kind.alpn)
+                transport: Transport = pkgutil.resolve_name(kind.home)(self._dispatcher, share)
+                await transport.start()
+                self._transports.append(transport)
+                self._acceptors.append(Acceptor(listener, transport, tls, self._table))
+        gc.freeze()  # Collections need not walk all that the imports made.
+
+    def accept(self) -> None:
+        for acceptor in self._acceptors:
+            acceptor.start()
+
+    async def load(self, load: Load) -> LoadResult:
+        names = load.source.settings.devices or self._settings.devices
+        devices = parse_devices(names) if load.source.has_layer else []
+        cores = [await self._cores_of(device) for device in devices]
+        table = self._peers.table(load.table)
+        loader = VersionLoader(load, table, cores, self._dispatcher, self._scheduler)
+        result = await in_daemon_thread(loader.load)
+        self._catalog.add(load.id, loader.version)
+        return result
+
+    def apply(self, snapshot: Snapshot) -> None:
+        self._catalog.apply(snapshot)
+        for cores in self._cores.values():
+            cores.failure = cores.failure or snapshot.failed_devices.get(cores.device.name)
+
+    async def drop_scratch(self, model: str, counted: bool) -> None:
+        versions = self._catalog.model(model).versions.values()
+        functions = [each for version in versions for each in version.functions.values()]
+        await asyncio.gather(*(each.drop_scratch(counted) for each in functions))
+
+    def announce(self, url: str) -> None:
+        announce(self._settings, url, self._catalog)
+
+    def forget_worker(self, index: int) -> None:
+        self._peers.forget(index)
+
+    def rebalance(self) -> None:
+        for acceptor in self._acceptors:
+            acceptor.rebalance()
+
+    def begin_stopping(self) -> None:
+        """Readiness turns off, and clients are asked to close their connections."""
+        self._catalog.stopping = True
+
+    async def drain(self) -> None:
+        """Accept no more, and answer what was accepted, within the grace period."""
+        for acceptor in self._acceptors:
+            acceptor.stop()
+        drains = [asyncio.create_task(transport.drain()) for transport in self._transports]
+        if drains:
+            await asyncio.wait(drains, timeout=self._settings.grace)
+            self._dispatcher.refuse_unfinished()
+            await asyncio.wait(drains, timeout=LAST_REPLIES_SECONDS)
+
+    def close(self) -> None:
+        self._dispatcher.refuse_unfinished()
+        for transport in self._transports:
+            transport.close()
+
+    async def _cores_of(self, device: Device) -> Cores:
+        if device not in self._cores:
+            file = await self._supervisor.device_table(device)
+            if device not in self._cores:  # Another load may have asked meanwhile.
+                cores = self._cores[device] = Cores(device, self._peers.table(file))
+                cores.failure = self._catalog.snapshot.failed_devices.get(device.name)
+        return self._cores[device]
+
+    def _wake_up(self) -> None:
+        os.read(self._setup.own_wake_pipe.fileno(), 4096)
+        self._peers.wake_up()
+
+
+def _observers(settings: Settings) -> list[Observer]:
+    observers: list[Observer] = [log_request] if settings.access_log else []
+    if settings.traces is not None:
+        try:
+            from jitserve.telemetry.tracing import Tracing
+        except ImportError as error:
+            raise Error(
+                "--traces needs OpenTelemetry. In jitserve's clone, run: pip install '.[otel]'"
+            ) from error
+        observers.append(Tracing(settings.traces))
+    return observers

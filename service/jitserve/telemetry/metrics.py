@@ -1,0 +1,126 @@
+"""Prometheus metrics, read at each scrape from the numbers that all workers share.
+
+So a request pays for no lock, and only what is being served has series.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from jitserve.core.catalog import Catalog
+from jitserve.core.servable import Servable
+from jitserve.scheduling.statistics import Histogram
+from jitserve.telemetry.processes import process_metrics
+
+_LABELS = ("model", "version", "function", "device")
+
+
+async def metrics_text(catalog: Catalog) -> bytes:
+    """The catalog is read on the event loop, which owns it, and formatted off it."""
+    ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
+    metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
+    metrics += process_metrics(catalog.snapshot.processes)
+    return await asyncio.to_thread(generate_latest, _Collected(metrics))
+
+
+class _Collected(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def _functions(catalog: Catalog) -> Iterator[tuple[list[str], Servable]]:
+    for version in catalog.versions():
+        for function in version.functions.values():
+            yield [version.model, version.name, function.name], function
+
+
+def _calls(catalog: Catalog) -> Iterator[Metric]:
+    calls = _counter("calls", "Calls, by how they ended.", (*_LABELS, "outcome"))
+    seconds = _histogram("request_seconds", "Time to answer a successful call.")
+    depth = _gauge("queue_depth", "Calls that are waiting.")
+    size = _gauge("queue_bytes", "Bytes of tensors that are waiting.")
+    for labels, function in _functions(catalog):
+        depth.add_metric([*labels, function.devices], function.queue.depth)
+        size.add_metric([*labels, function.devices], function.queue.nbytes)
+        for device, statistics in function.statistics.items():
+            _add(seconds, [*labels, device], statistics.seconds)
+            for outcome, count in statistics.outcomes.items():
+                calls.add_metric([*labels, device, outcome], count)
+    yield from (calls, seconds, depth, size)
+
+
+def _pools(catalog: Catalog) -> Iterator[Metric]:
+    queue = _histogram("queue_seconds", "Time that a call waited for an engine.")
+    compute = _histogram("compute_seconds", "Time that a run took.")
+    rows = _histogram("batch_size", "Rows in a run.")
+    engines = _gauge("engines", "Engine clones in the pool.")
+    busy = _gauge("engines_busy", "Engine clones that are running.")
+    usable = _gauge("device_up", "Whether the device is in the rotation.")
+    scratch = _gauge("scratch_bytes", "Estimated working memory kept between runs.")
+    drops = _counter("scratch_drops", "Times that it was given back.", (*_LABELS, "cause"))
+    for function_labels, function in _functions(catalog):
+        for pool in function.pools:
+            labels = [*function_labels, pool.device]
+            _add(queue, labels, pool.statistics.queue_seconds)
+            _add(compute, labels, pool.statistics.compute_seconds)
+            _add(rows, labels, pool.statistics.batch_rows)
+            engines.add_metric(labels, pool.size)
+            busy.add_metric(labels, min(pool.slots.busy, pool.size))  # A claim may be withdrawn.
+            usable.add_metric(labels, pool.failure is None)
+            scratch.add_metric(labels, pool.statistics.scratch_bytes)
+            for cause, count in pool.statistics.scratch_drops.read().items():
+                drops.add_metric([*labels, cause], count)
+    yield from (queue, compute, rows, engines, busy, usable, scratch, drops)
+
+
+def _models(catalog: Catalog) -> Iterator[Metric]:
+    ready = _gauge("model_ready", "Whether the model serves.", ["model"])
+    loads = _counter("loads", "Loads of a version, by how they ended.", ["model", "outcome"])
+    seconds = _gauge("load_seconds", "Time that loading the function's version took.")
+    failed = _gauge("load_failed", "A version that cannot load now.", ["model", "version", "cause"])
+    for model in catalog.models.values():
+        ready.add_metric([model.name], model.ready)
+        for outcome, count in model.status.loads.items():
+            loads.add_metric([model.name, outcome], count)
+        for version in model.versions.values():
+            for function in version.functions.values():
+                labels = [model.name, version.name, function.name, function.devices]
+                seconds.add_metric(labels, version.load_seconds)
+        for number, reason in model.status.failures.items():
+            failed.add_metric([model.name, str(number), reason[:200]], 1)
+        if model.status.problem is not None:
+            failed.add_metric([model.name, "", model.status.problem[:200]], 1)
+    yield from (ready, loads, seconds, failed)
+
+
+def _gauge(
+    name: str, text: str, labels: Sequence[str] = _LABELS, value: float | None = None
+) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"jitserve_{name}", text, value, labels or None)
+
+
+def _counter(name: str, text: str, labels: Sequence[str]) -> CounterMetricFamily:
+    return CounterMetricFamily(f"jitserve_{name}", text, labels=labels)
+
+
+def _histogram(name: str, text: str) -> HistogramMetricFamily:
+    return HistogramMetricFamily(f"jitserve_{name}", text, labels=_LABELS)
+
+
+def _add(family: HistogramMetricFamily, labels: Sequence[str], histogram: Histogram) -> None:
+    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+    counts, total = histogram.read()
+    family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)

@@ -1,0 +1,67 @@
+"""What goes into and comes out of every codec."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from jitserve.wire.datatypes import Buffer
+from jitserve.wire.signature import Parameter, Signature
+from jitserve_engines.errors import InputError
+from jitserve_engines.feeding import checked_seed
+
+Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
+Query: TypeAlias = Mapping[str, Sequence[bytes]]
+
+JSON: Headers = ((b"content-type", b"application/json"),)
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    body: bytes
+    headers: Headers = JSON
+
+
+@dataclass(slots=True)
+class Envelope:
+    """A request's body, and what its route and headers say about it."""
+
+    body: Buffer
+    json_length: int | None
+    """How much of the body is JSON, if bytes follow."""
+    signatures: Mapping[str, Signature]
+    function: str
+    content_type: bytes = b""
+    query: Query | None = None
+
+
+@dataclass(slots=True)
+class Decoded:
+    """A valid call, which remembers how its caller wants the answer."""
+
+    function: str
+    inputs: Mapping[str, Any]
+    outputs: Sequence[tuple[Parameter, int]]
+    """The chosen outputs, and their positions among the results."""
+    timeout: float | None
+    seed: int | None
+
+    @property
+    def is_all_binary(self) -> bool:
+        return False
+
+    def encode(self, model: str, version: str, results: Sequence[Any]) -> Reply:
+        raise NotImplementedError
+
+
+Decoder: TypeAlias = Callable[[Envelope], Decoded]
+
+
+def one_seed(query: Query | None, *given: Any) -> int | None:
+    """A request may have its seed in several places, if they agree."""
+    texts = (text.decode("latin-1") for text in (query or {}).get("seed", ()))
+    numbers = (int(text) if text.isdecimal() and len(text) <= 30 else text for text in texts)
+    seeds = {checked_seed(seed) for seed in (*given, *numbers) if seed is not None}
+    if len(seeds) > 1:
+        raise InputError("the request has two different values for 'seed'. Give it once.")
+    return seeds.pop() if seeds else None

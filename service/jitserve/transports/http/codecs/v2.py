@@ -1,0 +1,240 @@
+"""The bodies of the Open Inference Protocol, with its binary tensors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jitserve.transports.http.codecs.frames import Frames
+from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
+from jitserve.transports.http.codecs.uploads import with_query
+from jitserve.wire.datatypes import DATATYPES, JSON_LENGTH_HEADER, Buffer, from_bytes, to_bytes
+from jitserve.wire.json_reading import parse_object
+from jitserve.wire.json_tensors import Shape, to_array
+from jitserve.wire.json_writing import dumps, flat_json
+from jitserve.wire.open_inference import (
+    check_offered,
+    checked_shape,
+    input_spec,
+    output_tensor,
+    reshaped,
+    timeout_of,
+)
+from jitserve.wire.signature import Parameter, Signature, quote
+from jitserve.wire.values import from_tensor
+from jitserve_engines.conversion import SHAPES_ADVICE
+from jitserve_engines.errors import InputError
+from jitserve_engines.signature import DYNAMIC, Array, DType
+
+_NOTHING: dict[str, Any] = {}
+
+_frames: Frames[tuple[Any, ...]] = Frames()
+
+_Given = dict[str, tuple[dict[str, Any], memoryview | None]]
+"""Each input's JSON, and its bytes if it has any."""
+
+
+@dataclass(slots=True)
+class Inference(Decoded):
+    id: str | None
+    binary: Sequence[bool]
+    """For each chosen output, whether it goes as bytes."""
+
+    @property
+    def is_all_binary(self) -> bool:
+        return all(self.binary)
+
+    def encode(self, model: str, version: str, results: Sequence[Any]) -> Reply:
+        outputs: list[bytes] = []
+        blobs: list[Buffer] = []
+        for number, (output, position) in enumerate(self.outputs):
+            array = output_tensor(output, results[position])
+            start = _start_of_output(output.name, array.dtype, array.shape)
+            if self.binary[number]:
+                blobs.append(to_bytes(array))
+                outputs.append(b'%b"parameters":{"binary_data_size":%d}}' % (start, len(blobs[-1])))
+            else:
+                data = flat_json(_as_text(array) if array.dtype.hasobject else array)
+                outputs.append(b'%b"data":%b}' % (start, data))
+        text = b"%b%b]}" % (_start_of_reply(model, version), b",".join(outputs))
+        if self.id is not None:
+            text = b'{"id":%b,%b' % (dumps(self.id), text[1:])
+        if not blobs:
+            return Reply(200, text)
+        headers = (
+            (b"content-type", b"application/octet-stream"),
+            (JSON_LENGTH_HEADER, b"%d" % len(text)),
+        )
+        return Reply(200, b"".join([text, *blobs]), headers)
+
+
+# Replies mostly repeat all but their data, so that text is written once.
+@lru_cache(maxsize=1024)
+def _start_of_reply(model: str, version: str) -> bytes:
+    return dumps({"model_name": model, "model_version": version})[:-1] + b',"outputs":['
+
+
+@lru_cache(maxsize=1024)
+def _start_of_output(name: str, dtype: DType, shape: Shape) -> bytes:
+    return dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1] + b","
+
+
+def _as_text(tensor: Array) -> Array:
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in tensor.flat]
+    except UnicodeError:
+        raise InputError(
+            "the result is bytes that are not UTF-8, so JSON cannot carry it. "
+            "Ask for it with 'binary_data', or use the V1 route."
+        ) from None
+    return np.fromiter(items, object, len(items))
+
+
+def decode_inference(envelope: Envelope) -> Decoded:
+    signature = envelope.signatures[envelope.function]
+    body, length = envelope.body, envelope.json_length
+    if length == 0:
+        return _decode_raw(signature, envelope)
+    if length is not None:
+        if length > len(body):
+            raise InputError(
+                f"Inference-Header-Content-Length is {length}, "
+                f"but the whole body has {len(body)} bytes."
+            )
+        whole = memoryview(body)
+        return _decode(signature, envelope, parse_object(whole[:length]), whole[length:])
+    if type(body) is not bytes or envelope.query:
+        return _decode(signature, envelope, parse_object(body), None)
+    if (known := _frames.recall(signature, body)) is not None:
+        return Inference(signature.name, known[0], *known[1])
+    call = _decode(signature, envelope, parse_object(body), None)
+    if call.id is None and call.seed is None:  # Those do not repeat.
+        rest = call.outputs, call.timeout, None, None, call.binary
+        _frames.remember(signature, body, call.inputs, rest)
+    return call
+
+
+def _decode(
+    signature: Signature, envelope: Envelope, body: dict[str, Any], tail: memoryview | None
+) -> Inference:
+    parameters = _parameters(body, "the request")
+    given = _by_name(_tensors(body, "inputs"), tail)
+    signature.check_names(given)
+    inputs = {name: _input(signature.by_name[name], *parts) for name, parts in given.items()}
+    all_binary = bool(parameters) and _flag(parameters, "binary_data_output", False)
+    asked = _tensors(body, "outputs")
+    outputs = signature.choose_outputs([output["name"] for output in asked] if asked else None)
+    binary = [all_binary] * len(outputs)
+    for number, output in enumerate(asked):
+        own = _parameters(output, f"output '{output['name']}'")
+        binary[number] = _flag(own, "binary_data", all_binary)
+    timeout = seed = None
+    if parameters or envelope.query:
+        timeout, seed = timeout_of(parameters), one_seed(envelope.query, parameters.get("seed"))
+    return Inference(signature.name, inputs, outputs, timeout, seed, _request_id(body), binary)
+
+
+def _tensors(body: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    tensors = body.get(key)
+    if tensors is None:
+        return []
+    if type(tensors) is list:
+        for tensor in tensors:
+            if type(tensor) is not dict or type(tensor.get("name")) is not str:
+                break
+        else:
+            return tensors
+    raise InputError(f"'{key}' is {quote(tensors)}, expected a list of objects with a 'name'.")
+
+
+def _by_name(tensors: list[dict[str, Any]], tail: memoryview | None) -> _Given:
+    given: _Given = {}
+    for tensor in tensors:
+        name, data = tensor["name"], None
+        if name in given:
+            raise InputError(f"input {quote(name)} is given twice. Give each input once.")
+        if "parameters" in tensor and (size := _binary_size(tensor, tail)) is not None:
+            data, tail = (tail[:size], tail[size:]) if tail else (memoryview(b""), tail)
+        given[name] = tensor, data
+    if tail:
+        raise InputError(f"{len(tail)} bytes follow that no input's 'binary_data_size' covers.")
+    return given
+
+
+def _binary_size(tensor: dict[str, Any], tail: memoryview | None) -> int | None:
+    name = f"input {quote(tensor['name'])}"
+    size = _parameters(tensor, name).get("binary_data_size")
+    if size is None:
+        return None
+    left = len(tail or b"")
+    if type(size) is not int or not 0 <= size <= left:
+        hint = " Set the Inference-Header-Content-Length header." if tail is None else ""
+        raise InputError(
+            f"{name} has 'binary_data_size' {quote(size)}, but {left} bytes are left.{hint}"
+        )
+    if tensor.get("data") is not None:
+        raise InputError(f"{name} has both 'data' and 'binary_data_size'. Give one of them.")
+    return size
+
+
+def _input(parameter: Parameter, tensor: dict[str, Any], data: memoryview | None) -> Any:
+    spec = input_spec(parameter, tensor.get("datatype"))
+    shape = checked_shape(spec, tensor.get("shape"))
+    if data is not None:
+        array = reshaped(spec, from_bytes(spec.name, data, spec.dtype), shape)
+    elif "data" in tensor:
+        array = to_array(spec, tensor["data"], shape)
+    else:
+        raise InputError(f"input '{spec.name}' has neither 'data' nor 'binary_data_size'.")
+    return from_tensor(parameter, array)
+
+
+def _decode_raw(signature: Signature, envelope: Envelope) -> Decoded:
+    """The whole body is one input, and its size gives the one size that varies."""
+    query = envelope.query or {}
+    left = [each for each in signature.unnamed if each.name not in query]
+    spec = left[0].spec if len(left) == 1 else None
+    sizes = [DYNAMIC] if spec is None or spec.shape is None else list(spec.shape)
+    if sizes.count(DYNAMIC) > 1 and sizes[0] == DYNAMIC:
+        sizes[0] = 1
+    if spec is None or sizes.count(DYNAMIC) > 1:
+        raise InputError(
+            "a raw body needs one input with at most one varying size besides its rows. "
+            f"Any others go in the query string. {signature.describe_inputs()}"
+        )
+    data = memoryview(envelope.body)
+    whole = memoryview(len(data).to_bytes(4, "little") + data) if spec.dtype.kind == "O" else data
+    flat = from_bytes(spec.name, whole, spec.dtype)
+    fixed = math.prod(size for size in sizes if size != DYNAMIC) or 1
+    shape = tuple(max(1, flat.size // fixed) if size == DYNAMIC else size for size in sizes)
+    tensor = reshaped(spec, flat, shape, f" {SHAPES_ADVICE}" if left[0].kind == "tensor" else "")
+    inputs, seed = with_query(signature, {spec.name: from_tensor(left[0], tensor)}, query)
+    outputs = signature.choose_outputs(None)
+    return Inference(signature.name, inputs, outputs, None, seed, None, [True] * len(outputs))
+
+
+def _parameters(owner: dict[str, Any], name: str) -> dict[str, Any]:
+    parameters = owner.get("parameters")
+    if parameters is None:
+        return _NOTHING
+    if type(parameters) is not dict:
+        raise InputError(f"'parameters' of {name} is {quote(parameters)}, expected an object.")
+    check_offered(parameters, name)
+    return parameters
+
+
+def _flag(parameters: dict[str, Any], key: str, default: bool) -> bool:
+    value = parameters.get(key, default)
+    if type(value) is not bool:
+        raise InputError(f"'{key}' is {quote(value)}, expected true or false.")
+    return value
+
+
+def _request_id(body: dict[str, Any]) -> str | None:
+    value = body.get("id")
+    if value is not None and type(value) is not str:
+        raise InputError(f"'id' is {quote(value)}, expected a string.")
+    return None if value is None else value.encode(errors="replace").decode()

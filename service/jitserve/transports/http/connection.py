@@ -1,0 +1,218 @@
+"""One HTTP/1.1 connection: its requests in order, their replies, and limits on slow clients."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import Protocol
+
+from jitserve.core.request_ids import request_id
+from jitserve.transports.http.codecs.messages import Headers, Reply
+from jitserve.transports.http.direct_reading import BodyTaker, DirectReader
+from jitserve.transports.http.exchange import Respond
+from jitserve.transports.http.parsing import Message, Parser, header_lines
+
+_ONE_WRITE_BYTES = 64 << 10
+# Behind a request that is being answered, reading goes on so far, to see if the caller leaves.
+_MOST_WAITING = 16
+_MOST_WAITING_BYTES = 128 << 10
+
+
+class Handler(BodyTaker, Protocol):
+    """Answers one request."""
+
+    def start(self, body: bytes | None) -> None: ...
+
+    def feed(self, chunk: bytes) -> None: ...
+
+    def end(self) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class Site(Protocol):
+    """What all connections share."""
+
+    idle_timeout: float
+    connections: "set[Connection]"
+
+    @property
+    def keeps_alive(self) -> bool:
+        """False once the server is stopping."""
+
+    def handler(self, message: Message, respond: Respond) -> Handler: ...
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, site: Site, on_close: Callable[[], None]) -> None:
+        self.keeps_alive = True
+        """Whether it may take another request after its next reply."""
+        self._site = site
+        self._on_close = on_close
+        self._loop = asyncio.get_running_loop()
+        self._messages: deque[Message] = deque()  # The first is being answered.
+        self._parser = Parser(self._messages)
+        self._handler: Handler | None = None  # Of the first message, until it is answered.
+        self._is_answered = False  # While the body of a refused request is still arriving.
+        self._is_reading = self._may_write = True
+        self._free_since = time.monotonic()
+        self._unsent_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has anything left to do."""
+        return not self._transport.is_closing() or self._transport.get_write_buffer_size() > 0
+
+    def close_when_answered(self) -> None:
+        self.keeps_alive = False
+        if not self._messages:
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._transport = transport
+        self._site.connections.add(self)
+        self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._parser.close()
+        self._messages.clear()
+        self._abandon()
+        self._site.connections.discard(self)
+        self._on_close()
+
+    def pause_writing(self) -> None:
+        self._may_write = False
+
+    def resume_writing(self) -> None:
+        self._may_write = True
+        self._advance()
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed(data)
+        self._advance()
+
+    def _advance(self) -> None:
+        """Give the first message to its handler, as far as it has arrived."""
+        messages = self._messages
+        if not messages or self._transport.is_closing():
+            return
+        message = messages[0]
+        if self._is_answered:
+            message.chunks.clear()
+            self._leave(message)
+        elif message.refusal is not None:
+            self._abandon()
+            self._respond(message.refusal, request_id(None))
+        elif self._handler is not None:
+            self._feed(message, self._handler)
+        elif self._may_write:
+            self._start(message)
+        if messages or not self._is_reading:
+            self._pace_reading()
+
+    def _start(self, message: Message) -> None:
+        handler = self._handler = self._site.handler(message, self._respond)
+        if message.is_complete:
+            body, message.chunks = b"".join(message.chunks), []
+            handler.start(body)
+            return
+        expects = message.headers.get(b"expect", b"").lower() == b"100-continue"
+        handler.start(None)
+        if expects and self._handler is not None:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._feed(message, handler)
+
+    def _feed(self, message: Message, handler: Handler) -> None:
+        chunks, message.chunks = message.chunks, []
+        for chunk in chunks:
+            handler.feed(chunk)
+        if message.is_complete:
+            handler.end()
+        elif (room := handler.room()) and not self._transport.get_extra_info("sslcontext"):
+            self._transport.set_protocol(DirectReader(self, handler, len(room), self._end_body))
+
+    def _end_body(self) -> None:
+        self._transport.set_protocol(self)
+        self._parser.skip_body()
+        self._advance()
+
+    def _abandon(self) -> None:
+        handler, self._handler = self._handler, None
+        if handler is not None:
+            handler.abandon()
+
+    def _respond(self, reply: Reply, request_id: str) -> None:
+        self._handler, self._is_answered = None, True
+        if self._transport.is_closing():
+            return
+        message, body = self._messages[0], reply.body
+        # A client that waits for "100 Continue" may now send its body or not.
+        is_unclear = not message.is_complete and b"expect" in message.headers
+        if is_unclear or not (self.keeps_alive and self._site.keeps_alive):
+            message.keep_alive = False
+        head = b"%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n" % (
+            _start_of_head(reply.status, reply.headers, message.keep_alive, int(time.time())),
+            len(body),
+            request_id.encode(),
+        )
+        if message.method == b"HEAD":
+            self._transport.write(head)
+        elif len(body) <= _ONE_WRITE_BYTES:
+            self._transport.write(head + body)
+        else:
+            self._transport.writelines((head, body))
+        self._free_since = time.monotonic()
+        self._leave(message)
+
+    def _leave(self, message: Message) -> None:
+        """Only after its body, since closing on a caller who still sends would lose the reply."""
+        if not message.is_complete:
+            return
+        self._messages.popleft()
+        self._is_answered = False
+        if not message.keep_alive:
+            self._transport.close()
+        elif self._messages:
+            self._loop.call_soon(self._advance)  # Later, so that other connections get their turn.
+
+    def _pace_reading(self) -> None:
+        messages = self._messages
+        waiting = sum(map(len, messages[-1].chunks)) if messages else 0
+        has_room = len(messages) <= _MOST_WAITING and waiting <= _MOST_WAITING_BYTES
+        if has_room != self._is_reading and not self._transport.is_closing():
+            self._is_reading = has_room
+            if has_room:
+                self._transport.resume_reading()
+            else:
+                self._transport.pause_reading()
+
+    def _close_if_idle(self) -> None:
+        """Also ends a head that never completes, and a reply that is never read."""
+        unsent, now = self._transport.get_write_buffer_size(), time.monotonic()
+        if unsent != self._unsent_bytes or (self._handler is not None and not unsent):
+            self._free_since = now
+        self._unsent_bytes = unsent
+        if (remaining := self._free_since + self._site.idle_timeout - now) > 0:
+            self._timer = self._loop.call_later(remaining + 0.01, self._close_if_idle)
+        elif unsent:
+            self._transport.abort()
+        else:
+            self._transport.close()
+
+
+@lru_cache(maxsize=256)
+def _start_of_head(status: int, headers: Headers, keep_alive: bool, second: int) -> bytes:
+    own = (
+        (b"date", formatdate(second, usegmt=True).encode()),
+        (b"connection", b"keep-alive" if keep_alive else b"close"),
+    )
+    status_line = b"HTTP/1.1 %d %b\r\n" % (status, HTTPStatus(status).phrase.encode())
+    return status_line + header_lines([*own, *headers])

@@ -1,0 +1,45 @@
+"""Receives the rest of a large body straight into its buffer, past the HTTP parser."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+_DISCARDED = memoryview(bytearray(256 << 10))
+
+
+class BodyTaker(Protocol):
+    def room(self) -> memoryview | None:
+        """Where the rest of the body may be put, if anywhere."""
+
+    def received(self, count: int) -> None: ...
+
+
+class DirectReader(asyncio.BufferedProtocol):
+    """Stands in for `connection` on its transport, and calls `done` after the last byte."""
+
+    def __init__(
+        self, connection: asyncio.Protocol, taker: BodyTaker, left: int, done: Callable[[], None]
+    ) -> None:
+        self._connection = connection
+        self._taker = taker
+        self._left = left
+        self._done = done
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        """A request that was refused meanwhile has no room, but its body must still be read."""
+        return self._taker.room() or _DISCARDED[: self._left]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._left -= nbytes
+        self._taker.received(nbytes)
+        if not self._left:
+            self._done()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._connection.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()

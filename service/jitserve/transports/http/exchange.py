@@ -1,0 +1,229 @@
+"""One inference request over HTTP: its body to a `Request`, and its result to a reply."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from jitserve.core import request_ids
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.request import Request
+from jitserve.transports import inline
+from jitserve.transports.fair_executor import Job
+from jitserve.transports.http.body import Body
+from jitserve.transports.http.codecs.compression import is_compressed
+from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
+from jitserve.transports.http.codecs.uploads import is_upload
+from jitserve.transports.http.codecs.v1 import decode_call
+from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.transports.http.inference_routes import Route
+from jitserve.transports.http.offload import Offload, json_bytes
+from jitserve.transports.http.statuses import error_reply
+from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
+from jitserve.wire.signature import quote
+from jitserve.wire.values import count_bytes
+from jitserve_engines.errors import InputError
+
+Respond = Callable[[Reply, str], None]
+"""Takes the reply and the request's id."""
+
+_TIMEOUT_HEADER = b"x-request-timeout"
+_ENCODING_HEADER = b"content-encoding"
+_CALLER_LEFT = 499  # As nginx logs it. It is never sent.
+
+
+class Exchange:
+    """`respond` is called once, perhaps before `start` returns, unless the caller leaves."""
+
+    __slots__ = (
+        *("_dispatcher", "_offload", "_route", "_headers", "_respond", "_request"),
+        *("_body", "_compressed", "_json_length", "_job", "_decoded"),
+    )
+    _decoded: Decoded
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        offload: Offload,
+        route: Route,
+        headers: Mapping[bytes, bytes],
+        respond: Respond,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._offload = offload
+        self._route = route
+        self._headers = headers
+        self._respond = respond
+        self._request = Request(route.target, self._reply, monotonic(), route.origin, headers)
+        self._request.id = request_ids.request_id(headers.get(request_ids.HEADER))
+        self._body: Body | None = None
+        self._compressed = False
+        self._json_length: int | None = None
+        self._job: Job | None = None
+
+    def start(self, body: bytes | None) -> None:
+        """`body` is all of it, if it came with the headers. Otherwise `feed` it, and `end`."""
+        dispatcher, request, headers = self._dispatcher, self._request, self._headers
+        try:
+            size = int(headers.get(b"content-length", 0)) if body is None else len(body)
+            dispatcher.admit(request, size)
+            if (
+                JSON_LENGTH_HEADER in headers
+                or _TIMEOUT_HEADER in headers
+                or _ENCODING_HEADER in headers
+            ):
+                self._read_headers()
+            if body is not None and size <= inline.INLINE_JSON_BYTES and not self._compressed:
+                self._submit(self._route.decoder(self._envelope(body)))
+                return
+            dispatcher.start_upload(request, size)
+            self._body = Body(size, self._json_length or 0)
+        except Exception as error:
+            dispatcher.fail(request, error)
+        if body is not None:
+            self.feed(body)
+            self.end()
+
+    def feed(self, chunk: bytes) -> None:
+        try:
+            if self._body is not None:
+                self._dispatcher.count_upload(self._request, len(chunk))
+                self._body.add(chunk)
+        except Exception as error:
+            self._dispatcher.fail(self._request, error)
+
+    def room(self) -> memoryview | None:
+        """Where the connection may put the rest of the body itself, and then call `received`."""
+        return None if self._body is None else self._body.room()
+
+    def received(self, count: int) -> None:
+        try:
+            if self._body is not None:
+                self._dispatcher.count_upload(self._request, count)
+                self._body.size += count
+        except Exception as error:
+            self._dispatcher.fail(self._request, error)
+
+    def end(self) -> None:
+        """The whole body has arrived."""
+        body, self._body = self._body, None
+        try:
+            if body is not None:
+                self._decode(self._envelope(body.contents()))
+        except Exception as error:
+            self._dispatcher.fail(self._request, error)
+
+    def abandon(self) -> None:
+        """The caller has gone."""
+        self._stop_work()
+        self._request.status = _CALLER_LEFT
+        self._dispatcher.cancel(self._request)
+
+    def _read_headers(self) -> None:
+        headers = self._headers
+        if _ENCODING_HEADER in headers:
+            self._compressed = is_compressed(headers[_ENCODING_HEADER])
+        if JSON_LENGTH_HEADER in headers and self._route.decoder is decode_inference:
+            self._json_length = _parse_length(headers[JSON_LENGTH_HEADER])
+        if _TIMEOUT_HEADER in headers:
+            self._request.timeout = _parse_seconds(headers[_TIMEOUT_HEADER])
+
+    def _envelope(self, body: Buffer) -> Envelope:
+        request = self._request
+        assert request.version is not None
+        request.received_at, request.nbytes = monotonic(), len(body)
+        return Envelope(
+            body,
+            self._json_length,
+            request.version.signatures,
+            "forward" if request.function is None else request.function.name,
+            self._headers.get(b"content-type", b""),
+            self._route.query,
+        )
+
+    def _decode(self, envelope: Envelope) -> None:
+        request, decoder = self._request, self._route.decoder
+        assert request.version is not None
+        if not self._compressed and self._is_quick(envelope):
+            self._submit(decoder(envelope))
+            return
+        if decoder is decode_call and not self._compressed:
+            signature = envelope.signatures[envelope.function]
+            if is_upload(signature, envelope.content_type, envelope.body):
+                envelope.json_length = 0  # So it needs no process to decode it.
+        self._dispatcher.start_decoding(request)
+        done = partial(self._resume, self._submit)
+        model = request.version.model
+        self._job = self._offload.decode(model, decoder, envelope, self._compressed, done)
+
+    def _is_quick(self, envelope: Envelope) -> bool:
+        size = len(envelope.body)
+        return size <= inline.INLINE_JSON_BYTES or (
+            json_bytes(envelope) <= inline.INLINE_JSON_BYTES
+            and inline.is_quick_to_read(envelope.signatures[envelope.function], size)
+        )
+
+    def _submit(self, decoded: Decoded) -> None:
+        request = self._request
+        self._decoded = decoded
+        request.inputs, request.seed = decoded.inputs, decoded.seed
+        if decoded.timeout is not None and decoded.timeout < request.timeout:
+            request.timeout = decoded.timeout
+        self._dispatcher.submit(request, decoded.function)
+
+    def _reply(self, request: Request) -> None:
+        if request.error is not None:
+            self._stop_work()
+            reply = error_reply(request.error, request.id)
+            request.status = reply.status
+            self._respond(reply, request.id)
+            return
+        assert request.version is not None
+        results, decoded, version = request.outputs, self._decoded, request.version
+        try:
+            if inline.is_quick_to_write(results) or (
+                decoded.is_all_binary and inline.is_quick_to_copy(results)
+            ):
+                self._succeed(decoded.encode(request.target.model, version.name, results))
+                return
+            self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
+            encode = partial(decoded.encode, request.target.model, version.name, results)
+            done = partial(self._resume, self._succeed)
+            self._job = self._offload.encode(version.model, encode, done)
+        except Exception as error:
+            self._dispatcher.fail(request, error)
+
+    def _succeed(self, reply: Reply) -> None:
+        self._request.status = reply.status
+        self._dispatcher.finish(self._request)
+        self._respond(reply, self._request.id)
+
+    def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
+        self._job = None
+        try:
+            step(work.result())
+        except Exception as error:
+            self._dispatcher.fail(self._request, error)
+
+    def _stop_work(self) -> None:
+        self._body = None
+        if self._job is not None:
+            self._job.cancel()
+
+
+def _parse_length(value: bytes) -> int:
+    if not value.isdigit() or len(value) > 18:
+        text = quote(value.decode("latin-1"))
+        raise InputError(f"Inference-Header-Content-Length is {text}, expected a number of bytes.")
+    return int(value)
+
+
+def _parse_seconds(value: bytes) -> float:
+    try:
+        if (seconds := float(value)) > 0:
+            return seconds
+    except ValueError:
+        pass
+    text = quote(value.decode("latin-1"))
+    raise InputError(f"X-Request-Timeout is {text}, expected a positive number of seconds.")

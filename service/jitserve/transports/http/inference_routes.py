@@ -1,0 +1,70 @@
+"""Recognises the paths that call a function."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+import httptools
+
+from jitserve.core.request import Origin, Target
+from jitserve.transports.http.codecs.messages import Decoder, Query
+from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
+from jitserve.transports.http.codecs.v2 import decode_inference
+
+_MODEL = r"/models/(?P<model>[^/]+?)(?:/versions/(?P<version>[^/]+?))?"
+_PATHS: dict[re.Pattern[str], Decoder] = {
+    re.compile(rf"/v2{_MODEL}/infer/?"): decode_inference,
+    re.compile(rf"/v1{_MODEL}/functions/(?P<function>[^/]+)/?"): decode_call,
+    re.compile(rf"/v1{_MODEL}:predict/?"): decode_predict,
+}
+_SPAN_ATTRIBUTES = {"http.request.method": "POST"}
+_LONGEST_KEPT_URL = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    decoder: Decoder
+    target: Target
+    origin: Origin
+    query: Query
+
+
+def route_of(url: bytes) -> Route | None:
+    return _kept_route(url) if len(url) <= _LONGEST_KEPT_URL else _route(url)
+
+
+def split_url(url: bytes) -> tuple[bytes, bytes]:
+    """Its path and its query. A proxy may put a scheme and a host before them."""
+    try:
+        parts = httptools.parse_url(url)
+    except httptools.HttpParserInvalidURLError:
+        return url, b""
+    return parts.path or b"/", parts.query or b""
+
+
+def path_text(raw_path: bytes) -> str:
+    return unquote_to_bytes(raw_path).decode(errors="replace")
+
+
+def _route(url: bytes) -> Route | None:
+    raw_path, query = split_url(url)
+    path = path_text(raw_path)
+    for pattern, decoder in _PATHS.items():
+        if match := pattern.fullmatch(path):
+            target = Target(**match.groupdict(), is_dotted=decoder is decode_inference)
+            origin = Origin("POST", path, _SPAN_ATTRIBUTES, "http.response.status_code")
+            return Route(decoder, target, origin, _fields(query))
+    return None
+
+
+_kept_route = lru_cache(maxsize=1024)(_route)
+
+
+def _fields(query: bytes) -> Query:
+    """Latin-1 keeps each byte as it is, for the parameter to say what it should be."""
+    fields: dict[str, list[bytes]] = {}
+    for key, value in parse_qsl(query.decode("latin-1"), True, encoding="latin-1"):
+        name = key.encode("latin-1").decode(errors="replace")
+        fields.setdefault(name, []).append(value.encode("latin-1"))
+    return fields

@@ -1,0 +1,42 @@
+"""What a route's handler can ask for."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Request
+
+from jitserve.core.catalog import Catalog
+from jitserve.core.dispatcher import Dispatcher
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+# These are coroutines so that FastAPI does not send them to a thread.
+async def _dispatcher(request: Request) -> Dispatcher:
+    dispatcher: Dispatcher = request.app.state.dispatcher
+    return dispatcher
+
+
+async def _catalog(request: Request) -> Catalog:
+    return (await _dispatcher(request)).catalog
+
+
+async def _version(request: Request) -> str | None:
+    return request.path_params.get("version")
+
+
+TheDispatcher = Annotated[Dispatcher, Depends(_dispatcher)]
+TheCatalog = Annotated[Catalog, Depends(_catalog)]
+VersionName = Annotated[str | None, Depends(_version)]
+
+
+def model_route(router: APIRouter, rest: str, **options: Any) -> Callable[[Handler], Handler]:
+    """Serve GET on `/models/{model}` + `rest`, with and without a version."""
+
+    def register(handler: Handler) -> Handler:
+        router.get(f"/models/{{model}}{rest}", **options)(handler)
+        versioned = f"/models/{{model}}/versions/{{version}}{rest}"
+        router.get(versioned, include_in_schema=False, **options)(handler)
+        return handler
+
+    return register

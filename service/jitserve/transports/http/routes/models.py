@@ -1,0 +1,195 @@
+"""The V1 routes that describe models."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+from jitserve.core.catalog import ServedVersion
+from jitserve.core.servable import Servable
+from jitserve.transports.http.examples import example_body
+from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
+from jitserve.transports.http.routes.tf_serving import VersionStatus, version_statuses
+from jitserve.wire.json_writing import plain_numbers
+from jitserve.wire.signature import Kind, Parameter, Signature
+from jitserve_engines.signature import AttributeType, TensorSpec
+
+router = APIRouter(prefix="/v1", tags=["models"])
+
+
+class ModelList(BaseModel):
+    models: list[str]
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int] | None
+
+
+class OptionalTensor(Tensor):
+    optional: bool
+
+
+class Batching(BaseModel):
+    enabled: bool
+    reason: str
+    max_rows: int
+
+
+class Pool(BaseModel):
+    device: str
+    provider: str
+    engines: int
+
+
+class PythonValue(BaseModel):
+    name: str
+    hint: str
+    kind: Kind
+    dtype: str | None
+    is_list: bool
+    required: bool
+
+
+class Python(BaseModel):
+    description: str
+    parameters: list[PythonValue]
+    result: PythonValue
+
+
+class Function(BaseModel):
+    name: str
+    inputs: list[OptionalTensor | Tensor]
+    outputs: list[Tensor]
+    batching: Batching
+    precision: str | None
+    pools: list[Pool]
+    python: Python | None
+    """Set for a Python function, whose `inputs` and `outputs` are then its V2 tensors."""
+
+
+class ModelStatus(BaseModel):
+    name: str
+    ready: bool
+    state: str
+    errors: list[str]
+    versions: list[str]
+    model_version_status: list[VersionStatus]
+    """The same, as TF Serving has it."""
+    version: str | None = None
+    devices: list[str] = []
+    parameter_bytes: int = 0
+    functions: dict[str, Function] = {}
+    attributes: dict[str, Any] = {}
+
+
+class Attributes(BaseModel):
+    attributes: dict[str, Any]
+
+
+class TypedAttribute(BaseModel):
+    name: str
+    type: AttributeType
+    value: Any
+
+
+@router.get("/models")
+async def list_models(catalog: TheCatalog) -> ModelList:
+    """Every model that was found, whether or not it serves."""
+    return ModelList(models=sorted(catalog.models))
+
+
+@model_route(router, "")
+async def describe_model(model: str, version: VersionName, catalog: TheCatalog) -> ModelStatus:
+    """A model's state, and the functions and attributes of its highest or the named version."""
+    found = catalog.model(model)
+    status = ModelStatus(
+        name=model,
+        ready=found.ready,
+        state=found.state,
+        errors=found.problems,
+        versions=found.version_names,
+        model_version_status=version_statuses(found, version),
+    )
+    if found.versions:
+        served = found.version(version)
+        functions = served.functions.values()
+        status.version = served.name
+        pools = (pool for each in functions for pool in each.pools if pool.is_device)
+        status.devices = list(dict.fromkeys(pool.device for pool in pools))
+        status.parameter_bytes = served.parameter_bytes
+        status.functions = {each.name: _function(each) for each in functions}
+        status.attributes = _attributes(served)
+    return status
+
+
+@model_route(router, "/attributes")
+async def list_attributes(model: str, version: VersionName, catalog: TheCatalog) -> Attributes:
+    return Attributes(attributes=_attributes(catalog.model(model).version(version)))
+
+
+@model_route(router, "/attributes/{name:path}")
+async def get_attribute(
+    model: str, name: str, version: VersionName, catalog: TheCatalog
+) -> TypedAttribute:
+    """The name may have Paddle's `ClassName.` before it."""
+    attribute = catalog.model(model).version(version).attribute(name)
+    return TypedAttribute(
+        name=attribute.name, type=attribute.type, value=plain_numbers(attribute.value)
+    )
+
+
+@model_route(router, "/functions/{function}/example")
+async def get_example(
+    model: str, function: str, version: VersionName, catalog: TheCatalog
+) -> Response:
+    """A body of invented values to call the function with."""
+    served = catalog.model(model).version(version).function(function)
+    return Response(await asyncio.to_thread(example_body, served), media_type="application/json")
+
+
+def _attributes(version: ServedVersion) -> dict[str, Any]:
+    return {attribute.name: plain_numbers(attribute.value) for attribute in version.attributes}
+
+
+def _function(function: Servable) -> Function:
+    signature, batching = function.signature, function.batching
+    return Function(
+        name=function.name,
+        inputs=list(map(_input, signature.parameters)),
+        outputs=list(map(_tensor, signature.outputs)),
+        batching=Batching(
+            enabled=batching.enabled, reason=batching.reason, max_rows=batching.max_rows
+        ),
+        precision=function.precision,
+        pools=[
+            Pool(device=pool.device, provider=pool.provider, engines=pool.size)
+            for pool in function.pools
+        ],
+        python=None if signature.has_only_tensors else _python(signature),
+    )
+
+
+def _python(signature: Signature) -> Python:
+    return Python(
+        description=signature.description,
+        parameters=list(map(_python_value, signature.parameters)),
+        result=_python_value(signature.results[0]),
+    )
+
+
+def _python_value(value: Parameter) -> PythonValue:
+    dtype = None if value.dtype is None else _tensor(value.spec).dtype
+    return PythonValue(**{**vars(value), "dtype": dtype})
+
+
+def _input(parameter: Parameter) -> Tensor:
+    tensor = _tensor(parameter.spec)
+    return tensor if parameter.required else OptionalTensor(**vars(tensor), optional=True)
+
+
+def _tensor(spec: TensorSpec) -> Tensor:
+    dtype = "string" if spec.dtype.kind == "O" else spec.dtype.name
+    return Tensor(name=spec.name, dtype=dtype, shape=None if spec.shape is None else [*spec.shape])
