@@ -18,6 +18,7 @@ from tests.layers import assert_matches
 pytestmark = pytest.mark.skipif(not has_openvino(), reason="OpenVINO is not installed")
 
 DEVICES = ("openvino", "cpu")
+SAMPLED = "(float[1, 1, 3, 3] x, float[1, 1, 1, 2] at) => (float[1, 1, 1, 1] y)"
 ROWS = "(float[n, 8] x) => (float[n, 8] y)"
 
 
@@ -67,6 +68,15 @@ def own_answer(engine, *inputs):
             "same weights in two layouts",
         ),
         (f"{ROWS} {{ y = LpNormalization(x) }}", {}, "LpNormalization"),
+        ("(int32[n] x) => (int32[1] y) { y = ReduceMean(x) }", {}, "ReduceMean of integers"),
+        ("(uint32[n] x) => (uint32[n] y) { y = BitwiseNot(x) }", {}, "BitwiseNot of uint32"),
+        (f'{SAMPLED} {{ y = GridSample<mode = "nearest">(x, at) }}', {}, "nearest neighbour"),
+        (
+            "(float[t, n, 2] x) => (float[t, 1, n, 2] y) "
+            "{ y = LSTM<hidden_size = 2, input_forget = 1>(x, w, w) }",
+            {"w": random(1, 8, 2)},
+            "coupled gates",
+        ),
     ],
 )
 def test_what_is_not_exact_goes_to_onnxruntime_with_the_reason(text, weights, reason, caplog):
@@ -160,6 +170,12 @@ def test_a_sigmoid_keeps_its_tail_and_stays_on_openvino(steps):
     x = np.float32([-200, -95, -80, -18, 0, 200])
     expected = np.float32(1 / (1 + np.exp(-x.astype("float64"))))
     assert_matches(own_answer(engine, x), [expected], 1e-5, 1e-38)
+
+
+def test_samples_far_outside_an_image_are_left_to_onnxruntime():
+    engine = engine_for(f"{SAMPLED} {{ y = GridSample(x, at) }}", "openvino")
+    assert own_answer(engine, random(1, 1, 3, 3), random(1, 1, 1, 2)) is not None
+    assert own_answer(engine, random(1, 1, 3, 3), random(1, 1, 1, 2) * 1e9) is None
 
 
 def test_activations_are_not_rounded_for_int8_weights(without_trial):

@@ -17,8 +17,9 @@ from jitserve_engines.runtime.openvino.sigmoids import TAIL_SHOWS
 from jitserve_engines.runtime.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
+_ARITHMETIC = ("Add", "Sub", "Sum", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
 _AXES_AS_OPERAND = 18
+_FARTHEST_SAMPLE = 64.0  # Far outside an image, the back ends round coordinates differently.
 _SUBNORMAL_EXPONENTS = (-95.25, 8.75)  # The middle of -104 to -86.5, and half that range.
 _BOOL, _FLOAT = ir.DataType.BOOL, ir.DataType.FLOAT
 
@@ -59,6 +60,9 @@ class _Checker(OperandChecker):
         operands = [value for value in node.inputs if value is not None]
         dtype = node.outputs[0].dtype if node.outputs else None
         verdicts = [self._guard_exponent(operands[0])] if _has_tail(node) else []
+        if node.op_type == "GridSample":
+            farthest = self._op("ReduceMax", [self._op("Abs", operands[1:])], keepdims=0)
+            verdicts.append(self._op("Less", [farthest, self._constant(_FARTHEST_SAMPLE, _FLOAT)]))
         if node.op_type in ALONG_AXIS + BY_COORDINATES:
             verdicts += self._guard_indices(node, operands[0], operands[1])
             verdicts += self._guard_repeats(node)

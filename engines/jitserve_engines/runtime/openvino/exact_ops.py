@@ -27,6 +27,8 @@ Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRe
 Transpose Trilu Unsqueeze Where Xor
 """
 _EXACT_OPS = frozenset(_EXACT.split())
+_ROUNDING_INTEGERS = ("Gemm", "PRelu", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean")
+_RECURRENT = ("LSTM", "GRU", "RNN")
 _WEIGHTED = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _VIEWS = ("Cast", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
@@ -94,15 +96,26 @@ def _inexact_form(node: ir.Node) -> str | None:
     if node.domain or op not in _EXACT_OPS:
         return op
     dtype = node.outputs[0].dtype or ir.DataType.FLOAT
+    reduction = attributes.get_string("reduction")
     if op == "Mod" and not dtype.is_integer():
         return "Mod of floats"
     if op in ("Div", "Mod") and dtype.is_integer() and dtype.bitwidth < 32:
         return f"{op} of {dtype.numpy()}"
+    if dtype.is_integer() and (op in _ROUNDING_INTEGERS or reduction in ("add", "mul")):
+        return f"{op} of integers"
+    if op == "BitwiseNot" and dtype in (ir.DataType.UINT32, ir.DataType.UINT64):
+        return f"{op} of {dtype.numpy()}"
+    if op == "GridSample" and attributes.get_string("mode") == "nearest":
+        return "GridSample of the nearest neighbour"
+    if op == "LSTM" and (attributes.get_int("input_forget") or any(node.inputs[7:])):
+        return "LSTM with coupled gates or peepholes"
+    if op in _RECURRENT and {"activation_alpha", "activation_beta"} & attributes.keys():
+        return f"{op} with parameters for its activations"
     if op == "Dropout" and any(node.inputs[2:]):
         return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):
         return "Resize with antialias or exclude_outside"
-    if op in ("LSTM", "GRU", "RNN") and any(node.inputs[4:5]):
+    if op in _RECURRENT and any(node.inputs[4:5]):
         return f"{op} with sequence lengths"
     if attributes.get_int("ceil_mode") and _may_pool_only_padding(node):
         return f"{op} with ceil_mode and padding"
