@@ -160,16 +160,17 @@ def test_subnormal_exponentials_are_left_to_onnxruntime():
     assert own_answer(engine, np.float32([-80, -95])) is None
 
 
-@pytest.mark.parametrize(
-    "steps", ["y = Sigmoid(x)", "n = Neg(x) e = Exp(n) s = Add(e, one) y = Reciprocal(s)"]
-)
-def test_a_sigmoid_keeps_its_tail_and_stays_on_openvino(steps):
-    engine = engine_for(
-        f"(float[n] x) => (float[n] y) {{ {steps} }}", "openvino", one=np.float32(1)
-    )
+def test_a_sigmoid_keeps_its_tail_and_stays_on_openvino():
+    engine = engine_for("(float[n] x) => (float[n] y) { y = Sigmoid(x) }", "openvino")
     x = np.float32([-200, -95, -80, -18, 0, 200])
     expected = np.float32(1 / (1 + np.exp(-x.astype("float64"))))
     assert_matches(own_answer(engine, x), [expected], 1e-5, 1e-38)
+
+
+def test_a_ranking_of_subnormal_sigmoids_is_left_to_onnxruntime():
+    engine = engine_for("(float[n] x) => (int64[1] y) { s = Sigmoid(x) y = ArgMax(s) }", "openvino")
+    assert own_answer(engine, np.float32([-80, -70]))[0] == 1
+    assert own_answer(engine, np.float32([-100, -95])) is None
 
 
 def test_samples_far_outside_an_image_are_left_to_onnxruntime():

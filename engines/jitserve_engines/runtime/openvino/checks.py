@@ -13,12 +13,12 @@ import onnx_ir as ir
 from jitserve_engines.runtime.accuracy.reading import readers
 from jitserve_engines.runtime.openvino.limits import EXACT_INTEGERS, ORDINARY_FLOATS
 from jitserve_engines.runtime.openvino.magnitudes import values_to_watch
-from jitserve_engines.runtime.openvino.sigmoids import TAIL_SHOWS
 from jitserve_engines.runtime.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Sum", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
 _AXES_AS_OPERAND = 18
+_RESTORED_SIGMOID = "jitserve.restored"  # Those whose small values can show in an answer.
 _FARTHEST_SAMPLE = 64.0  # Far outside an image, the back ends round coordinates differently.
 _SUBNORMAL_EXPONENTS = (-95.25, 8.75)  # The middle of -104 to -86.5, and half that range.
 _BOOL, _FLOAT = ir.DataType.BOOL, ir.DataType.FLOAT
@@ -128,6 +128,6 @@ class _Checker(OperandChecker):
 
 def _has_tail(node: ir.Node) -> bool:
     """A sigmoid that is only returned may end in 0, as Paddle's does a little further down."""
-    if node.meta.get(TAIL_SHOWS):
+    if (node.name or "").startswith(_RESTORED_SIGMOID):
         return any(readers(node.outputs[0]))
     return node.op_type == "Exp"

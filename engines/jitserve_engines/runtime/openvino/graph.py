@@ -5,12 +5,12 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from jitserve_engines.runtime.accuracy.reruns import drop_reruns
+from jitserve_engines.runtime.accuracy.undoing import restore_sigmoids
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.openvino.barriers import add_barriers
 from jitserve_engines.runtime.openvino.checks import add_checks
 from jitserve_engines.runtime.openvino.exact_ops import inexact_use
 from jitserve_engines.runtime.openvino.prepared import PreparedGraph, Unfit, Weight
-from jitserve_engines.runtime.openvino.sigmoids import restore_sigmoids
 from jitserve_engines.signature import Array
 
 _OLDEST_OPSET = 13
