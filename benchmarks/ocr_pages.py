@@ -59,7 +59,7 @@ def jitserve(models):
         return [line["text"] for line in reply.raise_for_status().json()["outputs"]["result"]]
 
     with Server(models, "--allow-python") as server:
-        yield read, [server.process.pid]
+        yield read, [server.process.pid, *server.workers]
 
 
 @contextlib.contextmanager

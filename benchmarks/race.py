@@ -26,6 +26,8 @@ from benchmarks.wrk import Result, run_wrk
 TARGETS = {
     ("tiny", 1): 1.5,
     ("tiny", 32): 1.5,
+    ("tiny-traced", 1): 1.5,
+    ("tiny-traced", 32): 1.5,
     ("wide", 1): 1.3,
     ("wide", 32): 1.2,
     ("image", 1): 1.7,
@@ -60,11 +62,11 @@ def measure(server: str, port: int, load: Workload, seconds: int) -> dict[int, R
     # mosec has no binary protocol, so it gets bare bytes.
     request = (load.x.tobytes(), {}) if load.binary and server == "mosec" else load.request()
     check(url, *request, load.expected)
-    run_wrk(url, *request, 4, 1)
+    run_wrk(url, *request, 4, 1, load.traced)
     results = {}
     for connections in (1, 32):
         check(url, *request, load.expected)
-        results[connections] = run_wrk(url, *request, connections, seconds)
+        results[connections] = run_wrk(url, *request, connections, seconds, load.traced)
     check(url, *request, load.expected)
     return results
 

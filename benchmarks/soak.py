@@ -1,6 +1,6 @@
 """Shows that a server can be left alone: reloads, overload, deadlines and flat memory. Linux only.
 
-    python -m benchmarks.soak [PART...]
+    python -m benchmarks.soak [--workers N] [PART...]
 
 Each part starts its own server with default settings, is bounded in count and time, and prints
 table rows. Exits 0 if every row holds.
@@ -25,7 +25,7 @@ import uvloop
 from benchmarks.workloads import build
 from tests.layers import LAYERS
 from tests.onnx_models import ENDLESS, adder, counter, save
-from tests.serving import Server
+from tests.serving import Server, children
 
 ADMIN = "Authorization: Bearer soak"
 PROBE = b"GET /v2/health/ready HTTP/1.1\r\nConnection: close\r\n\r\n"
@@ -74,22 +74,23 @@ def start(root: Path) -> Server:
 
 
 def family(server: Server) -> list[Path]:
-    """Where /proc has the server, and then its decoding processes."""
-    process = Path(f"/proc/{server.process.pid}")
-    children = [pid for each in process.glob("task/*/children") for pid in each.read_text().split()]
-    return [process, *(Path("/proc", pid) for pid in children)]
+    """Where /proc has the supervisor, its workers, and their decoding processes."""
+    decoders = (pid for worker in server.workers for pid in children(worker))
+    return [Path("/proc", str(pid)) for pid in (server.process.pid, *server.workers, *decoders)]
 
 
 def usage(server: Server) -> tuple[float, int, int]:
-    """Resident MiB of the whole family, and the server's threads and descriptors."""
+    """Resident MiB, threads and descriptors of the whole family."""
     processes = family(server)
     pages = sum(int((each / "statm").read_text().split()[1]) for each in processes)
-    threads, descriptors = (len(list((processes[0] / name).iterdir())) for name in ("task", "fd"))
+    threads, descriptors = (
+        sum(len(list((each / name).iterdir())) for each in processes) for name in ("task", "fd")
+    )
     return pages * os.sysconf("SC_PAGESIZE") / MIB, threads, descriptors
 
 
 def cpu_seconds(server: Server) -> float:
-    tasks = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
+    tasks = (task for process in family(server) for task in process.glob("task/*/schedstat"))
     return sum(int(each.read_text().split()[0]) for each in tasks) / 1e9
 
 
@@ -307,7 +308,10 @@ PARTS = {part.__name__: part for part in (reloads, overload, deadlines, cycles, 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    names, rows = parser.parse_args().parts, []
+    parser.add_argument("--workers", default="", help="instead of the server's default")
+    options = parser.parse_args()
+    os.environ["JITSERVE_WORKERS"] = options.workers
+    names, rows = options.parts, []
     print("| Measure | Result | Holds |\n| --- | --- | --- |")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:

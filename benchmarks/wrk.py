@@ -1,4 +1,4 @@
-"""A closed loop of identical requests, sent by `wrk`."""
+"""A closed loop of requests, sent by `wrk`."""
 
 import shutil
 import subprocess
@@ -13,6 +13,14 @@ function done(summary, latency)
   print(("RESULT %d %d %d %d"):format(summary.requests, failures, summary.duration, p99))
 end
 """
+_TRACED = """
+local sent, after_brace = 0, wrk.body:sub(2)
+function request()
+  sent = sent + 1
+  wrk.headers["traceparent"] = string.format("00-%032x-%016x-01", sent, sent)
+  return wrk.format(nil, nil, nil, string.format('{"id":"r%d",%s', sent, after_brace))
+end
+"""
 
 
 class Result(NamedTuple):
@@ -22,7 +30,12 @@ class Result(NamedTuple):
 
 
 def run_wrk(
-    url: str, body: bytes, headers: dict[str, str], connections: int, seconds: int
+    url: str,
+    body: bytes,
+    headers: dict[str, str],
+    connections: int,
+    seconds: int,
+    traced: bool = False,
 ) -> Result:
     if shutil.which("wrk") is None:
         sys.exit("This benchmark needs wrk on the PATH.")
@@ -32,6 +45,7 @@ def run_wrk(
         script.write_text(
             f'wrk.method = "POST"\nwrk.body = io.open("{folder}/body", "rb"):read("*a")\n'
             + "".join(f'wrk.headers["{name}"] = "{value}"\n' for name, value in headers.items())
+            + _TRACED * traced
             + _REPORT
         )
         flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
