@@ -8,6 +8,7 @@ turns, so that a busy moment falls on all of them.
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import statistics
@@ -105,15 +106,15 @@ def measure(model, paths, options):
     import jitserve
     from jitserve_engines.tools.deviation import deviations, worst
 
-    layers, refusals = {}, []
+    layers = {}
     for variant, path in paths.items():
         for device, back_end in BACK_ENDS.items():
-            try:
-                layers[variant, back_end] = jitserve.load(path, device)
-            except jitserve.DeviceError as error:
-                refusals.append(f"| {TITLES[model]} | {variant} | {back_end} | refused | | | | |")
-                print(error, file=sys.stderr)
+            layer = jitserve.load(path, device)
+            if device == "cpu" or layer.engines["forward"].provider == back_end:
+                layers[variant, back_end] = layer
     calls = samples(model, seed=1)
+    for layer, inputs in itertools.product(layers.values(), calls * 2):
+        layer(*inputs)  # On OpenVINO, onnxruntime answers the first two calls with any shapes.
     outputs = {key: [layer(*inputs) for inputs in calls] for key, layer in layers.items()}
     rounds = {key: [] for key in layers}
     for _ in range(options.rounds):
@@ -131,8 +132,6 @@ def measure(model, paths, options):
             agreement(model, outputs[base], outputs[key]),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
-    for row in refusals:
-        print(row)
 
 
 def main():

@@ -28,7 +28,7 @@ def main():
     parser.add_argument("--forms", type=int, help="run only so many other forms of each case")
     parser.add_argument("--verbose", action="store_true", help="print more than the faults")
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
+    logging.getLogger().addHandler(logging.NullHandler())
 
     sources = [SOURCES[options.source]] if options.source else SOURCES.values()
     cases = [case for source in sources for case in source() if re.search(options.match, case.name)]

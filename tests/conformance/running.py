@@ -1,6 +1,9 @@
 """Runs cases on devices, in a child process, since a back end may crash."""
 
+import contextlib
 import gc
+import io
+import logging
 import multiprocessing
 import random
 import tempfile
@@ -114,12 +117,25 @@ def _run_form(case, form, devices):
     yield Outcome(case.name, form, "cpu", verdict, detail)
     for device in devices:
         try:
-            moved = layer.to(device).function("forward")
+            with _warnings() as logged:
+                moved = layer.to(device).function("forward")
         except (DeviceError, LoadError) as error:
             yield Outcome(case.name, form, device, "refused", str(error))
         else:
-            yield Outcome(case.name, form, device, *_judge(moved, case, case.calls, more))
+            verdict, detail = _judge(moved, case, case.calls, more)
+            yield Outcome(case.name, form, device, verdict, detail or logged.getvalue().strip())
     return layer
+
+
+@contextlib.contextmanager
+def _warnings():
+    """They say why a function was left to onnxruntime."""
+    logger, handler = logging.getLogger("jitserve_engines"), logging.StreamHandler(io.StringIO())
+    logger.addHandler(handler)
+    try:
+        yield handler.stream
+    finally:
+        logger.removeHandler(handler)
 
 
 def _more_inputs(function, case):
