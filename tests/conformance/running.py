@@ -104,7 +104,8 @@ def _run_form(case, form, devices):
         with tempfile.TemporaryDirectory() as folder:
             layer = load(unpack(case.files, Path(folder)))
     except LoadError as error:
-        yield Outcome(case.name, form, "cpu", "refused", str(error))
+        blames_file = any(word in str(error) for word in ("damaged", "malformed"))
+        yield Outcome(case.name, form, "cpu", "wrong" if blames_file else "refused", str(error))
         return None
     function = layer.function("forward")
     verdict, detail = _judge(function, case, case.calls)

@@ -68,7 +68,8 @@ def _take_weight(graph: ir.Graph, value: ir.Value, offset: int) -> Weight:
     """OpenVINO copies the weights that a graph holds, so turn this one into an input."""
     tensor, name = value.const_value, str(value.name)
     assert tensor is not None
+    shape = tuple(tensor.shape.numpy())
     del graph.initializers[name]
-    value.const_value, value.dtype, value.shape = None, tensor.dtype, tensor.shape
+    value.const_value, value.dtype, value.shape = None, tensor.dtype, ir.Shape(shape)
     graph.inputs.append(value)
-    return Weight(name, offset, tensor.shape.numpy())
+    return Weight(name, offset, shape)

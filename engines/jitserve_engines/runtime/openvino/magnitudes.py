@@ -109,8 +109,8 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
         if scale is None or variance is None:
             return None
         with np.errstate(all="ignore"):
-            gain = np.abs(scale / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5)))
-        return (bound_of(first) + bound_of(node.inputs[3])) * float(gain.max()) + bound_of(third)
+            gains = np.abs(scale / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5)))
+        return (bound_of(first) + bound_of(node.inputs[3])) * float(gains.max()) + bound_of(third)
     return None
 
 

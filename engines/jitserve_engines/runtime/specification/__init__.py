@@ -39,11 +39,11 @@ def enforce(name: str, model: ir.Model) -> None:
         for applies, correct in _RULES.get(kind_of(node), ())
         if node.inputs and node.inputs[0] is not None and applies(node)
     ]
-    dtypes = float_types(model, [node.outputs[0] for node, _ in chosen])
+    dtypes = float_types(model, [node for node, _ in chosen])
     editor, problems = Editor("specified"), []
-    for (node, correct), dtype in zip(chosen, dtypes, strict=True):
+    for node, correct in chosen:
         try:
-            correct(Form(node, dtype, model.opset_imports.get("", 0), editor))
+            correct(Form(node, dtypes[node], model.opset_imports.get("", 0), editor))
         except Uncorrectable as problem:
             problems.append(f"{node.op_type} {problem}")
     if problems:

@@ -16,7 +16,7 @@ class Uncorrectable(Exception):
 class Form:
     node: ir.Node
     dtype: ir.DataType
-    """The type of its float result."""
+    """The type of its first operand, if that holds floats."""
     opset: int
     editor: Editor
 
