@@ -41,11 +41,9 @@ def inspect(
 
 def _describe(model: "ModelSource") -> bool:
     from jitserve.repository.loading import check_function_names
-    from jitserve.repository.plan import wanted_versions
+    from jitserve.repository.plan import first_version
 
-    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
-        raise LoadError(model.problem or "no pinned version has a folder.")
-    source = model.versions[numbers[0]]
+    source = first_version(model)
     saved, loadable = _describe_layer(model.name, source) if source.has_layer else ([], True)
     written = _describe_code(model.name, source)
     if loadable:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jitserve.cli.tensor_files import read_inputs
 from jitserve.logs import printable
-from jitserve.repository.plan import wanted_versions
+from jitserve.repository.plan import first_version
 from jitserve.repository.scan import ModelSource
 from jitserve.tables import print_table
 from jitserve.wire.signature import Signature
@@ -55,16 +55,15 @@ class Request:
 
 def verify_model(model: ModelSource, request: Request) -> bool:
     """Print every comparison, and return whether all that was asked for matched."""
-    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
-        raise LoadError(model.problem or "no pinned version has a folder.")
-    if not model.versions[numbers[0]].has_layer:
+    source = first_version(model)
+    if not source.has_layer:
         raise LoadError("it has only Python functions, and no saved layer to compare.")
-    settings, path = model.settings, model.versions[numbers[0]].path
+    settings, path = model.settings, source.path
     devices = parse_devices(request.devices or settings.devices or "cpu")
     first = load(path, devices[0], prefix=settings.prefix, exclude=settings.exclude)
     layers = [first, *(first.to(device) for device in devices[1:])]
     files = find_files(path, settings.prefix)
-    label = f"{model.name}, version {numbers[0]}"
+    label = f"{model.name}, version {source.number}"
     calls = [] if files.kind == "onnx" else _calls(first, request)
 
     stored = _samples_to_keep(samples_path(files), first, calls, request.store)

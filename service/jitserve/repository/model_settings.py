@@ -8,16 +8,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve_engines.declarations import FILE_NAME, Declarations, read_table
 from jitserve_engines.errors import LoadError
-from jitserve_engines.versions import is_version
+from jitserve_engines.versions import pinned_versions
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _version_number(value: Any) -> Any:
-    """Routes give versions as strings, so people write them that way too."""
-    return int(value) if isinstance(value, str) and is_version(value) else value
+def _pins(value: Any) -> Any:
+    try:
+        return pinned_versions(value)
+    except LoadError:
+        raise ValueError("expected a list of versions") from None
 
 
 def _switch(value: Any) -> Any:
@@ -26,7 +24,6 @@ def _switch(value: Any) -> Any:
     return value
 
 
-Version = Annotated[int, BeforeValidator(_version_number), Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
 
 
@@ -53,7 +50,7 @@ class ModelSettings(FunctionSettings):
     skip_forward: bool = False
     exclude: Names = []
     devices: Names | None = Field(None, min_length=1)
-    versions: Annotated[list[Version], BeforeValidator(_listed)] | None = Field(None, min_length=1)
+    versions: Annotated[list[int] | None, BeforeValidator(_pins)] = None
     keep: int = Field(1, ge=1)
     functions: dict[str, FunctionTable] = {}
 

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve_engines.errors import LoadError
+from jitserve_engines.versions import preferred
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,13 @@ def wanted_versions(
     model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
 ) -> list[int]:
     """The pinned versions, or else the highest few, among those that work. Highest first."""
-    working = [
-        number
-        for number, source in sorted(model.versions.items(), reverse=True)
-        if number in loaded or source not in failed
-    ]
-    if (pinned := model.settings.versions) is not None:
-        return [number for number in working if number in pinned]
-    return working[: model.settings.keep]
+    working = (n for n, source in model.versions.items() if n in loaded or source not in failed)
+    pinned = model.settings.versions
+    return preferred(working, pinned)[: None if pinned else model.settings.keep]
+
+
+def first_version(model: ModelSource) -> VersionSource:
+    """The one that a server would try first. Raises `LoadError` if there is none."""
+    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
+        raise LoadError(model.problem or "no pinned version has a folder.")
+    return model.versions[numbers[0]]

@@ -10,8 +10,14 @@ from jitserve.repository.model_settings import ModelSettings, read_model_setting
 from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
-from jitserve_engines.formats.listing import is_folder, is_leftover
-from jitserve_engines.versions import is_version
+from jitserve_engines.versions import (
+    is_version,
+    leaves_version_open,
+    model_name,
+    settings_folder,
+    subfolders,
+    versions_in,
+)
 
 CODE_FILE = "functions.py"
 
@@ -120,12 +126,12 @@ class _Scanner:
             path = path.parent
         if not os.path.isdir(path):  # noqa: PTH112
             name = root.name or Path(find_layer(path).stem).name
-            yield self._model(name, path, path.parent, {1: path})
+            yield self._model(name, path, {1: path})
             return
         versions, children = self._divide(path)
         if versions:
-            yield self._model(root.name or path.name, path, path, versions)
-        models = [self._model(child.name, child, child, found) for child, found in children.items()]
+            yield self._model(root.name or model_name(path), path, versions)
+        models = [self._model(child.name, child, found) for child, found in children.items()]
         if root.name is None or versions:
             yield from models
         elif len(models) == 1:
@@ -138,8 +144,8 @@ class _Scanner:
         """The root's own versions if it is a model, and those of the models below it."""
         own = self._versions(root)
         children = {
-            child: self._versions(child, strict=False)
-            for child in _subfolders(root)
+            child: {} if is_version(child.name) else self._versions(child, strict=False)
+            for child in subfolders(root)
             if child not in own.values()
         }
         models = {child: versions for child, versions in children.items() if versions}
@@ -155,7 +161,8 @@ class _Scanner:
             self.skipped.add(f"{root} is a repository, so a layer at its top is not served.")
         for child in children.keys() - models.keys():
             if child / CODE_FILE not in self.left_out and not child.name.startswith("_"):
-                self.skipped.add(f"{child} holds no model, in itself or in a numbered folder.")
+                deeper = "" if is_version(child.name) else ", in itself or in a numbered folder"
+                self.skipped.add(f"{child} holds no model{deeper}.")
         if models:
             self.repositories.add(root)
         return {} if has_layer else own, models
@@ -163,17 +170,14 @@ class _Scanner:
     def _versions(self, folder: Path, strict: bool = True) -> dict[int, Path]:
         """A model's versions, or nothing if the folder is not a model."""
         try:
-            children = _subfolders(folder)
+            return versions_in(folder, self._holds_model)
         except LoadError:
             if strict:
                 raise
             return {} if folder.name == "lost+found" else {1: folder}  # Its load will say why.
-        numbered = (child for child in children if is_version(child.name))
-        versions = {int(child.name): child for child in numbered if self._holds_model(child)}
-        return versions or ({1: folder} if self._holds_model(folder) else {})
 
     def _holds_model(self, folder: Path) -> bool:
-        return holds_layer(folder) or self._code(folder) is not None or not _is_readable(folder)
+        return holds_layer(folder) or self._code(folder) is not None
 
     def _code(self, *folders: Path) -> Path | None:
         found = next(filter(os.path.isfile, (folder / CODE_FILE for folder in folders)), None)
@@ -182,14 +186,15 @@ class _Scanner:
         self.left_out.add(found)
         return None
 
-    def _model(
-        self, name: str, path: Path, folder: Path, versions: Mapping[int, Path]
-    ) -> ModelSource:
+    def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ModelSource:
         name = as_text(name)
+        folder = path if leaves_version_open(path) else path.parent  # Its code may lie here.
         try:
-            settings = read_model_settings(folder)
+            settings = read_model_settings(settings_folder(path))
         except LoadError as error:
             return ModelSource(name, path, problem=as_text(str(error)))
+        if not leaves_version_open(path):
+            settings = settings.of_engines()
         sources = {}
         for number, where in versions.items():
             code = self._code(where, folder)
@@ -211,23 +216,3 @@ def _is_meant_as_model(folder: Path, versions: Mapping[int, Path]) -> bool:
     except LoadError:
         return False
     return True
-
-
-def _is_readable(folder: Path) -> bool:
-    """One that is not may hold a model, and must not pass for empty."""
-    try:
-        _subfolders(folder)
-    except LoadError:
-        return False
-    return True
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    try:
-        with os.scandir(folder) as entries:
-            names = [
-                entry.name for entry in entries if is_folder(entry) and not is_leftover(entry.name)
-            ]
-    except OSError as error:
-        raise LoadError(f"cannot read {folder}: {error.strerror}.") from error
-    return [folder / name for name in sorted(names) if not name.startswith(".")]

@@ -1,0 +1,62 @@
+"""`serve`, `inspect`, `verify` and `jitserve.load` agree on which version a path means."""
+
+import pytest
+from typer.testing import CliRunner
+
+import jitserve
+from jitserve.cli.commands import app
+from jitserve.repository.scan import Root, scan
+from tests.onnx_models import adder
+from tests.serving import Server
+
+# For each path: what lies there, and the model, the version and its amount that it means.
+LAYOUTS = {
+    "checkpoint": ({"1": 1, "1/5000": 9}, ("checkpoint", 1, 1)),
+    "empty": ({"1": 1, "2": None}, ("empty", 1, 1)),
+    "too_deep": ({"1": 1, "2/5000": 9}, ("too_deep", 1, 1)),
+    "loose": ({".": 1, "2": None}, ("loose", 1, 1)),
+    "pinned": ({"1": 1, "2": 2, "jitserve.toml": "versions = [1]"}, ("pinned", 1, 1)),
+    "named/2": ({".": 2, "5000": 9, "../3": 3}, ("named", 2, 2)),
+    "chosen/2/": ({".": 2, "../3": 3, "../jitserve.toml": "versions = 3"}, ("chosen", 2, 2)),
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for path, (contents, _) in LAYOUTS.items():
+        (folder / path).mkdir(parents=True)
+        for name, what in contents.items():
+            if isinstance(what, str):
+                (folder / path / name).write_text(what)
+            elif what is None:
+                (folder / path / name).mkdir()
+            else:
+                adder(folder / path / name, what)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(root):
+    with Server(*(f"{root}/{path}" for path in LAYOUTS)) as running:
+        yield running
+
+
+@pytest.mark.parametrize("path", LAYOUTS)
+def test_every_command_means_the_same_version(root, server, path):
+    model, version, amount = LAYOUTS[path][1]
+    reply = server.post(f"/v1/models/{model}/functions/forward", {"inputs": [[0]]}).json()
+    assert (reply["version"], reply["outputs"]["y"]) == (str(version), [[amount]])
+    assert jitserve.load(f"{root}/{path}").forward([[0]])[0] == amount
+    shown = CliRunner().invoke(app, ["inspect", f"{root}/{path}"]).output
+    assert shown.startswith(f"{model}, version {version}:")
+
+
+def test_no_model_is_named_by_a_number(root, server, tmp_path, monkeypatch):
+    assert server.get("/v1/models").json()["models"] == sorted(m for _, (m, *_) in LAYOUTS.values())
+    adder(tmp_path / "m/1/5000", 9)
+    found = scan([Root(tmp_path / "m")])
+    assert (found.models, found.skipped) == ({}, {f"{tmp_path}/m/1 holds no model."})
+    monkeypatch.chdir(root / "checkpoint/1")
+    assert list(scan([Root.parse(".")]).models) == ["checkpoint"]
+    assert jitserve.load(".").forward([[0]])[0] == 1
