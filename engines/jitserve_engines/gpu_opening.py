@@ -1,5 +1,6 @@
 """Opens a function on a GPU. For TensorRT, it first finds the shapes to build an engine for."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,7 @@ from jitserve_engines.samples import candidates, time_limit
 from jitserve_engines.signature import DYNAMIC, TensorSpec
 
 _SIZES = (1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 512, 1024)
-_USUAL_SIZE = 256
+_SAFER_SIZE, _USUAL_SIZE = 48, 256
 _ROWS = (64, 32, 16, 8, 4, 2, 1)
 # An engine holds the working memory of its largest shapes at all times.
 _MOST_ELEMENTS = 1 << 24
@@ -77,27 +78,29 @@ def _open_tensorrt(
         raise _Unfit("it has a loop, or its values may decide sizes")
     key = graphs.cache_key(function, "TensorRT", libraries.tensorrt_fingerprint(device))
     files = EngineCache(key)
-    if kept := files.facts:
-        profile, is_split = Profile(*map(Extent._make, kept["profile"])), kept["split"]
-    else:
-        profile, is_split = _find_profile(referee), False
 
-    def open_with(shapes: dict[str, str]) -> OrtEngine:
+    def build(profile: Profile, is_split: bool, files: EngineCache) -> TensorRt:
+        shapes = {} if is_split else profile.options(names, function.inputs)
         chosen = providers.tensorrt(device, files.options() | shapes)
-        session = providers.open_session(function, graph.serialized, device, chosen)
-        return OrtEngine(function, device, session)
+        try:
+            session = providers.open_session(function, graph.serialized, device, chosen)
+        except DeviceError as error:
+            if is_split or _NEEDS_INNER_SHAPES not in str(error.__cause__):
+                raise
+            return build(profile, True, EngineCache(key))
+        engine = OrtEngine(function, device, session)
+        if is_split:
+            _build_by_running(engine, profile)
+        files.keep({"profile": profile, "split": is_split})
+        return TensorRt(engine, profile, files)
 
-    try:
-        engine = open_with({} if is_split else profile.options(names, function.inputs))
-    except DeviceError as error:
-        if _NEEDS_INNER_SHAPES not in str(error.__cause__):
-            raise
-        files, is_split = EngineCache(key), True
-        engine = open_with({})
-    if is_split:
-        _build_by_running(engine, profile)
-    files.keep({"profile": profile, "split": is_split})
-    return TensorRt(engine, profile, files)
+    if kept := files.facts:
+        return build(Profile(*map(Extent._make, kept["profile"])), kept["split"], files)
+    *wider, narrowest = _find_profiles(referee)
+    for profile in wider:
+        with contextlib.suppress(DeviceError):
+            return build(profile, False, EngineCache(key))
+    return build(narrowest, False, files)
 
 
 def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
@@ -115,8 +118,11 @@ def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
             raise providers.unusable(engine.place, f"it cannot build function '{name}': {refusal}")
 
 
-def _find_profile(engine: Engine) -> Profile:
-    """The widest range whose ends `engine` accepts, as TensorRT needs them to be valid."""
+def _find_profiles(engine: Engine) -> list[Profile]:
+    """Ranges whose ends `engine` accepts, the widest first.
+
+    TensorRT needs valid ends, and is stricter than the CPU, as with a window beyond its image.
+    """
     specs = engine.inputs
     has_sizes = any(DYNAMIC in (spec.shape or ())[1:] for spec in specs)
     extents = [Extent(1, size) for size in (_SIZES if has_sizes else (1,))]
@@ -134,7 +140,10 @@ def _find_profile(engine: Engine) -> Profile:
         if _elements(specs, widest._replace(rows=rows)) <= _MOST_ELEMENTS
     )
     longest = _first_accepted(engine, affordable) or least
-    return Profile(least, usual, Extent(longest.rows, widest.size))
+    most = Extent(longest.rows, widest.size)
+    safer = (each for each in extents if _SAFER_SIZE <= each.size < usual.size)
+    starts = dict.fromkeys([least, _first_accepted(engine, safer) or usual, usual])
+    return [Profile(start, usual, most) for start in starts]
 
 
 def _first_accepted(engine: Engine, extents: Iterable[Extent]) -> Extent | None:

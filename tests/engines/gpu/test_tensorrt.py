@@ -122,6 +122,18 @@ def test_a_graph_that_is_taken_in_parts_is_built_at_load_by_running_it(monkeypat
         assert opened[-1].found == found
 
 
+def test_a_least_size_that_tensorrt_refuses_is_raised(monkeypatch):
+    class Strict(stand_in.Session):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            if TENSORRT in self.options and profile(self)[0] == "x:1x1x3":
+                raise RuntimeError("TensorRT EP failed to create engine from network")
+
+    opened = stand_in.install(monkeypatch, Strict)
+    assert engine_for(TEXT, "tensorrt:0", **WEIGHTS).provider == TENSORRT
+    assert profile(opened[-1]) == ["x:1x1x48", "x:1x1x64", "x:64x1x64"]
+
+
 def test_a_gpu_that_gives_other_answers_is_refused(monkeypatch):
     class Wrong(stand_in.Session):
         def run(self, *arguments):
