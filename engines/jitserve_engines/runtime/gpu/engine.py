@@ -37,7 +37,7 @@ class GpuEngine:
     """
 
     def __init__(self, cuda: OrtEngine, tensorrt: TensorRt | None, referee: OrtEngine) -> None:
-        self.compiled, self.inputs, self.outputs = cuda.compiled, cuda.inputs, cuda.outputs
+        self.compiled, self.inputs, self.outputs = referee.compiled, cuda.inputs, cuda.outputs
         self.device, self.place = cuda.device, cuda.place
         self.provider = (cuda if tensorrt is None else tensorrt.engine).provider
         self._cuda = cuda
