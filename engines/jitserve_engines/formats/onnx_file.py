@@ -32,7 +32,7 @@ def external_files(path: Path) -> list[Path]:
     return [file_within(path, location) for location in sorted(locations)]
 
 
-def read_onnx(function: str, path: Path, pool: TensorPool) -> ir.Model:
+def read_onnx(path: Path, pool: TensorPool, function: str = "forward") -> ir.Model:
     """Raises `UnsupportedError` for a valid file that cannot be served, or else `LoadError`."""
     proto = _parse(path)
     try:

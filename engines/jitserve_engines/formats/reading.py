@@ -92,7 +92,7 @@ def _read_onnx(files: LayerFiles, names: list[str]) -> SavedLayer:
     from jitserve_engines.formats.onnx_signature import redeclare
 
     pool = TensorPool()
-    models = {name: read_onnx(name, files.programs[name], pool) for name in names}
+    models = {name: read_onnx(files.programs[name], pool, name) for name in names}
     attributes: dict[str, Attribute] = {}
     for name, model in models.items():
         labels = unzip_maps(model)
