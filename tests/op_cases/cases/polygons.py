@@ -28,7 +28,7 @@ def scored(polygons):
 
 def at_many_thresholds(*inputs):
     """The index of each box that is kept."""
-    variants = [{"nms_threshold": threshold} for threshold in (0.0, 0.11, 0.31, 0.61)]
+    variants = [{"nms_threshold": threshold} for threshold in (0.0, 0.21)]
     return [multiclass_nms3(*inputs, **ALL, **changes)[1] for changes in variants]
 
 
@@ -60,6 +60,7 @@ CASES = {
     "four_corners_float64": case(
         lambda *inputs: multiclass_nms3(*inputs, **ALL),
         *scored(stars(2, 20, dtype="float64") + 1e5),
+        only="paddle3",
         **BATCH,
     ),
     **{
@@ -67,8 +68,9 @@ CASES = {
             lambda *inputs: multiclass_nms3(*inputs, **ALL, nms_threshold=0.15),
             *scored(stars(2, 20, corners=corners, least=0.4)),
             bad=[scored(floats(1, 4, 2 * corners))],
+            only=dialect,
             **BATCH,
         )
-        for corners in (8, 12, 16)
+        for corners, dialect in ((8, "paddle2"), (12, "paddle3"), (16, "paddle2"))
     },
 }

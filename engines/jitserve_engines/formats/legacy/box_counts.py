@@ -35,9 +35,9 @@ def pass_box_counts(body: Block) -> Block:
         op = _taking_counts(saved, counts) if saved.name in _TAKES else saved
         if op.name in _GIVES:
             op = _giving_counts(op, counts)
-        elif op.name in _KEEP_ROWS and op.results and isinstance(op.results[0], Variable):
-            if known := [counts[each] for each in variables_in(_rows_from(op)) if each in counts]:
-                counts[op.results[0]] = known[0]
+        elif op.name in _KEEP_ROWS:
+            known = [counts[each] for each in variables_in(_rows_from(op)) if each in counts]
+            counts.update(zip(variables_in(op.results[:1]), known, strict=False))
         ops.append(op)
     return replace(body, ops=tuple(ops))
 
