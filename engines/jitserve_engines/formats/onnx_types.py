@@ -38,7 +38,8 @@ def simplify_types(proto: onnx.ModelProto) -> None:
             scores = value.type.sequence_type.elem_type.map_type.value_type.tensor_type.elem_type
             value.type.Clear()
             value.type.tensor_type.elem_type = scores or onnx.TensorProto.FLOAT
-    for body in (inner for root in (proto.graph, *proto.functions) for inner in _bodies(root)):
+    roots: list[Body] = [proto.graph, *proto.functions]
+    for body in (inner for root in roots for inner in _bodies(root)):
         values = list(body.value_info)
         if isinstance(body, onnx.GraphProto):
             values += [*body.input, *body.output]
