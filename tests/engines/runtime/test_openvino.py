@@ -72,6 +72,12 @@ def own_answer(engine, *inputs):
         ("(uint32[n] x) => (uint32[n] y) { y = BitwiseNot(x) }", {}, "BitwiseNot of uint32"),
         (f'{SAMPLED} {{ y = GridSample<mode = "nearest">(x, at) }}', {}, "nearest neighbour"),
         (
+            "(float[1, 1, n] x) => (float[1, 1, 8] y) "
+            "{ y = ConvTranspose<strides = [2], output_shape = [8]>(x, w) }",
+            {"w": random(1, 1, 3)},
+            "ConvTranspose with output_shape",
+        ),
+        (
             "(float[t, n, 2] x) => (float[t, 1, n, 2] y) "
             "{ y = LSTM<hidden_size = 2, input_forget = 1>(x, w, w) }",
             {"w": random(1, 8, 2)},

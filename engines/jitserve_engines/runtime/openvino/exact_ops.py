@@ -111,6 +111,8 @@ def _inexact_form(node: ir.Node) -> str | None:
         return "LSTM with coupled gates or peepholes"
     if op in _RECURRENT and {"activation_alpha", "activation_beta"} & attributes.keys():
         return f"{op} with parameters for its activations"
+    if op == "ConvTranspose" and "output_shape" in attributes:
+        return "ConvTranspose with output_shape"
     if op == "Dropout" and any(node.inputs[2:]):
         return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):

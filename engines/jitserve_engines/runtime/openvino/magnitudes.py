@@ -26,11 +26,12 @@ def _ops(names: str) -> frozenset[str]:
 
 _ADDING_OR_COPYING = _ops("""
     Add Cast Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Neg
-    Pad Reshape Shape Size Slice SpaceToDepth Split Squeeze Sub Sum Tile Transpose Unsqueeze Where
+    Pad Reshape Shape Size Slice SpaceToDepth Split Squeeze Sub Sum Tile Transpose Trilu Unsqueeze
+    Where
 """)
 _NOT_GROWING = _ops("""
     Abs AveragePool Ceil Clip Floor Gelu GlobalAveragePool GlobalMaxPool HardSwish Max MaxPool Min
-    ReduceMax ReduceMean ReduceMin Relu Round TopK Trilu
+    ReduceMax ReduceMean ReduceMin Relu Round TopK
 """)
 _WITHIN_ONE = _ops("Cos Erf HardSigmoid Hardmax Sigmoid Sign Sin Softmax Softsign Tanh")
 _SQUARING = _ops("""
@@ -94,6 +95,9 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
     if op in _ADDING_OR_COPYING:
         operands = node.inputs if op == "Cast" else _float_operands(node)
         return sum(map(bound_of, operands))
+    if op == "ConstantOfShape":
+        filler = node.attributes.get_tensor("value")
+        return 0.0 if filler is None else abs(float(filler.numpy().item()))
     first, second, third = (*node.inputs, None, None, None)[:3]
     if op == "Mul":
         return bound_of(first) * bound_of(second)
