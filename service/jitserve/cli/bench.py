@@ -187,7 +187,7 @@ def _prepare(
     from jitserve.bench.results import Results
     from jitserve.cli.tensor_files import read_inputs
     from jitserve.client.bodies import binary_request, json_request
-    from jitserve.signature import Signature
+    from jitserve.wire.signature import Signature
     from jitserve_engines.signature import TensorSpec
 
     signature = target.signature()
@@ -198,7 +198,7 @@ def _prepare(
         if not any(each.startswith((f"{name}:", f"{name}=")) for each in (*shapes, *ranges))
     }
     wanted = tuple(spec for spec in signature.inputs if spec.name not in unwanted)
-    inputs = make_inputs(Signature(signature.name, wanted, ()), given, shapes, ranges)
+    inputs = make_inputs(Signature.of_tensors(signature.name, wanted, ()), given, shapes, ranges)
     described = [str(TensorSpec(name, each.dtype, each.shape)) for name, each in inputs.items()]
     server, takes_bytes = target.server()
     if form == "auto":

@@ -55,7 +55,7 @@ def model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
     """Triton's ModelConfig, which perf_analyzer needs."""
     served, function = _find(catalog, name, version)
     signature, batching = function.signature, function.batching
-    specs = (*(each.spec for each in signature.required), *signature.outputs)
+    specs = (*signature.inputs, *signature.outputs)
     has_rows = batching.enabled and all(spec.shape and spec.shape[0] == DYNAMIC for spec in specs)
     properties = _properties(served, function)
     return {
@@ -135,7 +135,7 @@ def _tensor(spec: TensorSpec) -> Answer:
 
 def _configured(spec: TensorSpec, has_rows: bool) -> Answer:
     data_type = "TYPE_" + DATATYPES[spec.dtype].replace("BYTES", "STRING")
-    dims = _sizes(spec)[has_rows and not spec.optional :]
+    dims = _sizes(spec)[has_rows:]
     return {"name": spec.name, "data_type": data_type, "dims": dims} | _optional(spec)
 
 
