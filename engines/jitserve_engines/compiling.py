@@ -32,6 +32,7 @@ def compile_model(
     if rewritten:
         rewrite(model)
     function = compile_models({name: model}, originals=originals).functions[0]
+    function.log_notes()
     engine = backends.open_engine(function, device)
     del model
     release_graphs(function.weight_bytes)
@@ -87,9 +88,7 @@ def compile_models(
         store.seal(layer.manifest())
         return layer
 
-    layer = cache.build(key, fill)
-    layer.log_notes()
-    return layer
+    return cache.build(key, fill)
 
 
 def _compile(

@@ -87,9 +87,9 @@ def _product(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
 
 
 def _layer_norm(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
-    """After a sum, it is computed over the last axis whatever it says."""
+    """After a sum of up to three axes, it is computed over the last one whatever it says."""
     axis = attribute(node, "axis", -1)
-    if axis != -1 and _made_by(node.inputs[0], "Add"):
+    if axis in (-3, -2, 0, 1) and _made_by(node.inputs[0], "Add"):
         shape = shape_of(node.inputs[0])
         if shape is None or axis != len(shape) - 1:
             yield "SkipLayerNormFusion"

@@ -77,13 +77,11 @@ class CompiledLayer:
 
     @classmethod
     def from_store(cls, store: Store) -> "CompiledLayer":
-        layer = cls(
+        return cls(
             tuple(_restore(function, store) for function in store.manifest["functions"]),
             tuple(Attribute(**attribute) for attribute in store.manifest["attributes"]),
             store.manifest["parameter_bytes"],
         )
-        layer.log_notes()
-        return layer
 
     def log_notes(self) -> None:
         for function in self.functions:

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 from jitserve_engines.errors import Error, InputError
-from jitserve_engines.runtime import carriers, failures, gpu, sessions
+from jitserve_engines.runtime import carriers, failures, sessions
 from jitserve_engines.runtime.compiled import CompiledFunction
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
@@ -32,8 +32,7 @@ class OrtEngine:
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
-        open_narrow = gpu.open_on_gpu if device.is_gpu else sessions.open_session
-        self._narrow = session or open_narrow(compiled, device)
+        self._narrow = session or sessions.open_session(compiled, device)
         threads = 1 if device.is_gpu else device.cores
         open_wide = functools.partial(sessions.open_session, compiled, device, threads)
         self._wide = Wide(open_wide, threads, compiled.weight_bytes)
@@ -103,6 +102,8 @@ class OrtEngine:
     def _retry(
         self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
     ) -> list[Array]:
+        if self.place.is_gpu:  # Its engine has the CPU try again.
+            raise refusal
         return self._plain.retry(refusal, lambda plain: self._execute(plain, inputs, options, seed))
 
     def _execute(
