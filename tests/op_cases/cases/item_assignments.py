@@ -43,6 +43,26 @@ def in_every_branch(x, r):
     return y
 
 
+def under_two_names(x, r):
+    y = assigned(x)
+    alias = y
+    for i in range(paddle.shape(r)[0]):
+        if r[i] > 0.5:
+            y[i] = r[i]
+    y[0, 0] = 3
+    return alias + y
+
+
+def renamed_by_one_branch(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        y = y + 1
+    y[2] = 4
+    alias[1] = 5
+    return alias * 2 + y
+
+
 def before_a_return(x, r):
     y = assigned(x)
     if r[0] > 0.5:
@@ -131,6 +151,7 @@ CASES = {
         for function in (
             in_one_branch,
             in_every_branch,
+            under_two_names,
             before_a_return,
             at_each_step,
             in_a_loop_of_no_steps,
@@ -138,6 +159,8 @@ CASES = {
     },
     # Paddle 3 leaves these assignments out of the file.
     "of_an_argument": case(of_an_argument, *FIRST, more=MORE, only="paddle2"),
+    # Paddle 2 saves a copy.
+    "renamed_by_one_branch": case(renamed_by_one_branch, *FIRST, more=MORE, only="paddle3"),
     "padded_line_reader": layer_case(
         PaddedLineReader, *lines(0.5, 0.3), more=[lines(1, 0.4, 1), lines(1)]
     ),

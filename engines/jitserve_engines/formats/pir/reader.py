@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, declared
+from jitserve_engines.formats.pir.sharing import SharedByOneBranch, always_shared
 from jitserve_engines.formats.releases import Release
 from jitserve_engines.formats.scope import Scope, check_depth
 from jitserve_engines.program import Block, Op, Program, Result, Variable
@@ -70,6 +71,7 @@ class _Reader:
         self._cells: dict[int, int] = {}
         self._lists: dict[int, tuple[Variable, ...]] = {}
         self._absent = {0}
+        self._shared = SharedByOneBranch()
         self._inputs: list[tuple[str, Variable]] = []
         self._outputs: list[tuple[int, str, int]] = []
         self._parameters: dict[str, Variable] = {}
@@ -90,7 +92,11 @@ class _Reader:
         )
 
     def _cell(self, value: int) -> int:
-        return self._cells.get(value, value)
+        for _ in self._cells:  # A cell may be shared in turn. A damaged file may form a ring.
+            if value not in self._cells:
+                break
+            value = self._cells[value]
+        return value
 
     def _changes(self, block: Any, depth: int) -> list[int]:
         """Note which ids share a cell, and return the cells that the block changes in place."""
@@ -103,6 +109,7 @@ class _Reader:
                 self._cells[_ids(op["O"])[0]] = changed[-1]
             for inner in _blocks(op):
                 changed += self._changes(inner, depth + 1)
+            self._cells.update(always_shared(op, self._cell))
         return changed
 
     def _outer_changes(self, op: Any, scope: Scope) -> list[int]:
@@ -138,6 +145,7 @@ class _Reader:
             if op["#"] == "2.yield":
                 return _ids(op["I"])
             self._read_op(op, scope)
+            self._shared.follow(scope)
         return []
 
     def _read_op(self, op: Any, scope: Scope) -> None:
@@ -197,15 +205,19 @@ class _Reader:
         condition = self._tensor(scope, _ids(op["I"])[0])
         changed = self._outer_changes(op, scope)
         branches: list[Block] = []
+        sources: list[list[int]] = []
         nothing: Any = {"ops": []}
         for block in [*_blocks(op), nothing][:2]:
             inner = Scope(scope)
-            yielded = self._yielded(inner, self._read_ops(block, inner), op["O"])
+            ids = self._read_ops(block, inner)
+            sources.append([self._cell(n) for n in ids])
+            yielded = self._yielded(inner, ids, op["O"])
             branches.append(inner.block((), yielded + [self._tensor(inner, n) for n in changed]))
         if len(branches) != 2:
             raise ValueError("an if has no branch")
         results = self._control_results(op, scope, changed)
         scope.ops.append(Op("if", (condition,), results, blocks=tuple(branches)))
+        self._shared.add(scope, condition, [self._cell(n) for n in _ids(op["O"])], sources)
 
     def _read_while(self, op: Any, scope: Scope) -> None:
         (block,) = _blocks(op)
@@ -223,5 +235,10 @@ class _Reader:
         scope.ops.append(Op("while", operands, results, blocks=(body,)))
 
     def _control_results(self, op: Any, scope: Scope, changed: list[int]) -> tuple[Variable, ...]:
-        results = [self._define_tensor(scope, result) for result in op["O"] or ()]
+        results = [
+            scope.fresh(declared("%", result.get("TT")))  # Its users read the cell that it shares.
+            if int(result["%"]) in self._cells
+            else self._define_tensor(scope, result)
+            for result in op["O"] or ()
+        ]
         return (*results, *(scope.assign(cell, self._tensor(scope, cell)) for cell in changed))
