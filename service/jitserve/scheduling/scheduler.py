@@ -63,7 +63,7 @@ class Scheduler:
         self._waiting[lane] = None
         if now > self._quiet_from:
             self._dispatch()
-        elif not self._planned:
+        if not self._planned:  # Also after a start, so that another call in this turn is noticed.
             self._plan()
 
     def cancel(self, lane: Lane, call: Call) -> None:
