@@ -4,7 +4,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from tests.op_cases.case import RELEASE, case, floats
+from tests.op_cases.case import RELEASE, WRITER, case, floats
 
 NAN, INF = np.nan, np.inf
 EXACT = {"oracle": "saved", "rtol": 0, "atol": 0}
@@ -57,6 +57,22 @@ def backwards(x):
     y[:, ::-1] = x
     ends = [paddle.strided_slice(x, [1], [3], [end], [-1]) for end in (-1, -100)]
     return [x[:, ::-1], y, *ends]
+
+
+def added_in_paddle3(x, n):
+    return [
+        paddle.copysign(x, -x),
+        paddle.gammaln(x.abs()),
+        paddle.gammaincc(x.abs(), x.exp()),
+        paddle.incubate.nn.functional.swiglu(x, x + 1),
+        paddle.baddbmm(x[0], x[0], x[0], beta=0.5, alpha=2.0),
+        paddle.reduce_as(x, x[0, :, :1]),
+        paddle.bitwise_left_shift(n, n + 1),
+        paddle.bitwise_right_shift(n * 9, n),
+        F.lp_pool2d(x, 2, 2),
+        *F.fractional_max_pool2d(x, 2, random_u=0.3, return_mask=True),
+        F.fractional_max_pool3d(x[None], 2, random_u=0.3),
+    ]
 
 
 def indexed(x, *indices):
@@ -139,3 +155,9 @@ CASES = {
     ),
     "backward_slices": case(lambda x: backwards(x), TABLE, **EXACT),
 }
+if WRITER.endswith("pdmodel"):
+    CASES["added_in_paddle3"] = case(
+        lambda x, n: added_in_paddle3(x, n), floats(1, 3, 4, 4), i64(1, 2), dynamic=()
+    )
+if WRITER == "paddle2":
+    CASES["negative_quotients"] = case(lambda x, y: [x // y, x % y], i64(-7, 7), i64(2, -2))
