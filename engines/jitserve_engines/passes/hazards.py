@@ -6,6 +6,7 @@ in a branch that they do not take, or at values that they do not reach.
 
 import functools
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -26,7 +27,8 @@ def misreading_optimisers(model: ir.Model) -> tuple[str, ...]:
         return types()[value].shape if value in types() else None
 
     found: set[str] = set()
-    for node in model.graph.all_nodes():
+    in_functions = (function.all_nodes() for function in model.functions.values())
+    for node in chain(model.graph.all_nodes(), *in_functions):
         if check := _CHECKS.get(kind_of(node)):
             try:
                 found.update(check(node, shape_of))

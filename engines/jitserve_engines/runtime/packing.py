@@ -47,7 +47,7 @@ def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> Compi
 
     A `plain` function is only for comparing: it has no optimisers, and cannot be exported.
     """
-    disabled = optimisers.FOLDING if model.meta.get(KEEPS_WEIGHTS) else ()
+    disabled: tuple[str, ...] = optimisers.FOLDING if model.meta.get(KEEPS_WEIGHTS) else ()
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)

@@ -159,7 +159,7 @@ def _scales_output_channels(weights: ir.Node, product: ir.Node) -> bool:
     if product.inputs[1] is not weights.outputs[0] or stored is None or not stored.shape:
         return False
     rank = len(stored.shape)
-    is_first = product.op_type == "Conv" or product.attributes.get_int("transB", 0)
+    is_first = product.op_type == "Conv" or product.attributes.get_int("transB") == 1
     is_along = weights.attributes.get_int("axis", 1) % rank == (0 if is_first else rank - 1)
     return is_along and not weights.attributes.get_int("block_size", 0)
 

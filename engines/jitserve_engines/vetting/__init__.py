@@ -43,7 +43,8 @@ def compile_vetted(
     with store.scratch():
         comparison = _comparison(function, model, original)
         fault = _fault(comparison, function)
-        if fault is None and not (comparison and comparison.is_empty):
+        is_untried = comparison is not None and comparison.is_empty
+        if fault is None and not is_untried:
             return function, model
         guilty: tuple[Rewrite, ...] = ()
         if original is not None and (own := _fault(comparison, function.plain())):
@@ -53,15 +54,16 @@ def compile_vetted(
     if guilty:
         function = _pack(name, model, store)
         function = function.noting(f"{_listed(guilty)}, with which it {own}")
-    return _without_guilty_optimisers(function, model), model
+    if is_untried:
+        return _without_guilty_optimisers(function.without(optimisers.FRAGILE), None), model
+    return _without_guilty_optimisers(function, _comparison(function, model, None)), model
 
 
-def _without_guilty_optimisers(function: CompiledFunction, model: ir.Model) -> CompiledFunction:
+def _without_guilty_optimisers(
+    function: CompiledFunction, comparison: Comparison | None
+) -> CompiledFunction:
     """The rewrites are right by now, so only onnxruntime's optimisers are compared."""
     function = dataclasses.replace(function, optimised=None)
-    comparison = _comparison(function, model, None)
-    if comparison and comparison.is_empty:
-        function = function.without(optimisers.FRAGILE)
     if fault := _fault(comparison, function):
 
         def works_without(names: tuple[str, ...]) -> bool:
