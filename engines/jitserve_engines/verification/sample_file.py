@@ -118,7 +118,7 @@ def _read_sample(archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Sample:
         raise ValueError("a tolerance is negative or not finite")
     inputs = {str(each["name"]): tensor(each) for each in entry["inputs"]}
     outputs = [tensor(each) for each in entry["outputs"]]
-    spreads = [math.inf if each is None else float(each) for each in entry.get("spreads", ())]
+    spreads = tuple(math.inf if each is None else float(each) for each in entry.get("spreads", ()))
     if len(spreads) not in (0, len(outputs)) or not all(each >= 0 for each in spreads):
         raise ValueError("the spreads do not fit the outputs")
     return Sample(str(entry["function"]), inputs, outputs, tolerance, str(entry["source"]), spreads)
