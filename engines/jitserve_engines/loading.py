@@ -79,7 +79,14 @@ def compile_files(
 ) -> list[Store]:
     """The layer's weight store, and a second one if it has optional inputs."""
     formats.refuse_overwritten(files, exclude)
-    fetch = fetch or {}
+    stores = _stores(files, exclude, fetch or {})
+    CompiledLayer.from_store(stores[0]).log_notes()
+    return stores
+
+
+def _stores(
+    files: formats.LayerFiles, exclude: Collection[str], fetch: Mapping[str, Sequence[str]]
+) -> list[Store]:
     stamps = _stamps(files)
     content = _content(files)
     signatures = files.declared.shapes, files.declared.outputs
