@@ -18,8 +18,10 @@ def without_ties(outputs, folder):
     path, outputs = folder / "ties.json", list(outputs)
     for at, source, axis in json.loads(path.read_text()) if path.exists() else ():
         positions, entries = outputs[at], outputs[source]
+        outputs.append(np.zeros_like(positions))  # So that their type and shape are still compared.
+        if positions.ndim < entries.ndim:  # Paddle 2 does not save the `keepdim` of kthvalue.
+            positions = np.expand_dims(positions, axis)
         assert ((positions >= 0) & (positions < entries.shape[axis])).all(), "a position is outside"
         assert np.diff(np.sort(positions, axis), axis=axis).all(), "a position is given twice"
         outputs[at] = np.take_along_axis(entries, positions, axis)
-        outputs.append(np.zeros_like(positions))  # So that their type is still compared.
     return outputs
