@@ -100,10 +100,7 @@ def array_to_tensor(
 ) -> tuple[Tensor, Tensor]:
     """The joined items, and the size of each along `axis`."""
     expects = "a list that is not empty, of tensors whose shapes agree"
-    if use_stack:
-        joined = _stack(g, array, axis, expects)
-    else:
-        joined = g.op("ConcatFromSequence", array, axis=axis, expects=expects)
+    joined = g.op("ConcatFromSequence", array, axis=axis, new_axis=use_stack, expects=expects)
     if array.known_shape is not None:
         shape = list(array.shape)
         position = axis % (len(shape) + use_stack)
@@ -129,24 +126,19 @@ def stacked(g: GraphBuilder, array: TensorArray, name: str) -> Tensor:
 
     def joined() -> list[Tensor]:
         expects = f"the items of the list '{name}' to have one shape, as they are returned stacked"
-        return [_stack(g, array, 0, expects)]
+        return [_stack(g, array, expects)]
 
     return g.if_(g.op("Equal", _length(g, array), 0), empty, joined)[0].set_shape(shape)
 
 
-def _stack(g: GraphBuilder, array: TensorArray, axis: int, expects: str) -> Tensor:
+def _stack(g: GraphBuilder, array: TensorArray, expects: str) -> Tensor:
     """onnxruntime passes over an empty item among others, and leaves its place unwritten."""
-    stack = g.op("ConcatFromSequence", array, axis=axis, new_axis=1, expects=expects)
-    if array.known_shape is not None and DYNAMIC not in array.known_shape:
-        return stack
-    if array.known_shape is not None:
-        entries = g.op("Size", g.op("ConcatFromSequence", array, axis=0, expects=expects))
-    else:
-        (entries,) = g.loop(
-            _length(g, array),
-            [g.constant(0)],
-            lambda step, total: [total + g.op("Size", _item(g, array, step))],
-        )
+    stack = g.op("ConcatFromSequence", array, axis=0, new_axis=1, expects=expects)
+
+    def add_size(step: Tensor, total: Tensor) -> list[Tensor]:
+        return [total + g.op("Size", _item(g, array, step))]
+
+    (entries,) = g.loop(_length(g, array), [g.constant(0)], add_size)
     return g.require(stack, g.op("Equal", entries, g.op("Size", stack)), expects)
 
 
