@@ -11,6 +11,7 @@ from jitserve_engines.errors import DeadlineError, InputError, LoadError, NotFou
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.openvino.trust import REFEREED_CALLS
 from jitserve_engines.signature import Array
 from jitserve_engines.verification.sample_file import (
     EMPTY_LIST,
@@ -179,6 +180,9 @@ def _run(function: Function, sample: Sample, seed: int) -> list[Array]:
     timer.daemon = True
     timer.start()
     try:
+        if function.engine.provider == "OpenVINO":  # Judge what later callers get.
+            for _ in range(REFEREED_CALLS):
+                function.engine.run(inputs, run)
         return function.engine.run(inputs, run)
     finally:
         timer.cancel()

@@ -72,6 +72,11 @@ def own_answer(engine, *inputs):
         ("(uint32[n] x) => (uint32[n] y) { y = BitwiseNot(x) }", {}, "BitwiseNot of uint32"),
         (f'{SAMPLED} {{ y = GridSample<mode = "nearest">(x, at) }}', {}, "nearest neighbour"),
         (
+            "(float[n, 8] x) => (float[n, 1] y) { z, mean, y = LayerNormalization(x, w) }",
+            {"w": random(8)},
+            "statistics of a LayerNormalization",
+        ),
+        (
             "(float[1, 1, n] x) => (float[1, 1, 8] y) "
             "{ y = ConvTranspose<strides = [2], output_shape = [8]>(x, w) }",
             {"w": random(1, 1, 3)},

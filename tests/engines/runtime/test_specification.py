@@ -60,6 +60,19 @@ def test_a_dilated_average_counts_the_overhang_of_its_last_window(pads):
     assert_as_specified(proto(f"{IMAGES} {{ y = AveragePool<{options}>(x) }}"), *images(6, 7, 8))
 
 
+@pytest.mark.parametrize("opset", [10, 20])
+@pytest.mark.parametrize(("producer", "last"), [("", 3.0), ("pytorch", 6.0)])
+def test_an_average_counts_its_overhang_unless_the_files_writer_did_not(opset, producer, last):
+    text = """(float[1, 1, n] x) => (float[1, 1, m] y) {
+        y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>(x)
+    }"""
+    model = proto(text, opset)
+    model.producer_name = producer
+    engine = compile_model(ir.from_proto(model))
+    assert engine.run([np.float32([[[2, 4, 6]]])])[0].tolist() == [[[3, last]]]
+    assert engine.run([np.float32([[[2, 4, 6, 8]]])])[0].tolist() == [[[3, 7]]]
+
+
 def test_attention_returns_minus_infinity_for_masked_scores():
     text = """(float[1, 2, n, 4] q) => (float[1, 2, n, 4] y, float[1, 2, n, n] scores) {
         y, "", "", scores = Attention<is_causal = 1, qk_matmul_output_mode = 2>(q, q, q)

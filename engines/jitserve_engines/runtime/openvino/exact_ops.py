@@ -113,6 +113,8 @@ def _inexact_form(node: ir.Node) -> str | None:
         return f"{op} with parameters for its activations"
     if op == "ConvTranspose" and "output_shape" in attributes:
         return "ConvTranspose with output_shape"
+    if op == "LayerNormalization" and any(value.name for value in node.outputs[1:]):
+        return "the statistics of a LayerNormalization"
     if op == "Dropout" and any(node.inputs[2:]):
         return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):

@@ -8,6 +8,9 @@ from jitserve_engines.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
 
+REFEREED_CALLS = 2
+"""How many calls with new shapes onnxruntime answers, at least."""
+
 _MOST_SHAPES = 8192
 
 

@@ -19,7 +19,7 @@ _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 _DILATED_SAME: _Rule = (windows.is_dilated_and_same, windows.pad_to_same)
 _FOURIER: _Rule = (rounding.is_foreign, rounding.transform_in_float64)
 _RULES: dict[str, list[_Rule]] = {
-    "AveragePool": [_DILATED_SAME, (windows.counts_overhang, windows.pad_overhang)],
+    "AveragePool": [_DILATED_SAME, (windows.may_overhang, windows.pad_overhang)],
     "Conv": [_DILATED_SAME],
     "LpPool": [_DILATED_SAME],
     "MaxPool": [_DILATED_SAME],
@@ -41,9 +41,10 @@ def enforce(name: str, model: ir.Model) -> None:
     ]
     dtypes = float_types(model, [node for node, _ in chosen])
     editor, problems = Editor("specified"), []
+    opset, producer = model.opset_imports.get("", 0), model.producer_name or ""
     for node, correct in chosen:
         try:
-            correct(Form(node, dtypes[node], model.opset_imports.get("", 0), editor))
+            correct(Form(node, dtypes[node], opset, producer, editor))
         except Uncorrectable as problem:
             problems.append(f"{node.op_type} {problem}")
     if problems:

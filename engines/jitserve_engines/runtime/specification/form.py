@@ -18,6 +18,8 @@ class Form:
     dtype: ir.DataType
     """The type of its first operand, if that holds floats."""
     opset: int
+    producer: str
+    """The program that wrote the file."""
     editor: Editor
 
     def operand(self, position: int = 0) -> Term:

@@ -1,4 +1,4 @@
-"""Pools and convolutions with dilated windows, whose padding onnxruntime gets wrong."""
+"""Pools and convolutions whose padding onnxruntime gets wrong."""
 
 import math
 
@@ -11,6 +11,7 @@ from jitserve_engines.runtime.specification.form import Form, Uncorrectable
 from jitserve_engines.signature import Array
 
 _PADS_AS_OPERAND = 11
+_WITHOUT_OVERHANG = ("pytorch", "paddle")
 
 
 def is_dilated_and_same(node: ir.Node) -> bool:
@@ -43,22 +44,30 @@ def pad_to_same(form: Form) -> None:
     form.replace_with(result)
 
 
-def counts_overhang(node: ir.Node) -> bool:
+def may_overhang(node: ir.Node) -> bool:
     is_explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET"
     counts = attribute(node, "ceil_mode") and attribute(node, "count_include_pad")
-    return bool(_is_dilated(node) and is_explicit and counts)
+    return bool(is_explicit and counts and max(attribute(node, "strides") or [1]) > 1)
 
 
 def pad_overhang(form: Form) -> None:
-    """ONNX counts the part of a dilated last window that lies beyond the padding."""
+    """ONNX counts the part of a last window that lies beyond the padding.
+
+    PyTorch and Paddle leave it out, as onnxruntime does, so their files keep their answers.
+    """
     node = form.node
+    if form.producer.lower().startswith(_WITHOUT_OVERHANG):
+        return
     spans = _spans(node)
     before, after = np.reshape(attribute(node, "pads", [0] * 2 * len(spans)), (2, -1))
     after = np.minimum(after + _strides(node) - 1, spans - 1)  # No window starts in the padding.
     for name in ("pads", "ceil_mode"):
         node.attributes.pop(name, None)
-    pads = form.editor.constant([0, 0, *before, 0, 0, *after])
-    form.replace_with(form.applied_to(form.operand().op("Pad", pads)))
+    pads, x = [int(size) for size in (0, 0, *before, 0, 0, *after)], form.operand()
+    if form.opset < _PADS_AS_OPERAND:
+        form.replace_with(form.applied_to(x.op("Pad", pads=pads)))
+    else:
+        form.replace_with(form.applied_to(x.op("Pad", form.editor.constant(pads))))
 
 
 def _is_dilated(node: ir.Node) -> bool:
@@ -73,7 +82,7 @@ def _spans(node: ir.Node) -> Array:
         if weights is None or weights.shape is None or not weights.shape.is_static():
             raise Uncorrectable("with dilations and auto_pad, and a kernel of unknown size")
         kernel = weights.shape.numpy()[2:]
-    spans: Array = (np.array(kernel) - 1) * attribute(node, "dilations") + 1
+    spans: Array = (np.array(kernel) - 1) * attribute(node, "dilations", 1) + 1
     return spans
 
 
