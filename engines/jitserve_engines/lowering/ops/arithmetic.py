@@ -232,7 +232,7 @@ def heaviside(
     return g.op("Where", g.op("Equal", x, 0), y, g.cast(x > 0, x.dtype))
 
 
-def _register_extreme(name: str, op_type: str, comparison: str) -> None:
+def _register_extreme(name: str, op_type: str, never: float) -> None:
     @lowers(name)
     def extreme(
         g: GraphBuilder,
@@ -245,13 +245,14 @@ def _register_extreme(name: str, op_type: str, comparison: str) -> None:
     ) -> Tensor:
         """Unless `nan_wins`, NaN in either operand gives the second."""
         x, y = _in_order(g, x, y, axis, more_axes_first)
-        if nan_wins or not may_be_nan(x):
-            return g.op(op_type, x, y)
-        return g.op("Where", g.op(comparison, x, y), x, y)
+        if not nan_wins and may_be_nan(x):
+            # A Where is several times faster on a condition that rarely holds.
+            x = g.op("Where", is_nan(g, x), never, x)
+        return g.op(op_type, x, y)
 
 
-_register_extreme("maximum", "Max", "Greater")
-_register_extreme("minimum", "Min", "Less")
+_register_extreme("maximum", "Max", -np.inf)
+_register_extreme("minimum", "Min", np.inf)
 
 
 def _copysign(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:

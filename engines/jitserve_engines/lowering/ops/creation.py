@@ -42,15 +42,15 @@ def cast(
 
 
 def _truncated(g: GraphBuilder, x: Tensor, dtype: DType) -> Tensor:
-    """Rounds to the nearest, and steps back where that went outward."""
-    kind = ml_dtypes.finfo(dtype)
+    """Rounds to the nearest, and steps back where that went outward. A Where would be slower."""
+    kind = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     top, size = float(kind.max), g.op("Abs", x)
     nearest = g.cast(g.cast(g.op("Min", size, top), dtype), "float32")
     # Between 0.625 and 1.25 of the gap to the neighbour, which rounds to all of it.
     gap = g.op("Max", nearest * (0.625 * float(kind.eps)), float(kind.smallest_subnormal))
-    inward = g.op("Where", nearest > size, nearest - gap, nearest)
+    inward = nearest - gap * g.cast(nearest > size, "float32")
     overflows = size > top if dtype == np.float16 else g.op("IsInf", size)
-    return g.cast(g.op("Where", overflows, np.inf, inward) * g.op("Sign", x), dtype)
+    return g.cast(inward / g.cast(~overflows, "float32") * g.op("Sign", x), dtype)
 
 
 @lowers(
