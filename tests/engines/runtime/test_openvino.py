@@ -71,6 +71,7 @@ def own_answer(engine, *inputs):
         ("(int32[n] x) => (int32[1] y) { y = ReduceMean(x) }", {}, "ReduceMean of integers"),
         ("(uint32[n] x) => (uint32[n] y) { y = BitwiseNot(x) }", {}, "BitwiseNot of uint32"),
         (f'{SAMPLED} {{ y = GridSample<mode = "nearest">(x, at) }}', {}, "nearest neighbour"),
+        ("(float[n] x) => (float[m] y) { y = Pad(x, p) }", {"p": np.array([-4, 2])}, "negative"),
         (
             "(float[n, 8] x) => (float[n, 1] y) { z, mean, y = LayerNormalization(x, w) }",
             {"w": random(8)},
@@ -182,6 +183,15 @@ def test_a_ranking_of_subnormal_sigmoids_is_left_to_onnxruntime():
     engine = engine_for("(float[n] x) => (int64[1] y) { s = Sigmoid(x) y = ArgMax(s) }", "openvino")
     assert own_answer(engine, np.float32([-80, -70]))[0] == 1
     assert own_answer(engine, np.float32([-100, -95])) is None
+
+
+def test_computed_pads_that_crop_are_left_to_onnxruntime():
+    text = "(float[n] x) => (float[m] y) { s = Shape(x) p = Sub(sizes, s) y = Pad(x, p) }"
+    engine = engine_for(text, "openvino", sizes=np.array([3, 8]))
+    assert own_answer(engine, random(2))[0].shape == (9,)
+    assert own_answer(engine, random(4)) is None
+    for _ in range(3):
+        assert_matches(engine.run([random(4)]), [np.pad(random(4)[1:], (0, 4))])
 
 
 def test_samples_far_outside_an_image_are_left_to_onnxruntime():

@@ -60,6 +60,8 @@ class _Checker(OperandChecker):
         operands = [value for value in node.inputs if value is not None]
         dtype = node.outputs[0].dtype if node.outputs else None
         verdicts = [self._guard_exponent(operands[0])] if _has_tail(node) else []
+        if node.op_type == "Pad":
+            verdicts += self._guard_pads(node, operands[1])
         if node.op_type == "GridSample":
             farthest = self._op("ReduceMax", [self._op("Abs", operands[1:])], keepdims=0)
             verdicts.append(self._op("Less", [farthest, self._constant(_FARTHEST_SAMPLE, _FLOAT)]))
@@ -91,6 +93,13 @@ class _Checker(OperandChecker):
         low = self._constant(max(limits.min, 1 - EXACT_INTEGERS), _FLOAT)
         high = self._constant(min(limits.max + 1, EXACT_INTEGERS), _FLOAT)
         return [self._between(result, low, high)]
+
+    def _guard_pads(self, node: ir.Node, pads: ir.Value) -> list[ir.Value]:
+        """A negative pad that crops a whole axis makes OpenVINO write outside its tensor."""
+        if ir.convenience.get_const_tensor(pads) is not None:  # `inexact_use` has seen them.
+            return []
+        node.replace_input_with(1, self._op("Max", [pads, self._constant(0)]))
+        return [self._all(self._op("GreaterOrEqual", [pads, self._constant(0)]))]
 
     def _guard_exponent(self, exponent: ir.Value) -> ir.Value:
         """OpenVINO gives 0 where the result is subnormal, which can change a ranking or a ratio."""

@@ -115,6 +115,8 @@ def _inexact_form(node: ir.Node) -> str | None:
         return "ConvTranspose with output_shape"
     if op == "LayerNormalization" and any(value.name for value in node.outputs[1:]):
         return "the statistics of a LayerNormalization"
+    if op == "Pad" and _is_negative_constant(node.inputs[1]):
+        return "Pad with negative pads"
     if op == "Dropout" and any(node.inputs[2:]):
         return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):
@@ -124,6 +126,11 @@ def _inexact_form(node: ir.Node) -> str | None:
     if attributes.get_int("ceil_mode") and _may_pool_only_padding(node):
         return f"{op} with ceil_mode and padding"
     return None
+
+
+def _is_negative_constant(value: ir.Value | None) -> bool:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return tensor is not None and bool((tensor.numpy() < 0).any())
 
 
 def _may_pool_only_padding(node: ir.Node) -> bool:
