@@ -69,14 +69,21 @@ class Dispatcher:
         version = model.version(target.version)
         if request.upload_bytes is not None:  # Its target came with its body.
             self._end_upload(request)
+        if request.version is not None:  # Its body names another target than its start did.
+            request.version.leases -= 1
+            request.function = None
         request.version = version
         version.leases += 1
         if name is not None or target.is_dotted:
             request.function = version.function(name)
-        if size > self.settings.max_body:
-            raise self._too_large(size)
+        self.check_size(size)
         if request.function is not None and not request.function.queue.has_room():
             request.function.check_room()
+
+    def check_size(self, size: int) -> None:
+        """Part of `admit`, for a body whose target is not known until it has arrived."""
+        if size > self.settings.max_body:
+            raise self._too_large(size)
 
     def start_upload(self, request: Request, announced: int) -> None:
         """Its body is not there yet, or takes a while to decode."""

@@ -9,16 +9,16 @@ from typing import Any
 from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Request
-from jitserve.transports import inline
+from jitserve.transports import inline, timeouts
+from jitserve.transports.compression import is_compressed
 from jitserve.transports.fair_executor import Job
 from jitserve.transports.http.body import Body
-from jitserve.transports.http.codecs.compression import is_compressed
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
 from jitserve.transports.http.codecs.uploads import is_upload
 from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.transports.http.inference_routes import Route
-from jitserve.transports.http.offload import Offload, json_bytes
+from jitserve.transports.http.offload import BodyOffload, json_bytes
 from jitserve.transports.http.statuses import error_reply
 from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
 from jitserve.wire.signature import quote
@@ -28,7 +28,6 @@ from jitserve_engines.errors import InputError
 Respond = Callable[[Reply, str], None]
 """Takes the reply and the request's id."""
 
-_TIMEOUT_HEADER = b"x-request-timeout"
 _ENCODING_HEADER = b"content-encoding"
 _CALLER_LEFT = 499  # As nginx logs it. It is never sent.
 
@@ -45,7 +44,7 @@ class Exchange:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        offload: Offload,
+        offload: BodyOffload,
         route: Route,
         headers: Mapping[bytes, bytes],
         respond: Respond,
@@ -70,7 +69,7 @@ class Exchange:
             dispatcher.admit(request, size)
             if (
                 JSON_LENGTH_HEADER in headers
-                or _TIMEOUT_HEADER in headers
+                or timeouts.HEADER in headers
                 or _ENCODING_HEADER in headers
             ):
                 self._read_headers()
@@ -126,8 +125,8 @@ class Exchange:
             self._compressed = is_compressed(headers[_ENCODING_HEADER])
         if JSON_LENGTH_HEADER in headers and self._route.decoder is decode_inference:
             self._json_length = _parse_length(headers[JSON_LENGTH_HEADER])
-        if _TIMEOUT_HEADER in headers:
-            self._request.timeout = _parse_seconds(headers[_TIMEOUT_HEADER])
+        if timeouts.HEADER in headers:
+            self._request.timeout = timeouts.parse_seconds(headers[timeouts.HEADER])
 
     def _envelope(self, body: Buffer) -> Envelope:
         request = self._request
@@ -155,7 +154,7 @@ class Exchange:
         self._dispatcher.start_decoding(request)
         done = partial(self._resume, self._submit)
         model = request.version.model
-        self._job = self._offload.decode(model, decoder, envelope, self._compressed, done)
+        self._job = self._offload.decode_body(model, decoder, envelope, self._compressed, done)
 
     def _is_quick(self, envelope: Envelope) -> bool:
         size = len(envelope.body)
@@ -217,13 +216,3 @@ def _parse_length(value: bytes) -> int:
         text = quote(value.decode("latin-1"))
         raise InputError(f"Inference-Header-Content-Length is {text}, expected a number of bytes.")
     return int(value)
-
-
-def _parse_seconds(value: bytes) -> float:
-    try:
-        if (seconds := float(value)) > 0:
-            return seconds
-    except ValueError:
-        pass
-    text = quote(value.decode("latin-1"))
-    raise InputError(f"X-Request-Timeout is {text}, expected a positive number of seconds.")

@@ -16,7 +16,7 @@ from jitserve.transports.http.connection import Connection, Handler
 from jitserve.transports.http.cors import Cors
 from jitserve.transports.http.exchange import Exchange, Respond
 from jitserve.transports.http.inference_routes import path_text, route_of, split_url
-from jitserve.transports.http.offload import Offload
+from jitserve.transports.http.offload import BodyOffload
 from jitserve.transports.http.parsing import Message
 from jitserve.transports.http.statuses import error_reply, message_reply
 
@@ -30,7 +30,7 @@ class HttpTransport:
         settings = dispatcher.settings
         self.idle_timeout = settings.idle_timeout
         self._dispatcher = dispatcher
-        self._offload = Offload(cores, settings.max_body, settings.scratch_idle)
+        self._offload = BodyOffload(cores, settings.max_body, settings.scratch_idle)
         self._api = make_api(dispatcher)
         self._cors = Cors(settings.cors_origins) if settings.cors_origins else None
         self.connections: set[Connection] = set()

@@ -10,8 +10,8 @@ from jitserve.core.control import Control
 from jitserve.core.errors import SlowUploadError
 from jitserve.settings import describe_mistakes
 from jitserve.transports import open_inference
+from jitserve.transports.compression import decompress, is_compressed
 from jitserve.transports.http.asgi import MAX_BODY
-from jitserve.transports.http.codecs.compression import decompress, is_compressed
 from jitserve.transports.http.routes.context import TheDispatcher
 from jitserve.wire.json_reading import parse_object
 from jitserve_engines.errors import InputError, TooLargeError
