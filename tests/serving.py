@@ -69,6 +69,11 @@ class Server:
             raise
 
     @property
+    def grpc_address(self):
+        """If it was started with `--grpc-port 0`."""
+        return self.wait_for_log(r"gRPC is on ([\d.]+:\d+)")[1]
+
+    @property
     def workers(self):
         return children(self.process.pid)
 

@@ -4,7 +4,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
@@ -36,6 +43,9 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 picks a free one.")
+    grpc_port: int | None = Field(
+        None, ge=0, le=65535, description="Also serve gRPC, on this port; 0 picks a free one."
+    )
     workers: int | None = Field(
         None, ge=1, le=256, description="Serving processes; else chosen from the cores."
     )
@@ -86,11 +96,14 @@ class Settings(BaseSettings):
     access_log: bool = Field(False, description="Log every request.")
     traces: str | None = Field(None, description="The URL of an OTLP/HTTP collector to trace to.")
 
-    @field_validator("port", mode="before")
+    @field_validator("port", "grpc_port", mode="before")
     @classmethod
-    def _ignore_service_link(cls, port: Any) -> Any:
-        """Kubernetes sets JITSERVE_PORT=tcp://... in pods when a Service is named jitserve."""
-        return DEFAULT_PORT if isinstance(port, str) and "://" in port else port
+    def _ignore_service_link(cls, port: Any, info: ValidationInfo) -> Any:
+        """Kubernetes sets JITSERVE_PORT=tcp://... in pods when a Service is named jitserve, and
+        JITSERVE_GRPC_PORT when one is named jitserve-grpc."""
+        if isinstance(port, str) and "://" in port:
+            return cls.model_fields[str(info.field_name)].default
+        return port
 
 
 def describe_mistakes(error: ValidationError) -> str:

@@ -12,12 +12,15 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 import trustme
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from typer.testing import CliRunner
 
 from jitserve import InputError, TensorSpec
@@ -85,6 +88,57 @@ def test_a_request_that_the_server_refuses_stops_the_test_with_its_reason(bench,
     assert ran.code == 2 and "refuses a request with (ids: int64[1, 1])" in ran.text
     ran = bench(shared_server.url, "two_tower")
     assert ran.code == 2 and "two_tower.encode_doc" in ran.text
+
+
+def test_grpc_is_counted_as_the_server_counts(bench, shared_server):
+    url, labels = f"grpc://{shared_server.grpc_address}", {"model": "adder", "outcome": "ok"}
+    for flags in ("--concurrency 1,4 --rate 50", "--concurrency 2 --shape x:100,1000"):
+        before = shared_server.metric("jitserve_calls_total", **labels)
+        ran = bench(url, "adder", flags)
+        assert ran.code == 0 and ran.results["server"].startswith("jitserve")
+        counted = shared_server.metric("jitserve_calls_total", **labels) - before
+        assert counted == 1 + sum(step["requests"] for step in ran.steps)
+        assert all(step["server_compute_ms"] and not step["errors"] for step in ran.steps)
+    for model in ("scalars", "echo.BYTES", "my 模型.v2"):
+        assert bench(url, model, "--rate 1 --duration 0.01").steps[0]["successes"] == 1
+
+
+def test_a_grpcio_server_that_has_only_the_two_methods_can_be_tested(bench):
+    class Service(service_pb2_grpc.GRPCInferenceServiceServicer):
+        def ModelMetadata(self, request, context):
+            tensor = {"name": "x", "datatype": "FP32", "shape": [1, 100_000]}
+            return service_pb2.ModelMetadataResponse(inputs=[tensor])
+
+        def ModelInfer(self, request, context):
+            sizes.append(len(request.raw_input_contents[0]))
+            return service_pb2.ModelInferResponse(raw_output_contents=request.raw_input_contents)
+
+    sizes, server = [], grpc.server(ThreadPoolExecutor(2))
+    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Service(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        [step] = bench(f"grpc://127.0.0.1:{port}", "any", "--concurrency 2").steps
+    finally:
+        server.stop(0).wait()
+    assert sizes == [400_000] * (1 + step["successes"]) and step["successes"] and not step["errors"]
+
+
+def test_grpc_errors_have_their_status_or_stop_the_test(bench, shared_server):
+    url = f"grpc://{shared_server.grpc_address}"
+    flags = f"--concurrency 1 --range n={2**62}:{2**62} -H x-request-timeout:0.02"
+    [step] = bench(url, "counter", flags).steps
+    assert step["errors"] == {"gRPC DEADLINE_EXCEEDED": step["requests"]}
+    assert "deadline of 0.02 s" in step["error_examples"]["gRPC DEADLINE_EXCEEDED"]
+    for arguments, reason in (
+        ((url, "lookup", "--range ids=50:60"), "refuses a request with (ids: int64[1, 1])"),
+        ((url, "two_tower"), "two_tower.encode_doc"),
+        ((url, "adder", "--format json"), "gRPC has no JSON"),
+        ((f"{url}/path", "adder"), "has no path"),
+        ((f"grpc://{shared_server.address}", "adder"), "is not gRPC"),
+    ):
+        ran = bench(*arguments)
+        assert ran.code == 2 and reason in ran.text
 
 
 def invent(specs, shapes=(), ranges=()):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jitserve.bench import verdict
-from jitserve.bench.connection import Endpoint
+from jitserve.bench.connection import Endpoint, OpenSocket
 from jitserve.bench.loops import ClosedLoop, Loop, OpenLoop
 from jitserve.bench.progress import Progress
 from jitserve.bench.results import Load, Results, Step
@@ -43,10 +43,12 @@ class Plan:
 class Session:
     """Fills `results`. SIGINT and SIGTERM end it early, with what it has measured so far."""
 
-    def __init__(self, target: Target, message: bytes, plan: Plan, results: Results) -> None:
+    def __init__(
+        self, target: Target, open_socket: OpenSocket, plan: Plan, results: Results
+    ) -> None:
         self._target = target
         self._endpoint = Endpoint(
-            target.address.raw_host.decode(), target.port, target.tls, message
+            target.address.raw_host.decode(), target.port, target.tls, open_socket
         )
         self._plan = plan
         self._results = results

@@ -2,20 +2,24 @@
 
 import base64
 import contextlib
-import json
+import ssl
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
 from jitserve import __version__
-from jitserve.client.addresses import Verify, model_path, server_url, shown, tls_context
-from jitserve.client.requests import Answer, error_of, exchange, reaching, understanding
+from jitserve.bench.connection import OpenSocket
+from jitserve.client.addresses import Verify, shown, tls_context
+from jitserve.client.requests import understanding
 from jitserve.wire.datatypes import DTYPES
 from jitserve.wire.signature import Signature
-from jitserve_engines.errors import DeadlineError, Error, UnavailableError
-from jitserve_engines.signature import DYNAMIC, TensorSpec
+from jitserve_engines.errors import Error
+from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
+
+Subject = Literal["server", "metadata", "config", "statistics"]
 
 _PATIENCE = 10.0
 _STATISTICS_PATIENCE = 2.0
@@ -30,49 +34,61 @@ class Statistics:
     compute_ns: int
 
 
-class Target:
+@dataclass(frozen=True)
+class Prepared:
+    """The request that a test sends."""
+
+    open_socket: OpenSocket
+    format: str
+    size: int
+    refusal: Error | None
+    """From trying it once. Only an answer that blames the request rules a test out."""
+
+
+class Target(ABC):
     """Only the model's metadata must exist. Whatever else a server lacks is done without."""
 
     def __init__(
-        self, url: str, model: str, version: str | None, headers: Mapping[str, str], verify: Verify
+        self, address: httpx.URL, model: str, headers: Mapping[str, str], verify: Verify
     ) -> None:
-        self.address = server_url(url)
-        self.url = shown(self.address)
+        self.address = address
+        self.url = shown(address)
         self.model = model
-        self.tls = tls_context(verify) if self.address.scheme == "https" else None
-        self.port = self.address.port or (443 if self.tls else 80)
-        self._path = model_path("v2", model, version)
-        self._headers = {"user-agent": f"jitserve/{__version__}", **headers}
-        if self.address.userinfo:
-            secret = f"{self.address.username}:{self.address.password}".encode()
-            self._headers.setdefault("authorization", f"Basic {base64.b64encode(secret).decode()}")
-        # No proxy from the environment, since the load goes through none.
-        self._http = httpx.Client(
-            base_url=self.url, headers=self._headers, verify=self.tls or False, trust_env=False
-        )
+        self.tls: ssl.SSLContext | None = None
+        if address.scheme in ("https", "grpcs"):
+            self.tls = tls_context(verify)
+        self.port = address.port or (443 if self.tls else 80)
+        self.headers = {"user-agent": f"jitserve/{__version__}", **headers}
+        if address.userinfo:
+            secret = f"{address.username}:{address.password}".encode()
+            self.headers.setdefault("authorization", f"Basic {base64.b64encode(secret).decode()}")
 
-    def close(self) -> None:
-        self._http.close()
+    @abstractmethod
+    def ask(self, subject: Subject, patience: float) -> Any:
+        """The answer as the protocol has it in JSON. Raises `Error`."""
+
+    @abstractmethod
+    def prepare(self, inputs: Mapping[str, Array], form: str, patience: float) -> Prepared: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
 
     def signature(self) -> Signature:
-        answer = self._ask(self._path)
-        if answer.status != 200:
-            raise error_of(answer)
         with understanding("a model's V2 metadata"):
-            inputs = tuple(map(_spec, json.loads(answer.body).get("inputs") or ()))
+            inputs = tuple(map(_spec, self.ask("metadata", _PATIENCE).get("inputs") or ()))
         return Signature.of_tensors(self.model, inputs, ())
 
     def optional_inputs(self) -> set[str]:
         """Those that Triton's configuration extension marks, such as parameters with defaults."""
         with contextlib.suppress(Error), understanding("a model's configuration"):
-            inputs = json.loads(self._ask(f"{self._path}/config").body)["input"]
+            inputs = self.ask("config", _PATIENCE)["input"]
             return {each["name"] for each in inputs if each.get("optional")}
         return set()
 
     def server(self) -> tuple[str | None, bool]:
         """The server's name and version, and whether it says that it takes tensors as bytes."""
         with contextlib.suppress(Error), understanding("a server's metadata"):
-            metadata = json.loads(self._ask("/v2").body)
+            metadata = self.ask("server", _PATIENCE)
             name = f"{metadata.get('name', '')} {metadata.get('version', '')}".strip()
             return name or None, "binary_tensor_data" in metadata.get("extensions", ())
         return None, False
@@ -80,46 +96,14 @@ class Target:
     def statistics(self) -> Statistics | None:
         """Triton's extension, summed over the model's versions."""
         with contextlib.suppress(Error), understanding("statistics"):
-            answer = self._ask(f"{self._path}/stats", patience=_STATISTICS_PATIENCE)
-            parts = [each["inference_stats"] for each in json.loads(answer.body)["model_stats"]]
+            answer = self.ask("statistics", _STATISTICS_PATIENCE)
+            parts = [each["inference_stats"] for each in answer["model_stats"]]
             return Statistics(
                 sum(int(part["success"]["count"]) for part in parts),
                 sum(int(part["queue"]["ns"]) for part in parts),
                 sum(int(part["compute_infer"]["ns"]) for part in parts),
             )
         return None
-
-    def refusal(self, body: bytes, headers: Mapping[str, str], patience: float) -> Error | None:
-        """Try the request once. Only an answer that blames the request rules a test out."""
-        with contextlib.suppress(DeadlineError, UnavailableError):
-            answer = self._ask(f"{self._path}/infer", body, headers, patience)
-            if 300 <= answer.status < 500 and answer.status not in (408, 429):
-                return error_of(answer)
-        return None
-
-    def message(self, body: bytes, headers: Mapping[str, str]) -> bytes:
-        """An inference request as it goes over the wire."""
-        path = self.address.raw_path.decode().rstrip("/") + self._path
-        fields = {"host": self.address.netloc.decode(), **headers, **self._headers}
-        fields["content-length"] = str(len(body))
-        lines = [f"POST {path}/infer HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
-        return "\r\n".join([*lines, "", ""]).encode() + body
-
-    def _ask(
-        self,
-        path: str,
-        body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
-        patience: float = _PATIENCE,
-    ) -> Answer:
-        method = "GET" if body is None else "POST"
-        # An idle connection of ours would hold a worker of a server that has one for each.
-        fields = {**(headers or {}), **self._headers, "connection": "close"}
-        request = self._http.build_request(
-            method, path, content=body, headers=fields, timeout=patience
-        )
-        with reaching(self.url):
-            return exchange(self._http, request, patience)
 
 
 def _spec(tensor: Mapping[str, Any]) -> TensorSpec:

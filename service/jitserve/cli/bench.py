@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import importlib.util
 import json
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -22,7 +23,7 @@ from jitserve_engines.errors import Error, InputError
 if TYPE_CHECKING:
     from jitserve.bench.results import Load, Results
     from jitserve.bench.session import Plan
-    from jitserve.bench.target import Target
+    from jitserve.bench.target import Prepared, Target
 
 FAILED, NOT_STARTED, INTERRUPTED = 1, 2, 130
 
@@ -38,7 +39,12 @@ def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
 
 
 def bench(
-    url: connecting.Url,
+    url: Annotated[
+        str,
+        typer.Argument(
+            metavar="URL", help="The server, as http://localhost:8000 or grpc://localhost:8001."
+        ),
+    ],
     name: connecting.Name,
     concurrency: Annotated[
         str | None, _option("Load", "N,...", "Closed loops to sweep. The default is 1,8,32.")
@@ -93,7 +99,6 @@ def bench(
 ) -> None:
     """Load-test a model on any V2 server. Exits 1 if a threshold fails, 2 if it cannot start."""
     from jitserve.bench.session import Plan, Session
-    from jitserve.bench.target import Target
     from jitserve.bench.verdict import Thresholds
     from jitserve.client.addresses import checked_headers
 
@@ -106,18 +111,31 @@ def bench(
         for path in filter(None, (json_file, html_file)):
             _check_writable(path)
         headers = checked_headers(connecting.parse_headers(header), api_key)
-        target = Target(url, name, version, headers, connecting.verification(ca_cert, insecure))
-        message, results = _prepare(target, files or (), shape or (), ranges or (), form, timeout)
+        verify = connecting.verification(ca_cert, insecure)
+        target = _kind_of_target(url)(url, name, version, headers, verify)
+        request, results = _prepare(target, files or (), shape or (), ranges or (), form, timeout)
     except Error as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(NOT_STARTED) from error
     with contextlib.closing(target):
-        Session(target, message, plan, results).run()
+        Session(target, request.open_socket, plan, results).run()
     try:
         _write(results, json_file, html_file)  # First, as Ctrl-C may have ended a pipe's reader.
     finally:
         _show(results)
     raise typer.Exit(INTERRUPTED if results.interrupted else FAILED if results.failures else 0)
+
+
+def _kind_of_target(url: str) -> Callable[..., "Target"]:
+    if not url.lower().startswith(("grpc://", "grpcs://")):
+        from jitserve.bench.http_target import HttpTarget
+
+        return HttpTarget
+    if importlib.util.find_spec("hpack") is None:
+        raise Error("gRPC needs the extra 'grpc'. In jitserve's clone, run: pip install '.[grpc]'")
+    from jitserve.bench.grpc_target import GrpcTarget
+
+    return GrpcTarget
 
 
 def _loads(
@@ -181,12 +199,11 @@ def _prepare(
     ranges: Sequence[str],
     form: str,
     timeout: float,
-) -> tuple[bytes, "Results"]:
+) -> tuple["Prepared", "Results"]:
     """The request that the test will send, and results without steps."""
     from jitserve.bench.inputs import make_inputs
     from jitserve.bench.results import Results
     from jitserve.cli.tensor_files import read_inputs
-    from jitserve.client.bodies import binary_request, json_request
     from jitserve.wire.signature import Signature
     from jitserve_engines.signature import TensorSpec
 
@@ -200,19 +217,16 @@ def _prepare(
     wanted = tuple(spec for spec in signature.inputs if spec.name not in unwanted)
     inputs = make_inputs(Signature.of_tensors(signature.name, wanted, ()), given, shapes, ranges)
     described = [str(TensorSpec(name, each.dtype, each.shape)) for name, each in inputs.items()]
-    server, takes_bytes = target.server()
-    if form == "auto":
-        form = "binary" if takes_bytes else "json"
-    body, headers = (binary_request if form == "binary" else json_request)(inputs)
-    if refusal := target.refusal(body, headers, timeout):
+    request = target.prepare(inputs, form, timeout)
+    if refusal := request.refusal:
         advice = " --shape, --range, --input and --format change the request."
         raise Error(
             f"the server refuses a request with ({', '.join(described)}): "
             f"{str(refusal).rstrip('.')}.{advice if isinstance(refusal, InputError) else ''}"
         )
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-    results = Results(target.url, target.model, server, started, described, form, len(body))
-    return target.message(body, headers), results
+    sent = described, request.format, request.size
+    return request, Results(target.url, target.model, target.server()[0], started, *sent)
 
 
 def _show(results: "Results") -> None:

@@ -28,7 +28,7 @@ Paths = Annotated[
 
 
 def serve(paths: Paths = None, **flags: Any) -> None:
-    """Serve models over HTTP. Each option is also a JITSERVE_* variable."""
+    """Serve models over HTTP and gRPC. Each option is also a JITSERVE_* variable."""
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:

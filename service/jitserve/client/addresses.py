@@ -18,12 +18,12 @@ Verify: TypeAlias = bool | str | PathLike[str] | ssl.SSLContext
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-def server_url(text: str) -> httpx.URL:
+def server_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> httpx.URL:
     """`host:port` means HTTP. A path is kept, for a server behind a proxy."""
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
         is_plain = not url.query and not url.fragment and 0 <= (url.port or 0) <= 65535
-        if url.scheme in ("http", "https") and url.host and is_plain:
+        if url.scheme in schemes and url.host and is_plain:
             return url
     except (httpx.InvalidURL, ValueError):
         pass

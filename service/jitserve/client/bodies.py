@@ -18,7 +18,7 @@ def binary_request(
     inputs: Mapping[str, Array], seed: int | None = None
 ) -> tuple[bytes, dict[str, str]]:
     """The body and headers of a call that sends bytes and asks for bytes."""
-    blobs = [_bytes(name, array) for name, array in inputs.items()]
+    blobs = [tensor_bytes(name, array) for name, array in inputs.items()]
     tensors = [
         {**_tensor(name, array), "parameters": {"binary_data_size": len(blob)}}
         for (name, array), blob in zip(inputs.items(), blobs, strict=True)
@@ -57,7 +57,7 @@ def _tensor(name: str, array: Array) -> dict[str, Any]:
     return {"name": name, "shape": array.shape, "datatype": DATATYPES[array.dtype]}
 
 
-def _bytes(name: str, array: Array) -> bytes | memoryview:
+def tensor_bytes(name: str, array: Array) -> bytes | memoryview:
     try:
         return to_bytes(array)
     except UnicodeError as error:

@@ -28,4 +28,11 @@ class Registration:
 
 TRANSPORTS = (
     Registration("HTTP", "jitserve.transports.http.server:HttpTransport", "port", "http/1.1"),
+    Registration(
+        "gRPC",
+        "jitserve.transports.grpc.server:GrpcTransport",
+        "grpc_port",
+        "h2",
+        ("hpack", "grpc"),
+    ),
 )

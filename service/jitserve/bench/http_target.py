@@ -1,0 +1,82 @@
+"""A target that is reached over HTTP."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import httpx
+
+from jitserve.bench.http_socket import HttpSocket
+from jitserve.bench.target import Prepared, Subject, Target
+from jitserve.client.addresses import Verify, model_path, server_url
+from jitserve.client.bodies import binary_request, json_request
+from jitserve.client.requests import Answer, error_of, exchange, reaching
+from jitserve_engines.errors import DeadlineError, Error, UnavailableError
+from jitserve_engines.signature import Array
+
+
+class HttpTarget(Target):
+    def __init__(
+        self, url: str, model: str, version: str | None, headers: Mapping[str, str], verify: Verify
+    ) -> None:
+        super().__init__(server_url(url), model, headers, verify)
+        self._path = model_path("v2", model, version)
+        # No proxy from the environment, since the load goes through none.
+        self._http = httpx.Client(
+            base_url=self.url, headers=self.headers, verify=self.tls or False, trust_env=False
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def ask(self, subject: Subject, patience: float) -> Any:
+        paths = {
+            "server": "/v2",
+            "metadata": self._path,
+            "config": f"{self._path}/config",
+            "statistics": f"{self._path}/stats",
+        }
+        answer = self._exchange(paths[subject], patience)
+        if answer.status != 200:
+            raise error_of(answer)
+        return json.loads(answer.body)
+
+    def prepare(self, inputs: Mapping[str, Array], form: str, patience: float) -> Prepared:
+        if form == "auto":
+            form = "binary" if self.server()[1] else "json"
+        body, headers = (binary_request if form == "binary" else json_request)(inputs)
+        open_socket = partial(HttpSocket, self._message(body, headers))
+        return Prepared(open_socket, form, len(body), self._refusal(body, headers, patience))
+
+    def _refusal(self, body: bytes, headers: Mapping[str, str], patience: float) -> Error | None:
+        with contextlib.suppress(DeadlineError, UnavailableError):
+            answer = self._exchange(f"{self._path}/infer", patience, body, headers)
+            if 300 <= answer.status < 500 and answer.status not in (408, 429):
+                return error_of(answer)
+        return None
+
+    def _message(self, body: bytes, headers: Mapping[str, str]) -> bytes:
+        """An inference request as it goes over the wire."""
+        path = self.address.raw_path.decode().rstrip("/") + self._path
+        fields = {"host": self.address.netloc.decode(), **headers, **self.headers}
+        fields["content-length"] = str(len(body))
+        lines = [f"POST {path}/infer HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
+        return "\r\n".join([*lines, "", ""]).encode() + body
+
+    def _exchange(
+        self,
+        path: str,
+        patience: float,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Answer:
+        method = "GET" if body is None else "POST"
+        # An idle connection of ours would hold a worker of a server that has one for each.
+        fields = {**(headers or {}), **self.headers, "connection": "close"}
+        request = self._http.build_request(
+            method, path, content=body, headers=fields, timeout=patience
+        )
+        with reaching(self.url):
+            return exchange(self._http, request, patience)

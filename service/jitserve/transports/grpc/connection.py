@@ -1,0 +1,215 @@
+"""One client's connection: its calls, limits on slow clients, and how it ends."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol, cast
+
+from jitserve.settings import Settings
+from jitserve.transports.grpc.call import Call
+from jitserve.wire.grpc import frames, headers
+from jitserve.wire.grpc.calls import CONTENT_TYPE
+from jitserve.wire.grpc.frames import PREFACE, ProtocolError, Reason
+from jitserve.wire.grpc.headers import Headers
+from jitserve.wire.grpc.http2 import Http2, Stream, goaway
+from jitserve_engines.errors import UnavailableError
+
+MAX_CALLS = 1024
+"""At a time, on one connection. A client holds back any more."""
+
+_GOODBYE_SECONDS = 0.5
+_LINGER_SECONDS = 3  # For a client to close first. If we did, it could lose the end of a reply.
+_MOST_BUFFERED = 2 << 20
+_PING = frames.frame(frames.PING, 0, 0, bytes(8))
+_NOT_GRPC = headers.encode([(b":status", b"415")])
+_ADVICE = b'{"error":"this port speaks gRPC. HTTP is on --port."}'
+_NOT_HTTP2 = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
+    b"content-length: %d\r\n\r\n%b" % (len(_ADVICE), _ADVICE)
+)
+
+
+class Site(Protocol):
+    """What all connections share."""
+
+    settings: Settings
+    connections: "set[Connection]"
+
+    @property
+    def keeps_alive(self) -> bool:
+        """False once the server is stopping."""
+
+    def call(self, connection: Http2, stream_id: int, fields: Headers) -> Call: ...
+
+
+class Connection(Http2):
+    def __init__(self, site: Site, on_close: Callable[[], None]) -> None:
+        super().__init__()
+        self.is_leaving = False
+        self._site = site
+        self._on_close = on_close
+        self._preface = PREFACE  # What is still to come of it.
+        self._new_calls: list[Call] = []
+        self._last_served = frames.LARGEST
+        self._active_at = monotonic()
+        self._progress = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        return cast(list[Call], list(self.streams.values()))
+
+    def leave(self) -> None:
+        """Have the client go elsewhere. Calls that it sent before it heard of that are served."""
+        if self.is_leaving:
+            return
+        self.is_leaving = True
+        if not self._preface:
+            self._announce_leaving()
+        self._loop.call_later(_GOODBYE_SECONDS, self._take_no_more)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.transport = transport
+        self._site.connections.add(self)
+        self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.pause_writing()
+        for call in self.calls:
+            if call.id in self.streams:
+                self.forget(call)
+                call.on_reset(Reason.NO_ERROR)
+        if self._timer is not None:
+            self._timer.cancel()
+        self._site.connections.discard(self)
+        self._on_close()
+
+    def eof_received(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self.transport.is_closing():
+            super().close()
+            # Closing TLS waits for the client to close too, which an idle one does not.
+            self._set_timer(_GOODBYE_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(self._after_preface(data) if self._preface else data)
+        calls, self._new_calls = self._new_calls, []
+        for call in calls:
+            if not call.is_received and not call.is_over:
+                call.wait()
+        if not self._may_write and self.transport.get_write_buffer_size() > _MOST_BUFFERED:
+            self.transport.pause_reading()  # Answers must not pile up, if only to its pings.
+
+    def on_headers(self, stream_id: int, fields: Headers, ends: bool) -> None:
+        if stream_id <= self.last_id:
+            stream = self.streams.get(stream_id)
+            if stream is not None and (stream.is_received or not ends):
+                raise ProtocolError(f"stream {stream_id} has its headers already")
+        else:
+            stream = self._open(stream_id, fields)
+        if ends and stream is not None and stream_id in self.streams:
+            stream.is_received = True
+            stream.on_data(b"")
+
+    def on_sent(self, stream: Stream) -> None:
+        self.forget(stream)
+        if not stream.is_received:
+            self.reset(stream.id, Reason.NO_ERROR)  # It need not send the rest.
+        if not self.streams:
+            self.flush()
+
+    def on_pong(self) -> None:
+        if self.is_leaving:
+            self._take_no_more()
+
+    def forget(self, stream: Stream) -> None:
+        super().forget(stream)
+        if not self.streams:
+            self._active_at = monotonic()
+
+    def _after_preface(self, data: bytes) -> bytes:
+        expected, self._preface = self._preface[: len(data)], self._preface[len(data) :]
+        if not data.startswith(expected):
+            self._preface = PREFACE
+            self.write(_NOT_HTTP2)
+            self.close()
+            return b""
+        if not self._preface:
+            self.greet({frames.MAX_CONCURRENT_STREAMS: MAX_CALLS})
+            if self.is_leaving:
+                self._announce_leaving()
+        return data[len(expected) :]
+
+    def _open(self, stream_id: int, fields: Headers) -> Call | None:
+        if not stream_id & 1:
+            raise ProtocolError("a client's streams have odd ids")
+        self.last_id = stream_id
+        if stream_id > self._last_served or len(self.streams) >= MAX_CALLS:
+            self.reset(stream_id, Reason.REFUSED_STREAM)  # Which a client may send again.
+            return None
+        is_grpc = fields.get(b"content-type", b"").startswith(CONTENT_TYPE)
+        if not is_grpc or fields.get(b":method") != b"POST":
+            self.send_headers(Stream(stream_id), _NOT_GRPC, frames.END_STREAM)
+            return None
+        if not self._site.keeps_alive:
+            self.leave()
+        call = self.streams[stream_id] = self._site.call(self, stream_id, fields)
+        self._new_calls.append(call)
+        if self.unsent_bytes > self._site.settings.max_queue_bytes:
+            why = f"{self.unsent_bytes} bytes of replies wait for this connection to read them."
+            call.fail(UnavailableError(why))
+        else:
+            call.start()
+        return call
+
+    def _announce_leaving(self) -> None:
+        """The answer to the ping shows that no call is under way that does not know of it."""
+        self.write(goaway(self._last_served))
+        self.write(_PING)
+
+    def _take_no_more(self) -> None:
+        if self._last_served == frames.LARGEST and not self.transport.is_closing():
+            self._last_served = self.last_id
+            if not self._preface:
+                self.write(goaway(self.last_id))
+            self._check_idle_after(_GOODBYE_SECONDS)
+
+    def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds + 0.01, action)
+
+    def _check_idle_after(self, seconds: float) -> None:
+        if not self.transport.is_closing():
+            self._set_timer(seconds, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        """Also ends a preface that never completes, and replies that are never read."""
+        buffered, now = self.transport.get_write_buffer_size(), monotonic()
+        is_sending, progress = bool(buffered or self.unsent_bytes), self.sent_bytes - buffered
+        if is_sending and progress > self._progress:
+            self._active_at = now
+        elif self.streams and not is_sending:
+            self._active_at = now
+            if not self.is_leaving:
+                self.write(_PING)  # TCP notices that a peer has vanished only when it sends.
+        self._progress = progress
+        idle, limit = now - self._active_at, self._site.settings.idle_timeout
+        has_left = self._last_served != frames.LARGEST and not (is_sending or self.streams)
+        if is_sending and idle >= limit:
+            self.transport.abort()
+        elif has_left and idle >= min(limit, _LINGER_SECONDS):
+            self.close()
+        elif self.is_leaving:
+            self._check_idle_after(_GOODBYE_SECONDS)
+        elif idle >= limit:
+            self.leave()
+        else:
+            self._check_idle_after(limit - idle)

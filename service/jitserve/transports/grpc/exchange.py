@@ -1,0 +1,229 @@
+"""One inference call over gRPC: its message to a `Request`, and its result to a reply."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import lru_cache, partial
+from time import monotonic
+from typing import Any
+
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.request import Origin, Request, Target
+from jitserve.transports import inline, timeouts
+from jitserve.transports.compression import decompress
+from jitserve.transports.fair_executor import Job
+from jitserve.transports.grpc import codec
+from jitserve.transports.grpc.call import Call, not_one_message
+from jitserve.transports.grpc.statuses import status_for
+from jitserve.transports.offload import Offload
+from jitserve.wire.datatypes import Buffer
+from jitserve.wire.grpc.calls import PREFIX, Code, parse_timeout
+from jitserve.wire.grpc.headers import Headers
+from jitserve.wire.grpc.http2 import Http2
+from jitserve.wire.values import count_bytes
+
+_SPAN_ATTRIBUTES = {"rpc.system.name": "grpc", "rpc.method": codec.PATH[1:].decode()}
+_LONGEST_NAMES = 512
+# A client gives up a little before the deadline that it sent, which it rounded up, passes here.
+_EARLY_SHARE, _EARLY_SECONDS = 0.02, 0.025
+
+
+def _route(model: str, version: str) -> tuple[Target, Origin]:
+    path = f"ModelInfer {model[:_LONGEST_NAMES]}".rstrip()
+    origin = Origin("gRPC", path, _SPAN_ATTRIBUTES, "rpc.response.status_code")
+    return Target(model, version or None, is_dotted=True), origin
+
+
+_kept_route = lru_cache(maxsize=1024)(_route)
+_NO_TARGET, _NO_ORIGIN = _route("", "")
+
+
+class Exchange(Call):
+    __slots__ = ("_body", "_decoded", "_dispatcher", "_job", "_offload", "_request", "_size")
+    _decoded: codec.Decoded
+
+    def __init__(
+        self,
+        offload: Offload,
+        dispatcher: Dispatcher,
+        connection: Http2,
+        stream_id: int,
+        fields: Headers,
+    ) -> None:
+        super().__init__(connection, stream_id, fields)
+        self._dispatcher = dispatcher
+        self._offload = offload
+        self._request = Request(_NO_TARGET, self._reply, monotonic(), _NO_ORIGIN, fields)
+        self._request.id = self.request_id
+        self._body: bytearray | None = None
+        self._size: int | None = None  # As its prefix announces it.
+        self._job: Job | None = None
+
+    def start(self) -> None:
+        fields, request = self.headers, self._request
+        try:
+            self._dispatcher.check_key(fields.get(b"authorization"))
+            if b"grpc-timeout" in fields:
+                request.timeout = parse_timeout(fields[b"grpc-timeout"])
+            if timeouts.HEADER in fields:
+                seconds = timeouts.parse_seconds(fields[timeouts.HEADER])
+                request.timeout = min(request.timeout, seconds)
+        except Exception as error:
+            self.fail(error)
+
+    def wait(self) -> None:
+        try:
+            if self._request.upload_bytes is None:
+                self._dispatcher.start_upload(self._request, 0)
+        except Exception as error:
+            self.fail(error)
+
+    def on_data(self, data: bytes) -> None:
+        if self.is_over:
+            return
+        try:
+            if not self.is_received:
+                self._gather(data)
+            elif self._body is None:
+                self._read(data)
+            else:
+                self._gather(data)
+                body, self._body = self._body, None
+                self._read(body)
+        except Exception as error:
+            self.fail(error)
+
+    def on_reset(self, reason: int) -> None:
+        request = self._request
+        if self.is_over:
+            return
+        self.is_over = True
+        self._stop_work()
+        is_late = monotonic() - request.started_at >= (
+            request.timeout * (1 - _EARLY_SHARE) - _EARLY_SECONDS
+        )
+        if is_late:
+            request.expires_at = request.started_at
+        request.status = (Code.DEADLINE_EXCEEDED if is_late else Code.CANCELLED).name
+        self._dispatcher.cancel(request)
+
+    def fail(self, error: BaseException) -> None:
+        self._dispatcher.fail(self._request, error)
+
+    def _gather(self, data: bytes) -> None:
+        """Whatever can be refused is, as soon as the message's first bytes show it."""
+        body = self._body = self._body or bytearray()
+        body += data
+        if len(body) < PREFIX.size:
+            return
+        count = len(data)
+        if self._size is None:
+            is_compressed, self._size = PREFIX.unpack_from(body)
+            start = b"" if is_compressed else bytes(body[PREFIX.size : _LONGEST_NAMES])
+            if (names := codec.names_at_start(start)) is not None:
+                self._admit(*names, self._size)
+            self._dispatcher.check_size(self._size)
+            self._start_upload(self._size)
+            count = len(body) - PREFIX.size
+        if len(body) > PREFIX.size + self._size:
+            raise not_one_message()
+        self._dispatcher.count_upload(self._request, count)
+
+    def _read(self, body: Buffer) -> None:
+        """The whole request has arrived."""
+        size = len(body) - PREFIX.size
+        if size < 0 or PREFIX.unpack_from(body)[1] != size:
+            raise not_one_message()
+        self._request.received_at = monotonic()
+        data = memoryview(body)[PREFIX.size :]
+        if not body[0] and size <= inline.INLINE_BINARY_BYTES:
+            self._decode(codec.parse_request(data))
+            return
+        if body[0]:
+            self.check_encoding()
+        limit = self._dispatcher.settings.max_body if body[0] else None
+        self._in_thread(partial(_parse, data, limit), size, self._decode)
+
+    def _decode(self, parsed: codec.Parsed) -> None:
+        request, message = self._request, parsed.message
+        self._admit(message.model_name, message.model_version, parsed.size)
+        assert request.function is not None
+        signature, request.nbytes = request.function.signature, parsed.size
+        if parsed.size <= inline.INLINE_JSON_BYTES or (
+            parsed.raw and inline.is_quick_to_read(signature, parsed.size)
+        ):
+            self._submit(codec.decode(signature, parsed))
+        else:
+            self._in_thread(partial(codec.decode, signature, parsed), parsed.size, self._submit)
+
+    def _admit(self, model: str, version: str, size: int) -> None:
+        request = self._request
+        is_short = len(model) + len(version) <= _LONGEST_NAMES
+        target, request.origin = (_kept_route if is_short else _route)(model, version)
+        if request.version is None or target != request.target:
+            request.target = target
+            self._dispatcher.admit(request, size)
+
+    def _start_upload(self, size: int) -> None:
+        if self._request.upload_bytes is None:
+            self._dispatcher.start_upload(self._request, size)
+
+    def _in_thread(self, work: Callable[[], Any], size: int, step: Callable[[Any], None]) -> None:
+        """It counts as an upload meanwhile."""
+        request = self._request
+        self._start_upload(size)
+        if (more := size - (request.upload_bytes or 0)) > 0:
+            self._dispatcher.count_upload(request, more)
+        self._dispatcher.start_decoding(request)
+        model = request.version.model if request.version else ""
+        self._job = self._offload.decode(model, work, partial(self._resume, step))
+
+    def _submit(self, decoded: codec.Decoded) -> None:
+        request = self._request
+        assert request.function is not None
+        self._decoded = decoded
+        request.inputs, request.seed = decoded.inputs, decoded.seed
+        if decoded.timeout is not None and decoded.timeout < request.timeout:
+            request.timeout = decoded.timeout
+        self._dispatcher.submit(request, request.function.name)
+
+    def _reply(self, request: Request) -> None:
+        if request.error is not None:
+            self._stop_work()
+            code, details = status_for(request.error, request.id)
+            request.status = code.name
+            self.send_status(code, details)
+            return
+        assert request.version is not None
+        results, version = request.outputs, request.version
+        arguments = self._decoded, request.target.model, version.name, results
+        try:
+            if inline.is_quick_to_write(results) or inline.is_quick_to_copy(results):
+                self._succeed(codec.encode(*arguments))
+                return
+            self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
+            done = partial(self._resume, self._succeed)
+            self._job = self._offload.encode(version.model, partial(codec.encode, *arguments), done)
+        except Exception as error:
+            self.fail(error)
+
+    def _succeed(self, pieces: Sequence[Buffer]) -> None:
+        self._request.status = "OK"
+        self._dispatcher.finish(self._request)
+        self.send(pieces, is_last=True)
+
+    def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
+        self._job = None
+        try:
+            step(work.result())
+        except Exception as error:
+            self.fail(error)
+
+    def _stop_work(self) -> None:
+        self._body = None
+        if self._job is not None:
+            self._job.cancel()
+
+
+def _parse(data: Buffer, limit: int | None) -> codec.Parsed:
+    """With a limit, it is compressed."""
+    return codec.parse_request(data if limit is None else decompress(data, limit))

@@ -1,0 +1,116 @@
+"""The Open Inference Protocol's methods, but for inference."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from jitserve.core.catalog import Catalog
+from jitserve.transports import open_inference
+from jitserve.transports.grpc import health
+from jitserve.transports.grpc.small_call import SmallCall
+from jitserve.transports.grpc.statuses import UnimplementedError
+from jitserve.transports.open_inference import Answer
+from jitserve.wire.grpc.messages import INFERENCE
+from jitserve.wire.signature import quote
+
+
+def _model_ready(catalog: Catalog, name: str, version: str | None) -> Answer:
+    """An unknown model is not ready. Clients ask before a load, and take a status as a failure."""
+    return {"ready": health.is_ready(catalog, name, version) or False}
+
+
+def _model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
+    return {"config": open_inference.model_config(catalog, name, version)}
+
+
+def _statistics(catalog: Catalog, name: str, version: str | None) -> Answer:
+    return open_inference.statistics(catalog, name or None, version)
+
+
+_ABOUT_A_MODEL: dict[bytes, Callable[[Catalog, str, str | None], Answer]] = {
+    INFERENCE.path("ModelReady"): _model_ready,
+    INFERENCE.path("ModelMetadata"): open_inference.model_metadata,
+    INFERENCE.path("ModelConfig"): _model_config,
+    INFERENCE.path("ModelStatistics"): _statistics,
+}
+
+
+class Probe(SmallCall):
+    needs_key = False
+
+    def on_message(self, message: Any) -> None:
+        catalog = self.dispatcher.catalog
+        self.answer({"live": catalog.live, "ready": catalog.ready})
+
+
+class ServerMetadata(SmallCall):
+    def on_message(self, message: Any) -> None:
+        self.answer(open_inference.server_metadata())
+
+
+class AboutAModel(SmallCall):
+    def on_message(self, message: Any) -> None:
+        describe = _ABOUT_A_MODEL[self.path]
+        self.answer(describe(self.dispatcher.catalog, message.name, message.version or None))
+
+
+class RepositoryCall(SmallCall):
+    """Waits for the supervisor."""
+
+    _task: "asyncio.Task[None] | None" = None
+
+    async def ask(self, message: Any) -> Answer:
+        raise NotImplementedError
+
+    def on_message(self, message: Any) -> None:
+        self._task = asyncio.create_task(self._answer(message))
+
+    def on_end(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _answer(self, message: Any) -> None:
+        try:
+            self.answer(await self.ask(message))
+        except Exception as error:
+            self.fail(error)
+
+
+class Index(RepositoryCall):
+    async def ask(self, message: Any) -> Answer:
+        catalog, on_disk = self.dispatcher.catalog, await self.dispatcher.on_disk()
+        return {"models": open_inference.repository_index(catalog, on_disk, message.ready)}
+
+
+class Change(RepositoryCall):
+    def on_start(self) -> None:
+        self.control = self.dispatcher.control(self.headers.get(b"authorization"))
+
+
+class Load(Change):
+    async def ask(self, message: Any) -> Answer:
+        open_inference.check_load_parameters(message.parameters)
+        await self.control.load(message.model_name)
+        return {}
+
+
+class Unload(Change):
+    async def ask(self, message: Any) -> Answer:
+        await self.control.unload(message.model_name)
+        return {}
+
+
+class Unknown(SmallCall):
+    def on_start(self) -> None:
+        raise UnimplementedError(f"there is no method {quote(self.path.decode('latin-1'))}.")
+
+
+METHODS: dict[bytes, type[SmallCall]] = {
+    INFERENCE.path("ServerLive"): Probe,
+    INFERENCE.path("ServerReady"): Probe,
+    INFERENCE.path("ServerMetadata"): ServerMetadata,
+    **dict.fromkeys(_ABOUT_A_MODEL, AboutAModel),
+    INFERENCE.path("RepositoryIndex"): Index,
+    INFERENCE.path("RepositoryModelLoad"): Load,
+    INFERENCE.path("RepositoryModelUnload"): Unload,
+}

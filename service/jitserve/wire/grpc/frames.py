@@ -1,0 +1,94 @@
+"""HTTP/2's frames (RFC 9113)."""
+
+import struct
+from collections.abc import Callable
+from enum import IntEnum
+
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+"""A client's first bytes."""
+
+DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS = range(5)
+PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(5, 10)
+
+END_STREAM = ACK = 0x01
+END_HEADERS, PADDED, HAS_PRIORITY = 0x04, 0x08, 0x20
+
+ENABLE_PUSH, MAX_CONCURRENT_STREAMS, INITIAL_WINDOW_SIZE = 2, 3, 4
+MAX_FRAME_SIZE, MAX_HEADER_LIST_SIZE = 5, 6
+
+LARGEST = (1 << 31) - 1
+"""Of windows and of stream ids."""
+DEFAULT_WINDOW = (1 << 16) - 1
+DEFAULT_FRAME_BYTES = 1 << 14
+FRAME_BYTES = 1 << 16
+"""The largest frame that we take."""
+
+SETTING = struct.Struct(">HI")
+_HEAD = struct.Struct(">IBI")  # The length and the kind share the first four bytes.
+
+
+class Reason(IntEnum):
+    """Why a stream or a connection ends."""
+
+    NO_ERROR = 0
+    PROTOCOL_ERROR = 1
+    FLOW_CONTROL_ERROR = 3
+    STREAM_CLOSED = 5
+    FRAME_SIZE_ERROR = 6
+    REFUSED_STREAM = 7
+    COMPRESSION_ERROR = 9
+    ENHANCE_YOUR_CALM = 11
+
+
+class ProtocolError(Exception):
+    """The peer broke a rule, and the connection cannot go on."""
+
+    def __init__(self, message: str, reason: Reason = Reason.PROTOCOL_ERROR) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def head(kind: int, flags: int, stream_id: int, size: int) -> bytes:
+    return _HEAD.pack(size << 8 | kind, flags, stream_id)
+
+
+def frame(kind: int, flags: int, stream_id: int, payload: bytes = b"") -> bytes:
+    return _HEAD.pack(len(payload) << 8 | kind, flags, stream_id) + payload
+
+
+def unpadded(payload: bytes) -> bytes:
+    if not payload or payload[0] >= len(payload):
+        raise ProtocolError("a frame has more padding than content")
+    return payload[1 : len(payload) - payload[0]]
+
+
+class FrameReader:
+    """Calls `on_frame` with the kind, flags, stream id and payload of each whole frame."""
+
+    def __init__(self, on_frame: Callable[[int, int, int, bytes], None]) -> None:
+        self._on_frame = on_frame
+        self._partial = bytearray()
+        self._needed = 0
+
+    def feed(self, data: bytes) -> None:
+        if self._partial:
+            if len(self._partial) + len(data) < self._needed:
+                self._partial += data
+                return
+            data = b"".join((self._partial, data))
+            self._partial.clear()
+        position, total = 0, len(data)
+        while position < total:
+            start = end = position + _HEAD.size
+            if start <= total:
+                size_and_kind, flags, stream_id = _HEAD.unpack_from(data, position)
+                end += size_and_kind >> 8
+                if end - start > FRAME_BYTES:
+                    raise ProtocolError("a frame is too large", Reason.FRAME_SIZE_ERROR)
+                if end <= total:
+                    self._on_frame(size_and_kind & 255, flags, stream_id & LARGEST, data[start:end])
+                    position = end
+                    continue
+            self._partial += data[position:]
+            self._needed = end - position
+            return
