@@ -5,7 +5,7 @@ ARG DEVICES=cpu
 
 FROM ${BASE_IMAGE} AS build
 ARG DEVICES
-# Extras of pyproject.toml, with commas.
+# Extras of pyproject.toml, with commas. It always gets grpc.
 ARG EXTRAS=otel
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 WORKDIR /src
@@ -16,7 +16,7 @@ COPY pyproject.toml constraints.txt deploy/image/constraints-gpu.txt deploy/imag
 RUN --mount=type=secret,id=pip_conf,target=/etc/pip.conf \
     --mount=type=secret,id=ca_bundle \
     if [ -s /run/secrets/ca_bundle ]; then export PIP_CERT=/run/secrets/ca_bundle; fi \
-    && python3 requirements.py "${DEVICES}" "${EXTRAS}" > requirements.txt \
+    && python3 requirements.py "${DEVICES}" "grpc,${EXTRAS}" > requirements.txt \
     && python3 -m venv /opt/tools \
     && /opt/tools/bin/pip install -c constraints.txt hatchling \
     && python3 -m venv --without-pip /opt/jitserve \
@@ -38,6 +38,7 @@ COPY --from=build /opt/jitserve /opt/jitserve
 ENV PATH=/opt/jitserve/bin:${PATH} \
     ORT_DISABLE_TELEMETRY=1 \
     JITSERVE_HOST=0.0.0.0 \
+    JITSERVE_GRPC_PORT=8001 \
     JITSERVE_DEVICES=${DEVICES} \
     JITSERVE_DEFAULT_PATH=/models \
     JITSERVE_CACHE_DIR=/var/cache/jitserve
@@ -47,7 +48,7 @@ RUN python -c "import http.client, jitserve.cli.commands, jitserve.server" \
     && echo "jitserve:x:10001:" >> /etc/group \
     && install -d -o 10001 -g 0 -m 0770 /var/cache/jitserve
 USER 10001:10001
-EXPOSE 8000
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=6s --start-period=5m --retries=3 \
     CMD ["python", "-I", "-S", "/opt/jitserve/healthcheck.py"]
 STOPSIGNAL SIGTERM

@@ -1,4 +1,4 @@
-# docker compose up                                    the examples, on port 8000
+# docker compose up                                    the examples, on port 8000 and gRPC on 8001
 # MODELS=./my-models docker compose up                 a folder of model folders
 # MODELS=./ocr/export MODEL_NAME=ocr docker compose up one model's folder
 #
@@ -29,6 +29,7 @@ x-server: &server
   <<: *jitserve
   environment:
     JITSERVE_PORT: "8000"
+    JITSERVE_GRPC_PORT: "8001"
     JITSERVE_DRAIN_DELAY: "3" # The proxy notices within about a second.
   stop_grace_period: 30s # More than the drain delay, JITSERVE_GRACE (20 s) and a last second.
   volumes:
@@ -46,7 +47,9 @@ x-server: &server
 services:
   jitserve:
     <<: *server
-    ports: ["${BIND:-127.0.0.1}:${PORT:-8000}:8000"]
+    ports:
+      - "${BIND:-127.0.0.1}:${PORT:-8000}:8000"
+      - "${BIND:-127.0.0.1}:${GRPC_PORT:-8001}:8001"
 
   replica:
     <<: *server

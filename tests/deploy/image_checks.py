@@ -16,12 +16,13 @@ import pytest
 
 import jitserve
 from tests.deploy.programs import ROOT, output
+from tests.service.grpc_calls import request, stub_for
 from tests.serving import Server
 
 WORK = (ROOT / ".cache" / "image").resolve()
 BUILDAH = ("buildah", f"--root={WORK}/storage", f"--runroot={WORK}/run", "--storage-driver=vfs")
 DIGITS = ROOT / "models" / "digits"
-LOOPBACK = ("JITSERVE_HOST=127.0.0.1", "JITSERVE_PORT=0")
+LOOPBACK = ("JITSERVE_HOST=127.0.0.1", "JITSERVE_PORT=0", "JITSERVE_GRPC_PORT=0")
 MOST_MEGABYTES = 300
 
 CONFINE = """
@@ -141,6 +142,9 @@ for package in jitserve, jitserve_engines:
 def test_it_serves_the_examples_unprivileged_and_read_only_and_stops_on_sigterm(container, start):
     server = start()
     check_digits(server, "digits")
+    assert "JITSERVE_GRPC_PORT=8001" in container.config["Env"]
+    reply = stub_for(server).ModelInfer(request("digits", x=np.zeros((1, 64), np.float32)))
+    assert reply.outputs[0].shape == [1, 10]
     assert server.get("/docs").status_code == 200
     assert container.is_healthy(server)
     process = Path("/proc", str(first_process(server)))

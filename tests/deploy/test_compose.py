@@ -74,6 +74,8 @@ def test_the_services_find_each_other(services):
         port = int(server["environment"]["JITSERVE_PORT"])
         assert (scraped["names"], scraped["port"]) == ([alias], port)
         assert f" {alias}:{port} " in (DEPLOY / "proxy/haproxy.cfg").read_text()
+    ports = [int(server["environment"][f"JITSERVE_{name}"]) for name in ("PORT", "GRPC_PORT")]
+    assert [each["target"] for each in found["jitserve"]["ports"]] == ports
     (source,) = yaml.safe_load((DEPLOY / "grafana/datasource.yml").read_text())["datasources"]
     assert source["url"] == f"http://prometheus:{found['prometheus']['ports'][0]['target']}"
     (provider,) = yaml.safe_load((DEPLOY / "grafana/dashboard-provider.yml").read_text())[

@@ -70,9 +70,11 @@ def test_the_service_budget_and_autoscaler_find_the_pods():
     assert base["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
     target = base["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
     assert target["name"] == base["Deployment"]["metadata"]["name"]
-    (port,) = pod_of("base")["containers"][0]["ports"]
-    assert base["Service"]["spec"]["ports"][0]["targetPort"] == port["name"]
-    assert port["containerPort"] == Settings.model_fields["port"].default
+    (container,) = pod_of("base")["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert {port["targetPort"]: port["port"] for port in base["Service"]["spec"]["ports"]} == ports
+    assert ports["http"] == Settings.model_fields["port"].default
+    assert ports["grpc"] == int(variables(container)["JITSERVE_GRPC_PORT"])
 
 
 def test_a_pod_is_given_time_to_drain():

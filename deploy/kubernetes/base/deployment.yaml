@@ -37,7 +37,11 @@ spec:
           ports:
             - name: http
               containerPort: 8000
+            - name: grpc
+              containerPort: 8001
           env:
+            - name: JITSERVE_GRPC_PORT
+              value: "8001"
             # A pod gets SIGTERM before every node has stopped routing to it.
             - name: JITSERVE_DRAIN_DELAY
               value: "10"
