@@ -49,15 +49,10 @@ def open_on_gpu(function: CompiledFunction, device: Device) -> GpuEngine:
         if missing := libraries.what_is_missing(device):
             raise providers.unusable(device, missing) from None
         _log.warning(_LEFT_TO_CUDA, device, function.name, reason)
-    engine = GpuEngine(_on_session(function, device, session), tensorrt, referee)
+    engine = GpuEngine(OrtEngine(function, device, session), tensorrt, referee)
     _verify(engine, referee)
     referee.drop_scratch()
     return engine
-
-
-def _on_session(function: CompiledFunction, device: Device, session: object) -> OrtEngine:
-    # A plain function's refusals are final. Otherwise the CPU would answer behind our back.
-    return OrtEngine(function.plain(), device, session)
 
 
 def _verify(engine: GpuEngine, referee: OrtEngine) -> None:
@@ -93,7 +88,7 @@ def _open_tensorrt(
             if is_split or _NEEDS_INNER_SHAPES not in str(error.__cause__):
                 raise
             return build(profile, True, EngineCache(key))
-        engine = _on_session(function, device, session)
+        engine = OrtEngine(function, device, session)
         if is_split:
             _build_by_running(engine, profile)
         files.keep({"profile": profile, "split": is_split})
