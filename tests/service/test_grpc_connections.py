@@ -1,16 +1,20 @@
 """HTTP/2 frame by frame: what gRPC's libraries seldom send, and clients that are slow or wrong."""
 
+import asyncio
 import contextlib
 import random
 import socket
+from types import SimpleNamespace
 
 import hpack
 import numpy as np
 import pytest
+import uvloop
 from tritonclient.grpc import service_pb2 as pb
 
-from jitserve.transports.grpc.connection import MAX_CALLS
-from jitserve.wire.grpc import frames
+from jitserve.settings import Settings
+from jitserve.transports.grpc.connection import MAX_CALLS, Connection
+from jitserve.wire.grpc import frames, http2
 from jitserve.wire.grpc.calls import PREFIX, prefixed, status_of
 from jitserve.wire.grpc.frames import (
     CONTINUATION,
@@ -33,6 +37,7 @@ from tests.serving import PATIENCE, Server, wait_until
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 ADD = prefixed(add().SerializeToString())
 LARGE = prefixed(request("adder", x=np.ones((1, 4000), np.float32)).SerializeToString())
+EXPANDING = hpack.Encoder().encode([("a", "b" * 4000)] * 1000)  # 4 MB from 4 KB.
 
 
 class Peer:
@@ -171,6 +176,8 @@ def test_a_reply_keeps_to_the_windows_and_does_not_hold_up_others(server):
         (frame(HEADERS, 0, 1) + frame(PING, 0, 0, bytes(8)), "PROTOCOL_ERROR"),
         (frame(HEADERS, 0, 1) + frame(CONTINUATION, 0, 1) * 99, "ENHANCE_YOUR_CALM"),
         (frame(HEADERS, END_HEADERS, 1, b"\x90" * 2000), "ENHANCE_YOUR_CALM"),
+        (frame(HEADERS, 0, 1) + frame(CONTINUATION, 0, 1, bytes(16000)) * 5, "ENHANCE_YOUR_CALM"),
+        (frame(HEADERS, END_HEADERS, 1, EXPANDING), "ENHANCE_YOUR_CALM"),
         (frames.head(DATA, 0, 1, 1 << 20), "FRAME_SIZE_ERROR"),
         (frame(PING, 0, 0), "FRAME_SIZE_ERROR"),
         (frame(SETTINGS, 0, 0, b"x"), "FRAME_SIZE_ERROR"),
@@ -228,6 +235,47 @@ def test_calls_beyond_the_announced_number_are_refused_unread(server):
         assert peer.next(RST_STREAM) == (stream, Reason.REFUSED_STREAM.to_bytes(4))
 
 
+def test_a_storm_of_resets_leaves_nothing_running_or_queued(server):
+    endless = prefixed(count_to(ENDLESS).SerializeToString())
+    with Peer(server) as peer:
+        for n in range(1, 4 * MAX_CALLS, 2):
+            start = frame(HEADERS, END_HEADERS, n, peer.block())
+            peer.send(start, frame(DATA, END_STREAM, n, endless), frame(RST_STREAM, 0, n, bytes(4)))
+        peer.open(n + 2, ADD)
+        assert peer.result() == [[2]]
+        assert not server.metric("jitserve_queue_depth", model="counter")
+        wait_until(lambda: not server.metric("jitserve_engines_busy", model="counter"))
+
+
+@pytest.mark.parametrize("flood", [frame(PING, 0, 0, bytes(8)), settings_frame({})], ids=len)
+def test_a_flood_is_read_in_turns_and_only_while_its_answers_are(flood, monkeypatch):
+    """In this process, to see the server's buffer. Each answer is as long as its frame."""
+    monkeypatch.setattr(http2, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(http2, "_MOST_BUFFERED", 8000)
+
+    async def run(ours, theirs):
+        loop, site = asyncio.get_running_loop(), SimpleNamespace(settings=Settings())
+        site.connections = set()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        theirs.sendall(frames.PREFACE + flood * 5000)
+        theirs.setblocking(False)
+        transport, _ = await loop.connect_accepted_socket(lambda: Connection(site, int), ours)
+        transport.set_write_buffer_limits(1000)
+        sizes = []
+        for _ in range(6000):
+            await asyncio.sleep(0)
+            sizes.append(transport.get_write_buffer_size())
+        assert max(np.diff(sizes)) < 100 and 8000 < max(sizes) < 8100
+        answers = 0
+        while answers < len(flood) * 5000:
+            answers += len(await asyncio.wait_for(loop.sock_recv(theirs, 1 << 16), PATIENCE))
+        transport.abort()
+
+    ours, theirs = socket.socketpair()
+    with theirs:
+        uvloop.run(run(ours, theirs))
+
+
 def test_closing_the_connection_stops_its_calls(server):
     with Peer(server) as peer:
         peer.open(1, prefixed(count_to(ENDLESS).SerializeToString()))
@@ -253,13 +301,12 @@ def test_a_call_is_refused_before_its_message_has_arrived(strict):
 def test_slow_uploads_are_bounded_for_each_model_and_time_out(strict):
     other = prefixed(add("other").SerializeToString())
     with Peer(strict) as peer:
-        starts = [frame(HEADERS, END_HEADERS, n, peer.block()) for n in (1, 3, 5, 7, 9)]
-        live = peer.block("/inference.GRPCInferenceService/ServerLive")
-        peer.send(
-            *(*starts, frame(HEADERS, END_HEADERS, 11, live)),
-            *(frame(DATA, 0, n, ADD[:20]) for n in (1, 3, 5)),
-            *(frame(DATA, 0, 7, other[:20]), frame(DATA, END_STREAM, 7, other[20:])),
-        )
+        for stream in (1, 3, 5):
+            peer.open(stream, ADD[:20], 0)
+        peer.open(7, other[:20], 0)
+        peer.send(frame(DATA, END_STREAM, 7, other[20:]))
+        peer.open(9)
+        peer.open(11, path="/inference.GRPCInferenceService/ServerLive")
         ends = dict(peer.next(HEADERS, END_STREAM) for _ in range(6))
         codes = {stream: status_of(trailers)[0].name for stream, trailers in ends.items()}
         assert (codes.pop(5), codes.pop(7)) == ("UNAVAILABLE", "OK")

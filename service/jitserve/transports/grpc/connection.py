@@ -19,7 +19,6 @@ MAX_CALLS = 1024
 
 _GOODBYE_SECONDS = 0.5
 _LINGER_SECONDS = 3  # For a client to close first. If we did, it could lose the end of a reply.
-_MOST_BUFFERED = 2 << 20
 _PING = frames.frame(frames.PING, 0, 0, bytes(8))
 _NOT_GRPC = headers.encode([(b":status", b"415")])
 _ADVICE = b'{"error":"this port speaks gRPC. HTTP is on --port."}'
@@ -93,19 +92,12 @@ class Connection(Http2):
             # Closing TLS waits for the client to close too, which an idle one does not.
             self._set_timer(_GOODBYE_SECONDS, self.transport.abort)
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
-
     def data_received(self, data: bytes) -> None:
         super().data_received(self._after_preface(data) if self._preface else data)
         calls, self._new_calls = self._new_calls, []
         for call in calls:
             if not call.is_received and not call.is_over:
                 call.wait()
-        if not self._may_write and self.transport.get_write_buffer_size() > _MOST_BUFFERED:
-            self.transport.pause_reading()  # Answers must not pile up, if only to its pings.
 
     def on_headers(self, stream_id: int, fields: Headers, ends: bool) -> None:
         if stream_id <= self.last_id:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from enum import IntEnum
+from time import monotonic
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 """A client's first bytes."""
@@ -70,11 +71,12 @@ class FrameReader:
         self._partial = bytearray()
         self._needed = 0
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes, until: float) -> bytes:
+        """Returns what is left of `data` if that moment passes first."""
         if self._partial:
             if len(self._partial) + len(data) < self._needed:
                 self._partial += data
-                return
+                return b""
             data = b"".join((self._partial, data))
             self._partial.clear()
         position, total = 0, len(data)
@@ -87,8 +89,10 @@ class FrameReader:
                     raise ProtocolError("a frame is too large", Reason.FRAME_SIZE_ERROR)
                 if end <= total:
                     self._on_frame(size_and_kind & 255, flags, stream_id & LARGEST, data[start:end])
-                    position = end
+                    if (position := end) < total and monotonic() > until:
+                        return data[position:]
                     continue
             self._partial += data[position:]
             self._needed = end - position
-            return
+            break
+        return b""

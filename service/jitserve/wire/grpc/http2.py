@@ -7,6 +7,7 @@ what the peer's windows and the socket have room for.
 import asyncio
 from collections import deque
 from collections.abc import Mapping, Sequence
+from time import monotonic
 
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.grpc import frames, headers
@@ -14,6 +15,8 @@ from jitserve.wire.grpc.frames import LARGEST, ProtocolError, Reason, frame
 from jitserve.wire.grpc.headers import Headers
 
 _ONE_WRITE_BYTES = 256 << 10
+_MOST_BUFFERED = 2 << 20  # More than the streams' data alone leaves in the socket's buffer.
+_TURN_SECONDS = 0.005
 _MOST_FRAGMENTS = 64
 _OUR_SETTINGS = {
     frames.INITIAL_WINDOW_SIZE: LARGEST,  # No message is larger, so no stream needs an update.
@@ -67,7 +70,9 @@ class Http2(asyncio.Protocol):
         self._blocked: dict[int, Stream] = {}
         self._output: list[Buffer] = []
         self._will_flush = self._has_more_room = False
-        self._may_write = True
+        self._may_write = self._is_reading = True
+        self._unread = b""  # What its last turn had no time for.
+        self._has_turn = False
 
     def on_headers(self, stream_id: int, fields: Headers, ends: bool) -> None:
         raise NotImplementedError
@@ -91,20 +96,23 @@ class Http2(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._will_flush = True
         try:
-            self._frames.feed(data)
+            self._unread = self._frames.feed(self._unread + data, monotonic() + _TURN_SECONDS)
         except ProtocolError as error:
             self.on_protocol_error(error)
         if self._has_more_room:  # Once, however many frames said so.
             self._has_more_room = False
             self._send_blocked()
         self.flush()
+        if self._unread or not (self._may_write and self._is_reading):
+            self._pace_reading()
 
     def pause_writing(self) -> None:
         self._may_write = False
 
     def resume_writing(self) -> None:
         self._may_write = True
-        self._loop.call_soon(self._send_blocked)
+        self._has_more_room = True
+        self._take_turn_soon()
 
     def greet(self, settings: Mapping[int, int]) -> None:
         pairs = (frames.SETTING.pack(*pair) for pair in {**_OUR_SETTINGS, **settings}.items())
@@ -158,6 +166,28 @@ class Http2(asyncio.Protocol):
             self.transport.abort()
         else:
             self.transport.close()
+
+    def _pace_reading(self) -> None:
+        """A flood of frames must not hold up other connections, nor pile up answers, if only to
+        its pings."""
+        if self.transport.is_closing():
+            return
+        is_full = not self._may_write and self.transport.get_write_buffer_size() > _MOST_BUFFERED
+        was_reading, self._is_reading = self._is_reading, not (is_full or self._unread)
+        if self._is_reading != was_reading:
+            (self.transport.pause_reading if was_reading else self.transport.resume_reading)()
+        if self._unread and not is_full:
+            self._take_turn_soon()
+
+    def _take_turn_soon(self) -> None:
+        if not self._has_turn:
+            self._has_turn = True
+            self._loop.call_soon(self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._has_turn = False
+        if not self.transport.is_closing():
+            self.data_received(b"")
 
     def _room(self, stream: Stream) -> int:
         """For its next frame."""
