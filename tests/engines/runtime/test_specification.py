@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 from jitserve_engines.compiling import compile_model
-from jitserve_engines.errors import UnsupportedError
+from jitserve_engines.errors import InputError, UnsupportedError
 from tests.engines.runtime.graphs import engine_for, proto, random
 from tests.layers import assert_matches
 
@@ -89,6 +89,14 @@ def test_a_small_loss_is_not_rounded_to_zero(reduction):
     losses = np.log1p([2 * np.exp(-18), np.exp(-25), 2 * np.exp(-3)]).astype("float32")
     outputs = engine_for(text).run([x, np.array([0, 1, 0])])
     assert_matches(outputs, [np.asarray(losses if reduction else losses.mean())], 1e-5, 0)
+
+
+def test_a_head_of_odd_size_cannot_be_rotated():
+    text = "(float[1, 2, 3, d] x) => (float[1, 2, 3, d] y) { y = RotaryEmbedding(x, w, w) }"
+    model = proto(text, opset=23, w=random(1, 3, 4))
+    assert_as_specified(model, [random(1, 2, 3, 8)])
+    with pytest.raises(InputError, match="heads of an even size"):
+        compile_model(ir.from_proto(model)).run([random(1, 2, 3, 9)])
 
 
 def test_empty_bins_of_a_fourier_transform_stay_empty():

@@ -11,7 +11,7 @@ from jitserve_engines.errors import UnsupportedError
 from jitserve_engines.runtime.accuracy.float_types import float_types
 from jitserve_engines.runtime.accuracy.reading import kind_of
 from jitserve_engines.runtime.guards import Editor
-from jitserve_engines.runtime.specification import definitions, rounding, windows
+from jitserve_engines.runtime.specification import definitions, rounding, sizes, windows
 from jitserve_engines.runtime.specification.form import Form, Uncorrectable
 
 _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
@@ -27,6 +27,7 @@ _RULES: dict[str, list[_Rule]] = {
     "STFT": [_FOURIER],
     "LogSoftmax": [(rounding.is_a_loss, rounding.keep_small_losses)],
     "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
+    "RotaryEmbedding": [(sizes.rotates_whole_heads, sizes.require_even_heads)],
 }
 
 
