@@ -1,6 +1,5 @@
 """Writes a function into a weight store: its portable graph, and onnxruntime's optimised one."""
 
-import contextlib
 import dataclasses
 import errno
 import mmap
@@ -116,21 +115,11 @@ def _edit_for_cpu(model: ir.Model) -> bool:
     is_quantised = any(node.op_type in quantised.OPS for node in nodes)
     if not is_quantised and not half_casts.may_have_any(model.graph, nodes):
         return False
-    with _inferred_types(model):
+    with guards.inferred_types(model):
         quantised.keep_exact(model)
         half_casts.keep_rounding(model)
     common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_SHARED // 8)(model)
     return True
-
-
-@contextlib.contextmanager
-def _inferred_types(model: ir.Model) -> Iterator[None]:
-    """The shapes are forgotten afterwards, since onnxruntime would take them as promises."""
-    shapes = {value: value.shape for node in model.graph.all_nodes() for value in node.outputs}
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    yield
-    for value, shape in shapes.items():
-        value.shape = shape
 
 
 def _write(model: ir.Model, store: Store) -> tuple[Span, int]:
