@@ -112,6 +112,60 @@ def in_a_loop_of_no_steps(x, r):
     return y
 
 
+def through_both_names(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        alias[1] = 1
+    else:
+        y[2] = 2
+    alias[0, 1] = 3
+    for i in range(paddle.shape(r)[0]):
+        y[i, 2] = r[i]
+    return y * 10 + alias
+
+
+def dropped_by_saving(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        alias[1] = 1
+    if r[1] > 0.5:
+        alias[2] = 2
+    return y * 2
+
+
+def dropped_at_the_end(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        alias[1] = 1
+    else:
+        y[2] = 2
+    y[0, 1] = 3
+    return alias * 2
+
+
+def shared_on_one_path(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        alias = alias + 1
+    if r[1] > 0.5:
+        y[2] = 2
+    return y * 10 + alias
+
+
+def renamed_by_a_loop(x, r):
+    y = assigned(x)
+    alias = y
+    if r[0] > 0.5:
+        y[1] = 1
+    for _ in range(paddle.shape(r)[0]):
+        alias = alias + 1
+    return y * 10 + alias
+
+
 class PaddedLineReader(nn.Layer):
     """Decodes as SAR and RobustScanner do, with attention kept off each line's padding."""
 
@@ -159,6 +213,16 @@ CASES = {
     },
     # Paddle 3 leaves these assignments out of the file.
     "of_an_argument": case(of_an_argument, *FIRST, more=MORE, only="paddle2"),
+    "through_both_names": case(through_both_names, *FIRST, more=MORE, only="paddle2"),
+    **{
+        function.__name__: case(function, *FIRST, only="paddle2", refused=reason)
+        for function, reason in (
+            (dropped_by_saving, "saving dropped code"),
+            (dropped_at_the_end, "saving dropped code"),
+            (shared_on_one_path, "one tensor on only some paths"),
+            (renamed_by_a_loop, "one tensor on only some paths"),
+        )
+    },
     # Paddle 2 saves a copy.
     "renamed_by_one_branch": case(renamed_by_one_branch, *FIRST, more=MORE, only="paddle3"),
     "padded_line_reader": layer_case(

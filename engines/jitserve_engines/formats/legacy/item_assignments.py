@@ -3,7 +3,8 @@
 Paddle gives the changed tensor a new name, and uses that name for `x` from then on: also in the
 `else` branch and after the block, where the assignment may never have run. Paddle's own run of such
 a file reads a dummy or an earlier step's value. In the Python code all those names are one tensor,
-so a name that escapes its block is made to follow the others.
+so a name that escapes its block is made to follow the others. Where the file does not show what the
+Python code did, the function is refused.
 """
 
 from collections import defaultdict
@@ -12,6 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jitserve_engines.formats.legacy.parsing import BRANCHES, SavedBlock, SavedOp
+from jitserve_engines.formats.legacy.second_names import SecondNames, has_gap
 from jitserve_engines.program import Variable, variables_in
 
 
@@ -21,18 +23,23 @@ class _Place(NamedTuple):
     """The kinds of the ops whose blocks it is in, by their ids."""
 
 
-def mend_item_assignments(main: SavedBlock) -> SavedBlock:
+def mend_item_assignments(main: SavedBlock) -> tuple[SavedBlock, str | None]:
+    """The mended block, and why its function must be refused, if it must."""
     places = list(_walk(main, {}))
     earlier = _earlier_names(places)
     escaped = _escaped_names(places, earlier)
     if not escaped:
-        return main
+        return main, None
     dummies = {id(op) for op, _ in places if _is_dummy(op, earlier)}
     ops = [op for op, _ in places if id(op) not in dummies]
     writes = [(op, variable) for op in ops for variable in variables_in(op.outputs.values())]
     written, first = {variable for _, variable in writes}, _first_names(ops)
     copies: dict[int, list[SavedOp]] = defaultdict(list)
-    for name, leaves_a_branch in escaped.items():
+    # An answer that is partly Paddle's and partly the Python code's would be neither.
+    leaves_a_branch = any(escaped.values())
+    names = SecondNames(main if leaves_a_branch else SavedBlock(), earlier)
+    _share_assignments(ops, first, {first.get(name, name) for name in names.doubled}, copies)
+    for name in escaped:
         lineage = _lineage(name, earlier)
         if lineage[-1] not in written:  # A parameter.
             copies[id(main)].append(_copy(lineage[-1], name))
@@ -42,7 +49,97 @@ def mend_item_assignments(main: SavedBlock) -> SavedBlock:
                 copies[id(op)].append(_copy(variable, name))
             elif variable is name and not leaves_a_branch:
                 break  # Paddle's answer is sound from here on, so it stays.
-    return _rewritten(main, dummies, copies)
+    return _rewritten(main, dummies, copies), _problem(ops, first, names)
+
+
+def _share_assignments(
+    ops: Sequence[SavedOp],
+    first: dict[Variable, Variable],
+    tensors: set[Variable],
+    copies: dict[int, list[SavedOp]],
+) -> None:
+    """Let each assignment to one of these tensors reach all the names that it has so far."""
+    names: dict[Variable, list[Variable]] = defaultdict(list)
+    for op in ops:
+        for result in variables_in(op.outputs.values()):
+            if (tensor := first.get(result)) in tensors and op.name != "assign":
+                if _assigns_items(op):
+                    copies[id(op)] += [_copy(result, name) for name in names[tensor]]
+                names[tensor].append(result)
+
+
+def _problem(
+    ops: Sequence[SavedOp], first: dict[Variable, Variable], names: SecondNames
+) -> str | None:
+    assigned = {op.inputs["Input"][0] for op in ops if _assigns_items(op)}
+    abandoned = _abandoned(ops, first, names)
+    for name, branch in (names.doubled | abandoned).items():
+        tensor = first.get(name, name)
+        kin = _possible_names(ops, tensor)
+        if not assigned & kin:
+            continue
+        start = next(n for n, op in enumerate(ops) if op is branch)
+        if _assigns_to_either(ops, first, kin) or _is_overwritten(ops, kin):
+            reason = "which are one tensor on only some paths"
+        elif name in abandoned or has_gap(ops[:start], ops[start:]):
+            reason = "and saving dropped code that may have assigned through one of them"
+        else:
+            continue
+        return (
+            f"op 'set_value': after an `if`, Paddle 2.6 saved `x[i] = v` to '{tensor.name}' under "
+            f"two names, {reason}. Use one variable for the tensor, and return it from each "
+            "function that assigns to it"
+        )
+    return None
+
+
+def _abandoned(
+    ops: Sequence[SavedOp], first: dict[Variable, Variable], names: SecondNames
+) -> dict[Variable, SavedOp]:
+    """The tensors that a branch gives to two variables, of which saving kept only one."""
+    read = {name for op in ops if not op.body.ops for name in variables_in(op.inputs.values())}
+    # An early `return` also gives the tensor to a second variable, but in only one branch.
+    selections = (op for op in ops if op.name == "select_input" and op.outputs["Out"][0] in first)
+    on_both_paths = {result for op in selections for result in op.inputs["X"]}
+    kept = {
+        (first.get(name, name), id(branch))
+        for result, (name, branch) in names.handed_out.items()
+        if result in on_both_paths
+    }
+    return {
+        name: branch
+        for result, (name, branch) in names.handed_out.items()
+        if result not in read and (first.get(name, name), id(branch)) in kept
+    }
+
+
+def _possible_names(ops: Sequence[SavedOp], tensor: Variable) -> set[Variable]:
+    """The names that the tensor has on at least one path."""
+    names = {tensor}
+    for op in ops:
+        passes_on = _assigns_items(op) or op.name in ("assign", "select_input")
+        if passes_on and names.intersection(op.inputs.get("Input") or op.inputs.get("X", ())):
+            names.update(op.outputs["Out"])
+    return names
+
+
+def _assigns_to_either(
+    ops: Sequence[SavedOp], first: dict[Variable, Variable], names: set[Variable]
+) -> bool:
+    """Whether items are assigned after an `if` that kept the tensor in only one of its branches."""
+    has_parted = False
+    for op in ops:
+        if op.name == "select_input" and (result := op.outputs["Out"][0]) in names:
+            has_parted |= result not in first
+        elif has_parted and _assigns_items(op) and op.inputs["Input"][0] in names:
+            return True
+    return False
+
+
+def _is_overwritten(ops: Sequence[SavedOp], names: set[Variable]) -> bool:
+    """A loop saves `x = x + 1` as a write to the tensor, which reaches its other holders too."""
+    copies = (op for op in ops if op.name == "assign" and "X" in op.inputs)
+    return any(op.outputs["Out"][0] in names and op.inputs["X"][0] not in names for op in copies)
 
 
 def _walk(block: SavedBlock, around: dict[int, str]) -> Iterator[_Place]:

@@ -20,12 +20,14 @@ def read_legacy(data: bytes) -> Program:
     if not blocks:
         raise ValueError("it is not a Paddle program")
     parser, scope = Parser(blocks), Scope()
-    main = mend_item_assignments(parser.parse())
+    main, problem = mend_item_assignments(parser.parse())
     parameters = {name: scope.assign(var, var) for name, var in parser.parameters.items()}
     feeds = [op.outputs["Out"][0] for op in _by_column(main, "feed")]
     fetches = [op.inputs["X"][0] for op in _by_column(main, "fetch")]
     arguments = [scope.assign(feed, feed) for feed in feeds]
     _read_block(main, scope)
+    if problem:
+        scope.refuse([scope.assign(fetch, fetch) for fetch in fetches], problem)
     scope.refuse_state({parser.parameters[name]: saved for name, saved in parameters.items()})
     body = scope.block(arguments, [scope.current(fetch) for fetch in fetches])
     names = tuple(v.name for v in feeds), tuple(v.name for v in fetches)
