@@ -246,11 +246,14 @@ def test_fast_kernels_stay_where_their_error_is_hidden(name):
     assert list(model.graph) == before
 
 
-def recurrent(op, attributes, directions, opset=20, optional=True):
+def recurrent(op, attributes, directions, opset=20, optional=True, feedback=1 / 3):
     """A layer whose gates all close when its inputs are near -20."""
     gates, states = (4, ["h", "c"]) if op == "LSTM" else (3, ["h"])
     inward = np.ones((directions, gates * 5, 3), "float32") / 3
-    weights = {"w": inward + random(*inward.shape) / 50, "r": random(directions, gates * 5, 5) / 3}
+    weights = {
+        "w": inward + random(*inward.shape) / 50,
+        "r": random(directions, gates * 5, 5) * feedback,
+    }
     if op == "GRU":  # With no candidate, only the gate's share of the old state is left.
         weights["w"][:, 10:] = 0
     operands = "x, w, r"
@@ -283,6 +286,15 @@ def test_closed_gates_let_their_small_share_through(model):
             run(model, x), ReferenceEvaluator(model).run(None, {"x": x}), strict=True
         ):
             assert_close(got, want, rtol)
+
+
+def test_a_layer_whose_gates_always_close_runs_only_as_the_loop():
+    model = recurrent("LSTM", 'direction = "bidirectional"', 2, feedback=20)
+    corrected, x = ir.from_proto(model), random(2, 2, 3) - 20
+    accuracy.correct(corrected)
+    assert {"LSTM", "If"}.isdisjoint(node.op_type for node in corrected.graph.all_nodes())
+    for got, want in zip(run(model, x), ReferenceEvaluator(model).run(None, {"x": x}), strict=True):
+        assert_close(got, want, 1e-3)
 
 
 def test_closed_gates_are_noticed_in_one_row_of_many():

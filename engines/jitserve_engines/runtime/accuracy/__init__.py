@@ -40,7 +40,9 @@ def correct(model: ir.Model) -> None:
         plain = split_activation(node, editor) if kind_of(node) in WITH_ACTIVATION else node
         _replace(plain, kernel, dtypes[node], editor)
     for node, results in watched.items():
-        if results:
+        if results and reruns.always_closes(node):
+            reruns.replace_with_loop(node, dtypes[node], opset, editor)
+        elif results:
             reruns.add_rerun(node, results, dtypes[node], opset, editor)
 
 

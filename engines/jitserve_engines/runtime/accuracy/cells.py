@@ -20,10 +20,12 @@ def directions_of(node: ir.Node) -> tuple[bool, ...]:
     return known.get(attribute(node, "direction"), (False,))
 
 
-def looped(node: ir.Node, dtype: ir.DataType, opset: int, editor: Editor) -> list[Term]:
-    """All results that the node can have."""
+def looped(
+    node: ir.Node, dtype: ir.DataType, opset: int, editor: Editor, is_rare: bool
+) -> list[Term]:
+    """All results that the node can have. If it `is_rare`, its weights stay on disk till then."""
     sides = [
-        _Direction(node, dtype, opset, editor, side).run(is_reverse)
+        _Direction(node, dtype, opset, editor, side, is_rare).run(is_reverse)
         for side, is_reverse in enumerate(directions_of(node))
     ]
     return [
@@ -34,17 +36,23 @@ def looped(node: ir.Node, dtype: ir.DataType, opset: int, editor: Editor) -> lis
 
 class _Direction:
     def __init__(
-        self, node: ir.Node, dtype: ir.DataType, opset: int, editor: Editor, side: int
+        self,
+        node: ir.Node,
+        dtype: ir.DataType,
+        opset: int,
+        editor: Editor,
+        side: int,
+        is_rare: bool,
     ) -> None:
         self._node, self._dtype, self._editor, self._side = node, dtype, editor, side
         self._width: int = attribute(node, "hidden_size")
         self._is_lstm = node.op_type == "LSTM"
-        self._opset = opset
+        self._opset, self._is_rare = opset, is_rare
 
     def run(self, is_reverse: bool) -> list[Term]:
         """The output of every step, then the last states, each with an axis for the direction."""
         x = self._given(_X)
-        driven = x.op("MatMul", self._own(_INWARD).op("Transpose"))
+        driven = self._product(x, _INWARD, [0, 2, 1])
         if operand(self._node, _BIAS):
             driven = driven + self._biases()[0]
         count, rows = (_pick(x.op("Shape"), [axis]) for axis in (0, 1))
@@ -101,8 +109,17 @@ class _Direction:
         return sigmoid(self._node, x)
 
     def _fed_back(self, hidden: Term) -> Term:
-        product = hidden.op("MatMul", self._own(_RECURRENT).op("Transpose"))
+        product = self._product(hidden, _RECURRENT, [1, 0])
         return product + self._biases()[1] if operand(self._node, _BIAS) else product
+
+    def _product(self, x: Term, position: int, swap: list[int]) -> Term:
+        """`x` times the transposed weights. `swap` exchanges its last two axes."""
+        weights = self._own(position)
+        if not self._is_rare:
+            return x.op("MatMul", weights.op("Transpose"))
+        # onnxruntime reads and packs a second operand at load, but leaves a first one in its file.
+        swapped = x.term(weights.value).op("MatMul", x.op("Transpose", perm=swap))
+        return swapped.op("Transpose", perm=swap)
 
     def _biases(self) -> list[Term]:
         return self._split(self._own(_BIAS), 2, axis=0)

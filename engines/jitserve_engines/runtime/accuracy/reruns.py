@@ -7,13 +7,14 @@ slow. So the kernel runs first, and its results tell whether the loop is needed.
 import functools
 from collections.abc import Mapping
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from jitserve_engines.runtime.accuracy.cells import LENGTHS, directions_of, looped
 from jitserve_engines.runtime.accuracy.exposure import Exposure
 from jitserve_engines.runtime.accuracy.kernels import FAST_ERROR
-from jitserve_engines.runtime.accuracy.reading import attribute, kind_of, operand
+from jitserve_engines.runtime.accuracy.reading import attribute, entries_of, kind_of, operand
 from jitserve_engines.runtime.accuracy.terms import Term, subgraph, take_over
 from jitserve_engines.runtime.guards import Editor
 
@@ -23,6 +24,7 @@ _OPSET_OF_AXES_AS_OPERAND = 13
 _USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
 _SMALL, _TINY, _LOST = 1e-2, 1e-4, 1e-7
 _FAINT_STEP = 1e-3
+_CLOSING_NORM = 16  # With such rows of weights, a gate's operand is below -8 in a quarter of cases.
 
 
 def is_gated(node: ir.Node, opset: int) -> bool:
@@ -46,11 +48,31 @@ def exposed_results(node: ir.Node, exposure: Exposure) -> dict[int, bool]:
     }
 
 
+def always_closes(node: ir.Node) -> bool:
+    """Whether its recurrent weights are so large that nearly every call would run again."""
+    if (weights := entries_of(operand(node, 2))) is None:
+        return False
+    typical = float(np.median(np.abs(weights.ravel()[:: max(1, weights.size >> 12)])))
+    return bool(typical * attribute(node, "hidden_size") ** 0.5 > _CLOSING_NORM)
+
+
+def replace_with_loop(node: ir.Node, dtype: ir.DataType, opset: int, editor: Editor) -> None:
+    """The kernel's run would be wasted, and its weights held beside those of the loop."""
+    assert node.graph is not None
+    exact = looped(node, dtype, opset, editor, is_rare=False)
+    for result, term in zip(node.outputs, exact, strict=False):
+        if result.uses() or result.is_graph_output():
+            take_over(result, term.value)
+    for new in editor.insert_after(node):
+        new.metadata_props.update(node.metadata_props)
+    node.graph.remove(node, safe=True)
+
+
 def add_rerun(
     node: ir.Node, exposed: Mapping[int, bool], dtype: ir.DataType, opset: int, editor: Editor
 ) -> None:
     exact_editor, fast_editor = Editor(editor.name()), Editor(editor.name())
-    exact = looped(node, dtype, opset, exact_editor)
+    exact = looped(node, dtype, opset, exact_editor, is_rare=True)
     results = [node.outputs[position] for position in exposed]
     chosen = [ir.val(editor.name()) for _ in results]
     for result, stand_in in zip(results, chosen, strict=True):
