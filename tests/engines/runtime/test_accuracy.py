@@ -288,6 +288,7 @@ def test_closed_gates_let_their_small_share_through(model):
             assert_close(got, want, rtol)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_layer_whose_gates_always_close_runs_only_as_the_loop():
     model = recurrent("LSTM", 'direction = "bidirectional"', 2, feedback=20)
     corrected, x = ir.from_proto(model), random(2, 2, 3) - 20
