@@ -34,10 +34,6 @@ class Site(Protocol):
     settings: Settings
     connections: "set[Connection]"
 
-    @property
-    def keeps_alive(self) -> bool:
-        """False once the server is stopping."""
-
     def call(self, connection: Http2, stream_id: int, fields: Headers) -> Call: ...
 
 
@@ -49,7 +45,6 @@ class Connection(Http2):
         self._on_close = on_close
         self._preface = PREFACE  # What is still to come of it.
         self._new_calls: list[Call] = []
-        self._last_served = frames.LARGEST
         self._active_at = monotonic()
         self._progress = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -59,13 +54,15 @@ class Connection(Http2):
         return cast(list[Call], list(self.streams.values()))
 
     def leave(self) -> None:
-        """Have the client go elsewhere. Calls that it sent before it heard of that are served."""
-        if self.is_leaving:
-            return
-        self.is_leaving = True
-        if not self._preface:
-            self._announce_leaving()
-        self._loop.call_later(_GOODBYE_SECONDS, self._take_no_more)
+        """Have the client go elsewhere, and close when its calls have ended.
+
+        No call is refused meanwhile. Some are under way that it can send no second time.
+        """
+        if not self.is_leaving:
+            self.is_leaving, self._active_at = True, monotonic()
+            if not self._preface:
+                self.write(goaway(frames.LARGEST))
+            self._check_idle_after(_GOODBYE_SECONDS)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
@@ -117,10 +114,6 @@ class Connection(Http2):
         if not self.streams:
             self.flush()
 
-    def on_pong(self) -> None:
-        if self.is_leaving:
-            self._take_no_more()
-
     def forget(self, stream: Stream) -> None:
         super().forget(stream)
         if not self.streams:
@@ -136,22 +129,20 @@ class Connection(Http2):
         if not self._preface:
             self.greet({frames.MAX_CONCURRENT_STREAMS: MAX_CALLS})
             if self.is_leaving:
-                self._announce_leaving()
+                self.write(goaway(frames.LARGEST))
         return data[len(expected) :]
 
     def _open(self, stream_id: int, fields: Headers) -> Call | None:
         if not stream_id & 1:
             raise ProtocolError("a client's streams have odd ids")
         self.last_id = stream_id
-        if stream_id > self._last_served or len(self.streams) >= MAX_CALLS:
+        if len(self.streams) >= MAX_CALLS:
             self.reset(stream_id, Reason.REFUSED_STREAM)  # Which a client may send again.
             return None
         is_grpc = fields.get(b"content-type", b"").startswith(CONTENT_TYPE)
         if not is_grpc or fields.get(b":method") != b"POST":
             self.send_headers(Stream(stream_id), _NOT_GRPC, frames.END_STREAM)
             return None
-        if not self._site.keeps_alive:
-            self.leave()
         call = self.streams[stream_id] = self._site.call(self, stream_id, fields)
         self._new_calls.append(call)
         if self.unsent_bytes > self._site.settings.max_queue_bytes:
@@ -160,18 +151,6 @@ class Connection(Http2):
         else:
             call.start()
         return call
-
-    def _announce_leaving(self) -> None:
-        """The answer to the ping shows that no call is under way that does not know of it."""
-        self.write(goaway(self._last_served))
-        self.write(_PING)
-
-    def _take_no_more(self) -> None:
-        if self._last_served == frames.LARGEST and not self.transport.is_closing():
-            self._last_served = self.last_id
-            if not self._preface:
-                self.write(goaway(self.last_id))
-            self._check_idle_after(_GOODBYE_SECONDS)
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer is not None:
@@ -194,10 +173,12 @@ class Connection(Http2):
                 self.write(_PING)  # TCP notices that a peer has vanished only when it sends.
         self._progress = progress
         idle, limit = now - self._active_at, self._site.settings.idle_timeout
-        has_left = self._last_served != frames.LARGEST and not (is_sending or self.streams)
+        has_left = self.is_leaving and not (is_sending or self.streams)
         if is_sending and idle >= limit:
             self.transport.abort()
         elif has_left and idle >= min(limit, _LINGER_SECONDS):
+            if not self._preface:
+                self.write(goaway(self.last_id))
             self.close()
         elif self.is_leaving:
             self._check_idle_after(_GOODBYE_SECONDS)

@@ -32,10 +32,6 @@ class GrpcTransport:
             **reflection.METHODS,
         }
 
-    @property
-    def keeps_alive(self) -> bool:
-        return not self._dispatcher.catalog.stopping
-
     async def start(self) -> None:
         pass
 
@@ -47,6 +43,7 @@ class GrpcTransport:
             connection.leave()
 
     async def drain(self) -> None:
+        """Clients hear of it only now. During the drain delay they could land here again."""
         while self.connections:
             for connection in list(self.connections):
                 connection.leave()

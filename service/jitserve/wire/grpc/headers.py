@@ -24,7 +24,7 @@ def encode(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
 
 
 def literal(text: bytes) -> bytes:
-    return b"%b%b" % (encode_integer(len(text), 7), text)
+    return bytes(encode_integer(len(text), 7)) + text
 
 
 class HeaderReader:

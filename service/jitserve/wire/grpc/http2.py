@@ -80,9 +80,6 @@ class Http2(asyncio.Protocol):
     def on_goaway(self, last_id: int) -> None:
         """The peer takes no stream after that one."""
 
-    def on_pong(self) -> None:
-        pass
-
     def on_sent(self, stream: Stream) -> None:
         """Our side of it has ended."""
 
@@ -247,9 +244,7 @@ class Http2(asyncio.Protocol):
             raise ProtocolError(f"a frame of type {kind} has a wrong size", Reason.FRAME_SIZE_ERROR)
         elif kind == frames.WINDOW_UPDATE:
             self._on_window_update(stream_id, int.from_bytes(payload) & LARGEST)
-        elif kind == frames.PING and flags & frames.ACK:
-            self.on_pong()
-        elif kind == frames.PING:
+        elif kind == frames.PING and not flags & frames.ACK:
             self.write(frame(frames.PING, frames.ACK, 0, payload))
         elif kind == frames.RST_STREAM and (stream := self._stream(stream_id)) is not None:
             self.forget(stream)
