@@ -6,8 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+from jitserve_engines.compiler.lowering.registry import all_rules
 from jitserve_engines.formats.legacy.spellings import all_spellings
-from jitserve_engines.lowering.registry import all_rules
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 MARKER = "<!-- `make op-table` writes what follows. -->\n"
@@ -42,7 +42,7 @@ def family_section(family, rules, legacy):
     rows = collections.defaultdict(list)
     for rule in sorted(rules, key=lambda rule: rule.name):
         rows[code(legacy[rule.name]), rule.limits].append(rule.name)
-    summary = sys.modules[f"jitserve_engines.lowering.ops.{family}"].__doc__
+    summary = sys.modules[f"jitserve_engines.compiler.lowering.ops.{family}"].__doc__
     return [
         f"### {family.replace('_', ' ').capitalize()}",
         "",

@@ -5,10 +5,10 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from jitserve_engines.compiler.lowering.lower import lower
 from jitserve_engines.formats.legacy.spelling import LegacyOp, respell
 from jitserve_engines.formats.legacy.spellings import all_spellings
-from jitserve_engines.lowering.lower import lower
-from jitserve_engines.program import Block, Program, Variable
+from jitserve_engines.formats.program import Block, Program, Variable
 
 FLOATS = np.array([[1, 2, 3], [4, 5, 6]], "float32")
 

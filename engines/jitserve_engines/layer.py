@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from jitserve_engines import backends
-from jitserve_engines.conversion import fit
+from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends.optional_inputs import move, optional_of
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.feeding import (
+from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.engine import Engine, Run
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.feeding import (
     as_arguments,
     binding_problem,
     checked_seed,
@@ -17,10 +20,7 @@ from jitserve_engines.feeding import (
     split_seed,
     stack_samples,
 )
-from jitserve_engines.optional_inputs import move, optional_of
-from jitserve_engines.runtime.devices import Device, as_device
-from jitserve_engines.runtime.engine import Engine, Run
-from jitserve_engines.signature import (
+from jitserve_engines.tensors.signature import (
     DYNAMIC,
     Array,
     Attribute,

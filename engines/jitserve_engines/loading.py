@@ -7,16 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jitserve_engines import backends, formats
+from jitserve_engines import formats
+from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends.optional_inputs import by_function, with_optional
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.optional_inputs import by_function, with_optional
-from jitserve_engines.runtime import cache
-from jitserve_engines.runtime.compiled import CompiledLayer
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
-from jitserve_engines.runtime.store import Store
-from jitserve_engines.versions import find_files
+from jitserve_engines.storage import cache
+from jitserve_engines.storage.compiled import CompiledLayer
+from jitserve_engines.storage.store import Store
 
 
 def load(
@@ -98,9 +99,11 @@ def _stores(
     if (store := cache.find(usual_key)) and (second := cache.find(overriding_key)):
         return [store, second]
 
-    from jitserve_engines import compiling  # Slow to import, and a warm start does without.
-    from jitserve_engines.intermediates import with_fetched
-    from jitserve_engines.overriding import compile_overriding
+    from jitserve_engines.compiler import (
+        compiling,  # Slow to import, and a warm start does without.
+    )
+    from jitserve_engines.compiler.overriding import compile_overriding
+    from jitserve_engines.formats.intermediates import with_fetched
 
     saved = with_fetched(formats.read_layer(files, exclude), fetch)
     if _stamps(files) != stamps or _content(files) != content:

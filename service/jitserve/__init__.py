@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from jitserve_engines.layer import Function, Layer
     from jitserve_engines.loading import load
     from jitserve_engines.runtime.engine import Engine
-    from jitserve_engines.signature import TensorSpec
+    from jitserve_engines.tensors.signature import TensorSpec
     from jitserve_engines.tools.building import Graph
     from jitserve_engines.tools.exporting import export
     from jitserve_engines.tools.splitting import split
@@ -77,7 +77,7 @@ _HOMES = {
     "Function": "jitserve_engines.layer",
     "Graph": "jitserve_engines.tools.building",
     "Layer": "jitserve_engines.layer",
-    "TensorSpec": "jitserve_engines.signature",
+    "TensorSpec": "jitserve_engines.tensors.signature",
     "export": "jitserve_engines.tools.exporting",
     "function": "jitserve.functions.marking",
     "load": "jitserve_engines.loading",

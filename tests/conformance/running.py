@@ -17,10 +17,10 @@ import onnx
 import onnx.reference
 import onnx_ir as ir
 
+from jitserve_engines.compiler.unpacking import unpack as graph_of
 from jitserve_engines.errors import DeviceError, InputError, LoadError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.unpacking import unpack as graph_of
 from tests.conformance.cases import ONNX_FILE
 from tests.conformance.forms import other_forms, other_inputs
 from tests.layers import assert_matches

@@ -1,9 +1,9 @@
 """A saved layer's functions as ONNX models, for tests that look at graphs."""
 
-from jitserve_engines.compiling import lower_layer
+from jitserve_engines.compiler.compiling import lower_layer
+from jitserve_engines.compiler.shared_weights import rewrite_together
 from jitserve_engines.formats import read_layer
-from jitserve_engines.shared_weights import rewrite_together
-from jitserve_engines.versions import find_files
+from jitserve_engines.formats.versions import find_files
 
 
 def function_models(path, rewritten=True):

@@ -2,9 +2,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.signature import TensorSpec
 
 
 def spec(dtype, shape=None):

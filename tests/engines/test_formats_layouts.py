@@ -10,8 +10,8 @@ import pytest
 
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer, read_layer
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.loading import load
-from jitserve_engines.versions import find_files
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases, manifest
 from tests.layouts import LAYOUTS, copy_layer, unpack_layout
 

@@ -14,7 +14,7 @@ from jitserve_engines.formats import (
     read_layer,
 )
 from jitserve_engines.loading import load
-from jitserve_engines.signature import Attribute
+from jitserve_engines.tensors.signature import Attribute
 
 WEIGHT = np.arange(6, dtype="float32").reshape(2, 3)
 X = np.ones((1, 2), "float32")

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 from jitserve_engines.errors import InputError, LoadError, NotFoundError, UnsupportedError
-from jitserve_engines.inspection import inspect_layer
 from jitserve_engines.loading import load
-from jitserve_engines.probing import confirm_rows
-from jitserve_engines.samples import warm
-from jitserve_engines.signature import Traits
+from jitserve_engines.runtime.probing import confirm_rows
+from jitserve_engines.runtime.samples import warm
+from jitserve_engines.tensors.signature import Traits
+from jitserve_engines.tools.inspection import inspect_layer
 from tests.engines.lowered import function_models
 from tests.engines.runtime.graphs import LINEAR, engine_for, proto, random, save
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases, manifest

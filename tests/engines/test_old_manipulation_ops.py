@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.compiler.lowering.lower import lower
 from jitserve_engines.formats.legacy.spelling import LegacyOp, respell
 from jitserve_engines.formats.legacy.spellings import all_spellings
-from jitserve_engines.lowering.lower import lower
-from jitserve_engines.program import Block, Program, Variable
+from jitserve_engines.formats.program import Block, Program, Variable
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 ROW = X[1]

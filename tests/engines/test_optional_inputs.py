@@ -6,7 +6,7 @@ import pytest
 
 import jitserve
 from jitserve_engines.errors import InputError
-from jitserve_engines.inspection import inspect_layer
+from jitserve_engines.tools.inspection import inspect_layer
 
 AFFINE = """
     g (float[2, 2] w, float[N, 2] x, float[2] b) => (float[N, 2] y)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from jitserve_engines.compiler.lowering.registry import all_rules
 from jitserve_engines.errors import InputError, UnsupportedError
 from jitserve_engines.formats import find_layer, read_layer
 from jitserve_engines.loading import load
-from jitserve_engines.lowering.registry import all_rules
 from tests.layers import assert_matches, cases, manifest, numbered
 from tests.op_cases.store import STORED, read_archive, unpack
 

@@ -17,7 +17,7 @@ from jitserve.wire.datatypes import DATATYPES, to_bytes
 from jitserve.wire.json_writing import dumps, tensor_json
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error, InputError
-from jitserve_engines.signature import TensorSpec
+from jitserve_engines.tensors.signature import TensorSpec
 
 PADDING = b" " * 20_000  # Makes a body large enough for simdjson.
 NUMERIC = [dtype for dtype in DATATYPES if dtype.kind in "biuf"]

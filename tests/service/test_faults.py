@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ADMIN = {"Authorization": "Bearer root"}
 BREAK_AT_666 = """
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.runtime.ort import OrtEngine
+from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 
 def run(self, inputs, run=None, healthy=OrtEngine.run):
     if (inputs[0] == 666).any():

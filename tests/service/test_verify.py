@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import jitserve
 from jitserve.cli.commands import app
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.verification.checking import compare, require_stored_samples
 from jitserve_engines.verification.generating import generate_inputs
 from jitserve_engines.verification.sample_file import (
@@ -25,7 +26,6 @@ from jitserve_engines.verification.sample_file import (
     samples_path,
     write_samples,
 )
-from jitserve_engines.versions import find_files
 from tests import onnx_models
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases
 from tests.layouts import copy_layer

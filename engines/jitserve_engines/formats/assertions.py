@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jitserve_engines.program import Block, Literal, Op, Variable, variables_in
+from jitserve_engines.formats.program import Block, Literal, Op, Variable, variables_in
 
 
 def chain_assertions(body: Block) -> Block:

@@ -11,7 +11,7 @@ import numpy as np
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import schema
 from jitserve_engines.formats.opening import damaged, read_bytes
-from jitserve_engines.signature import Attribute, AttributeType
+from jitserve_engines.tensors.signature import Attribute, AttributeType
 
 TYPES_KEY = "jitserve.attribute_types"
 """The metadata entry that maps names to `[type, full name]`, as JSON."""

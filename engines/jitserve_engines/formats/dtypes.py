@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import ml_dtypes
 import numpy as np
 
-from jitserve_engines.signature import DYNAMIC, DType
+from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 DTYPE_CODES: dict[int, DType] = {
     0: np.dtype("bool"),

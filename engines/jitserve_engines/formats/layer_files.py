@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from jitserve_engines.declarations import Declarations
+from jitserve_engines.formats.declarations import Declarations
 
 Kind: TypeAlias = Literal["pir", "legacy", "onnx"]
 

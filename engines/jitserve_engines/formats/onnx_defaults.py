@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx import numpy_helper
 
 from jitserve_engines.formats.onnx_signature import infer_sizes_again, public_name
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 _MOST_DEFAULTS = 16
 _MOST_BYTES = 4 << 20

@@ -9,7 +9,7 @@ from jitserve_engines.formats.onnx_signature import (
     public_name,
     replace_output,
 )
-from jitserve_engines.signature import Attribute, AttributeType
+from jitserve_engines.tensors.signature import Attribute, AttributeType
 
 LABELS = "class_labels"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.declarations import Shapes
+from jitserve_engines.formats.declarations import Shapes
 from jitserve_engines.formats.redeclaring import check_outputs, check_shapes
 from jitserve_engines.graph.nodes import SAVED_NAME
-from jitserve_engines.signature import DYNAMIC
+from jitserve_engines.tensors.signature import DYNAMIC
 
 
 def redeclare(

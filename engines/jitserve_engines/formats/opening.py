@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from jitserve_engines.errors import LoadError
-from jitserve_engines.signature import Array, DType
+from jitserve_engines.tensors.signature import Array, DType
 
 _LFS_POINTER = b"version https://git-lfs"
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))

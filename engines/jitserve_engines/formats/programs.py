@@ -9,10 +9,10 @@ from jitserve_engines.formats.legacy.reader import read_legacy
 from jitserve_engines.formats.legacy.release import release_of
 from jitserve_engines.formats.opening import damaged, read_bytes, refuse_checkpoint
 from jitserve_engines.formats.pir.reader import read_pir
+from jitserve_engines.formats.program import Program
 from jitserve_engines.formats.pruning import prune
 from jitserve_engines.formats.releases import follow_release
 from jitserve_engines.formats.scope import LimitError
-from jitserve_engines.program import Program
 
 # The readers take a file's structure on trust, so these are how a wrong one shows.
 _WRONG_STRUCTURE = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from jitserve_engines.program import Block, Op, variables_in
+from jitserve_engines.formats.program import Block, Op, variables_in
 
 _Item = TypeVar("_Item")
 

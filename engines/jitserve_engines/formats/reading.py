@@ -9,11 +9,11 @@ from jitserve_engines.formats.attributes import attributes_from_metadata, read_m
 from jitserve_engines.formats.binding import WeightBinder
 from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.overwriting import refuse_overwritten
+from jitserve_engines.formats.program import Program
 from jitserve_engines.formats.programs import read_program
 from jitserve_engines.formats.redeclaring import redeclared
 from jitserve_engines.formats.tensor_file import TensorPool
-from jitserve_engines.program import Program
-from jitserve_engines.signature import Array, Attribute
+from jitserve_engines.tensors.signature import Array, Attribute
 
 if TYPE_CHECKING:
     import onnx_ir as ir

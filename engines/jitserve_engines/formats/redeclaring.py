@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from jitserve_engines.declarations import Shapes
 from jitserve_engines.errors import LoadError
-from jitserve_engines.program import Op, Program
+from jitserve_engines.formats.declarations import Shapes
+from jitserve_engines.formats.program import Op, Program
 
 
 def check_shapes(function: str, shapes: Shapes, ranks: Mapping[str, int | None]) -> None:

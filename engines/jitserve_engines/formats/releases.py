@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from jitserve_engines.program import Block, Op, Variable
+from jitserve_engines.formats.program import Block, Op, Variable
 
 Release: TypeAlias = tuple[int, int, int]
 _Attributes: TypeAlias = Mapping[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from jitserve_engines.program import Block, Op, Variable
+from jitserve_engines.formats.program import Block, Op, Variable
 
 MAX_DEPTH = 48
 """How deeply blocks may nest. Each `elif` is a level."""

@@ -18,7 +18,7 @@ from jitserve_engines.formats.opening import (
     refuse_checkpoint,
     size_of,
 )
-from jitserve_engines.signature import Array, DType
+from jitserve_engines.tensors.signature import Array, DType
 
 _MAX_HEADER_BYTES = 1024
 _MAX_LOD_LEVELS = 32

@@ -12,7 +12,7 @@ from jitserve_engines.errors import GraphError
 from jitserve_engines.graph.inference import ResultType
 from jitserve_engines.graph.nodes import NodeBuilder
 from jitserve_engines.graph.tensor import Tensor, TensorArray, TensorLike, common_shape
-from jitserve_engines.signature import DYNAMIC
+from jitserve_engines.tensors.signature import DYNAMIC
 
 Sizes: TypeAlias = Tensor | Sequence[int | Tensor]
 """A list of integers, any of which may be known only at run time."""

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.graph.tensor import Tensor, TensorArray
-from jitserve_engines.signature import DYNAMIC, Array, DType
+from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
 
 SMALL = 256
 

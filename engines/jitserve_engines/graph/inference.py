@@ -11,7 +11,7 @@ from jitserve_engines.errors import GraphError
 from jitserve_engines.graph.folding import SMALL, entries_of
 from jitserve_engines.graph.schemas import IR_VERSION, OPSET, schema_of
 from jitserve_engines.graph.tensor import Shape, Tensor, TensorArray
-from jitserve_engines.signature import DYNAMIC, DType
+from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _OPSETS = [onnx.helper.make_opsetid("", OPSET)]
 

@@ -20,7 +20,7 @@ from jitserve_engines.graph.schemas import (
     type_variables,
 )
 from jitserve_engines.graph.tensor import Tensor, TensorArray, TensorLike
-from jitserve_engines.signature import Array, DType
+from jitserve_engines.tensors.signature import Array, DType
 
 if TYPE_CHECKING:
     from jitserve_engines.graph.builder import GraphBuilder

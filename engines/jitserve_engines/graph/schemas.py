@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from jitserve_engines.errors import GraphError
-from jitserve_engines.signature import DType
+from jitserve_engines.tensors.signature import DType
 
 OPSET = 20
 IR_VERSION = 9

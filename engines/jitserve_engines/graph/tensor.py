@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.errors import GraphError
-from jitserve_engines.signature import DYNAMIC, Array, DType
+from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
 
 if TYPE_CHECKING:
     from jitserve_engines.graph.builder import GraphBuilder

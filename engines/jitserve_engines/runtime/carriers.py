@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.errors import InputError
-from jitserve_engines.runtime.compiled import BFLOAT16, CompiledFunction
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.storage.compiled import BFLOAT16, CompiledFunction
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 KEY = "jitserve.key"
 """The hidden input of a graph that draws random numbers: see `seeding.py`."""

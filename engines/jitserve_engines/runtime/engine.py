@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 
 class Run:

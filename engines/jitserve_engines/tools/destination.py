@@ -13,8 +13,8 @@ from jitserve_engines.errors import InputError
 from jitserve_engines.formats import holds_layer
 from jitserve_engines.formats.exported import is_marked
 from jitserve_engines.formats.listing import ProgramFile, extends, list_folder
+from jitserve_engines.formats.versions import is_version
 from jitserve_engines.tools.onnx_writing import file_name
-from jitserve_engines.versions import is_version
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitserve_engines.errors import InputError
 from jitserve_engines.runtime.engine import Engine, Run
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 Samples: TypeAlias = Sequence[Sequence[Array]]
 """The inputs, or the outputs, of several calls."""

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from jitserve_engines import compiling, formats
+from jitserve_engines import formats
+from jitserve_engines.backends.optional_inputs import DefaultingEngine
+from jitserve_engines.compiler import compiling
+from jitserve_engines.compiler.packing import tensor_specs
+from jitserve_engines.compiler.unpacking import unpack
 from jitserve_engines.errors import InputError
 from jitserve_engines.formats.onnx_defaults import restore_defaults
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.graph.nodes import SAVED_NAME
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.optional_inputs import DefaultingEngine
-from jitserve_engines.runtime.compiled import CompiledFunction
-from jitserve_engines.runtime.packing import tensor_specs
-from jitserve_engines.runtime.unpacking import unpack
-from jitserve_engines.signature import Attribute
+from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.signature import Attribute
 from jitserve_engines.tools.destination import Destination
 from jitserve_engines.tools.onnx_writing import declare_rank, infer_ranks, write_models
 from jitserve_engines.verification.sample_file import (
@@ -25,7 +27,6 @@ from jitserve_engines.verification.sample_file import (
     samples_path,
     write_samples,
 )
-from jitserve_engines.versions import find_files
 
 
 def export(

@@ -8,10 +8,10 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from jitserve_engines.compiler.packing import raw_bytes
 from jitserve_engines.formats import attributes_to_metadata
 from jitserve_engines.formats.exported import ANY_RANK, function_mark
-from jitserve_engines.runtime.packing import raw_bytes
-from jitserve_engines.signature import Attribute
+from jitserve_engines.tensors.signature import Attribute
 
 LARGEST_INLINE_BYTES = 1 << 30  # A protobuf message holds 2 GB at most.
 _SMALLEST_EXTERNAL = 1024  # Shape inference reads small tensors, and only from the graph.

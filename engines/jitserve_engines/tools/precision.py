@@ -8,10 +8,10 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.compiler.passes.precision import precision_of
+from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.errors import Error, InputError, ToleranceError
-from jitserve_engines.passes.precision import precision_of
-from jitserve_engines.passes.rewrite import rewrite
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.tools.deviation import Deviation, Samples, deviations_of, worst
 

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from jitserve_engines.compiling import compile_models
+from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.compiler.compiling import compile_models
+from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.graph.nodes import ORIGIN, SAVED_NAME
-from jitserve_engines.passes.rewrite import rewrite
-from jitserve_engines.runtime import carriers, sessions
-from jitserve_engines.signature import Array
+from jitserve_engines.runtime import carriers
+from jitserve_engines.tensors.signature import Array
 
 Event: TypeAlias = dict[str, Any]
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiling import compile_model
-from jitserve_engines.passes.editor import sole_user
-from jitserve_engines.passes.nodes import attribute, constant_of
-from jitserve_engines.runtime.guards import Editor
-from jitserve_engines.signature import Array
+from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.compiler.passes.editor import sole_user
+from jitserve_engines.compiler.passes.nodes import attribute, constant_of
+from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.tensors.signature import Array
 from jitserve_engines.tools.deviation import Samples, answers_of, deviations_of, worst
 
 _WEIGHT_STEPS = 64

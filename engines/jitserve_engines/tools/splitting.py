@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from jitserve_engines.backends.optional_inputs import move, optional_of
 from jitserve_engines.errors import InputError
 from jitserve_engines.layer import Function
-from jitserve_engines.optional_inputs import move, optional_of
 from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.runtime.engine import Engine, Run
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 
 def split(function: Function, devices: str | Sequence[str]) -> "SplitFunction":

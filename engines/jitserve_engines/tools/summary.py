@@ -9,18 +9,19 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from jitserve_engines import compiling, formats
+from jitserve_engines import formats
+from jitserve_engines.compiler import compiling
 from jitserve_engines.errors import NotFoundError
+from jitserve_engines.formats.intermediates import Intermediate, intermediates
 from jitserve_engines.formats.onnx_file import weights_of
-from jitserve_engines.intermediates import Intermediate, intermediates
+from jitserve_engines.formats.program import Block
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function
-from jitserve_engines.program import Block
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.samples import REALISTIC_SIZES, accepted_inputs
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.runtime.samples import REALISTIC_SIZES, accepted_inputs
+from jitserve_engines.tensors.signature import Array, TensorSpec
 from jitserve_engines.tools.building import Graph
 from jitserve_engines.tools.profiling import Profile, Profiler
-from jitserve_engines.versions import find_files
 
 
 @dataclass(frozen=True)

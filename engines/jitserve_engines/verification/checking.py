@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jitserve_engines.backends.openvino.trust import REFEREED_CALLS
 from jitserve_engines.errors import DeadlineError, InputError, LoadError, NotFoundError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.openvino.trust import REFEREED_CALLS
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 from jitserve_engines.verification.sample_file import (
     EMPTY_LIST,
     Sample,

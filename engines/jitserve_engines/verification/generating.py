@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jitserve_engines.layer import Function
-from jitserve_engines.samples import REALISTIC_SIZES, TimeLimit, time_limit
-from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.runtime.samples import REALISTIC_SIZES, TimeLimit, time_limit
+from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
 
 Shape = tuple[int, ...]
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from jitserve_engines.errors import Error
 from jitserve_engines.formats import LayerFiles, PaddleFunction, read_layer
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 from jitserve_engines.verification.checking import DRAWS, spread
 from jitserve_engines.verification.sample_file import Sample, Tolerance, as_plain
 

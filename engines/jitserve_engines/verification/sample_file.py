@@ -21,7 +21,7 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.formats.listing import BARE_PROGRAM
 from jitserve_engines.formats.opening import open_file
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 _FORMAT = "jitserve-samples"
 _VERSION = 1

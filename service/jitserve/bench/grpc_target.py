@@ -19,7 +19,7 @@ from jitserve.wire.grpc import frames, headers
 from jitserve.wire.grpc.calls import CONTENT_TYPE, PREFIX, Code, prefixed
 from jitserve.wire.grpc.messages import INFERENCE, classes_of, parse
 from jitserve_engines import errors
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 _METHODS: dict[Subject, str] = {
     "server": "ServerMetadata",

@@ -14,7 +14,7 @@ from jitserve.client.addresses import Verify, model_path, server_url
 from jitserve.client.bodies import binary_request, json_request
 from jitserve.client.requests import Answer, error_of, exchange, reaching
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 
 class HttpTarget(Target):

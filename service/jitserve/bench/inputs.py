@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jitserve.wire.signature import Signature
-from jitserve_engines.conversion import check_shape, fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.tensors.conversion import check_shape, fit
+from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
 
 _MOST_ELEMENTS = 1 << 27
 _MOST_AXES = 32

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitserve.bench.connection import Failure
 from jitserve.bench.results import Latency, Moment
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 _SLICES = 20
 _SHORTEST_SLICE = 0.1

@@ -17,7 +17,7 @@ from jitserve.client.requests import understanding
 from jitserve.wire.datatypes import DTYPES
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
-from jitserve_engines.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
 
 Subject = Literal["server", "metadata", "config", "statistics"]
 

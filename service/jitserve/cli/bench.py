@@ -205,7 +205,7 @@ def _prepare(
     from jitserve.bench.results import Results
     from jitserve.cli.tensor_files import read_inputs
     from jitserve.wire.signature import Signature
-    from jitserve_engines.signature import TensorSpec
+    from jitserve_engines.tensors.signature import TensorSpec
 
     signature = target.signature()
     given = read_inputs(signature, files)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 def devices() -> None:
     """Show which devices can be used here, and why the others cannot."""
-    from jitserve_engines.survey import survey  # Slow to import, and `--help` does without.
+    from jitserve_engines.tools.survey import survey  # Slow to import, and `--help` does without.
 
     table = Table("Device", "Usable", "Details", box=None, pad_edge=False)
     for status in survey():

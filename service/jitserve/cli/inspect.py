@@ -70,7 +70,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
 def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], bool]:
     """Returns the names of its saved functions, and whether all of them can load."""
     from jitserve.repository.loading import choose_batching
-    from jitserve_engines.inspection import inspect_layer
+    from jitserve_engines.tools.inspection import inspect_layer
 
     settings = source.settings
     report = inspect_layer(source.path, settings.prefix, settings.exclude, settings.declarations)

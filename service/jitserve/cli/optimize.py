@@ -16,7 +16,7 @@ from jitserve_engines.errors import InputError
 if TYPE_CHECKING:
     from jitserve_engines.formats import LayerFiles
     from jitserve_engines.layer import Function
-    from jitserve_engines.signature import Array
+    from jitserve_engines.tensors.signature import Array
     from jitserve_engines.tools.optimizing import Change
 
 _SAMPLES_HELP = "One call's inputs (.npz, .npy, .json), a folder of them, or FUNCTION=either."
@@ -33,12 +33,13 @@ def optimize(
     exclude: Exclude = None,
 ) -> None:
     """Write a layer in another precision, unless that changes its outputs too much."""
-    from jitserve_engines import compiling, formats
+    from jitserve_engines import formats
+    from jitserve_engines.compiler import compiling
+    from jitserve_engines.formats.versions import find_files
     from jitserve_engines.layer import Function
     from jitserve_engines.tools import exporting, optimizing
     from jitserve_engines.tools.destination import Destination
     from jitserve_engines.tools.precision import check_request, require_within
-    from jitserve_engines.versions import find_files
 
     check_request(precision, tolerance)
     files = find_files(path, prefix)

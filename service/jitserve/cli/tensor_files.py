@@ -15,10 +15,10 @@ from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.wire.json_writing import dumps, tensor_json
 from jitserve.wire.signature import Signature
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.feeding import required_of
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.feeding import required_of
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 SUFFIXES = (".json", ".npy", ".npz")
 _NUMBERED = ("arr_", "in")

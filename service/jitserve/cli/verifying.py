@@ -12,12 +12,13 @@ from jitserve.repository.plan import first_version
 from jitserve.repository.scan import ModelSource
 from jitserve.tables import print_table
 from jitserve.wire.signature import Signature
-from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import InputError, LoadError
 from jitserve_engines.formats import LayerFiles
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import parse_devices
+from jitserve_engines.tensors.conversion import check_shape
 from jitserve_engines.verification.checking import check, describe
 from jitserve_engines.verification.generating import Shape, generate_inputs
 from jitserve_engines.verification.oracle import Call, NoPaddleError, ask_paddle
@@ -28,7 +29,6 @@ from jitserve_engines.verification.sample_file import (
     samples_path,
     write_samples,
 )
-from jitserve_engines.versions import find_files
 
 _COLUMNS = ("function", "inputs", "device", "output", "max error", "relative", "result")
 _SHAPE = r"(?:(.+)[=:])?\[?([0-9]{1,9}(?: ?[,x] ?[0-9]{1,9}){0,31})\]?"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitserve.wire.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 JSON_LENGTH = "inference-header-content-length"
 

@@ -12,8 +12,8 @@ from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
-from jitserve_engines.feeding import as_arguments
-from jitserve_engines.signature import AttributeValue, TensorSpec
+from jitserve_engines.tensors.feeding import as_arguments
+from jitserve_engines.tensors.signature import AttributeValue, TensorSpec
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 

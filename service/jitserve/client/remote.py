@@ -14,8 +14,8 @@ from jitserve.client.requests import Budget, Steps, understanding
 from jitserve.wire.signature import Parameter, Signature, not_found
 from jitserve.wire.values import from_tensor, to_tensor
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
-from jitserve_engines.feeding import checked_seed, split_seed
-from jitserve_engines.signature import Array, AttributeValue, DType, TensorSpec
+from jitserve_engines.tensors.feeding import checked_seed, split_seed
+from jitserve_engines.tensors.signature import Array, AttributeValue, DType, TensorSpec
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _LONGEST_TIMEOUT = 1e6

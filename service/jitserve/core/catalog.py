@@ -13,7 +13,7 @@ from jitserve.scheduling.shared import Table
 from jitserve.wire.signature import Signature, not_found
 from jitserve_engines.errors import UnavailableError
 from jitserve_engines.runtime.memory import release_heap
-from jitserve_engines.signature import Attribute
+from jitserve_engines.tensors.signature import Attribute
 
 _DRAIN_POLL_SECONDS = 0.05
 

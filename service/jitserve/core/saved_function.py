@@ -9,9 +9,9 @@ from jitserve.scheduling.lane import Lane
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.shared import Table
 from jitserve.wire.signature import Signature
-from jitserve_engines.feeding import in_engine_order
 from jitserve_engines.layer import Function
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.feeding import in_engine_order
+from jitserve_engines.tensors.signature import Array
 
 
 class SavedFunction(Servable):

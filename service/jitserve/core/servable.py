@@ -10,7 +10,7 @@ from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.shared import Table
 from jitserve.scheduling.statistics import CallStatistics
 from jitserve.wire.signature import Signature
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 
 class Servable(ABC):

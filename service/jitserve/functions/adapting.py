@@ -16,9 +16,9 @@ from typing_extensions import is_typeddict
 from jitserve.functions.hints import array_dtype, bare, choices, is_array
 from jitserve.wire.signature import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, DType, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
 Adapt = Callable[[Any, str], Any]
 """Takes a value, and its place for messages."""

@@ -12,7 +12,7 @@ import numpy as np
 from jitserve.functions.invocation import Arguments, Invocation
 from jitserve.functions.leases import Callee
 from jitserve.wire.signature import Signature
-from jitserve_engines.signature import AttributeValue
+from jitserve_engines.tensors.signature import AttributeValue
 
 
 class Context:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.signature import Kind, Parameter
-from jitserve_engines.signature import DType
+from jitserve_engines.tensors.signature import DType
 
 _SCALARS: dict[type, tuple[Kind, DType]] = {
     bytes: ("bytes", np.dtype(object)),

@@ -17,9 +17,9 @@ from jitserve.functions.inner_calls import InnerCall, InnerCalls
 from jitserve.functions.leases import Callee, Leases
 from jitserve.functions.runner import DEVICE, Runner, ThreadRun
 from jitserve.scheduling.call import Call
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import DeadlineError, InputError, TooLargeError
-from jitserve_engines.feeding import split_seed
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.feeding import split_seed
 
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.formats import stray_folders
+from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.formats.listing import is_folder, is_leftover
-from jitserve_engines.versions import is_version
+from jitserve_engines.formats.versions import is_version
 
 # Files that may keep changing beside a model without being part of it.
 _UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)

@@ -20,16 +20,16 @@ from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.shared import Table
-from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
 from jitserve_engines.runtime.cores import usable_cores
-from jitserve_engines.runtime.store import Store
-from jitserve_engines.samples import warm
-from jitserve_engines.signature import Traits
+from jitserve_engines.runtime.samples import warm
+from jitserve_engines.storage.store import Store
+from jitserve_engines.tensors.signature import Traits
 from jitserve_engines.verification.checking import require_stored_samples
-from jitserve_engines.versions import find_files
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from jitserve.settings import describe_mistakes, split_commas
-from jitserve_engines.declarations import FILE_NAME, Declarations, read_table
 from jitserve_engines.errors import LoadError
-from jitserve_engines.versions import pinned_versions
+from jitserve_engines.formats.declarations import FILE_NAME, Declarations, read_table
+from jitserve_engines.formats.versions import pinned_versions
 
 
 def _pins(value: Any) -> Any:

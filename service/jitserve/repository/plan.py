@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jitserve.repository.scan import ModelSource, VersionSource
 from jitserve_engines.errors import LoadError
-from jitserve_engines.versions import preferred
+from jitserve_engines.formats.versions import preferred
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from jitserve.repository.fingerprint import Fingerprint, fingerprint
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
-from jitserve_engines.declarations import FILE_NAME
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
-from jitserve_engines.versions import (
+from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.formats.versions import (
     is_version,
     leaves_version_open,
     model_name,

@@ -9,7 +9,7 @@ import numpy as np
 from jitserve.scheduling.call import Call, Execution
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError
 from jitserve_engines.runtime.engine import Engine, Run
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 
 class Batch(Execution):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sys import getsizeof
 from typing import Any
 
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
 

@@ -16,7 +16,7 @@ from jitserve.core.snapshot import ModelStatus
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.json_writing import plain_numbers
 from jitserve_engines.errors import ForbiddenError, UnavailableError
-from jitserve_engines.signature import DYNAMIC, TensorSpec
+from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 Answer = dict[str, Any]
 

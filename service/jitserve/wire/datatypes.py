@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, DType
+from jitserve_engines.tensors.signature import Array, DType
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 

@@ -17,7 +17,7 @@ import simdjson
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import quote
 from jitserve_engines.errors import InputError, TooLargeError
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 MAX_DEPTH = 32
 MAX_CONTAINERS = 1 << 22

@@ -10,9 +10,9 @@ import numpy as np
 from jitserve.wire.json_reading import EXACT_INTEGERS, MAX_DEPTH
 from jitserve.wire.signature import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64, is_b64
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, DType, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
 Shape = tuple[int, ...]
 

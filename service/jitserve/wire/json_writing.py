@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from jitserve_engines.signature import Array
+from jitserve_engines.tensors.signature import Array
 
 # orjson holds the interpreter while it writes, so a large array goes in pieces.
 _PIECE = 1 << 14

@@ -10,9 +10,9 @@ from jitserve.wire.datatypes import DATATYPES, DTYPES
 from jitserve.wire.json_reading import MAX_DEPTH
 from jitserve.wire.signature import Parameter, quote
 from jitserve.wire.values import to_tensor
-from jitserve_engines.conversion import check_shape
 from jitserve_engines.errors import Error, InputError, TooLargeError
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.tensors.conversion import check_shape
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 MAX_ELEMENTS = 1 << 28
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.feeding import binding_problem
-from jitserve_engines.signature import DYNAMIC, DType, TensorSpec
+from jitserve_engines.tensors.feeding import binding_problem
+from jitserve_engines.tensors.signature import DYNAMIC, DType, TensorSpec
 
 RESULT = "result"
 """The name of a Python function's only output."""

@@ -13,9 +13,9 @@ import orjson
 from jitserve.wire.json_tensors import suggested_dtype, to_array
 from jitserve.wire.json_writing import tensor_json
 from jitserve.wire.signature import Parameter, quote
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _PIECE = 4096  # orjson and `tolist` hold the interpreter, so a long list goes in pieces.
 _BYTES_AN_ELEMENT = 16  # So much text costs about as much to write as one number.

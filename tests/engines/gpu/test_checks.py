@@ -5,12 +5,12 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.backends.gpu import checks
+from jitserve_engines.backends.gpu.providers import ASSERTING_OP
+from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import InputError
 from jitserve_engines.graph import GraphBuilder
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.gpu import checks
-from jitserve_engines.runtime.gpu.providers import ASSERTING_OP
 from tests.engines.runtime.graphs import engine_for, proto, random, save
 from tests.layers import assert_matches
 

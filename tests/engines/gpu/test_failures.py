@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from jitserve_engines.backends import failures
 from jitserve_engines.errors import DeviceError, InputError, TooLargeError
-from jitserve_engines.runtime import failures
 from tests.engines.runtime.graphs import engine_for, random
 from tests.layers import assert_matches
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
+from jitserve_engines.backends.gpu import libraries
+from jitserve_engines.backends.gpu.providers import ASSERTING_OP
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime import installation
 from jitserve_engines.runtime.devices import Device, parse_devices
-from jitserve_engines.runtime.gpu import libraries
-from jitserve_engines.runtime.gpu.providers import ASSERTING_OP
 from tests.engines.runtime.graphs import LINEAR, engine_for, random
 
 ROOT = Path(__file__).parents[3]

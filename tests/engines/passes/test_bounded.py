@@ -2,8 +2,8 @@
 
 import pytest
 
+from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.graph import GraphBuilder
-from jitserve_engines.passes.traits import analyse
 from tests.engines.passes.graphs import normal, parse
 
 SIZED_BY = [

@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.graph import GraphBuilder
-from jitserve_engines.passes.rewrite import rewrite
 from tests.engines.passes.graphs import normal, op_types, parse, runner, session
 
 IMAGE = "float[N, 4, H, W] x"

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.graph import GraphBuilder
-from jitserve_engines.passes.traits import analyse
 from tests.engines.passes.graphs import assert_rows_stay_apart, normal, parse, runner
 
 X = "float[N, L, 4] x"

@@ -8,10 +8,10 @@ import random
 
 import numpy as np
 
+from jitserve_engines.compiler.passes.rewrite import rewrite
+from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.errors import GraphError
 from jitserve_engines.graph import GraphBuilder
-from jitserve_engines.passes.rewrite import rewrite
-from jitserve_engines.passes.traits import analyse
 from tests.engines.passes.graphs import assert_rows_stay_apart, normal, runner
 
 GRAPHS = 300

@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.passes.traits import analyse
+from jitserve_engines.compiler.passes.traits import analyse
 from tests.engines.lowered import function_models
 from tests.engines.passes.graphs import assert_rows_stay_apart, normal, runner
 from tests.layers import DIALECTS, LAYERS, cases, manifest

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
 
 ENDLESS = """(float[n] x) => (float[n] y) {
     yes = Constant<value = bool {1}>()

@@ -9,11 +9,12 @@ import tempfile
 import onnx
 import pytest
 
-from jitserve_engines import compiling, formats
+from jitserve_engines import formats
+from jitserve_engines.compiler import compiling
 from jitserve_engines.errors import LoadError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime import folders
-from jitserve_engines.runtime.store import Store
+from jitserve_engines.storage import folders
+from jitserve_engines.storage.store import Store
 from tests.engines.runtime.graphs import LINEAR, proto, random, save
 from tests.layers import LAYERS, assert_matches
 
@@ -43,7 +44,7 @@ def test_a_warm_start_imports_no_compiler(model):
     load(model)
     script = (
         "import sys; from jitserve_engines.loading import load; load(sys.argv[1]);"
-        "print({'onnx', 'onnx_ir', 'jitserve_engines.lowering', 'openvino'} & set(sys.modules))"
+        "print({'onnx', 'onnx_ir', 'jitserve_engines.compiler', 'openvino'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, model], text=True) == "set()\n"
 

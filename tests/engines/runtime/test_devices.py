@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jitserve.cli.devices import devices
-from jitserve_engines import backends
+from jitserve_engines.backends import opening as backends
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
-from jitserve_engines.probing import answers_alike
 from jitserve_engines.runtime import cores
 from jitserve_engines.runtime.devices import has_openvino, parse_devices
+from jitserve_engines.runtime.probing import answers_alike
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 
@@ -111,7 +111,7 @@ def test_auto_answers_whichever_back_end_wins_or_is_refused(tmp_path, cache):
 @needs_openvino
 def test_openvino_is_imported_without_its_telemetry():
     script = (
-        "import sys; from jitserve_engines.runtime.openvino.library import library; library();"
+        "import sys; from jitserve_engines.backends.openvino.library import library; library();"
         "print([name for name in sys.modules if name.startswith('openvino_telemetry')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.backends.openvino.trust import Standing, Trust
+from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, TooLargeError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.openvino.trust import Standing, Trust
-from jitserve_engines.samples import warm
+from jitserve_engines.runtime.samples import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
 from tests.layers import LAYERS, LOADABLE, assert_matches, cases
 
@@ -224,8 +224,8 @@ def test_a_failed_allocation_harms_only_its_call(device):
 
 
 def test_cancelling_stops_an_endless_loop(device, monkeypatch):
-    monkeypatch.setattr("jitserve_engines.probing._COMPARISON_SECONDS", 0.05)
-    monkeypatch.setattr("jitserve_engines.probing._SECONDS", 0.05)
+    monkeypatch.setattr("jitserve_engines.runtime.probing._COMPARISON_SECONDS", 0.05)
+    monkeypatch.setattr("jitserve_engines.runtime.probing._SECONDS", 0.05)
     engine, run = engine_for(ENDLESS, device), Run()
     threading.Timer(0.05, run.cancel).start()
     with pytest.raises(DeadlineError):

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from jitserve_engines.corrections.emptiness import uneven_concats
 from jitserve_engines.errors import InputError
-from jitserve_engines.runtime.emptiness import uneven_concats
 from tests.engines.runtime.graphs import engine_for, proto, random
 
 LISTED = "s = SequenceConstruct(a, b) y = ConcatFromSequence<axis = 0, new_axis = %d>(s)"

@@ -6,12 +6,12 @@ import sys
 import numpy as np
 import pytest
 
-from jitserve_engines import backends
+from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends.openvino import engine as openvino_engine
+from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import has_openvino
-from jitserve_engines.runtime.openvino import engine as openvino_engine
-from jitserve_engines.trials import first_difference
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 

@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.backends import traits_of
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.backends.opening import traits_of
+from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.engine import Run

@@ -5,7 +5,7 @@ import onnx.reference
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import InputError, UnsupportedError
 from tests.engines.runtime.graphs import engine_for, proto, random
 from tests.layers import assert_matches

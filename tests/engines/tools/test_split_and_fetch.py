@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jitserve
-from jitserve_engines.runtime.ort import OrtEngine
+from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from tests.layers import DIALECTS, LAYERS, assert_matches, cases
 from tests.onnx_models import lookup
 

@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
 from tests.layers import assert_matches
 
 TYPES = {"float32": "float", "float64": "double"}

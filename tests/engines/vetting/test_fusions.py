@@ -8,16 +8,17 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines import compiling, vetting
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.compiler import compiling, vetting
+from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.compiler.passes import rewrite
+from jitserve_engines.compiler.vetting.search import culprits
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
-from jitserve_engines.passes import rewrite
-from jitserve_engines.runtime import optimisers, sessions
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.store import Store
-from jitserve_engines.vetting.search import culprits
+from jitserve_engines.storage import optimisers
+from jitserve_engines.storage.store import Store
 from tests.engines.runtime.graphs import random
 from tests.engines.vetting.forms import checked, kernels, model_of, reference
 from tests.layers import assert_matches

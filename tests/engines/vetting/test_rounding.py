@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.compiling import compile_model
+from jitserve_engines.compiler.compiling import compile_model
 from tests.engines.runtime.graphs import random
 from tests.engines.vetting import forms
 from tests.engines.vetting.forms import kernels, model_of

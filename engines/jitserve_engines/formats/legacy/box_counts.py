@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jitserve_engines.program import Block, Op, Operand, Variable, variables_in
+from jitserve_engines.formats.program import Block, Op, Operand, Variable, variables_in
 
 # The positions of an op's boxes and of their counts, among its operands.
 _TAKES = {

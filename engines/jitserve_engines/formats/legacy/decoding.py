@@ -4,8 +4,8 @@ from typing import Any
 
 from jitserve_engines.formats.bookkeeping import is_bookkeeping
 from jitserve_engines.formats.dtypes import DTYPE_CODES, declared_shape
+from jitserve_engines.formats.program import Variable
 from jitserve_engines.formats.schema import text
-from jitserve_engines.program import Variable
 
 TENSOR, TENSOR_ARRAY = 7, 13
 

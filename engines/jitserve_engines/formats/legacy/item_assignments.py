@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jitserve_engines.formats.legacy.parsing import BRANCHES, SavedBlock, SavedOp
 from jitserve_engines.formats.legacy.second_names import SecondNames, has_gap
-from jitserve_engines.program import Variable, variables_in
+from jitserve_engines.formats.program import Variable, variables_in
 
 
 class _Place(NamedTuple):

@@ -12,9 +12,9 @@ from jitserve_engines.formats.legacy.decoding import (
     declared,
     slots_of,
 )
+from jitserve_engines.formats.program import Variable, variables_in
 from jitserve_engines.formats.schema import text
 from jitserve_engines.formats.scope import check_depth
-from jitserve_engines.program import Variable, variables_in
 
 BRANCHES = ("conditional_block", "conditional_block_infer")
 

@@ -10,8 +10,8 @@ from jitserve_engines.formats.legacy.parsing import BRANCHES, Parser, SavedBlock
 from jitserve_engines.formats.legacy.recurrent import read_recurrent
 from jitserve_engines.formats.legacy.spelling import LegacyOp, respell
 from jitserve_engines.formats.legacy.spellings import all_spellings
+from jitserve_engines.formats.program import Block, Op, Program, Variable, variables_in
 from jitserve_engines.formats.scope import Scope
-from jitserve_engines.program import Block, Op, Program, Variable, variables_in
 
 
 def read_legacy(data: bytes) -> Program:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jitserve_engines.formats.legacy.parsing import SavedOp
+from jitserve_engines.formats.program import Literal, Op, Operand, Variable
 from jitserve_engines.formats.scope import Scope
-from jitserve_engines.program import Literal, Op, Operand, Variable
 
 _INDEX = Variable("step", np.dtype("int64"), ())
 _FLAG = Variable("going", np.dtype("bool"), ())

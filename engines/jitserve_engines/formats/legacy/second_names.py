@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from jitserve_engines.formats.legacy.parsing import BRANCHES, SavedBlock, SavedOp
-from jitserve_engines.program import Variable, variables_in
+from jitserve_engines.formats.program import Variable, variables_in
 
 # Paddle numbers these names as it goes, so a gap shows that saving dropped an op.
 _ASSIGNED = re.compile(r"set_value_(\d+)\.tmp_0")

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from jitserve_engines.formats.dtypes import DTYPE_CODES
-from jitserve_engines.program import Literal, Op, Operand, Result, Variable
+from jitserve_engines.formats.program import Literal, Op, Operand, Result, Variable
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jitserve_engines.formats.bookkeeping import is_bookkeeping
 from jitserve_engines.formats.dtypes import DTYPE_CODES, declared_shape
-from jitserve_engines.program import Variable
+from jitserve_engines.formats.program import Variable
 
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_CODES.values()}
 _ELEMENTS = {

@@ -11,9 +11,9 @@ import orjson
 
 from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, declared
 from jitserve_engines.formats.pir.sharing import SharedByOneBranch, always_shared
+from jitserve_engines.formats.program import Block, Op, Program, Result, Variable
 from jitserve_engines.formats.releases import Release
 from jitserve_engines.formats.scope import Scope, check_depth
-from jitserve_engines.program import Block, Op, Program, Result, Variable
 
 # The operand that the first result shares, where the usual rule (the first operand, if the name
 # ends in `_`) does not hold. None marks ops that change only state that inference leaves alone.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jitserve_engines.formats.program import Block, Op, Variable
 from jitserve_engines.formats.scope import Scope
-from jitserve_engines.program import Block, Op, Variable
 
 
 def always_shared(op: Any, cell: Callable[[int], int]) -> Iterator[tuple[int, int]]:

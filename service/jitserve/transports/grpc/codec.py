@@ -23,10 +23,10 @@ from jitserve.wire.open_inference import (
 )
 from jitserve.wire.signature import Parameter, Signature, quote
 from jitserve.wire.values import from_tensor
-from jitserve_engines.conversion import fit
 from jitserve_engines.errors import InputError, TooLargeError
-from jitserve_engines.feeding import checked_seed
-from jitserve_engines.signature import Array, DType, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.feeding import checked_seed
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
 PATH = INFERENCE.path("ModelInfer")
 

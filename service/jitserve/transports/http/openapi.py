@@ -10,7 +10,7 @@ from jitserve.core.catalog import ServedVersion
 from jitserve.core.servable import Servable
 from jitserve.transports.http.examples import example_body, example_size
 from jitserve.wire.signature import Parameter, Signature
-from jitserve_engines.signature import DYNAMIC, TensorSpec
+from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 Schema = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Op
+from jitserve_engines.formats.program import Op
 
 _VALUE_LISTS = ("values", "bool_values", "fp32_values", "fp64_values", "int32_values")
 

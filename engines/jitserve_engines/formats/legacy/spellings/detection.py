@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Op
+from jitserve_engines.formats.program import Op
 
 _TOP_N = "pre_nms_top_n=pre_nms_topN, post_nms_top_n=post_nms_topN"
 _PROPOSALS = "RpnRois, RpnRoiProbs, RpnRoisNum"

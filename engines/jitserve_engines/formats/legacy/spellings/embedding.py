@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Literal, Op, Variable
+from jitserve_engines.formats.program import Literal, Op, Variable
 
 # These say how a table is trained, on one machine or on parameter servers.
 _TRAINING = (

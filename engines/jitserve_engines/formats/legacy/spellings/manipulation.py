@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Literal, Op, Variable
+from jitserve_engines.formats.program import Literal, Op, Variable
 
 _STARTS = "StartsTensor|*StartsTensorList|starts"
 _ENDS = "EndsTensor|*EndsTensorList|ends"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
-from jitserve_engines.program import Op
+from jitserve_engines.formats.program import Op
 
 _SHAPE = "ShapeTensor|*ShapeTensorList|shape"
 

@@ -15,8 +15,8 @@ import simdjson
 
 from jitserve.wire.json_tensors import PACKED
 from jitserve.wire.signature import Signature
-from jitserve_engines.conversion import fit
-from jitserve_engines.signature import Array, TensorSpec
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _MOST_FRAMES = 1024
 _LONGEST_FRAME = 2048

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import Parameter, Signature
 from jitserve_engines.errors import InputError
-from jitserve_engines.feeding import checked_seed
+from jitserve_engines.tensors.feeding import checked_seed
 
 Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
 Query: TypeAlias = Mapping[str, Sequence[bytes]]

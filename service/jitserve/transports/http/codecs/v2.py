@@ -25,9 +25,9 @@ from jitserve.wire.open_inference import (
 )
 from jitserve.wire.signature import Parameter, Signature, quote
 from jitserve.wire.values import from_tensor
-from jitserve_engines.conversion import SHAPES_ADVICE
 from jitserve_engines.errors import InputError
-from jitserve_engines.signature import DYNAMIC, Array, DType
+from jitserve_engines.tensors.conversion import SHAPES_ADVICE
+from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
 
 _NOTHING: dict[str, Any] = {}
 

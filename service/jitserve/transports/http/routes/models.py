@@ -13,7 +13,7 @@ from jitserve.transports.http.routes.context import TheCatalog, VersionName, mod
 from jitserve.transports.http.routes.tf_serving import VersionStatus, version_statuses
 from jitserve.wire.json_writing import plain_numbers
 from jitserve.wire.signature import Kind, Parameter, Signature
-from jitserve_engines.signature import AttributeType, TensorSpec
+from jitserve_engines.tensors.signature import AttributeType, TensorSpec
 
 router = APIRouter(prefix="/v1", tags=["models"])
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from jitserve.core.catalog import Model
 from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
 from jitserve.wire.signature import Signature
-from jitserve_engines.signature import TensorSpec
+from jitserve_engines.tensors.signature import TensorSpec
 
 router = APIRouter(prefix="/v1", tags=["models"])
 

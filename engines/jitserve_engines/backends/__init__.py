@@ -1,0 +1,1 @@
+"""What computes. Each back end has a folder."""

@@ -1,0 +1,1 @@
+"""onnxruntime on the CPU, which every other back end is checked against."""

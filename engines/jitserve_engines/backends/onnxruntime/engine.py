@@ -1,0 +1,139 @@
+"""The onnxruntime back end."""
+
+import contextlib
+import copy
+import functools
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from jitserve_engines.backends import failures
+from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.backends.onnxruntime.fallback import PlainSession
+from jitserve_engines.errors import Error, InputError
+from jitserve_engines.runtime import carriers
+from jitserve_engines.runtime.devices import Device
+from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.memory import ScratchMeter, release_heap
+from jitserve_engines.runtime.wide import Wide
+from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.signature import Array, TensorSpec
+
+
+class OrtEngine:
+    """Clones share their sessions, which are safe to run from several threads at once."""
+
+    def __init__(self, compiled: CompiledFunction, device: Device, session: Any = None) -> None:
+        """A GPU's engine brings its `session`, which may have further outputs at the end."""
+        self.compiled = compiled
+        self.inputs = compiled.inputs
+        self.outputs = compiled.outputs
+        self.device = device.name
+        self.place = device
+        self._narrow = session or sessions.open_session(compiled, device)
+        threads = 1 if device.is_gpu else device.cores
+        open_wide = functools.partial(sessions.open_session, compiled, device, threads)
+        self._wide = Wide(open_wide, threads, compiled.weight_bytes)
+        self._plain = PlainSession(compiled)
+        self._scratch = ScratchMeter()
+        self.provider: str = self._narrow.get_providers()[0]
+        names = [argument.name for argument in self._narrow.get_inputs()]
+        self._input_names = [name for name in names if name != carriers.KEY]
+        self._hidden_names = [name for name in names if name == carriers.KEY]
+        results = self._narrow.get_outputs()[: len(self.outputs)]
+        self._output_names = [argument.name for argument in results]
+        self._carries = carriers.needed(compiled)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._scratch.bytes
+
+    def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
+        seed = None if run is None else run.seed
+        if seed is None and self._hidden_names:
+            seed = secrets.randbits(64)  # A second try must draw what the first one drew.
+        if run is None:
+            try:
+                return self._execute(self._narrow, inputs, None, seed)
+            except InputError as refusal:
+                return self._retry(refusal, inputs, None, seed)
+        if run.cancelled:
+            raise failures.cancelled()
+        options = onnxruntime.RunOptions()
+        run.on_cancel(lambda: setattr(options, "terminate", True))
+        size = sum([array.nbytes for array in inputs])
+        before = self._scratch.start(size)
+        try:
+            if self.place.cpus:
+                with self.place.pinned():
+                    return self._dispatch(inputs, size, run.all_cores, options, seed)
+            return self._dispatch(inputs, size, run.all_cores, options, seed)
+        except InputError as refusal:
+            if run.trial:
+                raise
+            return self._retry(refusal, inputs, options, seed)
+        finally:
+            self._scratch.stop(before)
+
+    def clone(self) -> "OrtEngine":
+        return copy.copy(self)
+
+    def drop_scratch(self) -> None:
+        for session in (self._narrow, self._wide.opened):
+            if session is not None:
+                self._shrink(session)
+        self._scratch.reset()
+        release_heap()
+
+    def _dispatch(
+        self, inputs: Sequence[Array], size: int, all_cores: bool, options: Any, seed: int | None
+    ) -> list[Array]:
+        if not all_cores or not self._wide.possible:
+            return self._execute(self._narrow, inputs, options, seed)
+        if size >= self._wide.pays_from:
+            return self._execute(self._wide.get() or self._narrow, inputs, options, seed)
+        start = time.thread_time()
+        outputs = self._execute(self._narrow, inputs, options, seed)
+        self._wide.observe(size, time.thread_time() - start)
+        return outputs
+
+    def _retry(
+        self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
+    ) -> list[Array]:
+        if self.place.is_gpu:  # Its engine has the CPU try again.
+            raise refusal
+        return self._plain.retry(refusal, lambda plain: self._execute(plain, inputs, options, seed))
+
+    def _execute(
+        self, session: Any, inputs: Sequence[Array], options: Any, seed: int | None = None
+    ) -> list[Array]:
+        carried = carriers.carry_in(self.inputs, inputs) if self._carries else inputs
+        feed = dict(zip(self._input_names, carried, strict=True))
+        if self._hidden_names:
+            feed |= carriers.key_feed(self._hidden_names, seed)
+        try:
+            # The Python wrapper's checks would add a third to the time of a tiny function.
+            outputs: list[Array] = session._sess.run(self._output_names, feed, options)
+        except Exception as error:  # onnxruntime's errors have no common base.
+            if options is not None and options.terminate:
+                raise failures.cancelled() from error
+            raise failures.run_error(error, self.inputs, inputs, self.device) from error
+        return carriers.carry_out(self.outputs, outputs) if self._carries else outputs
+
+    def _shrink(self, session: Any) -> None:
+        """An arena shrinks only at the end of a run, so start one that is already cancelled."""
+        options = onnxruntime.RunOptions()
+        arenas = f"cpu:0;gpu:{self.place.index}" if self.place.is_gpu else "cpu:0"
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
+        options.terminate = True
+        with contextlib.suppress(Error):
+            self._execute(session, list(map(_blank, self.inputs)), options)
+
+
+def _blank(spec: TensorSpec) -> Array:
+    shape = [max(size, 0) for size in spec.shape or ()]
+    return np.full(shape, "", object) if spec.dtype.kind == "O" else np.zeros(shape, spec.dtype)

@@ -1,0 +1,125 @@
+"""Opens onnxruntime sessions, with settings that suit a server."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from jitserve_engines.backends import failures
+from jitserve_engines.runtime.devices import Device
+from jitserve_engines.storage import optimisers
+from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.signature import DYNAMIC
+
+CPU_PROVIDER = "CPUExecutionProvider"
+SILENT = 4
+
+_LARGEST_FOLDED_BYTES = 64 << 20
+
+onnxruntime.set_default_logger_severity(SILENT)
+
+
+def open_session(function: CompiledFunction, device: Device, threads: int = 1) -> Any:
+    """A session on the CPU that maps the store's weights. Raises `LoadError`."""
+    with device.pinned():
+        return _open_on_cpu(function, lambda: _options(function, threads))
+
+
+def open_profiled(function: CompiledFunction, file_prefix: Path) -> Any:
+    """A session on one core of the CPU, which records each kernel until `end_profiling`."""
+
+    def options() -> Any:
+        made = _options(function, threads=1)
+        made.enable_profiling, made.profile_file_prefix = True, str(file_prefix)
+        return made
+
+    return _open_on_cpu(function, options)
+
+
+def _open_on_cpu(function: CompiledFunction, new_options: Callable[[], Any]) -> Any:
+    if function.optimised is not None:
+        options = new_options()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # onnxruntime cannot read back every graph that it writes.
+        with contextlib.suppress(Exception):
+            return _open(function, function.store.read(function.optimised), options)
+    return _open_and_optimise(function, new_options())
+
+
+def save_optimised(
+    function: CompiledFunction, graph_file: Path, weights_file: Path, smallest_external: int
+) -> None:
+    options = _options(function, threads=1)
+    options.optimized_model_filepath = str(graph_file)
+    for key, value in {
+        "optimized_model_external_initializers_file_name": weights_file.name,
+        "optimized_model_external_initializers_min_size_in_bytes": str(smallest_external),
+        "save_external_prepacked_constant_initializers": "1",
+    }.items():
+        options.add_session_config_entry(f"session.{key}", value)
+    _open_and_optimise(function, options)
+
+
+def check_loadable(function: CompiledFunction) -> None:
+    _open_and_optimise(function, _options(function, threads=1))
+
+
+def open_with_providers(function: CompiledFunction, graph: bytes, providers: Any) -> Any:
+    """A session of other providers than the CPU's. Raises onnxruntime's own errors."""
+    return _open(function, graph, _options(function, threads=1), providers)
+
+
+def _open_and_optimise(function: CompiledFunction, options: Any) -> Any:
+    try:
+        return _open(function, function.store.read(function.for_cpu), options)
+    except Exception as error:  # onnxruntime's errors have no common base.
+        raise failures.load_error(function.name, error) from error
+
+
+def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any = None) -> Any:
+    store = function.store
+    if folder := store.folder():
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+    elif function.weight_bytes:
+        weights = store.view()  # The session copies what it needs.
+        options.add_external_initializers_from_files_in_memory(
+            [store.name], [weights], [len(weights)]
+        )
+    session = onnxruntime.InferenceSession(
+        graph,
+        options,
+        providers or [CPU_PROVIDER],
+        disabled_optimizers=optimisers.spelled(optimisers.INEXACT + function.disabled),
+        enable_fallback=0,
+        read_config_from_model=0,
+    )
+    # An arena never gives back its first block, so make that a small one.
+    session.create_ortvalue_from_shape_and_type([1], np.float32, "cpu")
+    return session
+
+
+def _options(function: CompiledFunction, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = SILENT
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    # A memory pattern is kept for every set of shapes ever seen.
+    options.enable_mem_pattern = all(
+        spec.shape is not None and DYNAMIC not in spec.shape for spec in function.inputs
+    )
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    for key, value in optimisers.EXACT_SETTINGS.items():
+        options.add_session_config_entry(key, value)
+    if function.is_plain:  # It runs beside the optimised session, so it must cost little memory.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry(
+        "optimization.constant_folding_max_output_size_in_bytes",
+        str(max(_LARGEST_FOLDED_BYTES, 4 * function.weight_bytes)),
+    )
+    return options

@@ -1,0 +1,185 @@
+"""Runs functions as requests on an OpenVINO compiled model."""
+
+import contextlib
+import copy
+import functools
+import logging
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jitserve_engines.backends import failures
+from jitserve_engines.backends.onnxruntime.engine import OrtEngine
+from jitserve_engines.backends.openvino.library import compile_graph
+from jitserve_engines.backends.openvino.limits import is_ordinary, same_answers
+from jitserve_engines.backends.openvino.prepared import PreparedGraph, Unfit
+from jitserve_engines.backends.openvino.trust import Standing, Trust, is_varied
+from jitserve_engines.errors import InputError
+from jitserve_engines.runtime import carriers
+from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.memory import ScratchMeter, release_heap
+from jitserve_engines.runtime.wide import Wide
+from jitserve_engines.tensors.signature import Array
+
+_SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:", re.DOTALL)
+_REFERRED = (
+    "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
+    "Later such calls are not logged."
+)
+_DIFFERED = (
+    "OpenVINO and onnxruntime gave different answers for function '%s'. %s "
+    "onnxruntime answers all its calls from now on."
+)
+
+_log = logging.getLogger(__name__)
+
+
+class OpenVinoEngine:
+    """Clones are requests on one compiled model.
+
+    onnxruntime is the referee. It answers calls that OpenVINO refuses or that fail the graph's
+    checks, and the first calls with any shapes. So callers get the same answers and errors from
+    both back ends.
+    """
+
+    provider = "OpenVINO"
+
+    def __init__(self, referee: OrtEngine, graph: PreparedGraph) -> None:
+        """Raises `Unfit` if OpenVINO cannot compile the graph."""
+        self.compiled = compiled = referee.compiled
+        self.inputs = compiled.inputs
+        self.outputs = compiled.outputs
+        self.device = referee.device
+        self.place = device = referee.place
+        store = compiled.store.view()
+        weights = {weight.name: weight.mapped(store) for weight in graph.weights}
+        compile_with = functools.partial(_Requests, graph, weights, device.cores)
+        self._narrow = compile_with(streams=device.cores)
+        self._wide = Wide(lambda: compile_with(streams=1), device.cores, weight_bytes=0)
+        self._referee: OrtEngine | None = referee
+        self._trust = Trust()
+        self._referred = threading.Event()
+        self._scratch = ScratchMeter()
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._scratch.bytes
+
+    def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
+        run = run or Run(all_cores=False)
+        size = sum(array.nbytes for array in inputs)
+        before = self._scratch.start(size)
+        try:
+            if self._referee is not None:
+                return self._refereed(self._referee, inputs, size, run)
+            if (outputs := self._infer(inputs, size, run)) is None:
+                raise InputError("OpenVINO cannot answer this call.")
+            return outputs
+        finally:
+            self._scratch.stop(before)
+
+    def clone(self) -> "OpenVinoEngine":
+        return copy.copy(self)
+
+    def without_referee(self) -> "OpenVinoEngine":
+        """A clone that gives only OpenVINO's own answers, so that they can be checked."""
+        clone = self.clone()
+        clone._referee = None
+        return clone
+
+    def drop_scratch(self) -> None:
+        for holder in (self._narrow, self._wide.opened, self._referee):
+            if holder is not None:
+                holder.drop_scratch()
+        self._scratch.reset()
+        release_heap()
+
+    def _refereed(
+        self, referee: OrtEngine, inputs: Sequence[Array], size: int, run: Run
+    ) -> list[Array]:
+        shapes = tuple(array.shape for array in inputs)
+        standing = self._trust.standing(shapes)
+        own = None if standing is Standing.NEW else self._infer(inputs, size, run)
+        if own is not None and standing is Standing.TRUSTED:
+            return own
+        outputs = referee.run(inputs, run)
+        if standing is Standing.NEW:
+            self._trust.raise_to(shapes, Standing.VALID)
+        elif own is None:
+            if not self._referred.is_set():
+                self._referred.set()
+                _log.warning(_REFERRED, self.compiled.name)
+        elif same_answers(outputs, own):
+            if is_varied(inputs):
+                self._trust.raise_to(shapes, Standing.TRUSTED)
+        else:
+            self._trust.lose()
+            _log.warning(_DIFFERED, self.compiled.name, failures.describe(self.inputs, inputs))
+        return outputs
+
+    def _infer(self, inputs: Sequence[Array], size: int, run: Run) -> list[Array] | None:
+        """OpenVINO's answer, or None if it has none that passes the checks."""
+        if not all(map(is_ordinary, inputs)):
+            return None
+        may_widen = run.all_cores and self._wide.possible
+        wide = self._wide.get() if may_widen and size >= self._wide.pays_from else None
+        start = time.perf_counter()
+        outputs = (wide or self._narrow).infer(inputs, run)
+        if may_widen and wide is None:
+            self._wide.observe(size, time.perf_counter() - start)
+        if run.cancelled:
+            raise failures.cancelled()
+        if outputs is None or not outputs.pop() or not all(map(is_ordinary, outputs)):
+            return None
+        return carriers.carry_out(self.outputs, outputs)
+
+
+class _Requests:
+    """A compiled model and its idle requests. Each stream runs one request at a time."""
+
+    def __init__(
+        self, graph: PreparedGraph, weights: Mapping[str, Array], threads: int, streams: int
+    ) -> None:
+        self._weights = weights  # OpenVINO reads them in place.
+        try:
+            self._model = compile_graph(graph.serialized, weights, streams, threads)
+            self._positions = _input_positions(self._model, graph.input_names)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
+            raise Unfit(f"OpenVINO cannot compile it: {reason}") from error
+        self._idle: deque[Any] = deque()
+
+    def infer(self, inputs: Sequence[Array], run: Run) -> list[Array] | None:
+        """The outputs, or None if OpenVINO fails or is stopped."""
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._model.create_infer_request()
+        try:
+            request.start_async([inputs[position] for position in self._positions])
+            run.on_cancel(request.cancel)
+            request.wait()
+            outputs = [tensor.data.copy() for tensor in request.output_tensors]
+        except (RuntimeError, MemoryError):
+            return None
+        finally:
+            run.on_cancel(lambda: None)
+        if not run.cancelled:
+            self._idle.append(request)
+        return outputs
+
+    def drop_scratch(self) -> None:
+        self._idle.clear()
+        with contextlib.suppress(RuntimeError):  # It refuses while a request runs.
+            self._model.release_memory()
+
+
+def _input_positions(model: Any, names: Sequence[str]) -> list[int]:
+    """OpenVINO leaves out unused inputs, and renames one that is passed straight through."""
+    if len(model.inputs) == len(names):
+        return list(range(len(names)))
+    positions = {name: position for position, name in enumerate(names)}
+    return [positions[min(port.get_names() & positions.keys())] for port in model.inputs]

@@ -1,0 +1,67 @@
+"""A function's graph as OpenVINO gets it, and its place in the compile cache."""
+
+import importlib.metadata
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jitserve_engines.errors import DeviceError
+from jitserve_engines.storage import cache
+from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.storage.store import Span, Store
+from jitserve_engines.tensors.signature import Array
+
+
+class Unfit(DeviceError):
+    """Why a function is left to onnxruntime, in words that follow "because"."""
+
+
+class Weight(NamedTuple):
+    """An input of the graph that stands for a float32 tensor in the function's store."""
+
+    name: str
+    offset: int
+    shape: tuple[int, ...]
+
+    def mapped(self, store: Array) -> Array:
+        return store[self.offset :][: 4 * math.prod(self.shape)].view("float32").reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class PreparedGraph:
+    serialized: bytes
+    """Its last output says whether the others can be trusted."""
+    input_names: tuple[str, ...]
+    weights: tuple[Weight, ...]
+
+
+def cache_key(function: CompiledFunction, *topic: object) -> str | None:
+    """None for a function that is itself not in the cache."""
+    if function.store.name.startswith("private-"):
+        return None
+    version = importlib.metadata.version("openvino")
+    return cache.key(function.store.name, function.name, version, topic)
+
+
+def recall(function: CompiledFunction) -> PreparedGraph | Unfit | None:
+    """The verdict of an earlier load, if there was one."""
+    key = cache_key(function, "verdict")
+    if key is None or (store := cache.find(key)) is None:
+        return None
+    kept = store.manifest
+    if "unfit" in kept:
+        return Unfit(kept["unfit"])
+    weights = tuple(Weight(name, offset, tuple(shape)) for name, offset, shape in kept["weights"])
+    return PreparedGraph(store.read(Span(*kept["graph"])), tuple(kept["inputs"]), weights)
+
+
+def remember(function: CompiledFunction, verdict: PreparedGraph | Unfit) -> None:
+    def fill(store: Store) -> None:
+        if isinstance(verdict, Unfit):
+            store.seal({"unfit": str(verdict)})
+        else:
+            graph = store.add(verdict.serialized)
+            store.seal({"graph": graph, "inputs": verdict.input_names, "weights": verdict.weights})
+
+    if cache.cache_folder() and (key := cache_key(function, "verdict")):
+        cache.build(key, fill)

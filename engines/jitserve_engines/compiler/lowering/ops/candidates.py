@@ -1,0 +1,117 @@
+"""Finds each class's best boxes for the kinds of NMS, and lists those that remain.
+
+A group is one class of one image. Groups are taken a few at a time, because a copy of all scores,
+or all groups padded to the fullest, would take several times the memory that Paddle does.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from jitserve_engines.compiler.lowering.ops.suppression import (
+    best,
+    checked_counts,
+    count_by_image,
+    in_parts,
+    largest,
+    select,
+)
+from jitserve_engines.graph import GraphBuilder, Tensor
+
+_SCORES_AT_ONCE = 1 << 16
+_PARTS_OF_MANY_SCORES = 16
+
+Rescoring: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+"""Given boxes and scores as [groups, candidates], best first and padded with scores of -inf, it
+gives new scores, with -inf for the boxes to drop."""
+
+
+class Detections(NamedTuple):
+    """Vectors with an entry for each detection."""
+
+    images: Tensor
+    labels: Tensor
+    scores: Tensor
+    rows: Tensor
+    """Where each one's box is among all boxes."""
+
+    def at(self, g: GraphBuilder, positions: Tensor) -> "Detections":
+        return Detections(*(g.op("Gather", column, positions) for column in self))
+
+
+class Candidates:
+    """Scores are [images, classes, boxes], or [boxes, classes] with a box for each class."""
+
+    def __init__(
+        self, g: GraphBuilder, boxes: Tensor, scores: Tensor, counts: Tensor | None, size: int
+    ) -> None:
+        self._g = g
+        self.has_box_per_class = scores.rank == 2
+        by_box = g.op("Gather", g.shape(scores), [0, 1] if self.has_box_per_class else [0, 2])
+        fits = g.op("Equal", g.shape(boxes), g.sizes([by_box, size]))
+        checked = g.require(by_box, fits, f"as many boxes as scores, each of {size} coordinates")
+        self.boxes = g.reshape(boxes, [g.op("ReduceProd", checked), size]).set_shape([-1, size])
+        if self.has_box_per_class:
+            scores, self._starts = _by_image(g, scores, checked_counts(g, counts, scores))
+        else:
+            self._starts = g.arange(g.size(scores, 0)) * g.size(scores, 2)
+        self.images, self.classes, self._width = (g.size(scores, axis) for axis in range(3))
+        self._scores = g.reshape(scores, [self.images * self.classes, self._width])
+
+    def detect(self, floor: float, limit: int, background: int, rescore: Rescoring) -> Detections:
+        """What `rescore` keeps of each group's `limit` best above `floor`, in order of group."""
+        g = self._g
+
+        def among(groups: Tensor) -> list[Tensor]:
+            scores = g.op("Gather", self._scores, groups)
+            threshold = g.cast(g.constant(floor, "float32"), scores.dtype)
+            top, places = best(g, g.op("Where", scores > threshold, scores, -math.inf), limit)
+            groups = g.op("Unsqueeze", groups, [1])
+            rows = places + g.op("Gather", self._starts, groups / self.classes)
+            if self.has_box_per_class:
+                rows = rows * self.classes + g.op("Mod", groups, self.classes)
+                rows = g.op("Where", top > -math.inf, rows, 0)
+            top = rescore(g.op("Gather", self.boxes, rows), top)
+            columns = g.op("Expand", groups, g.shape(rows)), top, rows
+            return [select(g, column, top > -math.inf) for column in columns]
+
+        at_once = g.op("Max", g.op("Size", self._scores) / _PARTS_OF_MANY_SCORES, _SCORES_AT_ONCE)
+        part = g.op("Max", at_once / g.op("Max", self._width, 1), 1)
+        dtypes = "int64", self._scores.dtype, "int64"
+        groups, scores, rows = in_parts(g, self._promising(floor, background), part, dtypes, among)
+        return Detections(groups / self.classes, g.op("Mod", groups, self.classes), scores, rows)
+
+    def _promising(self, floor: float, background: int) -> Tensor:
+        """The groups that may have a score above `floor`. A NaN could hide it from ReduceMax."""
+        g = self._g
+        top, total = (g.op(op, self._scores, [1], keepdims=0) for op in ("ReduceMax", "ReduceSum"))
+        may_pass = (top > g.cast(g.constant(floor, "float32"), top.dtype)) | g.op("IsNaN", total)
+        labels = g.op("Mod", g.arange(g.size(top, 0)), g.op("Max", self.classes, 1))
+        return g.op("Gather", g.op("NonZero", may_pass & ~g.op("Equal", labels, background)), 0)
+
+    def best_of_each_image(self, found: Detections, limit: int) -> Tensor:
+        """Positions in `found`, by image and then from the best score down."""
+        g = self._g
+        counts = count_by_image(g, found.images, self.images)
+        padded, starts = _by_image(g, g.op("Unsqueeze", found.scores, [1]), counts)
+        top, places = best(g, padded, limit)
+        return select(g, places + g.op("Unsqueeze", starts, [1, 2]), top > -math.inf)
+
+    def results(self, found: Detections) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows of label, score and box; the boxes' indices; and how many each image has."""
+        g = self._g
+        labels, scores, rows = (g.op("Unsqueeze", column, [1]) for column in found[1:])
+        boxes = g.op("Gather", self.boxes, found.rows)
+        table = g.op("Concat", g.cast(labels, scores.dtype), scores, boxes, axis=1)
+        counts = count_by_image(g, found.images, self.images)
+        return table, g.cast(rows, "int32"), g.cast(counts, "int32")
+
+
+def _by_image(g: GraphBuilder, scores: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Pad [boxes, classes] to [images, classes, boxes]. Also gives each image's first box."""
+    starts = g.op("CumSum", counts, g.constant(0), exclusive=1)
+    steps = g.arange(largest(g, counts))
+    is_box = steps < g.op("Unsqueeze", counts, [1])
+    rows = g.op("Where", is_box, steps + g.op("Unsqueeze", starts, [1]), -1)
+    padded = g.op("Gather", g.op("Pad", scores, [0, 0, 1, 0], -math.inf), rows)
+    return g.op("Transpose", padded, perm=[0, 2, 1]), starts

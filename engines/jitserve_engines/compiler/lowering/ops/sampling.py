@@ -1,0 +1,160 @@
+"""Reading an image at computed positions, and cutting it into patches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitserve_engines.compiler.lowering.operands import IntArray
+from jitserve_engines.compiler.lowering.ops.unary import round_
+from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.graph import GraphBuilder, Tensor
+from jitserve_engines.tensors.signature import DYNAMIC
+
+
+@lowers("grid_sample")
+def grid_sample(
+    g: GraphBuilder,
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+    ties_to_even: bool = True,
+) -> Tensor:
+    if mode not in ("bilinear", "nearest"):
+        raise Refusal(f"mode '{mode}' is not supported")
+    if padding_mode not in ("zeros", "border", "reflection"):
+        raise Refusal(f"padding_mode '{padding_mode}' is not supported")
+    if mode == "bilinear":
+        return g.op("GridSample", x, grid, padding_mode=padding_mode, align_corners=align_corners)
+    sizes = g.op("Gather", g.shape(x), list(range(x.rank - 1, 1, -1)))  # Width first, as in `grid`.
+    last = g.cast(sizes, grid.dtype) - 1
+    position = _pixel_position(g, grid, last, padding_mode, align_corners)
+    nearest = round_(g, position, half_away=not ties_to_even)
+    if x.rank == 5 and not ties_to_even:
+        # In three dimensions, that kernel tests the bounds before it rounds.
+        nearest = g.op("Where", (position >= 0) & (position <= last), nearest, -1)
+    # A pixel's centre is far from any tie, so ONNX's own rounding no longer matters.
+    centres = (nearest * 2 + 1) / (last + 1) - 1
+    return g.op("GridSample", x, centres, mode="nearest", align_corners=False)
+
+
+def _pixel_position(
+    g: GraphBuilder, grid: Tensor, last: Tensor, padding_mode: str, align_corners: bool
+) -> Tensor:
+    margin = 0.0 if align_corners else 0.5
+    span = last + 2 * margin
+    position = (grid + 1) * (span * 0.5) - margin
+    if padding_mode == "zeros":
+        return position
+    if padding_mode == "reflection":
+        period = g.op("Max", span * 2, 1)
+        distance = g.op("Abs", position + margin)
+        phase = distance - g.op("Floor", distance / period) * period
+        position = g.op("Min", phase, period - phase) - margin
+    return g.op("Min", g.op("Max", position, 0), last)
+
+
+@lowers("affine_grid")
+def affine_grid(
+    g: GraphBuilder, theta: Tensor, output_shape: IntArray, *, align_corners: bool = True
+) -> Tensor:
+    axes = theta.shape[1] if theta.shape[1] != DYNAMIC else output_shape.static_size(0) - 2
+    sizes = [g.op("Gather", output_shape, 2 + axis) for axis in range(axes)]
+    target = g.sizes([*sizes, 1])
+    columns: list[Tensor] = []
+    for axis, size in enumerate(sizes):
+        steps, count = g.cast(g.arange(size), theta.dtype), g.cast(size, theta.dtype)
+        line = steps * 2 / (count - 1) if align_corners else (steps * 2 + 1) / count
+        along = g.op("Unsqueeze", line - 1, [other for other in range(axes + 1) if other != axis])
+        columns.insert(0, g.op("Expand", along, target))
+    points = g.op("Concat", *columns, g.full(target, 1, theta.dtype), axis=-1)
+    moved = g.reshape(points, [-1, axes + 1]) @ g.op("Transpose", theta, perm=[0, 2, 1])
+    return g.reshape(moved, [g.size(theta, 0), *sizes, axes])
+
+
+def _four_sides(paddings: Sequence[int]) -> list[int]:
+    """Top, left, bottom and right."""
+    return list(paddings) * (4 // len(paddings))
+
+
+@lowers("unfold")
+def unfold(
+    g: GraphBuilder,
+    x: Tensor,
+    *,
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    patches = (
+        g.op("Pad", x, _four_sides(paddings), None, g.constant([2, 3])) if any(paddings) else x
+    )
+    counts = []
+    for axis in (1, 0):
+        room = g.size(patches, 2 + axis) - dilations[axis] * (kernel_sizes[axis] - 1)
+        counts.append((room + (strides[axis] - 1)) / strides[axis])
+        taps = g.op("Unsqueeze", g.arange(kernel_sizes[axis]) * dilations[axis], [1])
+        index = taps + g.arange(counts[-1]) * strides[axis]
+        index = g.require(index, room > 0, "an image at least as large as the kernel of unfold")
+        patches = g.op("Gather", patches, index, axis=2 + axis)
+    patches = g.op("Transpose", patches, perm=[0, 1, 2, 4, 3, 5])
+    rows = g.size(x, 1) * (kernel_sizes[0] * kernel_sizes[1])
+    return g.reshape(patches, [g.size(x, 0), rows, counts[0] * counts[1]])
+
+
+@lowers("fold")
+def fold(
+    g: GraphBuilder,
+    x: Tensor,
+    *,
+    output_sizes: Sequence[int],
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    sides = _four_sides(paddings)
+    padded = [output_sizes[axis] + sides[axis] + sides[axis + 2] for axis in (0, 1)]
+    lines = []
+    for axis, shape in enumerate([(-1, 1, 1, 1), (1, -1, 1, 1)]):
+        taps = np.arange(kernel_sizes[axis]) * dilations[axis]
+        starts = np.arange(0, padded[axis] - taps[-1], strides[axis])
+        lines.append(taps.reshape(shape) + starts.reshape(shape[2:] + shape[:2]))
+    pixels = (lines[0] * padded[1] + lines[1]).ravel()
+    leading = [g.size(x, 0), g.size(x, 1) / (kernel_sizes[0] * kernel_sizes[1])]
+    patches = g.reshape(x, [*leading, pixels.size])
+    image = add_at(g, patches, g.constant(pixels, "int64"), padded[0] * padded[1])
+    ends = [sides[axis] + output_sizes[axis] for axis in (0, 1)]
+    image = g.reshape(image, [*leading, *padded])
+    return g.op("Slice", image, sides[:2], ends, [2, 3]) if any(sides) else image
+
+
+def add_at(g: GraphBuilder, values: Tensor, positions: Tensor, length: Tensor | int) -> Tensor:
+    """Sum the last axis of `values` into a new one of `length`, at `positions`."""
+    zeros = g.full([g.shape(values, 0, -1), length], 0, values.dtype)
+    index = g.op("Expand", positions, g.shape(values))
+    return g.op("ScatterElements", zeros, index, values, axis=-1, reduction="add")
+
+
+@lowers("deformable_conv", ignore=["im2col_step"])
+def deformable_conv(
+    g: GraphBuilder,
+    x: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor | None = None,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    dilations: Sequence[int] = (1, 1),
+    deformable_groups: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    if len(paddings) != 2:
+        raise Refusal(f"paddings {list(paddings)} must be one number for each of two axes")
+    window = {"strides": strides, "pads": _four_sides(paddings), "dilations": dilations}
+    operands = (x, weight, offset, None, mask)
+    return g.op("DeformConv", *operands, group=groups, offset_group=deformable_groups, **window)

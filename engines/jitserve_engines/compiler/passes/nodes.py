@@ -1,0 +1,69 @@
+"""Questions that every pass asks of a node or a value."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from jitserve_engines.tensors.signature import Array
+
+_GUARD_PREFIX = "expects: "
+
+
+def kind_of(node: ir.Node) -> str:
+    """The op's type, with its domain in front unless it is a standard op."""
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def opset_of(model: ir.Model) -> int:
+    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+
+
+def is_guard(node: ir.Node) -> bool:
+    """Whether the node's name is the message for a caller whose input makes it fail."""
+    return (node.name or "").startswith(_GUARD_PREFIX)
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.type == ir.AttributeType.GRAPH:
+            yield found.as_graph()
+        elif found.type == ir.AttributeType.GRAPHS:
+            yield from found.as_graphs()
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def stored_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """What an initializer or a Constant holds. Callers cannot feed an initializer."""
+    if value is None:
+        return None
+    if (node := value.producer()) is None:
+        return value.const_value
+    if kind_of(node) != "Constant" or len(node.attributes) != 1:
+        return None
+    ((name, found),) = node.attributes.items()
+    if name == "value":
+        return found.as_tensor()
+    if name.startswith(("value_int", "value_float")):
+        return ir.Tensor(np.array(found.value, "int64" if "int" in name else "float32"))
+    return None
+
+
+def constant_of(value: ir.Value | None, at_most: float = math.inf) -> Array | None:
+    """The contents of a constant of up to `at_most` elements. They may be shared: only read."""
+    tensor = stored_tensor(value)
+    return None if tensor is None or tensor.size > at_most else tensor.numpy()

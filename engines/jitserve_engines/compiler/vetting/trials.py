@@ -1,0 +1,95 @@
+"""The invented calls on which an optimised function is compared with the plain one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from jitserve_engines.runtime.samples import MOST_ELEMENTS, SIZES, invent_inputs
+from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
+
+Values = Literal["positive", "ones", "signed", "large", "small"]
+
+_MAGNITUDES = {"signed": 1.0, "large": 50.0, "small": 1e-3}
+_MOST_BROADCASTS = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    specs: tuple[TensorSpec, ...]
+    """With every size fixed."""
+    values: Values
+    may_refuse: bool = False
+    """Callers seldom send such shapes, so it is enough that a refused call is tried again."""
+
+    def inputs(self, seed: int) -> list[Array]:
+        arrays = invent_inputs(self.specs, seed=seed)
+        if self.values == "positive":
+            return arrays
+        if self.values == "ones":  # Sizes and divisors refuse 0.
+            return [np.ones_like(each) if each.dtype.kind in "iu" else each for each in arrays]
+        random = np.random.default_rng(seed)
+        return [_spread(array, _MAGNITUDES[self.values], random) for array in arrays]
+
+
+def openings(specs: Sequence[TensorSpec]) -> Iterator[tuple[Trial, int]]:
+    """Trials that a function is likely to accept, each with the size of its dynamic axes."""
+    has_integers = any(spec.dtype.kind in "iu" for spec in specs)
+    kinds: tuple[Values, ...] = ("positive", "ones") if has_integers else ("positive",)
+    seen = set()
+    for rows, size in [*((2, size) for size in SIZES), (4, 4), *((1, size) for size in SIZES)]:
+        sized = _sized(specs, rows, size)
+        if sized not in seen and _is_small(sized):
+            seen.add(sized)
+            yield from ((Trial(sized, kind), size) for kind in kinds)
+
+
+def variations(
+    specs: Sequence[TensorSpec], opening: Trial, size: int, bounded: bool
+) -> list[Trial]:
+    """Other values and shapes than those of an accepted opening, the most telling first."""
+    values: Values = "ones" if opening.values == "ones" else "signed"
+    trials = [
+        replace(opening, values="signed"),
+        Trial(_sized(specs, 3, size, step=size if size > 4 else 1), values),
+        Trial(_sized(specs, 1, 1), values),
+    ]
+    if bounded:  # Otherwise a value may be a size, or a number of steps.
+        trials += [replace(opening, values="large"), replace(opening, values="small")]
+    least = _sized(specs, 1, 1)
+    for n in range(min(len(specs), _MOST_BROADCASTS)):  # One input broadcasts against the others.
+        mixed = (*opening.specs[:n], least[n], *opening.specs[n + 1 :])
+        trials.append(Trial(mixed, values, may_refuse=mixed not in (least, opening.specs)))
+    return [trial for trial in dict.fromkeys(trials) if trial != opening and _is_small(trial.specs)]
+
+
+def _sized(
+    specs: Sequence[TensorSpec], rows: int, size: int, step: int = 0
+) -> tuple[TensorSpec, ...]:
+    """With a `step`, each further dynamic axis of an input is longer by that."""
+    sized = []
+    for spec in specs:
+        shape = list((DYNAMIC, DYNAMIC) if spec.shape is None else spec.shape)
+        later = [axis for axis, length in enumerate(shape) if axis and length == DYNAMIC]
+        for n, axis in enumerate(later):
+            shape[axis] = size + n * step
+        sized.append(replace(spec, shape=tuple(rows if n == DYNAMIC else n for n in shape)))
+    return tuple(sized)
+
+
+def _is_small(specs: Sequence[TensorSpec]) -> bool:
+    return sum(math.prod(spec.shape or ()) for spec in specs) <= MOST_ELEMENTS
+
+
+def _spread(array: Array, magnitude: float, random: np.random.Generator) -> Array:
+    """Wider integers are mostly indices or sizes, so they stay small."""
+    if array.dtype.kind in "bO":
+        return array
+    if array.dtype.kind not in "iu":
+        return np.asarray(magnitude * random.standard_normal(array.shape)).astype(array.dtype)
+    if magnitude <= 1:
+        return np.asarray(random.integers(0, 3, array.shape)).astype(array.dtype)
+    low, high = (-128, 128) if array.dtype.itemsize == 1 else (-9, 10)
+    return np.asarray(random.integers(low, high, array.shape)).astype(array.dtype)

@@ -1,0 +1,79 @@
+"""Questions about the nodes and values of a model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from jitserve_engines.tensors.signature import Array
+
+MOVES = frozenset(
+    """
+    Cast CastLike DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Neg
+    Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
+    """.split()  # noqa: SIM905
+)
+"""Ops whose results hold entries of their first operand, at the same magnitude."""
+
+
+def kind_of(node: ir.Node) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def opset_of(model: ir.Model) -> int:
+    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if node and kind_of(node) in kinds else None
+
+
+def unmoved(value: ir.Value) -> ir.Value:
+    """The value whose entries `value` holds."""
+    while (node := made_by(value, *MOVES)) and (source := operand(node, 0)):
+        value = source
+    return value
+
+
+def readers(value: ir.Value) -> Iterator[ir.Node | None]:
+    """The nodes that compute with its entries, wherever those were moved. None is an output."""
+    if value.is_graph_output():
+        yield None
+    for node, position in value.uses():
+        if kind_of(node) in MOVES and position == 0:
+            for result in node.outputs:
+                yield from readers(result)
+        elif kind_of(node) not in ("Shape", "Size"):
+            yield node
+
+
+def entries_of(value: ir.Value | None) -> Array | None:
+    """The numbers that a constant holds, in no certain order, sign or type."""
+    if value is None or (value := unmoved(value)).is_graph_input():
+        return None
+    if filler := made_by(value, "ConstantOfShape"):
+        tensor = attribute(filler, "value", ir.tensor([0.0]))
+    else:
+        tensor = ir.convenience.get_const_tensor(value)
+    if tensor is None or tensor.size == 0 or not tensor.dtype.is_floating_point():
+        return None
+    return np.asarray(tensor.numpy())
+
+
+def number_of(value: ir.Value | None) -> float | None:
+    """The number in a constant whose entries are all equal."""
+    entries = entries_of(value)
+    if entries is None or entries.flat[-1] != (first := entries.flat[0]):
+        return None
+    return float(first) if (entries == first).all() else None

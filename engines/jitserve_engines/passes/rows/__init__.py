@@ -1,5 +1,0 @@
-"""The proof that joining calls along their first axis gives each caller its own answer."""
-
-from jitserve_engines.passes.rows.proof import why_rows_mix
-
-__all__ = ["why_rows_mix"]

@@ -1,0 +1,154 @@
+"""The compile cache: a folder of weight stores. Nothing that goes wrong here is an error."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import itertools
+import json
+import os
+import platform
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import onnxruntime
+
+from jitserve_engines.storage import folders
+from jitserve_engines.storage.store import Store
+
+T = TypeVar("T")
+
+_DEFAULT_MEGABYTES = 10_240
+_MOST_ENTRIES = 2_000
+_LONGEST_UNUSED_SECONDS = 30 * 24 * 3600
+_ENTRY = re.compile(r"[0-9a-f]{40}(-[0-9a-f]{16}\.store|\.note)")
+_LIBRARIES = ("numpy", "onnx", "onnx-ir")
+
+
+def cache_folder() -> Path | None:
+    """Where the cache lies, or None if it is turned off."""
+    chosen = os.environ.get("JITSERVE_CACHE_DIR", "")
+    if chosen.lower() == "off":
+        return None
+    try:
+        if chosen:
+            return Path(chosen).expanduser().absolute()
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jitserve")
+    except RuntimeError:  # The user has no home.
+        return None
+
+
+def key(*content: object) -> str:
+    """A name for `content` as this code compiles it, with these libraries, on this processor."""
+    return hashlib.sha256(json.dumps([_environment(), content]).encode()).hexdigest()[:40]
+
+
+def find(key: str) -> Store | None:
+    folder = cache_folder()
+    for path in _entries(folder) if folder else ():
+        if not path.name.startswith(f"{key}-"):
+            continue
+        try:
+            store = Store.open(path)
+        except OSError:
+            continue
+        except ValueError:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            continue
+        with contextlib.suppress(OSError):
+            os.utime(path)  # Eviction goes by last use.
+        return store
+    return None
+
+
+def build(key: str | None, fill: Callable[[Store], T]) -> T:
+    """Let `fill` write and seal a new store, in the first place that has room for it.
+
+    That is the cache (given a `key`), a temporary folder, or at last memory.
+    """
+    name = f"{key or 'private'}-{secrets.token_hex(8)}.store"
+    folder = cache_folder() if key else None
+    if folder is not None:
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            store = Store.create(name, folders.PrivateFolder(folder))
+            result = fill(store)
+            store.publish(folder)
+            evict(folder)
+            return result
+        evict(folder)
+    for private in folders.temporary_folders():
+        with contextlib.suppress(OSError):
+            return fill(Store.create(name, private))
+    return fill(Store.create(name, None))
+
+
+def read_note(key: str) -> str | None:
+    folder = cache_folder()
+    try:
+        return (folder / f"{key}.note").read_text() if folder else None
+    except (OSError, ValueError):
+        return None
+
+
+def write_note(key: str, text: str) -> None:
+    """Remember a few words. Their reader must check them."""
+    if folder := cache_folder():
+        with contextlib.suppress(OSError):
+            private = folders.PrivateFolder(folder)
+            (private.path / "note").write_text(text)
+            (private.path / "note").replace(folder / f"{key}.note")
+
+
+def evict(folder: Path) -> None:
+    """Remove entries that are old or beyond the limits, unless a process is using them."""
+    megabytes = os.environ.get("JITSERVE_CACHE_MB", "")
+    room = (int(megabytes) if megabytes.isdecimal() else _DEFAULT_MEGABYTES) << 20
+    entries = []
+    for path in _entries(folder):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((time.time() - status.st_mtime, status.st_size, path))
+    for rank, (unused, size, path) in enumerate(sorted(entries)):
+        with contextlib.suppress(OSError):
+            surplus = size > room or rank >= _MOST_ENTRIES or unused > _LONGEST_UNUSED_SECONDS
+            if surplus and not folders.is_held(path):
+                path.unlink()
+            else:
+                room -= size
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """Only our own files: the user may have chosen a folder that holds others."""
+    with contextlib.suppress(OSError):
+        yield from [path for path in folder.iterdir() if _ENTRY.fullmatch(path.name)]
+
+
+@functools.cache
+def _environment() -> str:
+    digest = hashlib.sha256()
+    package = Path(__file__).parent.parent
+    for source in sorted(package.rglob("*.py")):
+        with contextlib.suppress(OSError):
+            digest.update(source.read_bytes())
+    versions = [importlib.metadata.version(library) for library in _LIBRARIES]
+    runtime = [onnxruntime.__version__, onnxruntime.get_build_info(), onnxruntime.get_device()]
+    digest.update(repr([versions, runtime, _processor()]).encode())
+    return digest.hexdigest()
+
+
+def _processor() -> list[str]:
+    """Packed weights and blocked layouts fit only processors with the same features."""
+    described = [platform.system(), platform.machine()]
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            first = list(itertools.takewhile(str.strip, lines))
+    except OSError:
+        return [*described, platform.node()]  # Without the features, trust only this machine.
+    wanted = ("flags", "Features", "features", "isa", "vendor_id", "model", "cpu\t", "CPU part")
+    return described + [line for line in first if line.startswith(wanted)]

@@ -1,0 +1,1 @@
+"""Tensor specs, and a caller's values as tensors. Light to import."""
