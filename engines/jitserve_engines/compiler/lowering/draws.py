@@ -1,6 +1,6 @@
 """The two draws that every random op is made from.
 
-They are standard ONNX ops, which `runtime/seeding.py` ties to the call's seed. A `seed` here is one
+They are standard ONNX ops, which `corrections/seeding.py` ties to the call's seed. A `seed` here is one
 that was saved with the op. Unless it is 0, the op gives the same numbers at every call.
 """
 

@@ -1,6 +1,6 @@
 """Activation functions. onnxruntime has most for float32 alone, so float64 is composed.
 
-The formulas are Paddle's, also where they lose digits. `runtime/accuracy` sees to float32.
+The formulas are Paddle's, also where they lose digits. `corrections/accuracy` sees to float32.
 """
 
 import math
