@@ -1,7 +1,7 @@
 """The two draws that every random op is made from.
 
-They are standard ONNX ops, which `corrections/seeding.py` ties to the call's seed. A `seed` here is one
-that was saved with the op. Unless it is 0, the op gives the same numbers at every call.
+They are standard ONNX ops, which `corrections/seeding.py` ties to the call's seed. A `seed` here
+is one that was saved with the op. Unless it is 0, the op gives the same numbers at every call.
 """
 
 from collections.abc import Callable
