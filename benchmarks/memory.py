@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.environments import venv_python
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.samples import invent_inputs
+from jitserve_engines.tensors.inventing import invent_inputs
 from tests.engines.runtime.graphs import random, save
 from tests.layers import LAYERS
 

@@ -9,7 +9,7 @@ import pytest
 from jitserve_engines.errors import InputError, LoadError, NotFoundError, UnsupportedError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.probing import confirm_rows
-from jitserve_engines.runtime.samples import warm
+from jitserve_engines.runtime.trial_runs import warm
 from jitserve_engines.tensors.signature import Traits
 from jitserve_engines.tools.inspection import inspect_layer
 from tests.engines.lowered import function_models

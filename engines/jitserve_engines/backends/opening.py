@@ -15,9 +15,10 @@ from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime.devices import Device, has_openvino
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_heap
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, TimeLimit, candidates, time_limit
+from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
 from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES, candidates
 from jitserve_engines.tensors.signature import Array, Traits
 
 _RACE_SECONDS = 5.0

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, TimeLimit, candidates, time_limit
+from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES, candidates
 from jitserve_engines.tensors.signature import DYNAMIC, Array, Traits
 
 _SECONDS = 2.0

@@ -12,7 +12,8 @@ from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.errors import InputError
 from jitserve_engines.formats.onnx_file import weights_of
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, accepted_inputs
+from jitserve_engines.runtime.trial_runs import accepted_inputs
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES
 from jitserve_engines.tools.deviation import Samples, answers_of
 from jitserve_engines.tools.precision import Conversion, convert
 

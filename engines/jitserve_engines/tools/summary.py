@@ -18,7 +18,8 @@ from jitserve_engines.formats.program import Block
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, accepted_inputs
+from jitserve_engines.runtime.trial_runs import accepted_inputs
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES
 from jitserve_engines.tensors.signature import Array, TensorSpec
 from jitserve_engines.tools.building import Graph
 from jitserve_engines.tools.profiling import Profile, Profiler

@@ -6,15 +6,26 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jitserve_engines.layer import Function
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, TimeLimit, time_limit
-from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
-
-Shape = tuple[int, ...]
+from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
+from jitserve_engines.tensors.inventing import (
+    REALISTIC_SIZES,
+    Distribution,
+    Shape,
+    invent_shape,
+    normal,
+    uniform,
+)
+from jitserve_engines.tensors.signature import DYNAMIC, Array
 
 _SEARCH_SECONDS = 30.0
 _MOST_ELEMENTS = 1 << 22
-# From the most telling to the most widely accepted: whether floats are signed, and the integers.
-_RANGES = ((True, range(10)), (True, range(2)), (False, range(2)), (False, range(1, 2)))
+# From the most telling to the most widely accepted.
+_DISTRIBUTIONS = (
+    Distribution(normal(1), range(10)),
+    Distribution(normal(1)),
+    Distribution(uniform(0.05, 1)),
+    Distribution(uniform(0.05, 1), range(1, 2)),
+)
 
 
 def generate_inputs(
@@ -52,15 +63,15 @@ def _search(
     options: dict[tuple[Shape, ...], int] = {}
     for count in dict.fromkeys((rows, 1)):  # Some functions take only one row.
         for size in sizes:
-            shapes = tuple(given.get(s.name) or _shape(s, count, size) for s in function.inputs)
+            shapes = tuple(given.get(s.name, invent_shape(s, count, size)) for s in function.inputs)
             options.setdefault(shapes, size)
     small = {s: size for s, size in options.items() if sum(map(math.prod, s)) <= _MOST_ELEMENTS}
     least = min(options, key=lambda shapes: sum(map(math.prod, shapes)))
     fallbacks: dict[bool, tuple[int, list[Array]]] = {}  # By whether the function took them.
     for shapes, size in (small or {least: options[least]}).items():
-        for signed, integers in _RANGES:
+        for values in _DISTRIBUTIONS:
             inputs = [
-                _values(spec, shape, signed, integers, random)
+                values.draw(spec.dtype, shape, random)
                 for spec, shape in zip(function.inputs, shapes, strict=True)
             ]
             outputs = limit.attempt(function.engine, inputs)
@@ -70,19 +81,3 @@ def _search(
         if True in fallbacks or limit.expired:
             break
     return fallbacks[max(fallbacks)]
-
-
-def _shape(spec: TensorSpec, rows: int, size: int) -> Shape:
-    declared = (DYNAMIC,) if spec.shape is None else spec.shape
-    return tuple((size if axis else rows) if n == DYNAMIC else n for axis, n in enumerate(declared))
-
-
-def _values(
-    spec: TensorSpec, shape: Shape, signed: bool, integers: range, random: np.random.Generator
-) -> Array:
-    if spec.dtype.kind == "b":
-        return np.asarray(random.random(shape) < 0.5)
-    if spec.dtype.kind in "iu":
-        return np.asarray(random.integers(integers.start, integers.stop, shape), spec.dtype)
-    values = random.normal(0, 1, shape) if signed else random.uniform(0.05, 1, shape)
-    return np.asarray(values).astype(spec.dtype)

@@ -9,7 +9,8 @@ import numpy as np
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import check_shape, fit
-from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.tensors.inventing import Distribution, invent_shape, uniform
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _MOST_ELEMENTS = 1 << 27
 _MOST_AXES = 32
@@ -57,8 +58,7 @@ def _by_input(
 
 def _shape(spec: TensorSpec, text: str | None) -> tuple[int, ...]:
     if text is None:
-        declared = (DYNAMIC,) if spec.shape is None else spec.shape
-        shape = tuple(1 if size == DYNAMIC else size for size in declared)
+        shape = invent_shape(spec, rows=1, size=1)
     else:
         shape = tuple(map(int, re.findall(r"\d+", text)))
         check_shape(spec, shape)
@@ -73,15 +73,9 @@ def _shape(spec: TensorSpec, text: str | None) -> tuple[int, ...]:
 def _invent(
     spec: TensorSpec, shape: tuple[int, ...], bounds: str | None, random: np.random.Generator
 ) -> Array:
-    if spec.dtype.kind == "O":
-        return np.full(shape, "text", object)
-    low, high = (0, 1) if bounds is None else _bounds(spec, bounds)
-    if spec.dtype.kind in "biu":
-        wide = np.uint64 if spec.dtype.kind == "u" else np.int64
-        integers = random.integers(int(low), int(high), shape, wide, endpoint=True)
-        return np.asarray(integers).astype(spec.dtype)
-    share = random.random(shape)
-    return np.asarray(np.clip(low * (1 - share) + high * share, low, high)).astype(spec.dtype)
+    low, high = (0, 1) if bounds is None or spec.dtype.kind == "O" else _bounds(spec, bounds)
+    whole = range(int(low), int(high) + 1)
+    return Distribution(uniform(low, high), whole, whole, ("text",)).draw(spec.dtype, shape, random)
 
 
 def _bounds(spec: TensorSpec, text: str) -> tuple[float, float]:

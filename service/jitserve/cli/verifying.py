@@ -19,8 +19,9 @@ from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.tensors.conversion import check_shape
+from jitserve_engines.tensors.inventing import Shape
 from jitserve_engines.verification.checking import check, describe
-from jitserve_engines.verification.generating import Shape, generate_inputs
+from jitserve_engines.verification.generating import generate_inputs
 from jitserve_engines.verification.oracle import Call, NoPaddleError, ask_paddle
 from jitserve_engines.verification.sample_file import (
     Sample,

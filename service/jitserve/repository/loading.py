@@ -26,7 +26,7 @@ from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
 from jitserve_engines.runtime.cores import usable_cores
-from jitserve_engines.runtime.samples import warm
+from jitserve_engines.runtime.trial_runs import warm
 from jitserve_engines.storage.store import Store
 from jitserve_engines.tensors.signature import Traits
 from jitserve_engines.verification.checking import require_stored_samples

@@ -14,7 +14,7 @@ from jitserve_engines.errors import DeadlineError, DeviceError, InputError, TooL
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.samples import warm
+from jitserve_engines.runtime.trial_runs import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
 from tests.layers import LAYERS, LOADABLE, assert_matches, cases
 

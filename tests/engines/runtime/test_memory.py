@@ -14,7 +14,7 @@ import pytest
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import private_bytes, release_heap
-from jitserve_engines.runtime.samples import invent_inputs
+from jitserve_engines.tensors.inventing import invent_inputs
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 

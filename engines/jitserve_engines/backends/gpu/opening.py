@@ -14,8 +14,9 @@ from jitserve_engines.errors import DeviceError, InputError
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.probing import answers_alike
-from jitserve_engines.runtime.samples import candidates, time_limit
+from jitserve_engines.runtime.trial_runs import time_limit
 from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.inventing import candidates
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 _SIZES = (1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 512, 1024)

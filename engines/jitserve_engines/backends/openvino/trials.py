@@ -6,7 +6,8 @@ import numpy as np
 
 from jitserve_engines.backends.openvino.limits import same_answers
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.samples import REALISTIC_SIZES, candidates, time_limit
+from jitserve_engines.runtime.trial_runs import time_limit
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES, Distribution, candidates, normal
 from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _SECONDS = 10.0
@@ -34,10 +35,9 @@ def first_difference(reference: Engine, other: Engine) -> str | None:
 
 def _spread(inputs: list[Array], scale: float, seed: int) -> Iterator[Array]:
     """Invented floats lie between 0 and 1, where many faults do not show."""
-    random = np.random.default_rng(seed)
+    random, values = np.random.default_rng(seed), Distribution(normal(scale))
     for array in inputs:
-        is_float = array.dtype.kind == "f"
-        yield np.asarray(random.normal(0, scale, array.shape), array.dtype) if is_float else array
+        yield values.draw(array.dtype, array.shape, random) if array.dtype.kind == "f" else array
 
 
 def _described(engine: Engine, inputs: list[Array]) -> str:

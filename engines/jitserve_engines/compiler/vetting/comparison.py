@@ -8,7 +8,7 @@ import numpy as np
 
 from jitserve_engines.compiler.vetting.trials import Trial, openings, variations
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.samples import TimeLimit, time_limit
+from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
 from jitserve_engines.tensors.signature import Array
 
 _VARIATION_SECONDS = 0.25  # Of processor time. A heavy function gets only the first variations.

@@ -7,8 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from jitserve_engines.runtime.samples import MOST_ELEMENTS, SIZES, invent_inputs
-from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
+from jitserve_engines.tensors.inventing import (
+    MOST_ELEMENTS,
+    SIZES,
+    Distribution,
+    invent_inputs,
+    invent_shape,
+    normal,
+    with_ones,
+)
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
 Values = Literal["positive", "ones", "signed", "large", "small"]
 
@@ -28,10 +36,15 @@ class Trial:
         arrays = invent_inputs(self.specs, seed=seed)
         if self.values == "positive":
             return arrays
-        if self.values == "ones":  # Sizes and divisors refuse 0.
-            return [np.ones_like(each) if each.dtype.kind in "iu" else each for each in arrays]
-        random = np.random.default_rng(seed)
-        return [_spread(array, _MAGNITUDES[self.values], random) for array in arrays]
+        if self.values == "ones":
+            return with_ones(arrays)
+        random, magnitude = np.random.default_rng(seed), _MAGNITUDES[self.values]
+        return [
+            array
+            if array.dtype.kind in "bO"
+            else _distribution(array.dtype, magnitude).draw(array.dtype, array.shape, random)
+            for array in arrays
+        ]
 
 
 def openings(specs: Sequence[TensorSpec]) -> Iterator[tuple[Trial, int]]:
@@ -68,28 +81,14 @@ def variations(
 def _sized(
     specs: Sequence[TensorSpec], rows: int, size: int, step: int = 0
 ) -> tuple[TensorSpec, ...]:
-    """With a `step`, each further dynamic axis of an input is longer by that."""
-    sized = []
-    for spec in specs:
-        shape = list((DYNAMIC, DYNAMIC) if spec.shape is None else spec.shape)
-        later = [axis for axis, length in enumerate(shape) if axis and length == DYNAMIC]
-        for n, axis in enumerate(later):
-            shape[axis] = size + n * step
-        sized.append(replace(spec, shape=tuple(rows if n == DYNAMIC else n for n in shape)))
-    return tuple(sized)
+    return tuple(replace(s, shape=invent_shape(s, rows, size, step, rank=2)) for s in specs)
 
 
 def _is_small(specs: Sequence[TensorSpec]) -> bool:
     return sum(math.prod(spec.shape or ()) for spec in specs) <= MOST_ELEMENTS
 
 
-def _spread(array: Array, magnitude: float, random: np.random.Generator) -> Array:
+def _distribution(dtype: DType, magnitude: float) -> Distribution:
     """Wider integers are mostly indices or sizes, so they stay small."""
-    if array.dtype.kind in "bO":
-        return array
-    if array.dtype.kind not in "iu":
-        return np.asarray(magnitude * random.standard_normal(array.shape)).astype(array.dtype)
-    if magnitude <= 1:
-        return np.asarray(random.integers(0, 3, array.shape)).astype(array.dtype)
-    low, high = (-128, 128) if array.dtype.itemsize == 1 else (-9, 10)
-    return np.asarray(random.integers(low, high, array.shape)).astype(array.dtype)
+    large = range(-128, 128) if dtype.itemsize == 1 else range(-9, 10)
+    return Distribution(normal(magnitude), range(3) if magnitude <= 1 else large)

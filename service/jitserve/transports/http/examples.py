@@ -7,7 +7,7 @@ from typing import Any
 from jitserve.core.servable import Servable
 from jitserve.wire.json_writing import dumps, tensor_json
 from jitserve.wire.signature import Parameter
-from jitserve_engines.runtime.samples import invent_inputs
+from jitserve_engines.tensors.inventing import invent_inputs
 
 _DEEPEST = 8
 _WORDS = {"date": "2025-01-31", "date-time": "2025-01-31T12:00:00Z", "uri": "https://example.com"}
