@@ -158,8 +158,8 @@ def _judge(function, case, calls, more=()):
             if function.traits.random and case.name.startswith("onnx/"):  # They hold numpy's draws.
                 outputs, expected = ([np.zeros_like(a) for a in s] for s in (outputs, expected))
             _compare(outputs, expected, case)
-            if hasattr(engine, "without_referee"):
-                if own := _answer(function, inputs, engine.without_referee()):
+            if hasattr(engine, "without_fallback"):
+                if own := _answer(function, inputs, engine.without_fallback()):
                     _compare(own, expected, case)
                 referred |= not own and number < len(calls)
         except InputError as error:

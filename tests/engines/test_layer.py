@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from jitserve_engines.backends.numeric_checks import confirm_rows
 from jitserve_engines.errors import InputError, LoadError, NotFoundError, UnsupportedError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.probing import confirm_rows
 from jitserve_engines.runtime.trial_runs import warm
 from jitserve_engines.tensors.signature import Traits
 from jitserve_engines.tools.inspection import inspect_layer

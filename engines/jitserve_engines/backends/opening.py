@@ -62,37 +62,37 @@ def traits_of(engine: Engine) -> Traits:
 
 def _open_openvino(function: CompiledFunction, device: Device) -> Engine:
     """On OpenVINO if that is exact for the function, and otherwise on onnxruntime."""
-    referee = OrtEngine(function, device)
+    reference = OrtEngine(function, device)
     try:
-        return _on_openvino(referee)
-    except prepared.Unfit as reason:
+        return _on_openvino(reference)
+    except prepared.Incompatible as reason:
         _log.warning(
             "On device '%s', onnxruntime runs function '%s', because %s.",
             *(device, function.name, reason),
         )
-        return referee
+        return reference
 
 
-def _on_openvino(referee: OrtEngine) -> OpenVinoEngine:
-    """Raises `Unfit`, or another `DeviceError` if OpenVINO itself is broken."""
-    function = referee.compiled
+def _on_openvino(reference: OrtEngine) -> OpenVinoEngine:
+    """Raises `Incompatible`, or another `DeviceError` if OpenVINO itself is broken."""
+    function = reference.compiled
     verdict = prepared.recall(function)
-    if isinstance(verdict, prepared.Unfit):
+    if isinstance(verdict, prepared.Incompatible):
         raise verdict
     if verdict is not None:
-        return OpenVinoEngine(referee, verdict)
+        return OpenVinoEngine(reference, verdict)
 
     from jitserve_engines.backends.openvino.graph import prepare  # A warm start imports no onnx.
 
     library()
     try:
         graph = prepare(function)
-        engine = OpenVinoEngine(referee, graph)
-        if difference := first_difference(referee, engine.without_referee()):
-            raise prepared.Unfit(f"OpenVINO gave other answers in a trial with {difference}")
-    except prepared.Unfit as reason:
+        engine = OpenVinoEngine(reference, graph)
+        if difference := first_difference(reference, engine.without_fallback()):
+            raise prepared.Incompatible(f"OpenVINO gave other answers in a trial with {difference}")
+    except prepared.Incompatible as reason:
         prepared.remember(function, reason)
-        referee.drop_scratch()
+        reference.drop_scratch()
         raise
     prepared.remember(function, graph)
     engine.drop_scratch()
@@ -109,20 +109,20 @@ def _open_fastest(function: CompiledFunction, device: Device) -> Engine:
     if winner == default.provider:
         return default
     try:
-        rival = _on_openvino(default)
+        other = _on_openvino(default)
     except DeviceError:
         return default
-    if winner == rival.provider:
-        return rival
-    chosen = rival if _is_faster(rival.without_referee(), default) else default
+    if winner == other.provider:
+        return other
+    chosen = other if _is_faster(other.without_fallback(), default) else default
     if key:
         cache.write_note(key, chosen.provider)
     chosen.drop_scratch()
     return chosen
 
 
-def _is_faster(rival: Engine, default: Engine) -> bool:
-    rival_best = default_best = math.inf
+def _is_faster(other: Engine, default: Engine) -> bool:
+    other_best = default_best = math.inf
     with time_limit(_RACE_SECONDS) as limit:
         accepted = (
             inputs
@@ -132,9 +132,9 @@ def _is_faster(rival: Engine, default: Engine) -> bool:
         if (inputs := next(accepted, None)) is None:
             return False
         for _ in range(_RACE_ROUNDS):  # In turns, so that both meet the same noise.
-            rival_best = min(rival_best, _seconds(rival, inputs, limit))
+            other_best = min(other_best, _seconds(other, inputs, limit))
             default_best = min(default_best, _seconds(default, inputs, limit))
-    return rival_best < _WORTH_SWITCHING * default_best < math.inf
+    return other_best < _WORTH_SWITCHING * default_best < math.inf
 
 
 def _seconds(engine: Engine, inputs: Sequence[Array], limit: TimeLimit) -> float:

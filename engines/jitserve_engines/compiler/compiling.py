@@ -8,16 +8,16 @@ import onnx_ir as ir
 
 from jitserve_engines import formats
 from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends.numeric_checks import confirm_rows
 from jitserve_engines.compiler import lowering
+from jitserve_engines.compiler.equivalence import compile_equivalent
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.compiler.shared_weights import rewrite_together
-from jitserve_engines.compiler.vetting import compile_vetted
 from jitserve_engines.errors import Error, LoadError, UnsupportedError
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_graphs
-from jitserve_engines.runtime.probing import confirm_rows
 from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledFunction, CompiledLayer
 from jitserve_engines.storage.store import Store
@@ -97,7 +97,7 @@ def _compile(
     name: str, model: ir.Model, original: ir.Model | None, store: Store
 ) -> CompiledFunction:
     with _reporting_malformed(name):
-        function, model = compile_vetted(name, model, original, store)
+        function, model = compile_equivalent(name, model, original, store)
     traits = analyse(model)
     if traits.mixes_rows is None:
         traits = confirm_rows(backends.open_engine(function, as_device("cpu")), traits)

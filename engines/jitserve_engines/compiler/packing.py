@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.backends.onnxruntime import optimisers, sessions
 from jitserve_engines.corrections import (
     accuracy,
     guards,
@@ -23,7 +23,6 @@ from jitserve_engines.corrections import (
     specification,
 )
 from jitserve_engines.errors import LoadError, UnsupportedError
-from jitserve_engines.storage import optimisers
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec

@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 
 from jitserve_engines.corrections.generator import Generator
 from jitserve_engines.errors import LoadError
-from jitserve_engines.runtime.carriers import KEY
+from jitserve_engines.runtime.marshalling import KEY
 
 _Replacement: TypeAlias = Callable[[Generator, ir.Node, ir.Value], list[ir.Value]]
 

@@ -95,8 +95,8 @@ class WeightBinder:
         bound = {}
         for name, first, last in zip(names, *bounds, strict=True):
             bound[name] = tensors[first]
-            rivals = (t for t in tensors[first : last + 1] if t is not bound[name])
-            if name in self._programs[function].parameters and any(fits(name, t) for t in rivals):
+            others = (t for t in tensors[first : last + 1] if t is not bound[name])
+            if name in self._programs[function].parameters and any(fits(name, t) for t in others):
                 raise LoadError(
                     f"The weights in {path} are ambiguous: it holds {len(tensors)} unnamed "
                     f"tensors for {len(names)} parameters, and several fit '{name}'. With "

@@ -19,10 +19,10 @@ from jitserve_engines.formats.listing import (
     extends,
     list_folder,
 )
+from jitserve_engines.formats.misplaced import with_misplaced
 from jitserve_engines.formats.opening import CHECKPOINT_ADVICE, file_within, open_file
 from jitserve_engines.formats.overwriting import overwritten_function
 from jitserve_engines.formats.programs import read_program
-from jitserve_engines.formats.strays import with_strays
 
 _COMPANION_SUFFIXES = (".pdiparams.info", ".pdiparams", ".meta")
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt")
@@ -108,7 +108,7 @@ def _collect(folder: Folder, prefix: str, kind: Kind | None) -> LayerFiles:
         raise _no_program_error(folder, prefix)
     kind = next(k for k in PROGRAM_SUFFIXES.values() if any(p.kind == k for p in found))
     if kind == "legacy":
-        folder = with_strays(folder, prefix)
+        folder = with_misplaced(folder, prefix)
     chosen = [p for p in folder.programs if extends(p.stem, prefix) and p.kind == kind]
     functions = _by_function(chosen, prefix)
     programs = {name: program.path for name, program in functions.items()}
@@ -131,9 +131,9 @@ def _by_function(programs: list[ProgramFile], prefix: str) -> dict[str, ProgramF
     for program in programs:
         # Paddle 2 keeps the names of the functions before it: P.f.g is the function g.
         name = "forward" if program.stem == prefix else program.stem.rpartition(".")[2]
-        if rival := functions.get(name):
+        if other := functions.get(name):
             raise LoadError(
-                f"Function '{name}' is ambiguous: both {rival.path} and {program.path.name} hold "
+                f"Function '{name}' is ambiguous: both {other.path} and {program.path.name} hold "
                 "it. Remove the files that an earlier save left behind."
             )
         functions[name] = program

@@ -82,8 +82,8 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_pir(path: Path, names: Collection[str]) -> bool:
-    has_rival = f"{path.stem}.pdmodel" in names or f"{path.stem}.onnx" in names
-    if not has_rival and (f"{path.stem}.pdiparams" in names or path.stem == BARE_PROGRAM):
+    has_program = f"{path.stem}.pdmodel" in names or f"{path.stem}.onnx" in names
+    if not has_program and (f"{path.stem}.pdiparams" in names or path.stem == BARE_PROGRAM):
         return True  # Even a broken one, so that reading it can say what is wrong.
     try:
         with open_file(path) as file:

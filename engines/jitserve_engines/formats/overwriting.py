@@ -1,7 +1,7 @@
 """Finds the function over which Paddle 2 saved `forward`.
 
 It saves functions in name order, and `forward` under the file name of the one before it. With a
-relative prefix that file lands in another folder (see `strays.py`). Otherwise it replaces that
+relative prefix that file lands in another folder (see `misplaced.py`). Otherwise it replaces that
 function, and the files look like those of `skip_forward=True`.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.listing import Folder
-from jitserve_engines.formats.strays import stray_folders
+from jitserve_engines.formats.misplaced import misplaced_folders
 
 
 def overwritten_function(files: LayerFiles, folder: Folder) -> str | None:
@@ -40,7 +40,7 @@ def overwritten_function(files: LayerFiles, folder: Folder) -> str | None:
     if others := [name for name in earlier if not _is_copy(programs[name], forward)]:
         return max(others)
     is_function = not _is_prefix(forward.stem, folder) and forward.stem.split(".")[-1] < "forward"
-    return "forward" if is_function and not any(stray_folders(folder.path)) else None
+    return "forward" if is_function and not any(misplaced_folders(folder.path)) else None
 
 
 def refuse_overwritten(files: LayerFiles, exclude: Collection[str]) -> None:

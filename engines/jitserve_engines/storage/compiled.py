@@ -8,11 +8,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jitserve_engines.storage import optimisers
 from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import Attribute, TensorSpec, Traits
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+EVERY_OPTIMISER = "every optimiser"
+"""In `disabled`, it stands for all of them, also those that a later release adds."""
 
 _log = logging.getLogger(__name__)
 
@@ -45,10 +46,10 @@ class CompiledFunction:
 
     @property
     def is_plain(self) -> bool:
-        return optimisers.EVERY in self.disabled
+        return EVERY_OPTIMISER in self.disabled
 
     def plain(self) -> "CompiledFunction":
-        return self.without((optimisers.EVERY,))
+        return self.without((EVERY_OPTIMISER,))
 
     def without(self, names: tuple[str, ...]) -> "CompiledFunction":
         disabled = tuple(dict.fromkeys(self.disabled + names))

@@ -46,13 +46,13 @@ class Destination:
         listing = list_folder(self.folder)
         names = {file_name(self.prefix, function) for function in functions}
         old = [p.path for p in listing.programs if p.path.name in names or self._is_exported(p)]
-        rivals = [p.path for p in listing.programs if p.path not in old and self._clashes(p)]
+        clashing = [p.path for p in listing.programs if p.path not in old and self._clashes(p)]
         if self.owns_folder:
             old += filter(None, [listing.first(self.samples_name)])
-            rivals += [p for p in self.folder.iterdir() if is_version(p.name) and holds_layer(p)]
-        if rivals:
+            clashing += [p for p in self.folder.iterdir() if is_version(p.name) and holds_layer(p)]
+        if clashing:
             raise InputError(
-                f"{rivals[0]} belongs to another model, and the two would not load apart. "
+                f"{clashing[0]} belongs to another model, and the two would not load apart. "
                 "Write to a new folder, such as a new version's."
             )
         if old and not self.overwrite:

@@ -15,7 +15,7 @@ from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.compiler.compiling import compile_models
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.graph.nodes import ORIGIN, SAVED_NAME
-from jitserve_engines.runtime import carriers
+from jitserve_engines.runtime import marshalling
 from jitserve_engines.tensors.signature import Array
 
 Event: TypeAlias = dict[str, Any]
@@ -90,8 +90,10 @@ class Profiler:
         with tempfile.TemporaryDirectory(prefix="jitserve-profile-") as folder:
             session = sessions.open_profiled(self._function, Path(folder) / "profile")
             names = [argument.name for argument in session.get_inputs()]
-            feed = dict(zip(names, carriers.carry_in(self._function.inputs, inputs), strict=False))
-            feed |= carriers.key_feed(names, seed=0)
+            feed = dict(
+                zip(names, marshalling.marshal_inputs(self._function.inputs, inputs), strict=False)
+            )
+            feed |= marshalling.key_feed(names, seed=0)
             for _ in range(runs):
                 session.run(None, feed)
             events: list[Event] = json.loads(Path(session.end_profiling()).read_bytes())

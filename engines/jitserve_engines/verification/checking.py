@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jitserve_engines.backends.openvino.trust import REFEREED_CALLS
+from jitserve_engines.backends.openvino.trust import CHECKED_CALLS
 from jitserve_engines.errors import DeadlineError, InputError, LoadError, NotFoundError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
@@ -181,7 +181,7 @@ def _run(function: Function, sample: Sample, seed: int) -> list[Array]:
     timer.start()
     try:
         if function.engine.provider == "OpenVINO":  # Judge what later callers get.
-            for _ in range(REFEREED_CALLS):
+            for _ in range(CHECKED_CALLS):
                 function.engine.run(inputs, run)
         return function.engine.run(inputs, run)
     finally:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from jitserve_engines.formats import stray_folders
+from jitserve_engines.formats import misplaced_folders
 from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.formats.versions import is_version
@@ -28,7 +28,7 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
     else:
         stem = path.name.partition(".")[0]
         files = (file for file in _files(path.parent, depth=0) if file.name.startswith(stem))
-    for folder in stray_folders(path if path.is_dir() else path.parent):
+    for folder in misplaced_folders(path if path.is_dir() else path.parent):
         files = chain(files, (each for each in _files(folder, 0) if each.name.endswith(_PADDLE)))
     if code is None:
         files = (file for file in files if not file.name.endswith(_DATA))

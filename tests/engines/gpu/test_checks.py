@@ -77,7 +77,7 @@ def refusal(engine, *inputs):
 
 
 def assert_refused_as_on_the_cpu(on_gpu, on_cpu, *inputs):
-    assert "inside their tables" in refusal(on_gpu.without_referee(), *inputs)
+    assert "inside their tables" in refusal(on_gpu.without_fallback(), *inputs)
     assert refusal(on_gpu, *inputs) == refusal(on_cpu, *inputs)
 
 
@@ -89,7 +89,7 @@ def test_an_index_outside_its_table_gets_the_error_of_the_cpu(opened, kind):
     for bad in (10, -11, 2**32, -(2**63)):
         assert_refused_as_on_the_cpu(on_gpu, on_cpu, np.reshape([1, bad], shape))
     good = [np.reshape([9, -10], shape)]
-    assert_matches(on_gpu.without_referee().run(good), on_cpu.run(good))
+    assert_matches(on_gpu.without_fallback().run(good), on_cpu.run(good))
 
 
 def test_without_the_checks_the_stand_in_takes_any_index(opened, monkeypatch):
@@ -138,14 +138,14 @@ def test_lengths_and_labels_are_checked(opened):
         on_gpu, on_cpu = engine_for(text, "cuda:0"), engine_for(text)
         assert_refused_as_on_the_cpu(on_gpu, on_cpu, x, np.array([1, 4]))
         inputs = [x, np.array(good)]
-        assert_matches(on_gpu.without_referee().run(inputs), on_cpu.run(inputs))
+        assert_matches(on_gpu.without_fallback().run(inputs), on_cpu.run(inputs))
 
 
 def test_the_cpu_settles_two_writes_to_one_place(opened):
     text = "(int64[3] at, float[3] x) => (float[3] y) { y = ScatterElements(w, at, x) }"
     engine = engine_for(text, "cuda:0", w=np.zeros(3, "float32"))
     inputs = np.array([1, 1, 2]), np.array([5, 6, 7], "float32")
-    refusal(engine.without_referee(), *inputs)
+    refusal(engine.without_fallback(), *inputs)
     assert engine.run(inputs)[0].tolist() == [0, 6, 7]
 
 

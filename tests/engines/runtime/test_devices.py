@@ -7,11 +7,11 @@ import pytest
 
 from jitserve.cli.devices import devices
 from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends.numeric_checks import answers_alike
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime import cores
 from jitserve_engines.runtime.devices import has_openvino, parse_devices
-from jitserve_engines.runtime.probing import answers_alike
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 

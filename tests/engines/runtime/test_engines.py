@@ -18,7 +18,7 @@ from jitserve_engines.runtime.trial_runs import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
 from tests.layers import LAYERS, LOADABLE, assert_matches, cases
 
-UNFIT_FOR_OPENVINO = {
+INCOMPATIBLE_WITH_OPENVINO = {
     "paddle3/dtypes": "float64",
     "paddle3/if_else": "If",
     "paddle3/rare_fft": "DFT",
@@ -48,13 +48,13 @@ def trusted_at_once(monkeypatch):
 @pytest.mark.parametrize("name", [name for name in LOADABLE if name.startswith("paddle3")])
 def test_saved_layers_match_paddle(device, name, caplog):
     layer = load(LAYERS / name, device)
-    if device.kind == "openvino" and name in UNFIT_FOR_OPENVINO:
-        assert f"because it uses {UNFIT_FOR_OPENVINO[name]}" in caplog.text
+    if device.kind == "openvino" and name in INCOMPATIBLE_WITH_OPENVINO:
+        assert f"because it uses {INCOMPATIBLE_WITH_OPENVINO[name]}" in caplog.text
     assert layer.device == device.name
     for function, inputs, expected in cases(LAYERS / name):
         engine = layer.engines[function]
-        if device.kind == "openvino" and name not in UNFIT_FOR_OPENVINO:
-            engine = engine.without_referee()
+        if device.kind == "openvino" and name not in INCOMPATIBLE_WITH_OPENVINO:
+            engine = engine.without_fallback()
         assert_matches(engine.run(inputs), expected)
 
 
@@ -224,8 +224,8 @@ def test_a_failed_allocation_harms_only_its_call(device):
 
 
 def test_cancelling_stops_an_endless_loop(device, monkeypatch):
-    monkeypatch.setattr("jitserve_engines.runtime.probing._COMPARISON_SECONDS", 0.05)
-    monkeypatch.setattr("jitserve_engines.runtime.probing._SECONDS", 0.05)
+    monkeypatch.setattr("jitserve_engines.backends.numeric_checks._COMPARISON_SECONDS", 0.05)
+    monkeypatch.setattr("jitserve_engines.backends.numeric_checks._SECONDS", 0.05)
     engine, run = engine_for(ENDLESS, device), Run()
     threading.Timer(0.05, run.cancel).start()
     with pytest.raises(DeadlineError):
@@ -271,11 +271,11 @@ def test_heavy_calls_on_all_cores_give_the_same_answers(device):
     engine = engine_for(LINEAR, device, w=weights)
     for _ in range(5):
         assert_matches(engine.run([x], Run(all_cores=True)), [x @ weights])
-    assert device.is_gpu or (engine._wide.opened is not None) == (device.cores > 1)
+    assert device.is_gpu or (engine._multithreaded.opened is not None) == (device.cores > 1)
 
 
 def test_a_busy_servers_runs_start_no_threads():
     engine = engine_for(LINEAR, w=random(64, 64))
     for run in [None, *(Run(all_cores=False) for _ in range(4))]:
         engine.run([random(20_000, 64)], run)
-    assert engine._wide.opened is None
+    assert engine._multithreaded.opened is None

@@ -30,7 +30,7 @@ def without_trial(monkeypatch):
 
 def own_answer(engine, *inputs):
     try:
-        return engine.without_referee().run(inputs)
+        return engine.without_fallback().run(inputs)
     except InputError:
         return None
 
@@ -219,8 +219,8 @@ def test_sizes_that_do_not_fit_are_refused_however_often_they_come():
 
 def test_openvino_answers_alone_once_it_has_agreed_on_those_shapes(monkeypatch):
     engine, x = engine_for(LINEAR, "openvino", w=random(64, 64)), random(5, 64)
-    asked, run = [], engine._referee.run
-    monkeypatch.setattr(engine._referee, "run", lambda *given: asked.append(1) or run(*given))
+    asked, run = [], engine._reference.run
+    monkeypatch.setattr(engine._reference, "run", lambda *given: asked.append(1) or run(*given))
     for _ in range(3):
         engine.run([np.zeros_like(x)])  # A blank input proves nothing.
     for _ in range(3):
@@ -265,7 +265,7 @@ def test_a_warm_start_neither_prepares_nor_compares(tmp_path, cache):
     script = (
         "import sys, numpy; from jitserve_engines import backends, loading;"
         "del backends.first_difference;"
-        "engine = loading.load(sys.argv[1], 'openvino').engines['forward'].without_referee();"
+        "engine = loading.load(sys.argv[1], 'openvino').engines['forward'].without_fallback();"
         "(y,) = engine.run([numpy.ones((1, 64), 'f')]);"
         "print(y.sum(), {'onnx', 'onnx_ir'} & {*sys.modules})"
     )

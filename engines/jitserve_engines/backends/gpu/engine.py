@@ -32,18 +32,18 @@ class GpuEngine:
     """Clones share their sessions.
 
     NVIDIA's libraries fail alike on bad input, on good input that they lack a kernel for, and on
-    a broken GPU. So a failed call runs again on the referee. If that refuses it, the caller gets
+    a broken GPU. So a failed call runs again on the reference. If that refuses it, the caller gets
     the error of `cpu`, and no bad input can take a GPU out of service.
     """
 
-    def __init__(self, cuda: OrtEngine, tensorrt: TensorRt | None, referee: OrtEngine) -> None:
-        self.compiled, self.inputs, self.outputs = referee.compiled, cuda.inputs, cuda.outputs
+    def __init__(self, cuda: OrtEngine, tensorrt: TensorRt | None, reference: OrtEngine) -> None:
+        self.compiled, self.inputs, self.outputs = reference.compiled, cuda.inputs, cuda.outputs
         self.device, self.place = cuda.device, cuda.place
         self.provider = (cuda if tensorrt is None else tensorrt.engine).provider
         self._cuda = cuda
         self._tensorrt = tensorrt
-        self._referee: OrtEngine | None = referee
-        self._engines = [cuda, referee] + ([tensorrt.engine] if tensorrt else [])
+        self._reference: OrtEngine | None = reference
+        self._engines = [cuda, reference] + ([tensorrt.engine] if tensorrt else [])
         self._stood_in: set[str] = set()
 
     @property
@@ -56,7 +56,7 @@ class GpuEngine:
         try:
             return self._tensorrt.engine.run(inputs, run)
         except (InputError, DeviceError) as error:
-            if self._referee is None:
+            if self._reference is None:
                 raise
             outputs = self._run_on_cuda(inputs, run)
             self._note("CUDA", error)
@@ -65,10 +65,10 @@ class GpuEngine:
     def clone(self) -> "GpuEngine":
         return copy.copy(self)
 
-    def without_referee(self) -> "GpuEngine":
+    def without_fallback(self) -> "GpuEngine":
         """A clone for which nothing stands in, so that its own answers can be checked."""
         clone = self.clone()
-        clone._referee = None
+        clone._reference = None
         return clone
 
     def drop_scratch(self) -> None:
@@ -79,9 +79,9 @@ class GpuEngine:
         try:
             return self._cuda.run(inputs, run)
         except (InputError, DeviceError) as error:
-            if self._referee is None or isinstance(error, TooLargeError):
+            if self._reference is None or isinstance(error, TooLargeError):
                 raise
-            outputs = self._referee.run(inputs, run)
+            outputs = self._reference.run(inputs, run)
             if isinstance(error, DeviceError):
                 raise
             self._note("the CPU", error)

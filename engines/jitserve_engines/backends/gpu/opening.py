@@ -9,11 +9,11 @@ from jitserve_engines.backends.gpu import graphs, libraries, providers
 from jitserve_engines.backends.gpu.engine import GpuEngine, TensorRt
 from jitserve_engines.backends.gpu.engine_cache import EngineCache
 from jitserve_engines.backends.gpu.profiles import Extent, Profile
+from jitserve_engines.backends.numeric_checks import answers_alike
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.errors import DeviceError, InputError
 from jitserve_engines.runtime.devices import Device, as_device
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.runtime.probing import answers_alike
 from jitserve_engines.runtime.trial_runs import time_limit
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.inventing import candidates
@@ -32,7 +32,7 @@ _LEFT_TO_CUDA = "On device '%s', CUDA runs function '%s', because %s."
 _log = logging.getLogger(__name__)
 
 
-class _Unfit(Exception):
+class _Incompatible(Exception):
     """Why TensorRT leaves a function to CUDA, in words that follow "because"."""
 
 
@@ -40,28 +40,28 @@ def open_on_gpu(function: CompiledFunction, device: Device) -> GpuEngine:
     """Raises `DeviceError`."""
     graph = graphs.checked_graph(function)
     session = providers.open_session(function, graph.serialized, device, providers.cuda(device))
-    referee = OrtEngine(function, as_device("cpu"))
+    reference = OrtEngine(function, as_device("cpu"))
     names = [argument.name for argument in session.get_inputs()]
     tensorrt = None
     try:
         if device.kind == "tensorrt":
-            tensorrt = _open_tensorrt(referee, graph, names, device)
-    except _Unfit as reason:
+            tensorrt = _open_tensorrt(reference, graph, names, device)
+    except _Incompatible as reason:
         if missing := libraries.what_is_missing(device):
             raise providers.unusable(device, missing) from None
         _log.warning(_LEFT_TO_CUDA, device, function.name, reason)
-    engine = GpuEngine(OrtEngine(function, device, session), tensorrt, referee)
-    _verify(engine, referee)
-    referee.drop_scratch()
+    engine = GpuEngine(OrtEngine(function, device, session), tensorrt, reference)
+    _verify(engine, reference)
+    reference.drop_scratch()
     return engine
 
 
-def _verify(engine: GpuEngine, referee: OrtEngine) -> None:
+def _verify(engine: GpuEngine, reference: OrtEngine) -> None:
     function = engine.compiled
     # The GPU alone refuses some valid inputs, such as invented ones that scatter to one place.
-    trials = (engine.without_referee(), engine)
+    trials = (engine.without_fallback(), engine)
     if not any(
-        answers_alike(referee, each, precision=function.traits.precision) for each in trials
+        answers_alike(reference, each, precision=function.traits.precision) for each in trials
     ):
         raise DeviceError(
             f"on device '{engine.device}', function '{function.name}' does not give the answers "
@@ -70,13 +70,13 @@ def _verify(engine: GpuEngine, referee: OrtEngine) -> None:
 
 
 def _open_tensorrt(
-    referee: OrtEngine, graph: graphs.CheckedGraph, names: Sequence[str], device: Device
+    reference: OrtEngine, graph: graphs.CheckedGraph, names: Sequence[str], device: Device
 ) -> TensorRt:
-    function = referee.compiled
+    function = reference.compiled
     if graph.has_float64:
-        raise _Unfit("TensorRT would round its float64 to float32")
+        raise _Incompatible("TensorRT would round its float64 to float32")
     if not function.traits.bounded:  # No profile would keep TensorRT from building during calls.
-        raise _Unfit("it has a loop, or its values may decide sizes")
+        raise _Incompatible("it has a loop, or its values may decide sizes")
     key = graphs.cache_key(function, "TensorRT", libraries.tensorrt_fingerprint(device))
     files = EngineCache(key)
 
@@ -97,7 +97,7 @@ def _open_tensorrt(
 
     if kept := files.facts:
         return build(Profile(*map(Extent._make, kept["profile"])), kept["split"], files)
-    *wider, narrowest = _find_profiles(referee)
+    *wider, narrowest = _find_profiles(reference)
     for profile in wider:
         with contextlib.suppress(DeviceError):
             return build(profile, False, EngineCache(key))
@@ -129,7 +129,7 @@ def _find_profiles(engine: Engine) -> list[Profile]:
     extents = [Extent(1, size) for size in (_SIZES if has_sizes else (1,))]
     extents = [each for each in extents if _elements(specs, each) <= _MOST_ELEMENTS]
     if (least := _first_accepted(engine, extents)) is None:
-        raise _Unfit("no shapes were found that it accepts")
+        raise _Incompatible("no shapes were found that it accepts")
     larger = [each for each in reversed(extents) if each.size >= least.size]
     widest = _first_accepted(engine, larger) or least
     moderate = (each for each in larger if each.size <= min(widest.size, _USUAL_SIZE))

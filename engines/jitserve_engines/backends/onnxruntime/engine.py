@@ -12,14 +12,14 @@ import numpy as np
 import onnxruntime
 
 from jitserve_engines.backends import failures
+from jitserve_engines.backends.multithreading import MultithreadedSession
 from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.backends.onnxruntime.fallback import PlainSession
 from jitserve_engines.errors import Error, InputError
-from jitserve_engines.runtime import carriers
+from jitserve_engines.runtime import marshalling
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
-from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array, TensorSpec
 
@@ -34,19 +34,21 @@ class OrtEngine:
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
-        self._narrow = session or sessions.open_session(compiled, device)
+        self._single_threaded = session or sessions.open_session(compiled, device)
         threads = 1 if device.is_gpu else device.cores
-        open_wide = functools.partial(sessions.open_session, compiled, device, threads)
-        self._wide = Wide(open_wide, threads, compiled.weight_bytes)
+        open_multithreaded = functools.partial(sessions.open_session, compiled, device, threads)
+        self._multithreaded = MultithreadedSession(
+            open_multithreaded, threads, compiled.weight_bytes
+        )
         self._plain = PlainSession(compiled)
         self._scratch = ScratchMeter()
-        self.provider: str = self._narrow.get_providers()[0]
-        names = [argument.name for argument in self._narrow.get_inputs()]
-        self._input_names = [name for name in names if name != carriers.KEY]
-        self._hidden_names = [name for name in names if name == carriers.KEY]
-        results = self._narrow.get_outputs()[: len(self.outputs)]
+        self.provider: str = self._single_threaded.get_providers()[0]
+        names = [argument.name for argument in self._single_threaded.get_inputs()]
+        self._input_names = [name for name in names if name != marshalling.KEY]
+        self._hidden_names = [name for name in names if name == marshalling.KEY]
+        results = self._single_threaded.get_outputs()[: len(self.outputs)]
         self._output_names = [argument.name for argument in results]
-        self._carries = carriers.needed(compiled)
+        self._needs_marshalling = marshalling.needed(compiled)
 
     @property
     def scratch_bytes(self) -> int:
@@ -58,7 +60,7 @@ class OrtEngine:
             seed = secrets.randbits(64)  # A second try must draw what the first one drew.
         if run is None:
             try:
-                return self._execute(self._narrow, inputs, None, seed)
+                return self._execute(self._single_threaded, inputs, None, seed)
             except InputError as refusal:
                 return self._retry(refusal, inputs, None, seed)
         if run.cancelled:
@@ -83,7 +85,7 @@ class OrtEngine:
         return copy.copy(self)
 
     def drop_scratch(self) -> None:
-        for session in (self._narrow, self._wide.opened):
+        for session in (self._single_threaded, self._multithreaded.opened):
             if session is not None:
                 self._shrink(session)
         self._scratch.reset()
@@ -92,13 +94,15 @@ class OrtEngine:
     def _dispatch(
         self, inputs: Sequence[Array], size: int, all_cores: bool, options: Any, seed: int | None
     ) -> list[Array]:
-        if not all_cores or not self._wide.possible:
-            return self._execute(self._narrow, inputs, options, seed)
-        if size >= self._wide.pays_from:
-            return self._execute(self._wide.get() or self._narrow, inputs, options, seed)
+        if not all_cores or not self._multithreaded.possible:
+            return self._execute(self._single_threaded, inputs, options, seed)
+        if size >= self._multithreaded.pays_from:
+            return self._execute(
+                self._multithreaded.get() or self._single_threaded, inputs, options, seed
+            )
         start = time.thread_time()
-        outputs = self._execute(self._narrow, inputs, options, seed)
-        self._wide.observe(size, time.thread_time() - start)
+        outputs = self._execute(self._single_threaded, inputs, options, seed)
+        self._multithreaded.observe(size, time.thread_time() - start)
         return outputs
 
     def _retry(
@@ -111,10 +115,12 @@ class OrtEngine:
     def _execute(
         self, session: Any, inputs: Sequence[Array], options: Any, seed: int | None = None
     ) -> list[Array]:
-        carried = carriers.carry_in(self.inputs, inputs) if self._carries else inputs
-        feed = dict(zip(self._input_names, carried, strict=True))
+        given = (
+            marshalling.marshal_inputs(self.inputs, inputs) if self._needs_marshalling else inputs
+        )
+        feed = dict(zip(self._input_names, given, strict=True))
         if self._hidden_names:
-            feed |= carriers.key_feed(self._hidden_names, seed)
+            feed |= marshalling.key_feed(self._hidden_names, seed)
         try:
             # The Python wrapper's checks would add a third to the time of a tiny function.
             outputs: list[Array] = session._sess.run(self._output_names, feed, options)
@@ -122,7 +128,11 @@ class OrtEngine:
             if options is not None and options.terminate:
                 raise failures.cancelled() from error
             raise failures.run_error(error, self.inputs, inputs, self.device) from error
-        return carriers.carry_out(self.outputs, outputs) if self._carries else outputs
+        return (
+            marshalling.unmarshal_outputs(self.outputs, outputs)
+            if self._needs_marshalling
+            else outputs
+        )
 
     def _shrink(self, session: Any) -> None:
         """An arena shrinks only at the end of a run, so start one that is already cancelled."""

@@ -9,8 +9,8 @@ import numpy as np
 import onnxruntime
 
 from jitserve_engines.backends import failures
+from jitserve_engines.backends.onnxruntime import optimisers
 from jitserve_engines.runtime.devices import Device
-from jitserve_engines.storage import optimisers
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import DYNAMIC
 

@@ -12,20 +12,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jitserve_engines.backends import failures
+from jitserve_engines.backends.multithreading import MultithreadedSession
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.backends.openvino.library import compile_graph
 from jitserve_engines.backends.openvino.limits import is_ordinary, same_answers
-from jitserve_engines.backends.openvino.prepared import PreparedGraph, Unfit
+from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph
 from jitserve_engines.backends.openvino.trust import Standing, Trust, is_varied
 from jitserve_engines.errors import InputError
-from jitserve_engines.runtime import carriers
+from jitserve_engines.runtime import marshalling
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
-from jitserve_engines.runtime.wide import Wide
 from jitserve_engines.tensors.signature import Array
 
 _SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:", re.DOTALL)
-_REFERRED = (
+_FELL_BACK = (
     "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
     "Later such calls are not logged."
 )
@@ -40,28 +40,30 @@ _log = logging.getLogger(__name__)
 class OpenVinoEngine:
     """Clones are requests on one compiled model.
 
-    onnxruntime is the referee. It answers calls that OpenVINO refuses or that fail the graph's
+    onnxruntime is the reference. It answers calls that OpenVINO refuses or that fail the graph's
     checks, and the first calls with any shapes. So callers get the same answers and errors from
     both back ends.
     """
 
     provider = "OpenVINO"
 
-    def __init__(self, referee: OrtEngine, graph: PreparedGraph) -> None:
-        """Raises `Unfit` if OpenVINO cannot compile the graph."""
-        self.compiled = compiled = referee.compiled
+    def __init__(self, reference: OrtEngine, graph: PreparedGraph) -> None:
+        """Raises `Incompatible` if OpenVINO cannot compile the graph."""
+        self.compiled = compiled = reference.compiled
         self.inputs = compiled.inputs
         self.outputs = compiled.outputs
-        self.device = referee.device
-        self.place = device = referee.place
+        self.device = reference.device
+        self.place = device = reference.place
         store = compiled.store.view()
         weights = {weight.name: weight.mapped(store) for weight in graph.weights}
         compile_with = functools.partial(_Requests, graph, weights, device.cores)
-        self._narrow = compile_with(streams=device.cores)
-        self._wide = Wide(lambda: compile_with(streams=1), device.cores, weight_bytes=0)
-        self._referee: OrtEngine | None = referee
+        self._single_threaded = compile_with(streams=device.cores)
+        self._multithreaded = MultithreadedSession(
+            lambda: compile_with(streams=1), device.cores, weight_bytes=0
+        )
+        self._reference: OrtEngine | None = reference
         self._trust = Trust()
-        self._referred = threading.Event()
+        self._fell_back = threading.Event()
         self._scratch = ScratchMeter()
 
     @property
@@ -73,8 +75,8 @@ class OpenVinoEngine:
         size = sum(array.nbytes for array in inputs)
         before = self._scratch.start(size)
         try:
-            if self._referee is not None:
-                return self._refereed(self._referee, inputs, size, run)
+            if self._reference is not None:
+                return self._run_checked(self._reference, inputs, size, run)
             if (outputs := self._infer(inputs, size, run)) is None:
                 raise InputError("OpenVINO cannot answer this call.")
             return outputs
@@ -84,34 +86,34 @@ class OpenVinoEngine:
     def clone(self) -> "OpenVinoEngine":
         return copy.copy(self)
 
-    def without_referee(self) -> "OpenVinoEngine":
+    def without_fallback(self) -> "OpenVinoEngine":
         """A clone that gives only OpenVINO's own answers, so that they can be checked."""
         clone = self.clone()
-        clone._referee = None
+        clone._reference = None
         return clone
 
     def drop_scratch(self) -> None:
-        for holder in (self._narrow, self._wide.opened, self._referee):
+        for holder in (self._single_threaded, self._multithreaded.opened, self._reference):
             if holder is not None:
                 holder.drop_scratch()
         self._scratch.reset()
         release_heap()
 
-    def _refereed(
-        self, referee: OrtEngine, inputs: Sequence[Array], size: int, run: Run
+    def _run_checked(
+        self, reference: OrtEngine, inputs: Sequence[Array], size: int, run: Run
     ) -> list[Array]:
         shapes = tuple(array.shape for array in inputs)
         standing = self._trust.standing(shapes)
         own = None if standing is Standing.NEW else self._infer(inputs, size, run)
         if own is not None and standing is Standing.TRUSTED:
             return own
-        outputs = referee.run(inputs, run)
+        outputs = reference.run(inputs, run)
         if standing is Standing.NEW:
             self._trust.raise_to(shapes, Standing.VALID)
         elif own is None:
-            if not self._referred.is_set():
-                self._referred.set()
-                _log.warning(_REFERRED, self.compiled.name)
+            if not self._fell_back.is_set():
+                self._fell_back.set()
+                _log.warning(_FELL_BACK, self.compiled.name)
         elif same_answers(outputs, own):
             if is_varied(inputs):
                 self._trust.raise_to(shapes, Standing.TRUSTED)
@@ -124,17 +126,21 @@ class OpenVinoEngine:
         """OpenVINO's answer, or None if it has none that passes the checks."""
         if not all(map(is_ordinary, inputs)):
             return None
-        may_widen = run.all_cores and self._wide.possible
-        wide = self._wide.get() if may_widen and size >= self._wide.pays_from else None
+        may_use_all = run.all_cores and self._multithreaded.possible
+        threaded = (
+            self._multithreaded.get()
+            if may_use_all and size >= self._multithreaded.pays_from
+            else None
+        )
         start = time.perf_counter()
-        outputs = (wide or self._narrow).infer(inputs, run)
-        if may_widen and wide is None:
-            self._wide.observe(size, time.perf_counter() - start)
+        outputs = (threaded or self._single_threaded).infer(inputs, run)
+        if may_use_all and threaded is None:
+            self._multithreaded.observe(size, time.perf_counter() - start)
         if run.cancelled:
             raise failures.cancelled()
         if outputs is None or not outputs.pop() or not all(map(is_ordinary, outputs)):
             return None
-        return carriers.carry_out(self.outputs, outputs)
+        return marshalling.unmarshal_outputs(self.outputs, outputs)
 
 
 class _Requests:
@@ -149,7 +155,7 @@ class _Requests:
             self._positions = _input_positions(self._model, graph.input_names)
         except (RuntimeError, ValueError, MemoryError) as error:
             reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
-            raise Unfit(f"OpenVINO cannot compile it: {reason}") from error
+            raise Incompatible(f"OpenVINO cannot compile it: {reason}") from error
         self._idle: deque[Any] = deque()
 
     def infer(self, inputs: Sequence[Array], run: Run) -> list[Array] | None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from jitserve_engines.backends.openvino.barriers import add_barriers
 from jitserve_engines.backends.openvino.checks import add_checks
 from jitserve_engines.backends.openvino.exact_ops import inexact_use
-from jitserve_engines.backends.openvino.prepared import PreparedGraph, Unfit, Weight
+from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph, Weight
 from jitserve_engines.corrections.accuracy.reruns import drop_reruns
 from jitserve_engines.corrections.accuracy.undoing import restore_sigmoids
 from jitserve_engines.storage.compiled import CompiledFunction
@@ -17,18 +17,18 @@ _OLDEST_OPSET = 13
 
 
 def prepare(function: CompiledFunction) -> PreparedGraph:
-    """Raises `Unfit` if OpenVINO cannot compute the function exactly."""
+    """Raises `Incompatible` if OpenVINO cannot compute the function exactly."""
     if function.traits.random:
-        raise Unfit("it draws random numbers")
+        raise Incompatible("it draws random numbers")
     try:
         model = _read(function)
     except Exception as error:  # The ONNX libraries raise all kinds.
-        raise Unfit(f"its graph cannot be converted: {error}") from error
+        raise Incompatible(f"its graph cannot be converted: {error}") from error
     offsets = _map_weights(model.graph, function.store.view())
     if use := inexact_use(model.graph):
-        raise Unfit(f"it uses {use}, which OpenVINO is not known to compute exactly")
+        raise Incompatible(f"it uses {use}, which OpenVINO is not known to compute exactly")
     if not function.traits.bounded:
-        raise Unfit("the sizes of its tensors depend on the values of its inputs")
+        raise Incompatible("the sizes of its tensors depend on the values of its inputs")
     input_names = tuple(str(value.name) for value in model.graph.inputs)
     own_nodes = list(model.graph)
     add_checks(model)

@@ -12,7 +12,7 @@ from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import Array
 
 
-class Unfit(DeviceError):
+class Incompatible(DeviceError):
     """Why a function is left to onnxruntime, in words that follow "because"."""
 
 
@@ -43,22 +43,22 @@ def cache_key(function: CompiledFunction, *topic: object) -> str | None:
     return cache.key(function.store.name, function.name, version, topic)
 
 
-def recall(function: CompiledFunction) -> PreparedGraph | Unfit | None:
+def recall(function: CompiledFunction) -> PreparedGraph | Incompatible | None:
     """The verdict of an earlier load, if there was one."""
     key = cache_key(function, "verdict")
     if key is None or (store := cache.find(key)) is None:
         return None
     kept = store.manifest
-    if "unfit" in kept:
-        return Unfit(kept["unfit"])
+    if "incompatible" in kept:
+        return Incompatible(kept["incompatible"])
     weights = tuple(Weight(name, offset, tuple(shape)) for name, offset, shape in kept["weights"])
     return PreparedGraph(store.read(Span(*kept["graph"])), tuple(kept["inputs"]), weights)
 
 
-def remember(function: CompiledFunction, verdict: PreparedGraph | Unfit) -> None:
+def remember(function: CompiledFunction, verdict: PreparedGraph | Incompatible) -> None:
     def fill(store: Store) -> None:
-        if isinstance(verdict, Unfit):
-            store.seal({"unfit": str(verdict)})
+        if isinstance(verdict, Incompatible):
+            store.seal({"incompatible": str(verdict)})
         else:
             graph = store.add(verdict.serialized)
             store.seal({"graph": graph, "inputs": verdict.input_names, "weights": verdict.weights})

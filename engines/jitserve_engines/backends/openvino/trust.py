@@ -8,7 +8,7 @@ from jitserve_engines.tensors.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
 
-REFEREED_CALLS = 2
+CHECKED_CALLS = 2
 """How many calls with new shapes onnxruntime answers, at least."""
 
 _MOST_SHAPES = 8192

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from jitserve_engines.compiler.lowering.elementary import apply, arctan2, hypot, is_negative
 from jitserve_engines.compiler.lowering.operands import Complex
-from jitserve_engines.compiler.lowering.ops.elementary import apply, arctan2, hypot, is_negative
 from jitserve_engines.graph import GraphBuilder
 
 ComplexFunction: TypeAlias = Callable[[GraphBuilder, Complex], Complex]

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.elementary import apply
+from jitserve_engines.compiler.lowering.elementary import apply
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorLike
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.elementary import apply
+from jitserve_engines.compiler.lowering.elementary import apply
 from jitserve_engines.compiler.lowering.ops.suppression import corners, image_of_each
 from jitserve_engines.compiler.lowering.ops.unary import round_
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers

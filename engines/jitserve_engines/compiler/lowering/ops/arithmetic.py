@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.compiler.lowering import complex_functions
+from jitserve_engines.compiler.lowering.elementary import arctan2, is_nan, is_negative, truncate
 from jitserve_engines.compiler.lowering.operands import Complex
 from jitserve_engines.compiler.lowering.ops.creation import number
-from jitserve_engines.compiler.lowering.ops.elementary import arctan2, is_nan, is_negative, truncate
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import named
 from jitserve_engines.graph import GraphBuilder, Tensor

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.elementary import is_nan, log1p
 from jitserve_engines.compiler.lowering.moving import moves
-from jitserve_engines.compiler.lowering.ops.elementary import is_nan, log1p
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.compiler.lowering.sizes import from_axis
 from jitserve_engines.graph import GraphBuilder, Tensor

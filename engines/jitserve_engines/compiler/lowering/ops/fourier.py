@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.elementary import arctan2
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import Complex
-from jitserve_engines.compiler.lowering.ops.elementary import arctan2
 from jitserve_engines.compiler.lowering.ops.sampling import add_at
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import swap_last_axes

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.operands import Complex
 from jitserve_engines.compiler.lowering.ops.arithmetic import (
     Binary,
@@ -9,7 +10,6 @@ from jitserve_engines.compiler.lowering.ops.arithmetic import (
     binary,
     complex_operands,
 )
-from jitserve_engines.compiler.lowering.ops.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import every
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor

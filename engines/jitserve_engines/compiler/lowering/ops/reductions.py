@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.operands import Complex, IntArray
-from jitserve_engines.compiler.lowering.ops.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.unary import absolute
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.elementary import Unary, erf_parts, polynomial
+from jitserve_engines.compiler.lowering.elementary import Unary, erf_parts, polynomial
 from jitserve_engines.compiler.lowering.ops.unary import as_float
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.elementary import is_nan
+from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import average, count, reduce, total
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor

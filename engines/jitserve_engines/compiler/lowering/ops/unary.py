@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.compiler.lowering.complex_functions import FUNCTIONS
-from jitserve_engines.compiler.lowering.operands import Complex
-from jitserve_engines.compiler.lowering.ops.elementary import (
+from jitserve_engines.compiler.lowering.elementary import (
     Unary,
     apply,
     expm1,
@@ -15,6 +14,7 @@ from jitserve_engines.compiler.lowering.ops.elementary import (
     log1p,
     truncate,
 )
+from jitserve_engines.compiler.lowering.operands import Complex
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 

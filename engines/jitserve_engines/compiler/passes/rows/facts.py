@@ -141,19 +141,19 @@ def combine(
         for axis, (label, size) in enumerate(zip(labels, fact.shape, strict=True)):
             if axis != fact.axis:
                 sizes[label] = broadcast(sizes.get(label, ONE), size)
-    carriers = [(fact, fact.axis, labels) for fact, labels in operands if fact.axis is not None]
-    if not carriers:
+    with_rows = [(fact, fact.axis, labels) for fact, labels in operands if fact.axis is not None]
+    if not with_rows:
         return Fact(_shape(result, sizes))
-    first, axis, labels = carriers[0]
+    first, axis, labels = with_rows[0]
     label = labels[axis]
-    if any(labels[axis] not in result for _, axis, labels in carriers):
+    if any(labels[axis] not in result for _, axis, labels in with_rows):
         raise Mixes("works across rows")
-    if any(labels[axis] != label for _, axis, labels in carriers):
+    if any(labels[axis] != label for _, axis, labels in with_rows):
         raise Mixes("pairs each row with every other")
     if label in sizes and (sizes[label] != ONE or not broadcasts):
         raise Mixes("matches the rows with an axis that does not grow with them")
     size = first.shape[axis]
-    if any((fact.outer, fact.shape[at]) != (first.outer, size) for fact, at, _ in carriers):
+    if any((fact.outer, fact.shape[at]) != (first.outer, size) for fact, at, _ in with_rows):
         raise Mixes("has operands whose rows are laid out differently")
     return Fact(_shape(result, {**sizes, label: size}), list(result).index(label), first.outer)
 

@@ -8,19 +8,18 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.backends.onnxruntime import sessions
-from jitserve_engines.compiler import compiling, vetting
+from jitserve_engines.backends.onnxruntime import optimisers, sessions
+from jitserve_engines.compiler import compiling, equivalence
 from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.compiler.equivalence.search import culprits
 from jitserve_engines.compiler.passes import rewrite
-from jitserve_engines.compiler.vetting.search import culprits
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.storage import optimisers
 from jitserve_engines.storage.store import Store
+from tests.engines.equivalence.forms import checked, kernels, model_of, reference
 from tests.engines.runtime.graphs import random
-from tests.engines.vetting.forms import checked, kernels, model_of, reference
 from tests.layers import assert_matches
 
 CUBE = {"x": random(4, 4, 4)}
@@ -133,7 +132,7 @@ def test_a_guilty_rewrite_of_ours_is_undone(monkeypatch, caplog):
             editor.replace(node.outputs[0], node.inputs[0])
 
     rewrites = (drop_abs, *rewrite.REWRITES)
-    monkeypatch.setattr(vetting, "REWRITES", rewrites)
+    monkeypatch.setattr(equivalence, "REWRITES", rewrites)
     monkeypatch.setattr(compiling, "rewrite", lambda model: rewrite.rewrite(model, rewrites))
     body = "a = Abs(x)  p = MatMul(a, w)  y = Mul(p, b)"
     engine = checked(body, {"x": random(2, 64)}, {"w": random(64, 64), "b": random(64)})

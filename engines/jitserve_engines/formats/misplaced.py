@@ -16,9 +16,9 @@ from jitserve_engines.formats.listing import Folder, ProgramFile, extends, is_le
 _SUFFIXES = (".pdmodel", ".pdiparams", ".meta")
 
 
-def with_strays(folder: Folder, prefix: str) -> Folder:
+def with_misplaced(folder: Folder, prefix: str) -> Folder:
     files, programs = dict(folder.files), list(folder.programs)
-    for inner in map(list_folder, stray_folders(folder.path)):
+    for inner in map(list_folder, misplaced_folders(folder.path)):
         if inner.first(f"{prefix}.pdmodel", f"{prefix}.pdiparams.info"):
             break  # A copy of the model, not a part of it.
         for program in (each for each in inner.programs if each.kind == "legacy"):
@@ -32,7 +32,7 @@ def with_strays(folder: Folder, prefix: str) -> Folder:
     return Folder(folder.path, files, tuple(programs))
 
 
-def stray_folders(folder: Path) -> Iterator[Path]:
+def misplaced_folders(folder: Path) -> Iterator[Path]:
     """The folders below a layer's own that may hold more of it, outermost first."""
     parts = folder.absolute().parts[1:]
     tails = (Path(*parts[n:]) for n in range(len(parts)))

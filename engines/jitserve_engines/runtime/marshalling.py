@@ -29,16 +29,16 @@ def needed(function: CompiledFunction) -> bool:
     return any(spec.dtype == BFLOAT16 or spec.dtype.kind == "O" for spec in specs)
 
 
-def carry_in(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> list[Array]:
-    return [_carried(spec, array) for spec, array in zip(specs, inputs, strict=True)]
+def marshal_inputs(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> list[Array]:
+    return [_marshalled(spec, array) for spec, array in zip(specs, inputs, strict=True)]
 
 
-def carry_out(specs: Sequence[TensorSpec], outputs: Sequence[Array]) -> list[Array]:
+def unmarshal_outputs(specs: Sequence[TensorSpec], outputs: Sequence[Array]) -> list[Array]:
     pairs = zip(specs, outputs, strict=True)
     return [array.astype(spec.dtype, copy=False) for spec, array in pairs]
 
 
-def _carried(spec: TensorSpec, array: Array) -> Array:
+def _marshalled(spec: TensorSpec, array: Array) -> Array:
     if spec.dtype == BFLOAT16:
         return array.astype(np.float32)
     if spec.dtype.kind != "O":

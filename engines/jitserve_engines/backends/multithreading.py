@@ -14,7 +14,7 @@ _HEAVY_SECONDS = 0.0004  # Below this, waking other threads costs what they woul
 _HEAVY_WEIGHT_BYTES = 4 << 20
 
 
-class Wide(Generic[T]):
+class MultithreadedSession(Generic[T]):
     """A second session with a thread for each core, opened once a function proves heavy.
 
     A session's thread count is fixed, and a busy server wants one thread a run.

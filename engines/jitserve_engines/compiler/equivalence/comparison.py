@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jitserve_engines.compiler.vetting.trials import Trial, openings, variations
+from jitserve_engines.compiler.equivalence.trials import Trial, openings, variations
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
 from jitserve_engines.tensors.signature import Array

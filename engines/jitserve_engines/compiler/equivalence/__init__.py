@@ -9,19 +9,19 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from jitserve_engines.backends.onnxruntime import optimisers
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.compiler import packing
+from jitserve_engines.compiler.equivalence.comparison import Comparison, Tolerance
+from jitserve_engines.compiler.equivalence.search import culprits
 from jitserve_engines.compiler.passes.bounded import is_bounded
 from jitserve_engines.compiler.passes.hazards import misreading_optimisers
 from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.compiler.passes.rewrite import REWRITES, Rewrite, rewrite
-from jitserve_engines.compiler.vetting.comparison import Comparison, Tolerance
-from jitserve_engines.compiler.vetting.search import culprits
 from jitserve_engines.errors import LoadError
 from jitserve_engines.runtime.devices import as_device
-from jitserve_engines.storage import optimisers
-from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.storage.compiled import EVERY_OPTIMISER, CompiledFunction
 from jitserve_engines.storage.store import Store
 
 _MOST_SECONDS = 30.0
@@ -29,7 +29,7 @@ _MOST_QUANTISERS = 8
 _FAILS = "fails to load"
 
 
-def compile_vetted(
+def compile_equivalent(
     name: str, model: ir.Model, original: ir.Model | None, store: Store
 ) -> tuple[CompiledFunction, ir.Model]:
     """The function, and the model that it was made from. Raises `LoadError` or `OSError`.
@@ -70,7 +70,7 @@ def _without_guilty_optimisers(
         def works_without(names: tuple[str, ...]) -> bool:
             return _fault(comparison, function.without(names)) is None
 
-        guilty: tuple[str, ...] = (optimisers.EVERY,)
+        guilty: tuple[str, ...] = (EVERY_OPTIMISER,)
         if works_without(optimisers.SUSPECTS):
             guilty = culprits(optimisers.SUSPECTS, works_without)
         function = function.without(guilty)

@@ -1,8 +1,5 @@
 """The names under which onnxruntime's graph optimisers are switched off."""
 
-EVERY = "every optimiser"
-"""Stands for all of them, also those that a later release adds."""
-
 INEXACT = (
     "DivMulFusion",  # Turns 1 / a * b into b / a, for integers too.
     "ExpandElimination",  # Also drops one that takes a size from 1 to 0.

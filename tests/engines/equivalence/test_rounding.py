@@ -8,9 +8,9 @@ import onnx_ir as ir
 import pytest
 
 from jitserve_engines.compiler.compiling import compile_model
+from tests.engines.equivalence import forms
+from tests.engines.equivalence.forms import kernels, model_of
 from tests.engines.runtime.graphs import random
-from tests.engines.vetting import forms
-from tests.engines.vetting.forms import kernels, model_of
 from tests.layers import assert_matches
 
 checked = functools.partial(forms.checked, opset=19)
