@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from jitserve_engines.compiler.lowering.registry import all_rules
+from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.formats.legacy.spellings import all_spellings
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"

@@ -1,4 +1,4 @@
-from jitserve_engines.compiler.lowering.registry import all_rules
+from jitserve_engines.compiler.lowering.ops import all_rules
 from tests.op_table import PAGE, current_page, legacy_names
 
 

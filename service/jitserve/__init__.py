@@ -6,6 +6,7 @@ Names are imported on first use, so that a client does not pay for onnxruntime.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jitserve.version import __version__ as __version__
 from jitserve_engines.errors import (
     DeadlineError,
     DeviceError,
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
     from jitserve_engines.tools.exporting import export
     from jitserve_engines.tools.splitting import split
     from jitserve_engines.tools.summary import summarize
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jitserve_engines.compiler.lowering.registry import all_rules
+from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.errors import InputError, UnsupportedError
 from jitserve_engines.formats import find_layer, read_layer
 from jitserve_engines.loading import load

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -21,9 +21,6 @@ from jitserve_engines.graph.schemas import (
 )
 from jitserve_engines.graph.tensor import Tensor, TensorArray, TensorLike
 from jitserve_engines.tensors.signature import Array, DType
-
-if TYPE_CHECKING:
-    from jitserve_engines.graph.builder import GraphBuilder
 
 SAVED_NAME = "jitserve.name"
 """Metadata key: an output's real name, where another value of the graph already has it."""
@@ -151,7 +148,7 @@ class NodeBuilder:
 
     def _wrap(self, value: ir.Value, kind: ResultType) -> Tensor:
         make = TensorArray if kind.is_array else Tensor
-        return make(cast("GraphBuilder", self), value, kind.dtype, kind.shape)
+        return make(self, value, kind.dtype, kind.shape)
 
     def _node(
         self,

@@ -1,16 +1,13 @@
 """A value in a graph that is being built."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.errors import GraphError
 from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
-
-if TYPE_CHECKING:
-    from jitserve_engines.graph.builder import GraphBuilder
 
 Shape: TypeAlias = tuple[int, ...] | None
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
@@ -20,12 +17,20 @@ class NotStaticError(GraphError):
     """Something that must be known while the graph is built is known only when it runs."""
 
 
+class Owner(Protocol):
+    """What a tensor needs of the builder that made it."""
+
+    is_frozen: bool
+
+    def op(self, op_type: str, /, *operands: TensorLike) -> "Tensor": ...
+
+
 class Tensor:
     """Operators add ONNX's elementwise ops, so `/` truncates integers. `==` is identity."""
 
     __array_ufunc__ = None  # Makes numpy leave `array + tensor` to us.
 
-    def __init__(self, graph: "GraphBuilder", value: ir.Value, dtype: DType, shape: Shape) -> None:
+    def __init__(self, graph: Owner, value: ir.Value, dtype: DType, shape: Shape) -> None:
         self.graph = graph
         self.value = value
         self.dtype = dtype

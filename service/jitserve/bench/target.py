@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import httpx
 
-from jitserve import __version__
 from jitserve.bench.connection import OpenSocket
 from jitserve.client.addresses import Verify, shown, tls_context
 from jitserve.client.requests import understanding
+from jitserve.version import __version__
 from jitserve.wire.datatypes import DTYPES
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error

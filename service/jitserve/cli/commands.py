@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from jitserve import __version__
 from jitserve.cli import bench, call, devices, export, inspect, optimize, profile, serve, verify
+from jitserve.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)

@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from jitserve import __version__
 from jitserve.core.request import Request
+from jitserve.version import __version__
 
 _EXPORT_SECONDS = 2  # Also the longest that an absent collector can delay an exit.
 _OUR_FAILURES = ("overloaded", "timeout", "error")

@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from jitserve import __version__
 from jitserve.core.catalog import Catalog, Model, ServedVersion
 from jitserve.core.control import OnDisk
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus
+from jitserve.version import __version__
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.json_writing import plain_numbers
 from jitserve_engines.errors import ForbiddenError, UnavailableError

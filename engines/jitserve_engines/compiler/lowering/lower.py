@@ -8,8 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.lowering.operands import Complex, Value, coerce
+from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.compiler.lowering.ops.tensor_arrays import stacked
-from jitserve_engines.compiler.lowering.registry import Refusal, Rule, all_rules
+from jitserve_engines.compiler.lowering.registry import Refusal, Rule
 from jitserve_engines.errors import GraphError, UnsupportedError
 from jitserve_engines.formats.program import Block, Op, Program, Variable, variables_in
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray

@@ -15,14 +15,10 @@
 """
 
 import functools
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
-
-from jitserve_engines.compiler.lowering import ops
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -51,7 +47,8 @@ class Rule:
         return {p.name.removesuffix("_"): p for p in parameters if p.kind == p.KEYWORD_ONLY}
 
 
-_RULES: dict[str, Rule] = {}
+RULES: dict[str, Rule] = {}
+"""Those of the families imported so far. `ops.all_rules` imports them all."""
 
 
 def lowers(
@@ -63,16 +60,9 @@ def lowers(
     def register(function: Lowering) -> Lowering:
         family = function.__module__.rpartition(".")[2]
         for name in names:
-            if name in _RULES:
-                raise ValueError(f"op '{name}' is lowered in {_RULES[name].family} already")
-            _RULES[name] = Rule(name, function, limits, frozenset(ignore), family)
+            if name in RULES:
+                raise ValueError(f"op '{name}' is lowered in {RULES[name].family} already")
+            RULES[name] = Rule(name, function, limits, frozenset(ignore), family)
         return function
 
     return register
-
-
-@functools.cache
-def all_rules() -> Mapping[str, Rule]:
-    for module in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{module.name}")
-    return _RULES

@@ -3,10 +3,10 @@
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from jitserve import __version__
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.transports.http.routes import admin, docs, health, models, tf_serving, v2
 from jitserve.transports.http.statuses import message_reply
+from jitserve.version import __version__
 from jitserve.wire.signature import quote
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from jitserve_engines.compiler.lowering import draws
 from jitserve_engines.compiler.lowering.operands import IntArray
-from jitserve_engines.compiler.lowering.registry import Refusal, all_rules, lowers
+from jitserve_engines.compiler.lowering.ops.special import erfinv
+from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DType
 
@@ -52,7 +53,7 @@ def truncated_gaussian(
     low, high = mean - 2 * std if a is None else a, mean + 2 * std if b is None else b
     first, last = (math.erf((end - mean) / std / math.sqrt(2)) for end in (low, high))
     shares = g.cast(draws.uniform(g, g.sizes(shape), "float32", seed), "float64")
-    standard = all_rules()["erfinv"].function(g, shares * (last - first) + first) * math.sqrt(2)
+    standard = erfinv(g, shares * (last - first) + first) * math.sqrt(2)
     return g.cast(g.op("Clip", standard * std + mean, low, high), dtype)
 
 

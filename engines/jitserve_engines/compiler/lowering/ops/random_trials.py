@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.compiler.lowering import draws
-from jitserve_engines.compiler.lowering.registry import all_rules, lowers
+from jitserve_engines.compiler.lowering.ops.special import lgamma
+from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 _SMALL_MEAN = 10  # Below it the rejection does not hold, and the probabilities are summed instead.
@@ -90,8 +91,7 @@ def _within(g: GraphBuilder, x: Tensor, largest: float, expects: str) -> Tensor:
 
 
 def _log_factorial(g: GraphBuilder, k: Tensor) -> Tensor:
-    result: Tensor = all_rules()["lgamma"].function(g, k + 1)
-    return result
+    return lgamma(g, k + 1)
 
 
 def _by_sums(g: GraphBuilder, first: Tensor, ratio: Callable[[Tensor], Tensor]) -> Tensor:

@@ -130,10 +130,11 @@ _FUNCTIONS: dict[str, Unary] = {
     "i0e": _bessel(0, scaled=True),
     "i1": _bessel(1, scaled=False),
     "i1e": _bessel(1, scaled=True),
-    "lgamma": _lgamma,
 }
 for _name, _compute in _FUNCTIONS.items():
     lowers(_name)(_lowering(_compute))
+
+lgamma = lowers("lgamma")(_lowering(_lgamma))
 
 
 @lowers("digamma")
