@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
+from jitserve_engines.tensors.comparing import is_close, scale_of
 from jitserve_engines.tensors.inventing import REALISTIC_SIZES, candidates
 from jitserve_engines.tensors.signature import DYNAMIC, Array, Traits
 
@@ -85,12 +84,5 @@ def _joining_agrees(
 
 
 def _close(first: Array, second: Array, precision: str) -> bool:
-    if (first.dtype, first.shape) != (second.dtype, second.shape):
-        return False
-    if first.dtype.kind in "biuO":
-        return bool(np.array_equal(first, second))
     rtol = 1e-3 if first.dtype.itemsize > 2 and precision not in _ROUNDING else 2e-2
-    first, second = first.astype(np.float64), second.astype(np.float64)
-    # A sum's rounding follows its terms, so a result near 0 is judged by the tensor's scale.
-    scale = np.abs(first[np.isfinite(first)]).max(initial=0.0)
-    return bool(np.allclose(first, second, rtol, rtol * max(0.1, scale / 100), equal_nan=True))
+    return is_close(first, second, rtol, rtol * max(0.1, scale_of(first) / 100))

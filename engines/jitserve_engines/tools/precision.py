@@ -13,7 +13,8 @@ from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.errors import Error, InputError, ToleranceError
 from jitserve_engines.runtime.engine import Engine
-from jitserve_engines.tools.deviation import Deviation, Samples, deviations_of, worst
+from jitserve_engines.tensors.comparing import Deviation
+from jitserve_engines.tools.deviation import Samples, deviations_of, worst
 
 PRECISIONS = ("fp32", "fp16", "int8")
 DEFAULT_TOLERANCE = 0.02

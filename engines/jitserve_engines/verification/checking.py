@@ -12,6 +12,7 @@ from jitserve_engines.errors import DeadlineError, InputError, LoadError, NotFou
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.tensors.comparing import is_exact, same_type, widened
 from jitserve_engines.tensors.signature import Array
 from jitserve_engines.verification.sample_file import (
     EMPTY_LIST,
@@ -132,10 +133,9 @@ def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Com
     if expected.dtype == EMPTY_LIST:
         problem = None if got.shape[:1] == (0,) else f"got {describe(got)}, expected an empty list"
         return Comparison(name, problem)
-    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+    if not same_type(got, expected):
         return Comparison(name, f"got {describe(got)}, expected {describe(expected)}")
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    ours, theirs = got.astype(wide).ravel(), expected.astype(wide).ravel()
+    ours, theirs = widened(got).ravel(), widened(expected).ravel()
     with np.errstate(all="ignore"):
         same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         errors = np.where(same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
@@ -143,7 +143,7 @@ def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Com
         absolute = errors.max(initial=0)
         relative = absolute and absolute / magnitudes.max()
         mean = errors.sum() / max(errors.size, 1)
-    if expected.dtype.kind in "biu":
+    if is_exact(expected):
         wrong = (got != expected).ravel()
     else:
         wrong = errors > tolerance.atol + tolerance.rtol * magnitudes

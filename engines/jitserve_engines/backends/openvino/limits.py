@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitserve_engines.tensors.comparing import is_close, scale_of
 from jitserve_engines.tensors.signature import Array
 
 EXACT_INTEGERS = 2**24
@@ -30,12 +31,5 @@ def same_answers(expected: Sequence[Array], got: Sequence[Array]) -> bool:
 
 
 def _close(expected: Array, got: Array) -> bool:
-    if (expected.dtype, expected.shape) != (got.dtype, got.shape):
-        return False
-    if expected.dtype.kind in "biu":
-        return bool(np.array_equal(expected, got))
-    # A sum's rounding follows its terms, so a result near 0 is judged by the tensor's scale.
-    largest = float(np.abs(expected).max(initial=0))
-    return bool(np.isfinite(largest)) and np.allclose(
-        got, expected, _RTOL, _RTOL_OF_LARGEST * largest
-    )
+    is_finite = bool(np.isfinite(expected).all())
+    return is_finite and is_close(got, expected, _RTOL, _RTOL_OF_LARGEST * scale_of(expected))

@@ -9,6 +9,7 @@ import numpy as np
 from jitserve_engines.compiler.equivalence.trials import Trial, openings, variations
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
+from jitserve_engines.tensors.comparing import is_close, is_exact, scale_of, widened
 from jitserve_engines.tensors.signature import Array
 
 _VARIATION_SECONDS = 0.25  # Of processor time. A heavy function gets only the first variations.
@@ -97,7 +98,7 @@ class Comparison:
             if want.shape != have.shape:
                 return "changes an output's shape"
             relative = self._tolerance.relative
-            if relative is not None and not _is_close(want, have, near, relative):
+            if relative is not None and not _is_within_noise(want, have, near, relative):
                 return "changes an output's values"
         return None
 
@@ -106,24 +107,23 @@ def _nudged(inputs: Sequence[Array], share: float) -> list[Array]:
     random = np.random.default_rng(0)
     return [
         np.asarray(array * (1 + share * random.standard_normal(array.shape))).astype(array.dtype)
-        if array.dtype.kind not in "biuO"
+        if not is_exact(array)
         else array
         for array in inputs
     ]
 
 
-def _is_close(want: Array, have: Array, near: Array, relative: float) -> bool:
+def _is_within_noise(want: Array, have: Array, near: Array, relative: float) -> bool:
     if np.array_equal(want, have):
         return True
-    if want.dtype.kind in "biuO":
+    if is_exact(want):
         return bool(np.sum(want != have) <= _NOISE_MARGIN * np.sum(want != near))
     if want.dtype.itemsize < 8:
         relative = max(relative, 1e-3 if want.dtype.itemsize == 4 else 2e-2)
     # Another order of operations may turn infinity into NaN, or the reverse.
     finite = np.isfinite(want) & np.isfinite(near)
-    want, have, near = (array[finite].astype(np.float64) for array in (want, have, near))
+    want, have, near = (widened(array[finite]) for array in (want, have, near))
+    floor = relative * max(scale_of(want) / 10, 1e-3)
     with np.errstate(all="ignore"):
-        # A sum's rounding follows its terms, so a result near 0 is judged by the tensor's scale.
-        floor = relative * max(np.abs(want).max(initial=0) / 10, 1e-3)
         noise = _NOISE_MARGIN * np.abs(want - near).max(initial=0)
-        return bool(np.allclose(have, want, relative, floor + noise))
+    return is_close(have, want, relative, floor + noise)
