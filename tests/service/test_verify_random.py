@@ -40,7 +40,7 @@ def sample_of(seed, shift=0.0, sign=-1):
         return X + noise + shift, X * sign, random.random(1) < 0.5, np.array(np.nonzero(noise > 0))
 
     answers = [answer() for _ in range(DRAWS)]
-    spreads = [spread(each, Tolerance()) for each in zip(*answers, strict=True)]
+    spreads = tuple(spread(each, Tolerance()) for each in zip(*answers, strict=True))
     return Sample("forward", {"x": X}, answers[0], Tolerance(), "numpy", spreads)
 
 
@@ -61,7 +61,7 @@ def test_stored_samples_keep_their_spreads_and_say_what_is_random(folder):
     sample = sample_of(0)
     write_samples(folder / SAMPLES, [sample])
     assert read_samples(folder / SAMPLES)[0].spreads == sample.spreads
-    assert sample.spreads[1:] == [0, 1, math.inf]
+    assert sample.spreads[1:] == (0, 1, math.inf)
     assert require(folder) == 1
     status, text = verify(folder)
     assert status == 0 and "3 of 4 outputs are random" in text and "All outputs match" not in text

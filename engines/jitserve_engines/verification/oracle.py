@@ -124,7 +124,7 @@ class _Job:
         with np.load(self._folder / f"out{number}.npz") as archive:
             arrays = [archive[f"arr_{n}"] for n in range(count * _times(call))]
         arrays = [x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for x in arrays]
-        spreads = [spread(arrays[n::count], tolerance) for n in range(count) if call.is_random]
+        spreads = tuple(spread(arrays[n::count], tolerance) for n in range(count) if call.is_random)
         return Sample(call.function, call.inputs, arrays[:count], tolerance, source, spreads)
 
     def _read(self, name: str) -> dict[str, Any]:

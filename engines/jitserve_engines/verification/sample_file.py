@@ -49,7 +49,7 @@ class Sample:
     tolerance: Tolerance
     source: str
     """What computed the outputs, such as `Paddle 3.3.1`."""
-    spreads: Sequence[float] = ()
+    spreads: tuple[float, ...] = ()
     """For a random function, how far each output was from those of further calls: see `spread`."""
 
 
