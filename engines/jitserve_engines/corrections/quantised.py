@@ -8,6 +8,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import operand
 from jitserve_engines.tensors.signature import Array
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -45,7 +46,7 @@ def keep_exact(model: ir.Model) -> None:
         elif node.op_type in _PRODUCTS and all(map(_dequantiser, node.inputs[:2])):
             if not _fits_integer_kernel(node):
                 _keep_in_float(node, editor)
-            elif weights := _dequantiser(_operand(node, 1)):
+            elif weights := _dequantiser(operand(node, 1)):
                 _dequantise_from_unsigned(weights, editor)
 
 
@@ -74,19 +75,19 @@ def saturates() -> bool:
 def _avoid_saturation(node: ir.Node, editor: Editor) -> None:
     """Make uint8 times int8 a product of two uint8, by adding 128 to values and zero point."""
     positions = _RIGHT_OPERANDS[node.op_type]
-    left = _operand(node, int(node.op_type == "ConvInteger"))
+    left = operand(node, int(node.op_type == "ConvInteger"))
     if left is None or left.dtype == ir.DataType.INT8:
         return
-    if any(_may_saturate(_operand(node, position)) for position in positions):
+    if any(_may_saturate(operand(node, position)) for position in positions):
         for position, zero_position in positions.items():
-            scale = _operand(node, zero_position - 1) if len(positions) > 1 else None
+            scale = operand(node, zero_position - 1) if len(positions) > 1 else None
             _make_unsigned(node, position, zero_position, scale, editor)
 
 
 def _dequantise_from_unsigned(node: ir.Node, editor: Editor) -> None:
     """The other operand's type does not matter: onnxruntime turns int8 activations into uint8."""
     if _may_saturate(node.inputs[0]):
-        _make_unsigned(node, 0, 2, _operand(node, 1), editor)
+        _make_unsigned(node, 0, 2, operand(node, 1), editor)
 
 
 def _may_saturate(value: ir.Value | None) -> bool:
@@ -102,7 +103,7 @@ def _make_unsigned(
     """A zero point that was left out gets the shape of `scale`, or is a scalar."""
     values = node.inputs[position]
     assert values is not None
-    if (zero := _operand(node, zero_position)) is not None:
+    if (zero := operand(node, zero_position)) is not None:
         zero = _unsigned(zero, editor)
     else:
         zero = editor.constant(_OFFSET, ir.DataType.UINT8)
@@ -133,7 +134,7 @@ def _keep_in_float(node: ir.Node, editor: Editor) -> None:
 
 def _fits_integer_kernel(node: ir.Node) -> bool:
     """Such a kernel has a scale for each output channel at most, and adds the bias unscaled."""
-    data, weights, bias = (_dequantiser(_operand(node, position)) for position in range(3))
+    data, weights, bias = (_dequantiser(operand(node, position)) for position in range(3))
     assert data is not None and weights is not None
     if not _has_one_scale(data):
         return False
@@ -141,8 +142,8 @@ def _fits_integer_kernel(node: ir.Node) -> bool:
         return False
     if bias is None:
         return True
-    first, second, both = (_constant(_operand(each, 1)) for each in (data, weights, bias))
-    zero = np.zeros(()) if _operand(bias, 2) is None else _constant(_operand(bias, 2))
+    first, second, both = (_constant(operand(each, 1)) for each in (data, weights, bias))
+    zero = np.zeros(()) if operand(bias, 2) is None else _constant(operand(bias, 2))
     if first is None or second is None or both is None or zero is None or zero.any():
         return False
     sizes = {second.size, both.size} - {1}
@@ -150,7 +151,7 @@ def _fits_integer_kernel(node: ir.Node) -> bool:
 
 
 def _has_one_scale(dequantiser: ir.Node) -> bool:
-    scale = _operand(dequantiser, 1)
+    scale = operand(dequantiser, 1)
     return scale is not None and scale.shape is not None and all(n == 1 for n in scale.shape)
 
 
@@ -166,13 +167,9 @@ def _scales_output_channels(weights: ir.Node, product: ir.Node) -> bool:
 
 def _dequantiser(value: ir.Value | None) -> ir.Node | None:
     node = value.producer() if value else None
-    while node is not None and node.op_type in _PASSING and (source := _operand(node, 0)):
+    while node is not None and node.op_type in _PASSING and (source := operand(node, 0)):
         node = source.producer()
     return node if node is not None and node.op_type == "DequantizeLinear" else None
-
-
-def _operand(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
 
 
 def _constant(value: ir.Value | None) -> Array | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from jitserve_engines.compiler.passes.nodes import constant_of, kind_of
+from jitserve_engines.graph.reading import constant_of, kind_of
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
 _HARMLESS = """

@@ -15,9 +15,9 @@ from onnx_ir.passes import common
 from onnxruntime import quantization
 
 from jitserve_engines.compiler.passes.editor import sole_user
-from jitserve_engines.compiler.passes.nodes import attribute, is_guard, kind_of, opset_of
 from jitserve_engines.formats.onnx_file import read_onnx
 from jitserve_engines.formats.tensor_file import TensorPool
+from jitserve_engines.graph.reading import attribute, is_guard, kind_of, opset_of
 from jitserve_engines.tools.deviation import Samples
 from jitserve_engines.tools.onnx_writing import LARGEST_INLINE_BYTES
 

@@ -16,10 +16,10 @@ from jitserve_engines.compiler.equivalence.comparison import Comparison, Toleran
 from jitserve_engines.compiler.equivalence.search import culprits
 from jitserve_engines.compiler.passes.bounded import is_bounded
 from jitserve_engines.compiler.passes.hazards import misreading_optimisers
-from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.compiler.passes.rewrite import REWRITES, Rewrite, rewrite
 from jitserve_engines.errors import LoadError
+from jitserve_engines.graph.reading import kind_of
 from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.storage.compiled import EVERY_OPTIMISER, CompiledFunction
 from jitserve_engines.storage.store import Store

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.nodes import kind_of, stored_tensor, subgraphs
 from jitserve_engines.compiler.passes.op_kinds import BROADCASTING, RANDOM, REDUCTIONS, UNARY
+from jitserve_engines.graph.reading import kind_of, stored_tensor, subgraphs
 
 _SHAPES_DECIDE = """
     ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Clip Concat Constant Conv ConvInteger

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.certain_types import Shape, TensorType, certain_types
-from jitserve_engines.compiler.passes.nodes import is_guard, is_used, kind_of, opset_of, subgraphs
+from jitserve_engines.graph.reading import is_guard, is_used, kind_of, opset_of, subgraphs
 from jitserve_engines.tensors.signature import Array
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.certain_types import Shape, certain_types
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of, operand
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
 
 ShapeOf: TypeAlias = Callable[[ir.Value | None], Shape | None]
 

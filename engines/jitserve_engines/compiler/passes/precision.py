@@ -4,7 +4,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.nodes import stored_tensor
+from jitserve_engines.graph.reading import stored_tensor
 
 _FLOATS = {
     ir.DataType.FLOAT16: "fp16",

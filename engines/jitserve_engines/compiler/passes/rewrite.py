@@ -7,7 +7,6 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import is_guard, is_used
 from jitserve_engines.compiler.passes.rewrites.channel_padding import pad_channels
 from jitserve_engines.compiler.passes.rewrites.constants import fold_constants
 from jitserve_engines.compiler.passes.rewrites.gates import merge_residual_gate
@@ -23,6 +22,7 @@ from jitserve_engines.compiler.passes.rewrites.reshape_targets import fix_reshap
 from jitserve_engines.compiler.passes.rewrites.size_defaults import drop_size_default
 from jitserve_engines.compiler.passes.rewrites.transposed_pairs import merge_transposed_pair
 from jitserve_engines.compiler.passes.rewrites.upsampled_inputs import convolve_before_enlarging
+from jitserve_engines.graph.reading import is_guard, is_used
 
 Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
 """Looks at one node, and either replaces a value near it or does nothing."""

@@ -12,7 +12,6 @@ from jitserve_engines.corrections.accuracy import reruns
 from jitserve_engines.corrections.accuracy.exposure import Exposure
 from jitserve_engines.corrections.accuracy.float_types import float_types
 from jitserve_engines.corrections.accuracy.kernels import KERNELS, Kernel
-from jitserve_engines.corrections.accuracy.reading import attribute, kind_of, operand, opset_of
 from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.accuracy.unfusing import (
     WITH_ACTIVATION,
@@ -20,6 +19,7 @@ from jitserve_engines.corrections.accuracy.unfusing import (
     split_logistic_scores,
 )
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import attribute, kind_of, operand, opset_of
 
 
 def correct(model: ir.Model) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.kernels import sigmoid
-from jitserve_engines.corrections.accuracy.reading import attribute, operand
 from jitserve_engines.corrections.accuracy.terms import Term, subgraph
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import attribute, operand
 
 _FLOAT, _INT64, _BOOL = ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL
 _X, _INWARD, _RECURRENT, _BIAS, LENGTHS, _HIDDEN, _MEMORY, _PEEPHOLES = range(8)

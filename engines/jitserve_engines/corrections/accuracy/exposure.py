@@ -20,12 +20,11 @@ from jitserve_engines.corrections.accuracy.magnitudes import (
 from jitserve_engines.corrections.accuracy.reading import (
     MOVES,
     entries_of,
-    kind_of,
     made_by,
     number_of,
-    operand,
     unmoved,
 )
+from jitserve_engines.graph.reading import kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
 _NEGLIGIBLE = 1e-4

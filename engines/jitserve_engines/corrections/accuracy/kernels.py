@@ -7,17 +7,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy import functions, paddle_functions
-from jitserve_engines.corrections.accuracy.reading import (
-    attribute,
-    kind_of,
-    made_by,
-    number_of,
-    readers,
-    unmoved,
-)
+from jitserve_engines.corrections.accuracy.reading import made_by, number_of, readers, unmoved
 from jitserve_engines.corrections.accuracy.terms import Term
 from jitserve_engines.corrections.accuracy.undoing import mark_sigmoid
 from jitserve_engines.graph.nodes import ORIGIN
+from jitserve_engines.graph.reading import attribute, kind_of
 
 FAST_ERROR = 2e-7
 

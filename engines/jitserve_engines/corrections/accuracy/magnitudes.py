@@ -6,15 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.reading import (
-    MOVES,
-    attribute,
-    entries_of,
-    kind_of,
-    made_by,
-    number_of,
-    operand,
-)
+from jitserve_engines.corrections.accuracy.reading import MOVES, entries_of, made_by, number_of
+from jitserve_engines.graph.reading import attribute, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
 NORMALISATIONS = (

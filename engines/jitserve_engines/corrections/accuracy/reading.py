@@ -1,11 +1,11 @@
-"""Questions about the nodes and values of a model."""
+"""Follows a value's entries through the ops that only move them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.graph.reading import attribute, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
 MOVES = frozenset(
@@ -15,23 +15,6 @@ MOVES = frozenset(
     """.split()  # noqa: SIM905
 )
 """Ops whose results hold entries of their first operand, at the same magnitude."""
-
-
-def kind_of(node: ir.Node) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-
-
-def opset_of(model: ir.Model) -> int:
-    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else found.value
-
-
-def operand(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
 
 
 def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:

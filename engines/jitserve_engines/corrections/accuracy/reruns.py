@@ -14,9 +14,10 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from jitserve_engines.corrections.accuracy.cells import LENGTHS, directions_of, looped
 from jitserve_engines.corrections.accuracy.exposure import Exposure
 from jitserve_engines.corrections.accuracy.kernels import FAST_ERROR
-from jitserve_engines.corrections.accuracy.reading import attribute, entries_of, kind_of, operand
+from jitserve_engines.corrections.accuracy.reading import entries_of
 from jitserve_engines.corrections.accuracy.terms import Term, subgraph, take_over
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import attribute, kind_of, operand
 
 _MARK = "jitserve.rerun"
 _OLDEST_OPSET = 9

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.reading import attribute, kind_of, opset_of
 from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import attribute, kind_of, opset_of
 
 WITH_ACTIVATION = ("com.microsoft.FusedConv", "com.microsoft.FusedGemm", "com.microsoft.nchwc.Conv")
 _CLASSIFIERS = ("ai.onnx.ml.LinearClassifier", "ai.onnx.ml.TreeEnsembleClassifier")

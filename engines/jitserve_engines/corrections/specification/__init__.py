@@ -8,11 +8,11 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.float_types import float_types
-from jitserve_engines.corrections.accuracy.reading import kind_of
 from jitserve_engines.corrections.guards import Editor
 from jitserve_engines.corrections.specification import definitions, rounding, sizes, windows
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
 from jitserve_engines.errors import UnsupportedError
+from jitserve_engines.graph.reading import kind_of
 
 _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 

@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.corrections.accuracy.reading import kind_of
+from jitserve_engines.graph.reading import kind_of
 
 _DOMAIN = "jitserve.definitions"
 

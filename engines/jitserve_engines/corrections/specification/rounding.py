@@ -3,9 +3,10 @@
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.kernels import is_from_paddle
-from jitserve_engines.corrections.accuracy.reading import attribute, operand, readers
+from jitserve_engines.corrections.accuracy.reading import readers
 from jitserve_engines.corrections.accuracy.terms import Term
 from jitserve_engines.corrections.specification.form import Form
+from jitserve_engines.graph.reading import attribute, operand
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _AXES_AS_OPERAND = 13

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.reading import attribute
 from jitserve_engines.corrections.specification.form import Form
+from jitserve_engines.graph.reading import attribute
 
 
 def rotates_whole_heads(node: ir.Node) -> bool:

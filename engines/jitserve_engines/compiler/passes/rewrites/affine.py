@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of, stored_tensor
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of, stored_tensor
 from jitserve_engines.tensors.signature import Array
 
 KINDS = ("Add", "BatchNormalization", "Div", "Mul", "Sub")

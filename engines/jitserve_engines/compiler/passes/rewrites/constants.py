@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import constant_of, kind_of, stored_tensor
 from jitserve_engines.graph.folding import reshape
+from jitserve_engines.graph.reading import constant_of, kind_of, stored_tensor
 from jitserve_engines.tensors.signature import Array
 
 _LARGEST = 1 << 16

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import constant_of
+from jitserve_engines.graph.reading import constant_of
 
 _DEPTH = 4
 

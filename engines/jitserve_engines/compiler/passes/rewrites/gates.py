@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import kind_of
+from jitserve_engines.graph.reading import kind_of
 
 
 def merge_residual_gate(editor: Editor, node: ir.Node) -> None:

@@ -5,7 +5,6 @@ import math
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.rewrites.formulas import (
     argument_of,
     is_near,
@@ -13,6 +12,7 @@ from jitserve_engines.compiler.passes.rewrites.formulas import (
     product_of,
     terms_of,
 )
+from jitserve_engines.graph.reading import kind_of
 
 
 def fuse_gelu(editor: Editor, node: ir.Node) -> None:

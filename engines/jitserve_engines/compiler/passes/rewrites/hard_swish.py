@@ -6,8 +6,8 @@ Converters spell it `x * clip(x + 3, 0, 6) / 6` or `x * HardSigmoid(x)`.
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.nodes import attribute, kind_of
 from jitserve_engines.compiler.passes.rewrites.formulas import is_near, number_of, plus, product_of
+from jitserve_engines.graph.reading import attribute, kind_of
 
 
 def fuse_hard_swish(editor: Editor, node: ir.Node) -> None:

@@ -9,9 +9,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.rewrites import affine
 from jitserve_engines.compiler.passes.rewrites.linear import Linear, read_linear, write_linear
+from jitserve_engines.graph.reading import kind_of
 
 
 def fold_input_scale(editor: Editor, node: ir.Node) -> None:

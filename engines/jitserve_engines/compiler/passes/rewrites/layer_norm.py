@@ -4,7 +4,6 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of, operand
 from jitserve_engines.compiler.passes.rewrites.affine import Channels, run_after
 from jitserve_engines.compiler.passes.rewrites.formulas import (
     argument_of,
@@ -12,6 +11,7 @@ from jitserve_engines.compiler.passes.rewrites.formulas import (
     product_of,
     terms_of,
 )
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
 
 
 def fuse_layer_norm(editor: Editor, node: ir.Node) -> None:

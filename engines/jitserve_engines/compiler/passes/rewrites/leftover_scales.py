@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.op_kinds import UNARY
 from jitserve_engines.compiler.passes.rewrites import affine
+from jitserve_engines.graph.reading import kind_of
 
 _EPSILON = 2**-10  # With a variance of 1 minus this, the divisor is exactly 1.
 _REACH = 3

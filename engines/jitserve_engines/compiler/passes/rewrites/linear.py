@@ -6,13 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import (
-    attribute,
-    constant_of,
-    is_guard,
-    kind_of,
-    operand,
-)
+from jitserve_engines.graph.reading import attribute, constant_of, is_guard, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
 _LARGEST_TIED = 1 << 16  # A larger weight that several ops read is not copied for one of them.

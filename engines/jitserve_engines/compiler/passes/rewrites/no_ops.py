@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of
 
 # The types that hold every value of a type exactly.
 _WIDER = {

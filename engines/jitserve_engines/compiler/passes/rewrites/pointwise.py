@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import operand
 from jitserve_engines.compiler.passes.rewrites.linear import read_linear, write_linear
+from jitserve_engines.graph.reading import operand
 
 
 def merge_pointwise(editor: Editor, node: ir.Node) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of, operand
 from jitserve_engines.compiler.passes.rewrites.sizes import entries_of, origin
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
 
 
 def fix_reshape_target(editor: Editor, node: ir.Node) -> None:

@@ -6,9 +6,9 @@ The default is often computed from all rows, as the longest sequence is, and wou
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.nodes import kind_of
 from jitserve_engines.compiler.passes.rewrites.formulas import number_of
 from jitserve_engines.compiler.passes.rewrites.sizes import entries_of
+from jitserve_engines.graph.reading import kind_of
 
 
 def drop_size_default(editor: Editor, node: ir.Node) -> None:

@@ -5,8 +5,8 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, kind_of, operand
 from jitserve_engines.compiler.passes.op_kinds import UNARY
+from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
 
 _DEPTH = 12  # How far back a size is traced, which keeps the work for one op constant.
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)

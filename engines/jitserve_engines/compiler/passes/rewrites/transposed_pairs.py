@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, sole_user
-from jitserve_engines.compiler.passes.nodes import attribute
 from jitserve_engines.compiler.passes.op_kinds import ACTIVATIONS
 from jitserve_engines.compiler.passes.rewrites.linear import Linear, read_linear
+from jitserve_engines.graph.reading import attribute
 from jitserve_engines.tensors.signature import Array
 
 _MOST_OUTPUTS = 4  # With more, spreading the pixels out costs more than the rest saves.

@@ -12,8 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.compiler.passes.nodes import attribute, constant_of, operand
 from jitserve_engines.compiler.passes.rewrites.linear import Linear, read_linear, write_linear
+from jitserve_engines.graph.reading import attribute, constant_of, operand
 from jitserve_engines.tensors.signature import Array
 
 _FEWEST_CHANNELS = 32  # With fewer, spreading the tiles out costs more than it saves.

@@ -4,19 +4,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.nodes import (
-    is_used,
-    kind_of,
-    opset_of,
-    stored_tensor,
-    subgraphs,
-)
 from jitserve_engines.compiler.passes.rows import rules
 from jitserve_engines.compiler.passes.rows.facts import Fact
 from jitserve_engines.compiler.passes.rows.sizes import ROWS, Mixes, Size, unknown
 from jitserve_engines.compiler.passes.rows.step import RULES, Step
 from jitserve_engines.corrections.seeding import find_draws
 from jitserve_engines.graph.nodes import ORIGIN
+from jitserve_engines.graph.reading import is_used, kind_of, opset_of, stored_tensor, subgraphs
 
 _VISITS_PER_OP = 16  # A loop's body is followed until its facts settle, and loops can nest.
 

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.nodes import attribute, is_guard, is_used, kind_of
 from jitserve_engines.compiler.passes.rows.facts import Fact
 from jitserve_engines.compiler.passes.rows.sizes import Mixes, Size
+from jitserve_engines.graph.reading import attribute, is_guard, is_used, kind_of
 
 _GUARD_DISTANCE = 10
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.nodes import is_guard
 from jitserve_engines.compiler.passes.rows.facts import Fact, elementwise
 from jitserve_engines.compiler.passes.rows.sizes import ZERO
 from jitserve_engines.compiler.passes.rows.step import Step
+from jitserve_engines.graph.reading import is_guard
 
 # How the result moves when each operand rises.
 _SLOPES = {

@@ -1,4 +1,4 @@
-"""Questions that every pass asks of a node or a value."""
+"""Questions that passes, corrections and back ends ask of a node or a value."""
 
 import math
 from collections.abc import Iterator
