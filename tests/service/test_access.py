@@ -13,7 +13,7 @@ from jitserve.core.access import Access
 from jitserve.logs import printable
 from jitserve.settings import Settings
 from jitserve.transports.http.statuses import error_reply
-from jitserve_engines.errors import LoadError
+from jitserve_engines.errors import LoadError, UnauthorizedError
 from tests.onnx_models import adder
 from tests.serving import Server, wait_until
 
@@ -154,3 +154,13 @@ def test_a_trace_continues_the_callers_with_queue_and_compute_spans(server, span
     assert request.parent_span_id.hex() == "cd" * 8
     assert queue.parent_span_id == compute.parent_span_id == request.span_id
     assert request.start_time_unix_nano <= queue.end_time_unix_nano <= compute.end_time_unix_nano
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_key_file_is_read_as_any_editor_saves_it(tmp_path, encoding):
+    (tmp_path / "keys").write_bytes("first\r\n\r\nsecond\r\n".encode(encoding))
+    access = Access(Settings(api_keys_file=tmp_path / "keys"))
+    access.check(b"Bearer first")
+    access.check(b"Bearer second")
+    with pytest.raises(UnauthorizedError):
+        access.check(b"Bearer third")

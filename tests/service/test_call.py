@@ -36,8 +36,9 @@ def call(shared_server, tmp_path, monkeypatch):
         {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]},
     ],
 )
-def test_json_may_be_a_tensor_names_or_a_request(call, tmp_path, document):
-    (tmp_path / "x.json").write_text(json.dumps(document))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_may_be_a_tensor_names_or_a_request(call, tmp_path, document, encoding):
+    (tmp_path / "x.json").write_text(json.dumps(document), encoding)
     assert call("adder", "x.json") == {"outputs": {"y": [[2, 3]]}}
 
 

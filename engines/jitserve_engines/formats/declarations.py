@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from jitserve_engines.errors import LoadError
 from jitserve_engines.tensors.signature import DYNAMIC
+from jitserve_engines.text import decode_text
 
 FILE_NAME = "jitserve.toml"
 
@@ -66,8 +67,7 @@ def read_table(folder: Path) -> dict[str, Any] | None:
     except OSError as error:
         raise LoadError(f"cannot read {path}: {error.strerror}.") from error
     try:
-        is_utf16 = contents[:2] in (b"\xff\xfe", b"\xfe\xff")  # As PowerShell writes files.
-        return tomllib.loads(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return tomllib.loads(decode_text(contents))
     except (ValueError, RecursionError) as error:
         raise LoadError(f"{path} is not valid TOML in UTF-8: {error}.") from error
 

@@ -19,6 +19,7 @@ from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.feeding import required_of
 from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.text import decode_text
 
 SUFFIXES = (".json", ".npy", ".npz")
 _NUMBERED = ("arr_", "in")
@@ -92,8 +93,8 @@ def _read(path: str, function: str, wanted: Sequence[TensorSpec]) -> dict[str, A
         if is_whole:  # Such as an image for a Python function.
             return {wanted[0].name: fit(wanted[0], [Path(path).read_bytes()])}
         if path == "-" or suffix == ".json":
-            text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-            return _from_json(text.removeprefix(b"\xef\xbb\xbf"), function, wanted)
+            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+            return _from_json(decode_text(data).encode(), function, wanted)
         with Path(path).open("rb") as file:
             if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("numpy did not write it")

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from jitserve.settings import Settings
 from jitserve_engines.errors import ForbiddenError, LoadError, UnauthorizedError
+from jitserve_engines.text import decode_text
 
 
 class Access:
@@ -64,7 +65,7 @@ def _read_keys(listed: SecretStr | None, path: Path | None) -> list[bytes]:
         return []
     keys = [] if listed is None else listed.get_secret_value().split(",")
     try:
-        lines = [] if path is None else path.read_text("utf-8-sig").splitlines()
+        lines = [] if path is None else decode_text(path.read_bytes()).splitlines()
     except (OSError, ValueError) as error:
         raise LoadError(f"cannot read keys from {path}: {error}.") from error
     keys += [line for line in lines if not line.lstrip().startswith("#")]
