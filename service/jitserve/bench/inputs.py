@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jitserve.shape_flag import check_size, parse_shape
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import check_shape, fit
 from jitserve_engines.tensors.inventing import Distribution, invent_shape, uniform
 from jitserve_engines.tensors.signature import Array, TensorSpec
 
-_MOST_ELEMENTS = 1 << 27
-_MOST_AXES = 32
-_SHAPE = r"\[?(?:\d+(?:\s*[,x]\s*\d+)*)?\]?"
 _NUMBER = r"[-+]?(?:\d+\.\d+|\d+|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = rf"{_NUMBER}(?::|,|\.\.){_NUMBER}"
 
@@ -24,49 +22,34 @@ def make_inputs(
 ) -> dict[str, Array]:
     """Dynamic sizes are 1, floats lie in [0, 1) and integers are 0 or 1. Always the same values."""
     specs = [spec for spec in signature.inputs if spec.name not in given]
-    shape_of = _by_input(specs, shapes, "--shape", _SHAPE, "NAME:1,3,224,224")
-    range_of = _by_input(specs, ranges, "--range", _RANGE, "NAME=LOW:HIGH")
+    shape_of = dict(parse_shape(argument, specs) for argument in shapes)
+    range_of = dict(_parse_range(argument, specs) for argument in ranges)
     random = np.random.default_rng(0)
-    invented = {
-        spec.name: _invent(
-            spec, _shape(spec, shape_of.get(spec.name)), range_of.get(spec.name), random
-        )
-        for spec in specs
-    }
+    invented = {}
+    for spec in specs:  # A flag without a name is for every input that has none of its own.
+        shape = _shape(spec, shape_of.get(spec.name, shape_of.get(None)))
+        bounds = range_of.get(spec.name, range_of.get(None))
+        invented[spec.name] = _invent(spec, shape, bounds, random)
     return {spec.name: {**given, **invented}[spec.name] for spec in signature.inputs}
 
 
-def _by_input(
-    specs: Sequence[TensorSpec], arguments: Sequence[str], flag: str, pattern: str, example: str
-) -> dict[str, str]:
-    """Names may hold colons (`x:0`), so each known name is tried. No name means every input."""
-    for_all, by_name = {}, {}
-    for argument in arguments:
-        for spec in specs:
-            if match := re.fullmatch(rf"{re.escape(spec.name)}[:=]({pattern})", argument):
-                by_name[spec.name] = match[1]
-                break
-        else:
-            if not specs or not re.fullmatch(pattern, argument):
-                raise InputError(
-                    f"{flag} is {argument!r}, expected the form {example}. "
-                    f"The inputs to invent are: {', '.join(map(str, specs)) or 'none'}."
-                )
-            for_all = {spec.name: argument for spec in specs}
-    return for_all | by_name
-
-
-def _shape(spec: TensorSpec, text: str | None) -> tuple[int, ...]:
-    if text is None:
-        shape = invent_shape(spec, rows=1, size=1)
-    else:
-        shape = tuple(map(int, re.findall(r"\d+", text)))
-        check_shape(spec, shape)
-    if math.prod(filter(None, shape)) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
+def _parse_range(argument: str, specs: Sequence[TensorSpec]) -> tuple[str | None, str]:
+    """Names may hold colons (`x:0`), and so may a range, so each known name is tried."""
+    for spec in specs:
+        if match := re.fullmatch(rf"{re.escape(spec.name)}[:=]({_RANGE})", argument):
+            return spec.name, match[1]
+    if not specs or not re.fullmatch(_RANGE, argument):
         raise InputError(
-            f"input '{spec.name}' would have the shape {list(shape)}, "
-            f"expected at most {_MOST_ELEMENTS} elements and {_MOST_AXES} axes."
+            f"--range is {argument!r}, expected the form NAME=LOW:HIGH. "
+            f"The inputs to invent are: {', '.join(map(str, specs)) or 'none'}."
         )
+    return None, argument
+
+
+def _shape(spec: TensorSpec, given: tuple[int, ...] | None) -> tuple[int, ...]:
+    shape = invent_shape(spec, rows=1, size=1) if given is None else given
+    check_shape(spec, shape)
+    check_size(f"input '{spec.name}' would have the shape {list(shape)}", shape)
     return shape
 
 

@@ -1,7 +1,5 @@
 """The work of `jitserve verify` on one model."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from jitserve.cli.tensor_files import read_inputs
 from jitserve.logs import printable
 from jitserve.repository.plan import first_version
 from jitserve.repository.scan import ModelSource
+from jitserve.shape_flag import parse_shape
 from jitserve.tables import print_table
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError, LoadError
@@ -32,8 +31,6 @@ from jitserve_engines.verification.sample_file import (
 )
 
 _COLUMNS = ("function", "inputs", "device", "output", "max error", "relative", "result")
-_SHAPE = r"(?:(.+)[=:])?\[?([0-9]{1,9}(?: ?[,x] ?[0-9]{1,9}){0,31})\]?"
-_MOST_ELEMENTS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -140,15 +137,8 @@ def _parse_shapes(
     shapes: dict[str, dict[str, Shape]] = {function.name: {} for function in functions}
     inputs = [(function.name, spec) for function in functions for spec in function.inputs]
     for text in texts:
-        if not (match := re.fullmatch(_SHAPE, text)):
-            raise InputError(f"--shape is {text!r}, expected the form NAME=1,3,224,224.")
-        name, shape = match[1] or "", tuple(map(int, re.findall("[0-9]+", match[2])))
-        if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
-            raise InputError(f"--shape is {text!r}, expected at most {_MOST_ELEMENTS} elements.")
-        named = [(function, spec) for function, spec in inputs if name in ("", spec.name)]
-        if not named:
-            known = ", ".join(dict.fromkeys(spec.name for _, spec in inputs))
-            raise InputError(f"--shape names the input '{name}', but the inputs are: {known}.")
+        name, shape = parse_shape(text, [spec for _, spec in inputs])
+        named = [(function, spec) for function, spec in inputs if name in (None, spec.name)]
         fitting = [(function, spec) for function, spec in named if spec.accepts_shape(shape)]
         for function, spec in fitting or named:
             check_shape(spec, shape)
