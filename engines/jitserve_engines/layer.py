@@ -27,6 +27,8 @@ from jitserve_engines.tensors.signature import (
     AttributeValue,
     TensorSpec,
     Traits,
+    describe_all,
+    describe_function,
 )
 
 
@@ -103,13 +105,13 @@ class Function:
         return function
 
     def __repr__(self) -> str:
-        return f"{self.name}({_listed(self.inputs)}) -> ({_listed(self.outputs)})"
+        return describe_function(self.name, self.inputs, self.outputs)
 
     def _by_name(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         names = [spec.name for spec in self.inputs]
         optional = [spec.name for spec in self.inputs if spec.optional]
         if problem := binding_problem(names, len(positional), named, optional):
-            takes = _listed(self.inputs)
+            takes = describe_all(self.inputs)
             raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
         return {**dict(zip(names, positional, strict=False)), **named}
 
@@ -118,8 +120,8 @@ class Function:
     ) -> tuple[TensorSpec, ...]:
         if len(own) != len(other) or not all(map(_compatible, own, other)):
             raise InputError(
-                f"the engine has {side} ({_listed(other)}), "
-                f"but function '{self.name}' has ({_listed(own)})."
+                f"the engine has {side} ({describe_all(other)}), "
+                f"but function '{self.name}' has ({describe_all(own)})."
             )
         pairs = zip(own, other, strict=True)
         return tuple(dataclasses.replace(new, name=old.name) for old, new in pairs)
@@ -228,10 +230,6 @@ def _compatible(first: TensorSpec, second: TensorSpec) -> bool:
 
 def _copied(value: AttributeValue) -> AttributeValue:
     return value.copy() if isinstance(value, list) else value
-
-
-def _listed(specs: Iterable[TensorSpec]) -> str:
-    return ", ".join(map(str, specs))
 
 
 def _not_found(kind: str, name: str, known: Iterable[str]) -> NotFoundError:

@@ -13,7 +13,7 @@ from jitserve_engines.errors import (
     UnsupportedError,
 )
 from jitserve_engines.runtime.devices import GPU_PROVIDERS
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, TensorSpec, describe_array
 
 _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
 _GUARD = re.compile(r"expects: (.*) #\d+", re.DOTALL)
@@ -113,7 +113,7 @@ def cancelled() -> DeadlineError:
 def describe(specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> str:
     parts = []
     for spec, array in zip(specs, inputs, strict=False):
-        part = str(TensorSpec(f"'{spec.name}'", array.dtype, array.shape))
+        part = f"'{spec.name}': {describe_array(array)}"
         if array.dtype.kind in "iu" and array.size:
             part += f" with values from {array.min()} to {array.max()}"
         parts.append(part)

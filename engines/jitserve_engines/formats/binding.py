@@ -12,7 +12,7 @@ from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.opening import damaged, file_within
 from jitserve_engines.formats.program import Program, Variable
 from jitserve_engines.formats.tensor_file import TensorPool, read_tensors
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, TensorSpec, describe_array
 
 
 class WeightBinder:
@@ -146,7 +146,7 @@ def _difference(parameters: Mapping[str, Variable], tensors: Sequence[Array]) ->
         want = parameters[name]
         if not _fits(want, tensor):
             return (
-                f"it has {tensor.dtype}{list(tensor.shape)} where '{name}' should be "
+                f"it has {describe_array(tensor)} where '{name}' should be "
                 f"{want.dtype}{list(want.shape or ())}"
             )
     return None

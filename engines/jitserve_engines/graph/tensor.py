@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.errors import GraphError
-from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
+from jitserve_engines.tensors.signature import DYNAMIC, Array, DType, describe_type
 
 Shape: TypeAlias = tuple[int, ...] | None
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
@@ -76,8 +76,7 @@ class Tensor:
         return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
 
     def __repr__(self) -> str:
-        shape = "[...]" if self.known_shape is None else list(self.known_shape)
-        return f"{self.dtype.name}{shape}"
+        return describe_type(self.dtype, self.known_shape)
 
     def __bool__(self) -> bool:
         raise GraphError("a tensor has no truth value until it runs: use `if_` or `Where`")

@@ -1,5 +1,6 @@
 """What a layer shows to its callers: tensor specs, typed attributes and a function's traits."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -37,9 +38,29 @@ class TensorSpec:
         return all(want in (got, DYNAMIC) for want, got in zip(self.shape, shape, strict=True))
 
     def __str__(self) -> str:
-        dtype = "string" if self.dtype.kind == "O" else self.dtype.name
-        sizes = "[...]" if self.shape is None else list(self.shape)
-        return f"{self.name}: {dtype}{sizes}{' = ...' if self.optional else ''}"
+        text = f"{self.name}: {describe_type(self.dtype, self.shape)}"
+        return f"{text} = ..." if self.optional else text
+
+
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype.kind == "O" else dtype.name
+
+
+def describe_type(dtype: DType, shape: Sequence[int] | None) -> str:
+    """Such as `float32[-1, 3]`."""
+    return f"{dtype_name(dtype)}{'[...]' if shape is None else list(shape)}"
+
+
+def describe_array(array: Array) -> str:
+    return describe_type(array.dtype, array.shape)
+
+
+def describe_all(parameters: Iterable[object]) -> str:
+    return ", ".join(map(str, parameters))
+
+
+def describe_function(name: str, inputs: Iterable[object], outputs: Iterable[object]) -> str:
+    return f"{name}({describe_all(inputs)}) -> ({describe_all(outputs)})"
 
 
 AttributeType: TypeAlias = Literal["float", "int", "string", "floats", "ints", "strings"]

@@ -13,7 +13,7 @@ from jitserve_engines.formats import LayerFiles
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.tensors.comparing import is_exact, same_type, widened
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tensors.signature import Array, describe_array
 from jitserve_engines.verification.sample_file import (
     EMPTY_LIST,
     Sample,
@@ -131,10 +131,12 @@ def _compare_draw(
 def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Comparison:
     """Integers and booleans must be equal. A NaN or an infinity matches only itself."""
     if expected.dtype == EMPTY_LIST:
-        problem = None if got.shape[:1] == (0,) else f"got {describe(got)}, expected an empty list"
+        problem = (
+            None if got.shape[:1] == (0,) else f"got {describe_array(got)}, expected an empty list"
+        )
         return Comparison(name, problem)
     if not same_type(got, expected):
-        return Comparison(name, f"got {describe(got)}, expected {describe(expected)}")
+        return Comparison(name, f"got {describe_array(got)}, expected {describe_array(expected)}")
     ours, theirs = widened(got).ravel(), widened(expected).ravel()
     with np.errstate(all="ignore"):
         same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
@@ -156,10 +158,6 @@ def compare(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Com
             f"got {got.flat[worst]!s}, expected {expected.flat[worst]!s}"
         )
     return Comparison(name, problem, float(absolute), float(relative), float(mean))
-
-
-def describe(array: Array) -> str:
-    return f"{array.dtype.name}{list(array.shape)}"
 
 
 def _failures(samples: Sequence[Sample], layers: Sequence[Layer]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import check_shape, fit
 from jitserve_engines.tensors.inventing import Distribution, invent_shape, uniform
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, TensorSpec, describe_all
 
 _NUMBER = r"[-+]?(?:\d+\.\d+|\d+|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = rf"{_NUMBER}(?::|,|\.\.){_NUMBER}"
@@ -41,7 +41,7 @@ def _parse_range(argument: str, specs: Sequence[TensorSpec]) -> tuple[str | None
     if not specs or not re.fullmatch(_RANGE, argument):
         raise InputError(
             f"--range is {argument!r}, expected the form NAME=LOW:HIGH. "
-            f"The inputs to invent are: {', '.join(map(str, specs)) or 'none'}."
+            f"The inputs to invent are: {describe_all(specs) or 'none'}."
         )
     return None, argument
 

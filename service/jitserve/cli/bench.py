@@ -205,7 +205,7 @@ def _prepare(
     from jitserve.bench.results import Results
     from jitserve.cli.tensor_files import read_inputs
     from jitserve.wire.signature import Signature
-    from jitserve_engines.tensors.signature import TensorSpec
+    from jitserve_engines.tensors.signature import describe_array
 
     signature = target.signature()
     given = read_inputs(signature, files)
@@ -216,7 +216,7 @@ def _prepare(
     }
     wanted = tuple(spec for spec in signature.inputs if spec.name not in unwanted)
     inputs = make_inputs(Signature.of_tensors(signature.name, wanted, ()), given, shapes, ranges)
-    described = [str(TensorSpec(name, each.dtype, each.shape)) for name, each in inputs.items()]
+    described = [f"{name}: {describe_array(each)}" for name, each in inputs.items()]
     request = target.prepare(inputs, form, timeout)
     if refusal := request.refusal:
         advice = " --shape, --range, --input and --format change the request."

@@ -12,6 +12,7 @@ from jitserve.cli.options import Prefix, Source
 from jitserve.logs import printable
 from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
+from jitserve_engines.tensors.signature import describe_all
 
 if TYPE_CHECKING:
     from jitserve_engines.tools.profiling import Profile
@@ -57,7 +58,7 @@ def profile(
 
 
 def _print_summary(summary: "Summary", is_invented: bool) -> None:
-    shapes = ", ".join(map(str, summary.measured_on)) or "none"
+    shapes = describe_all(summary.measured_on) or "none"
     lines = {
         "function": f"{summary.name}, {summary.precision}",
         "parameters": f"{summary.parameters:,} in {human_bytes(summary.parameter_bytes)}",

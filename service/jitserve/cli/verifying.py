@@ -19,7 +19,8 @@ from jitserve_engines.loading import load
 from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.tensors.conversion import check_shape
 from jitserve_engines.tensors.inventing import Shape
-from jitserve_engines.verification.checking import check, describe
+from jitserve_engines.tensors.signature import describe_array
+from jitserve_engines.verification.checking import check
 from jitserve_engines.verification.generating import generate_inputs
 from jitserve_engines.verification.oracle import Call, NoPaddleError, ask_paddle
 from jitserve_engines.verification.sample_file import (
@@ -152,7 +153,7 @@ def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) 
         _say(f"Paddle cannot name the weights of '{name}', so it got them as jitserve reads them.")
     for call, result in zip(calls, answers.results, strict=True):
         if isinstance(result, str):
-            inputs = ", ".join(map(describe, call.inputs.values()))
+            inputs = ", ".join(map(describe_array, call.inputs.values()))
             _say(f"{call.function}({inputs}) is not compared. {result}")
     samples = [result for result in answers.results if isinstance(result, Sample)]
     if len(samples) < len(calls) and not request.inputs:
@@ -163,7 +164,7 @@ def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) 
 def _report(title: str, samples: Sequence[Sample], layers: Sequence[Layer]) -> bool:
     rows, failures, random = [], 0, 0
     for sample in samples:
-        inputs = [f"{name}: {describe(array)}" for name, array in sample.inputs.items()]
+        inputs = [f"{name}: {describe_array(array)}" for name, array in sample.inputs.items()]
         for layer in layers:
             call = (sample.function, inputs, layer.device)
             for each in check(layer, sample):

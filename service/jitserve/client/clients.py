@@ -13,7 +13,7 @@ from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange,
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
 from jitserve_engines.tensors.feeding import as_arguments
-from jitserve_engines.tensors.signature import AttributeValue, TensorSpec
+from jitserve_engines.tensors.signature import AttributeValue, TensorSpec, describe_function
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
@@ -192,10 +192,7 @@ class _BaseFunction:
     def _shown(self, signature: Signature | None) -> str:
         if signature is None:
             return f"{self.name}(...)"
-        inputs, outputs = (
-            ", ".join(map(str, s)) for s in (signature.parameters, signature.results)
-        )
-        return f"{self.name}({inputs}) -> ({outputs})"
+        return describe_function(self.name, signature.parameters, signature.results)
 
 
 class RemoteFunction(_BaseFunction):

@@ -10,7 +10,13 @@ import numpy as np
 
 from jitserve_engines.errors import InputError, NotFoundError
 from jitserve_engines.tensors.feeding import binding_problem
-from jitserve_engines.tensors.signature import DYNAMIC, DType, TensorSpec
+from jitserve_engines.tensors.signature import (
+    DYNAMIC,
+    DType,
+    TensorSpec,
+    describe_all,
+    describe_type,
+)
 
 RESULT = "result"
 """The name of a Python function's only output."""
@@ -43,7 +49,7 @@ class Parameter:
 
     @classmethod
     def of_tensor(cls, spec: TensorSpec) -> "Parameter":
-        hint = str(TensorSpec("", spec.dtype, spec.shape)).removeprefix(": ")
+        hint = describe_type(spec.dtype, spec.shape)
         return cls(spec.name, hint, "tensor", spec.dtype, False, not spec.optional, spec.shape)
 
     @cached_property
@@ -111,14 +117,16 @@ class Signature:
         return found[0] if len(found) == 1 else None
 
     def describe_inputs(self) -> str:
-        return f"Function '{self.name}' takes ({self._listed()})."
+        return f"Function '{self.name}' takes ({describe_all(self.parameters)})."
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """A call's values by name. Raises `InputError` if one is missing or has no place."""
         names = list(self.by_name)
         optional = [each.name for each in self.parameters if not each.required]
         if problem := binding_problem(names, len(positional), named, optional, quote):
-            raise InputError(f"function '{self.name}' {problem}. It takes ({self._listed()}).")
+            raise InputError(
+                f"function '{self.name}' {problem}. It takes ({describe_all(self.parameters)})."
+            )
         return {**dict(zip(names, positional, strict=False)), **named}
 
     def check_names(self, given: Mapping[str, Any], where: str = "") -> None:
@@ -153,9 +161,6 @@ class Signature:
     @cached_property
     def _all_outputs(self) -> Sequence[tuple[Parameter, int]]:
         return tuple((each, position) for position, each in enumerate(self.results))
-
-    def _listed(self) -> str:
-        return ", ".join(map(str, self.parameters))
 
 
 def quote(value: object) -> str:

@@ -8,7 +8,7 @@ from jitserve_engines.backends.openvino.limits import same_answers
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import time_limit
 from jitserve_engines.tensors.inventing import REALISTIC_SIZES, Distribution, candidates, normal
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, describe_array
 
 _SECONDS = 10.0
 _ROWS_AND_SCALES = ((1, 2.0), (2, 30.0), (3, 1e-3))
@@ -42,5 +42,5 @@ def _spread(inputs: list[Array], scale: float, seed: int) -> Iterator[Array]:
 
 def _described(engine: Engine, inputs: list[Array]) -> str:
     pairs = zip(engine.inputs, inputs, strict=False)
-    specs = (str(TensorSpec(spec.name, array.dtype, array.shape)) for spec, array in pairs)
+    specs = (f"{spec.name}: {describe_array(array)}" for spec, array in pairs)
     return ", ".join(specs) or "no inputs"

@@ -13,7 +13,7 @@ from jitserve.transports.http.routes.context import TheCatalog, VersionName, mod
 from jitserve.transports.http.routes.tf_serving import VersionStatus, version_statuses
 from jitserve.wire.json_writing import plain_numbers
 from jitserve.wire.signature import Kind, Parameter, Signature
-from jitserve_engines.tensors.signature import AttributeType, TensorSpec
+from jitserve_engines.tensors.signature import AttributeType, TensorSpec, dtype_name
 
 router = APIRouter(prefix="/v1", tags=["models"])
 
@@ -191,5 +191,5 @@ def _input(parameter: Parameter) -> Tensor:
 
 
 def _tensor(spec: TensorSpec) -> Tensor:
-    dtype = "string" if spec.dtype.kind == "O" else spec.dtype.name
+    dtype = dtype_name(spec.dtype)
     return Tensor(name=spec.name, dtype=dtype, shape=None if spec.shape is None else [*spec.shape])
