@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.wire.datatypes import DATATYPES, DTYPES, from_bytes, to_bytes
+from jitserve.wire.datatypes import (
+    DATATYPES,
+    DTYPES,
+    JSON_LENGTH_HEADER,
+    as_text,
+    from_bytes,
+    to_bytes,
+)
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import Array
 
-JSON_LENGTH = "inference-header-content-length"
+JSON_LENGTH = JSON_LENGTH_HEADER.decode()
 
 
 def binary_request(
@@ -66,10 +73,7 @@ def tensor_bytes(name: str, array: Array) -> bytes | memoryview:
 
 def _items(name: str, array: Array) -> list[Any]:
     if array.dtype.kind == "O":
-        try:
-            return [item.decode() if isinstance(item, bytes) else item for item in array.flat]
-        except UnicodeError as error:
-            raise InputError(f"input '{name}' is not UTF-8, so JSON cannot carry it.") from error
+        return list(as_text(array, f"input '{name}' is not UTF-8, so JSON cannot carry it."))
     if array.dtype.kind in "biu":
         return list(array.ravel().tolist())
     # By way of text, so that a float32 is sent as 0.1 and not as 0.10000000149011612.

@@ -50,6 +50,15 @@ def from_bytes(name: str, data: memoryview, dtype: DType) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
+def as_text(array: Array, refusal: str) -> Array:
+    """A BYTES tensor's elements for JSON, flat. Raises `InputError(refusal)` unless UTF-8."""
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    except UnicodeError:
+        raise InputError(refusal) from None
+    return np.fromiter(items, object, len(items))
+
+
 def _strings(name: str, data: memoryview) -> Array:
     items: list[bytes] = []
     position = 0

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from jitserve.transports.http.codecs.frames import Frames
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
 from jitserve.transports.http.codecs.uploads import with_query
-from jitserve.wire.datatypes import DATATYPES, JSON_LENGTH_HEADER, Buffer, from_bytes, to_bytes
+from jitserve.wire.datatypes import (
+    DATATYPES,
+    JSON_LENGTH_HEADER,
+    Buffer,
+    as_text,
+    from_bytes,
+    to_bytes,
+)
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_tensors import Shape, to_array
 from jitserve.wire.json_writing import dumps, flat_json
@@ -27,9 +32,13 @@ from jitserve.wire.signature import Parameter, Signature, quote
 from jitserve.wire.values import from_tensor
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import SHAPES_ADVICE
-from jitserve_engines.tensors.signature import DYNAMIC, Array, DType
+from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _NOTHING: dict[str, Any] = {}
+_NOT_TEXT = (
+    "the result is bytes that are not UTF-8, so JSON cannot carry it. "
+    "Ask for it with 'binary_data', or use the V1 route."
+)
 
 _frames: Frames[tuple[Any, ...]] = Frames()
 
@@ -57,7 +66,7 @@ class Inference(Decoded):
                 blobs.append(to_bytes(array))
                 outputs.append(b'%b"parameters":{"binary_data_size":%d}}' % (start, len(blobs[-1])))
             else:
-                data = flat_json(_as_text(array) if array.dtype.hasobject else array)
+                data = flat_json(as_text(array, _NOT_TEXT) if array.dtype.hasobject else array)
                 outputs.append(b'%b"data":%b}' % (start, data))
         text = b"%b%b]}" % (_start_of_reply(model, version), b",".join(outputs))
         if self.id is not None:
@@ -80,17 +89,6 @@ def _start_of_reply(model: str, version: str) -> bytes:
 @lru_cache(maxsize=1024)
 def _start_of_output(name: str, dtype: DType, shape: Shape) -> bytes:
     return dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1] + b","
-
-
-def _as_text(tensor: Array) -> Array:
-    try:
-        items = [item.decode() if isinstance(item, bytes) else item for item in tensor.flat]
-    except UnicodeError:
-        raise InputError(
-            "the result is bytes that are not UTF-8, so JSON cannot carry it. "
-            "Ask for it with 'binary_data', or use the V1 route."
-        ) from None
-    return np.fromiter(items, object, len(items))
 
 
 def decode_inference(envelope: Envelope) -> Decoded:
