@@ -7,8 +7,9 @@ from typing import Any
 
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.optional_inputs import move, optional_of
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import InputError, NotFoundError
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.feeding import (

@@ -10,10 +10,11 @@ from typing import Any
 from jitserve_engines import formats
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.optional_inputs import by_function, with_optional
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
 from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledLayer

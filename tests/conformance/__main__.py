@@ -11,8 +11,8 @@ import sys
 os.environ["JITSERVE_CACHE_DIR"] = "off"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.runtime.devices import as_device
 from tests.conformance.cases import onnx_cases, op_cases
 from tests.conformance.running import FAULTS, run_cases
 

@@ -13,9 +13,9 @@ os.environ["JITSERVE_CACHE_DIR"] = "off"
 
 import numpy as np
 
+from jitserve_engines.backends.gpu.providers import GPU_PROVIDERS
 from jitserve_engines.errors import Error
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import GPU_PROVIDERS
 from jitserve_engines.tools.survey import survey
 from tests.conformance.cases import op_cases
 from tests.conformance.running import FAULTS, run_cases

@@ -8,10 +8,10 @@ import onnx_ir as ir
 import onnxruntime
 
 from jitserve_engines.backends.gpu import libraries
+from jitserve_engines.backends.gpu.providers import GPU_PROVIDERS
 from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.corrections.guards import Editor
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES
-from jitserve_engines.runtime.devices import GPU_PROVIDERS
 
 _open_with_providers = sessions.open_with_providers
 

@@ -1,1 +1,1 @@
-"""What computes. Each back end has a folder."""
+"""What computes. `backend.py` says what a back end is, and `registry.py` lists them."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.errors import DeviceError, InputError, LoadError
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device, host_cpu
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.storage.compiled import CompiledFunction, CompiledLayer
 from jitserve_engines.tensors.signature import LEFT_OUT, Array, TensorSpec
@@ -29,7 +29,7 @@ class Overridable:
         return tuple(replace(spec, optional=True) for spec in specs)
 
     def default_values(self) -> list[Array]:
-        return backends.open_engine(self.defaults, as_device("cpu")).run([])
+        return backends.open_engine(self.defaults, host_cpu()).run([])
 
 
 def by_function(layer: CompiledLayer) -> dict[str, Overridable]:

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from jitserve_engines import formats
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.numeric_checks import confirm_rows
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler import lowering
 from jitserve_engines.compiler.equivalence import compile_equivalent
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.compiler.shared_weights import rewrite_together
 from jitserve_engines.errors import Error, LoadError, UnsupportedError
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_graphs
 from jitserve_engines.storage import cache

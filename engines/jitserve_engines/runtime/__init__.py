@@ -1,5 +1,1 @@
-"""Engines, their back ends and the devices that they run on."""
-
-from jitserve_engines.runtime import installation
-
-installation.require_onnxruntime()
+"""What engines and their callers share: `Engine`, `Run`, `Device`, cores and memory."""

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import GraphError, InputError, LoadError
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray, TensorLike
@@ -19,7 +20,7 @@ from jitserve_engines.graph.inference import ResultType, infer
 from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.graph.reading import is_guard, subgraphs
 from jitserve_engines.layer import Function, Layer
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.tensors.signature import DYNAMIC, Array
 from jitserve_engines.tools import precision as precisions

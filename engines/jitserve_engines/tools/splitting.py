@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitserve_engines.backends.optional_inputs import move, optional_of
+from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import InputError
 from jitserve_engines.layer import Function
-from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.tensors.signature import Array
 

@@ -11,12 +11,12 @@ from jitserve.repository.scan import ModelSource
 from jitserve.shape_flag import parse_shape
 from jitserve.tables import print_table
 from jitserve.wire.signature import Signature
+from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import InputError, LoadError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import parse_devices
 from jitserve_engines.tensors.conversion import check_shape
 from jitserve_engines.tensors.inventing import Shape
 from jitserve_engines.tensors.signature import describe_array

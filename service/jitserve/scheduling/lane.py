@@ -42,7 +42,7 @@ class Lane:
         self._places = sum(min(pool.size, pool.cores.device.cores) for pool in pools)
         # The event loop is not one of a pinned device's threads, and must not wait for a GPU.
         devices = [pool.cores.device for pool in pools]
-        self.may_run_inline = bounded and not any(each.cpus or each.is_gpu for each in devices)
+        self.may_run_inline = bounded and all(each.on_host and not each.cpus for each in devices)
 
     def free_pools(self) -> Sequence[EnginePool]:
         """The pools with a free clone, those on the devices with the most spare cores first."""

@@ -35,7 +35,7 @@ class EnginePool(Pool):
         super().__init__(cores.device.name, engine.provider, size or cores.device.cores, table)
         self.engine = engine
         self.cores = cores
-        self.is_device, self.is_gpu = True, cores.device.is_gpu
+        self.is_device, self.is_gpu = True, not cores.device.on_host
         self.free = [engine, *(engine.clone() for _ in range(self.size - 1))]
         self.costs = Costs()
         self.runs_since_drop = 0

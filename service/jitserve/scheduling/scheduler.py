@@ -209,7 +209,7 @@ class Scheduler:
         while True:
             started = thread_time()
             batch.execute()
-            if pool.cores.device.kind == "cpu" and not (batch.run and batch.run.all_cores):
+            if pool.cores.device.on_calling_thread and not (batch.run and batch.run.all_cores):
                 batch.cpu_seconds = thread_time() - started
             # The loop takes a follower back only after this report, so it cannot go in between.
             follower = batch.follower.pop() if batch.follower else None

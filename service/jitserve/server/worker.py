@@ -27,9 +27,10 @@ from jitserve.settings import Settings
 from jitserve.telemetry.access_log import log_request
 from jitserve.transports import TRANSPORTS
 from jitserve.transports.transport import Transport
+from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import Error
 from jitserve_engines.runtime.cores import usable_cores
-from jitserve_engines.runtime.devices import Device, parse_devices
+from jitserve_engines.runtime.devices import Device
 
 
 class SupervisorLink:

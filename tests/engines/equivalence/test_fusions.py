@@ -9,13 +9,13 @@ import onnx_ir as ir
 import pytest
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler import compiling, equivalence
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.compiler.equivalence.search import culprits
 from jitserve_engines.compiler.passes import rewrite
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.storage.store import Store
 from tests.engines.equivalence.forms import checked, kernels, model_of, reference

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from jitserve_engines.backends import failures
+from jitserve_engines.backends.gpu import errors
+from jitserve_engines.backends.onnxruntime import errors as cpu_errors
 from jitserve_engines.errors import DeviceError, InputError, TooLargeError
 from tests.engines.runtime.graphs import engine_for, random
 from tests.layers import assert_matches
@@ -37,8 +38,8 @@ def reported(failure):
     )
 
 
-def error_for(failure, device="cuda:0"):
-    error = failures.run_error(RuntimeError(reported(failure)), [], [], device)
+def error_for(failure):
+    error = errors.run_error(RuntimeError(reported(failure)), [], [], "cuda:0")
     assert "secret" not in str(error)
     return error
 
@@ -70,7 +71,8 @@ def test_lack_of_memory_and_bad_sizes_are_the_callers(failure, kind):
 
 
 def test_a_callers_text_cannot_pose_as_a_device_failure():
-    assert type(error_for("cannot parse 'CUDA failure 700: '", "cpu")) is InputError
+    failure = RuntimeError(reported("cannot parse 'CUDA failure 700: '"))
+    assert type(cpu_errors.run_error(failure, [], [])) is InputError
 
 
 def test_only_a_valid_call_can_show_that_the_device_has_failed(opened):

@@ -9,11 +9,12 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
-from jitserve_engines.backends.gpu import libraries
+from jitserve_engines.backends.gpu import installation, libraries
 from jitserve_engines.backends.gpu.providers import ASSERTING_OP
+from jitserve_engines.backends.onnxruntime.installation import require_onnxruntime
+from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.runtime import installation
-from jitserve_engines.runtime.devices import Device, parse_devices
+from jitserve_engines.runtime.devices import Device
 from tests.engines.runtime.graphs import LINEAR, engine_for, random
 
 ROOT = Path(__file__).parents[3]
@@ -56,14 +57,14 @@ def test_the_leftovers_of_an_uninstalled_build_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     monkeypatch.delitem(sys.modules, "onnxruntime")
     with pytest.raises(DeviceError, match=r"files are gone.* --no-deps onnxruntime-gpu$"):
-        installation.require_onnxruntime()
+        require_onnxruntime()
 
 
 @no_driver
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_gpu_that_does_not_start_is_never_replaced_by_the_cpu():
     with pytest.raises(DeviceError, match="'cuda:0' cannot be used: NVIDIA's driver is not"):
-        engine_for(LINEAR, Device("cuda:0", "cuda", 2), w=random(64, 64))
+        engine_for(LINEAR, Device("cuda:0", "cuda", 2, on_host=False), w=random(64, 64))
 
 
 @gpu_build

@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 from jitserve_engines.backends.gpu import libraries
+from jitserve_engines.backends.gpu.providers import GPU_PROVIDERS
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import GPU_PROVIDERS
 from tests.engines.runtime.graphs import LINEAR, engine_for, proto, random, save
 from tests.gpu import stand_in
 

@@ -8,11 +8,11 @@ import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from jitserve_engines.backends.openvino.library import has_openvino
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.corrections import accuracy
 from jitserve_engines.corrections.accuracy.reruns import drop_reruns
 from jitserve_engines.corrections.accuracy.undoing import restore_sigmoids
-from jitserve_engines.runtime.devices import has_openvino
 from tests.engines.runtime.graphs import proto, random
 
 DEVICES = ["cpu", "openvino"] if has_openvino() else ["cpu"]

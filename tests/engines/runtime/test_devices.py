@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jitserve.cli.devices import devices
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import auto
 from jitserve_engines.backends.numeric_checks import answers_alike
+from jitserve_engines.backends.openvino.library import has_openvino
+from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
 from jitserve_engines.runtime import cores
-from jitserve_engines.runtime.devices import has_openvino, parse_devices
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 
@@ -93,9 +94,9 @@ def test_an_engine_that_answers_differently_is_noticed():
 @pytest.mark.parametrize("faster", [False, True])
 def test_auto_takes_the_faster_back_end_and_remembers_it(tmp_path, cache, monkeypatch, faster):
     model = save(tmp_path / "m.onnx", LINEAR, w=random(64, 64))
-    monkeypatch.setattr(backends, "_is_faster", lambda *_: faster)
+    monkeypatch.setattr(auto, "_is_faster", lambda *_: faster)
     first = load(model, "auto").engines["forward"]
-    monkeypatch.delattr(backends, "_is_faster")
+    monkeypatch.delattr(auto, "_is_faster")
     second = load(model, "auto").engines["forward"]
     assert first.provider == second.provider == ("OpenVINO" if faster else "CPUExecutionProvider")
 

@@ -9,10 +9,10 @@ import onnx_ir as ir
 import pytest
 
 from jitserve_engines.backends.openvino.trust import Standing, Trust
+from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, TooLargeError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import as_device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.trial_runs import warm
 from tests.engines.runtime.graphs import ENDLESS, LINEAR, engine_for, proto, random
@@ -48,12 +48,12 @@ def trusted_at_once(monkeypatch):
 @pytest.mark.parametrize("name", [name for name in LOADABLE if name.startswith("paddle3")])
 def test_saved_layers_match_paddle(device, name, caplog):
     layer = load(LAYERS / name, device)
-    if device.kind == "openvino" and name in INCOMPATIBLE_WITH_OPENVINO:
+    if device.backend == "openvino" and name in INCOMPATIBLE_WITH_OPENVINO:
         assert f"because it uses {INCOMPATIBLE_WITH_OPENVINO[name]}" in caplog.text
     assert layer.device == device.name
     for function, inputs, expected in cases(LAYERS / name):
         engine = layer.engines[function]
-        if device.kind == "openvino" and name not in INCOMPATIBLE_WITH_OPENVINO:
+        if device.backend == "openvino" and name not in INCOMPATIBLE_WITH_OPENVINO:
             engine = engine.without_fallback()
         assert_matches(engine.run(inputs), expected)
 
@@ -190,7 +190,7 @@ def test_other_inputs_that_crash_onnxruntime_are_refused(text, weights, x):
 
 
 def test_ties_repeated_writes_and_nan_are_settled_as_on_the_cpu(device):
-    if device.is_gpu:
+    if not device.on_host:
         pytest.skip("a GPU orders ties and NaN in its own way")
     text = """(float[n] x, int64[n] at) => (float[3] top, int64[3] order, float[n] y, float[n] z) {
         top, order = TopK(x, k)
@@ -271,7 +271,7 @@ def test_heavy_calls_on_all_cores_give_the_same_answers(device):
     engine = engine_for(LINEAR, device, w=weights)
     for _ in range(5):
         assert_matches(engine.run([x], Run(all_cores=True)), [x @ weights])
-    assert device.is_gpu or (engine._multithreaded.opened is not None) == (device.cores > 1)
+    assert not device.on_host or (engine._multithreaded.opened is not None) == (device.cores > 1)
 
 
 def test_a_busy_servers_runs_start_no_threads():

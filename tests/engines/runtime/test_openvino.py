@@ -6,12 +6,13 @@ import sys
 import numpy as np
 import pytest
 
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import auto
+from jitserve_engines.backends.openvino import backend
 from jitserve_engines.backends.openvino import engine as openvino_engine
+from jitserve_engines.backends.openvino.library import has_openvino
 from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
-from jitserve_engines.runtime.devices import has_openvino
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 
@@ -25,7 +26,7 @@ ROWS = "(float[n, 8] x) => (float[n, 8] y)"
 @pytest.fixture
 def without_trial(monkeypatch):
     """The trial at load would hide a fault that other inputs bring out."""
-    monkeypatch.setattr(backends, "first_difference", lambda *_: None)
+    monkeypatch.setattr(backend, "first_difference", lambda *_: None)
 
 
 def own_answer(engine, *inputs):
@@ -252,10 +253,10 @@ def test_the_trial_finds_a_difference_that_only_some_inputs_show(steps):
 @pytest.mark.parametrize("device", ["openvino", "auto"])
 def test_a_failed_trial_is_remembered(device, tmp_path, cache, monkeypatch):
     model = save(tmp_path / "m.onnx", LINEAR, w=random(64, 64))
-    monkeypatch.setattr(backends, "first_difference", lambda *_: "any input")
-    monkeypatch.setattr(backends, "_is_faster", lambda *_: True)
+    monkeypatch.setattr(backend, "first_difference", lambda *_: "any input")
+    monkeypatch.setattr(auto, "_is_faster", lambda *_: True)
     assert load(model, device).engines["forward"].provider == "CPUExecutionProvider"
-    monkeypatch.delattr(backends, "first_difference")
+    monkeypatch.delattr(backend, "first_difference")
     assert load(model, device).engines["forward"].provider == "CPUExecutionProvider"
 
 
@@ -263,8 +264,8 @@ def test_a_warm_start_neither_prepares_nor_compares(tmp_path, cache):
     model = save(tmp_path / "m.onnx", LINEAR, w=np.eye(64, dtype="float32"))
     load(model, "openvino")
     script = (
-        "import sys, numpy; from jitserve_engines import backends, loading;"
-        "del backends.first_difference;"
+        "import sys, numpy; from jitserve_engines import loading;"
+        "from jitserve_engines.backends.openvino import backend; del backend.first_difference;"
         "engine = loading.load(sys.argv[1], 'openvino').engines['forward'].without_fallback();"
         "(y,) = engine.run([numpy.ones((1, 64), 'f')]);"
         "print(y.sum(), {'onnx', 'onnx_ir'} & {*sys.modules})"

@@ -4,11 +4,13 @@ import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from jitserve_engines.backends.gpu import errors
 from jitserve_engines.backends.gpu.engine_cache import EngineCache
 from jitserve_engines.backends.gpu.profiles import Profile
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
-from jitserve_engines.errors import DeviceError, InputError, TooLargeError
+from jitserve_engines.errors import DeviceError, Error, InputError, TooLargeError
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.tensors.signature import Array
 
@@ -18,6 +20,21 @@ _STOOD_IN = (
 )
 
 _log = logging.getLogger(__name__)
+
+
+class ProviderEngine(OrtEngine):
+    """One session of CUDA or TensorRT. It retries nothing, since `GpuEngine` does."""
+
+    def _retry(
+        self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
+    ) -> list[Array]:
+        raise refusal
+
+    def _run_error(self, error: Exception, inputs: Sequence[Array]) -> Error:
+        return errors.run_error(error, self.inputs, inputs, self.device)
+
+    def _arenas(self) -> str:
+        return f"cpu:0;gpu:{self.place.index}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import sys
 
 import onnxruntime
 
-from jitserve_engines.runtime import installation
+from jitserve_engines.backends.gpu import installation
 from jitserve_engines.runtime.devices import Device
 
 TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
@@ -20,13 +20,17 @@ _ON_WINDOWS = sys.platform == "win32"
 _NO_DEVICE = 100
 
 
+def uses_tensorrt(device: Device) -> bool:
+    return device.backend == "tensorrt"
+
+
 def load(device: Device) -> None:
     """Finds the libraries where pip put them. What is missing shows when a session opens."""
-    if device.kind == "tensorrt":
+    if uses_tensorrt(device):
         # The provider has no option against TF32, which rounds every product's operands to 10 bits.
         os.environ.setdefault(TF32_VARIABLE, "0")
     _load_cuda()
-    if device.kind == "tensorrt":
+    if uses_tensorrt(device):
         with contextlib.suppress(ImportError):
             importlib.import_module("tensorrt_libs")
 
@@ -43,7 +47,7 @@ def what_is_missing(device: Device) -> str | None:
         return f"NVIDIA's driver shows {count.value} GPUs, and they are numbered from 0"
     if missing := _load_cuda():
         return f"{', '.join(missing)} did not load. In jitserve's clone, run: pip install '.[gpu]'"
-    if device.kind == "tensorrt" and _tensorrt() is None:
+    if uses_tensorrt(device) and _tensorrt() is None:
         major = installation.major("libnvinfer")
         return f"it needs TensorRT {major}, and no other. Run: {installation.tensorrt_command()}"
     return None

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 from jitserve_engines.backends.gpu import graphs, libraries, providers
-from jitserve_engines.backends.gpu.engine import GpuEngine, TensorRt
+from jitserve_engines.backends.gpu.engine import GpuEngine, ProviderEngine, TensorRt
 from jitserve_engines.backends.gpu.engine_cache import EngineCache
 from jitserve_engines.backends.gpu.profiles import Extent, Profile
 from jitserve_engines.backends.numeric_checks import answers_alike
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.errors import DeviceError, InputError
-from jitserve_engines.runtime.devices import Device, as_device
+from jitserve_engines.runtime.devices import Device, host_cpu
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import time_limit
 from jitserve_engines.storage.compiled import CompiledFunction
@@ -40,17 +40,17 @@ def open_on_gpu(function: CompiledFunction, device: Device) -> GpuEngine:
     """Raises `DeviceError`."""
     graph = graphs.checked_graph(function)
     session = providers.open_session(function, graph.serialized, device, providers.cuda(device))
-    reference = OrtEngine(function, as_device("cpu"))
+    reference = OrtEngine(function, host_cpu())
     names = [argument.name for argument in session.get_inputs()]
     tensorrt = None
     try:
-        if device.kind == "tensorrt":
+        if libraries.uses_tensorrt(device):
             tensorrt = _open_tensorrt(reference, graph, names, device)
     except _Incompatible as reason:
         if missing := libraries.what_is_missing(device):
             raise providers.unusable(device, missing) from None
         _log.warning(_LEFT_TO_CUDA, device, function.name, reason)
-    engine = GpuEngine(OrtEngine(function, device, session), tensorrt, reference)
+    engine = GpuEngine(ProviderEngine(function, device, session), tensorrt, reference)
     _verify(engine, reference)
     reference.drop_scratch()
     return engine
@@ -89,7 +89,7 @@ def _open_tensorrt(
             if is_split or _NEEDS_INNER_SHAPES not in str(error.__cause__):
                 raise
             return build(profile, True, EngineCache(key))
-        engine = OrtEngine(function, device, session)
+        engine = ProviderEngine(function, device, session)
         if is_split:
             _build_by_running(engine, profile)
         files.keep({"profile": profile, "split": is_split})

@@ -6,8 +6,10 @@ from jitserve_engines.backends import failures
 from jitserve_engines.backends.gpu import libraries
 from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.runtime.devices import GPU_PROVIDERS, Device
+from jitserve_engines.runtime.devices import Device
 from jitserve_engines.storage.compiled import CompiledFunction
+
+GPU_PROVIDERS = {"cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 
 ASSERTING_OP = "ArrayFeatureExtractor"
 """It checks its indices, and runs on the CPU since no GPU has a kernel for it."""

@@ -1,4 +1,4 @@
-"""The onnxruntime back end."""
+"""Runs a function on onnxruntime's sessions."""
 
 import contextlib
 import copy
@@ -13,7 +13,7 @@ import onnxruntime
 
 from jitserve_engines.backends import failures
 from jitserve_engines.backends.multithreading import MultithreadedSession
-from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.backends.onnxruntime import errors, sessions
 from jitserve_engines.backends.onnxruntime.fallback import PlainSession
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.runtime import marshalling
@@ -28,14 +28,14 @@ class OrtEngine:
     """Clones share their sessions, which are safe to run from several threads at once."""
 
     def __init__(self, compiled: CompiledFunction, device: Device, session: Any = None) -> None:
-        """A GPU's engine brings its `session`, which may have further outputs at the end."""
+        """A subclass may bring its `session`, with further outputs at the end."""
         self.compiled = compiled
         self.inputs = compiled.inputs
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
         self._single_threaded = session or sessions.open_session(compiled, device)
-        threads = 1 if device.is_gpu else device.cores
+        threads = device.cores if device.on_host else 1
         open_multithreaded = functools.partial(sessions.open_session, compiled, device, threads)
         self._multithreaded = MultithreadedSession(
             open_multithreaded, threads, compiled.weight_bytes
@@ -108,8 +108,6 @@ class OrtEngine:
     def _retry(
         self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
     ) -> list[Array]:
-        if self.place.is_gpu:  # Its engine has the CPU try again.
-            raise refusal
         return self._plain.retry(refusal, lambda plain: self._execute(plain, inputs, options, seed))
 
     def _execute(
@@ -127,18 +125,23 @@ class OrtEngine:
         except Exception as error:  # onnxruntime's errors have no common base.
             if options is not None and options.terminate:
                 raise failures.cancelled() from error
-            raise failures.run_error(error, self.inputs, inputs, self.device) from error
+            raise self._run_error(error, inputs) from error
         return (
             marshalling.unmarshal_outputs(self.outputs, outputs)
             if self._needs_marshalling
             else outputs
         )
 
+    def _run_error(self, error: Exception, inputs: Sequence[Array]) -> Error:
+        return errors.run_error(error, self.inputs, inputs)
+
+    def _arenas(self) -> str:
+        return "cpu:0"
+
     def _shrink(self, session: Any) -> None:
         """An arena shrinks only at the end of a run, so start one that is already cancelled."""
         options = onnxruntime.RunOptions()
-        arenas = f"cpu:0;gpu:{self.place.index}" if self.place.is_gpu else "cpu:0"
-        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", self._arenas())
         options.terminate = True
         with contextlib.suppress(Error):
             self._execute(session, list(map(_blank, self.inputs)), options)

@@ -10,7 +10,7 @@ from typing import Any
 
 from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.errors import InputError, LoadError, TooLargeError
-from jitserve_engines.runtime.devices import as_device
+from jitserve_engines.runtime.devices import host_cpu
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array
 
@@ -46,7 +46,7 @@ class PlainSession:
         with self._lock:
             if self._session is None and self._possible:
                 try:
-                    self._session = sessions.open_session(self._function.plain(), as_device("cpu"))
+                    self._session = sessions.open_session(self._function.plain(), host_cpu())
                 except LoadError:  # Some ops have a kernel only once they are fused.
                     self._possible = False
             return self._session

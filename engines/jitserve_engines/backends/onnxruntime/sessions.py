@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from jitserve_engines.backends import failures
-from jitserve_engines.backends.onnxruntime import optimisers
+from jitserve_engines.backends.onnxruntime import errors, optimisers
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import DYNAMIC
@@ -76,7 +75,7 @@ def _open_and_optimise(function: CompiledFunction, options: Any) -> Any:
     try:
         return _open(function, function.store.read(function.for_cpu), options)
     except Exception as error:  # onnxruntime's errors have no common base.
-        raise failures.load_error(function.name, error) from error
+        raise errors.load_error(function.name, error) from error
 
 
 def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Mapping
@@ -21,6 +22,10 @@ _AS_WRITTEN = {
     "SNIPPETS_MODE": "DISABLE",  # Its generated kernels lose infinities in comparisons.
 }
 _KEEP_DIVISION = "nonconvertable_divide_0"
+
+
+def has_openvino() -> bool:
+    return importlib.util.find_spec("openvino") is not None
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.compiler.passes.rewrite import REWRITES, Rewrite, rewrite
 from jitserve_engines.errors import LoadError
 from jitserve_engines.graph.reading import kind_of
-from jitserve_engines.runtime.devices import as_device
+from jitserve_engines.runtime.devices import host_cpu
 from jitserve_engines.storage.compiled import EVERY_OPTIMISER, CompiledFunction
 from jitserve_engines.storage.store import Store
 
@@ -113,7 +113,7 @@ def _comparison(
         plain_forms.insert(0, lambda: packing.pack(function.name, original, function.store, True))
     for form in plain_forms:
         try:
-            engine = OrtEngine(form(), as_device("cpu"))
+            engine = OrtEngine(form(), host_cpu())
         except LoadError:
             continue
         bounded = is_bounded(model)
@@ -125,7 +125,7 @@ def _comparison(
 
 def _fault(comparison: Comparison | None, function: CompiledFunction) -> str | None:
     try:
-        engine = OrtEngine(function, as_device("cpu"))
+        engine = OrtEngine(function, host_cpu())
     except LoadError:
         return _FAILS
     return comparison.fault_of(engine) if comparison else None
