@@ -93,25 +93,47 @@ def _stores(
     content = _content(files)
     signatures = files.declared.shapes, files.declared.outputs
     key = cache.key(content, sorted(exclude), sorted(fetch.items()), signatures)
+    if stores := _cached(key):
+        return stores
+    with cache.lock(key):
+        if stores := _cached(key):
+            return stores
+        return _compile(files, exclude, fetch, key, (stamps, content))
+
+
+def _cached(key: str) -> list[Store]:
     if store := cache.find(key):
         return [store]
-    # A layer with optional inputs has two entries of its own, so that others need one look only.
-    usual_key, overriding_key = (cache.key(key, part) for part in ("usual", "overriding"))
+    usual_key, overriding_key = _keys_with_optional_inputs(key)
     if (store := cache.find(usual_key)) and (second := cache.find(overriding_key)):
         return [store, second]
+    return []
 
-    from jitserve_engines.compiler import (
-        compiling,  # Slow to import, and a warm start does without.
-    )
+
+def _keys_with_optional_inputs(key: str) -> tuple[str, str]:
+    """Such a layer has two entries of its own, so that others need one look only."""
+    return cache.key(key, "usual"), cache.key(key, "overriding")
+
+
+def _compile(
+    files: formats.LayerFiles,
+    exclude: Collection[str],
+    fetch: Mapping[str, Sequence[str]],
+    key: str,
+    state_at_key: tuple[list[tuple[int, int]], list[str]],
+) -> list[Store]:
+    # These are slow to import, and a warm start does without.
+    from jitserve_engines.compiler import compiling
     from jitserve_engines.compiler.overriding import compile_overriding
     from jitserve_engines.formats.intermediates import with_fetched
 
     saved = with_fetched(formats.read_layer(files, exclude), fetch)
-    if _stamps(files) != stamps or _content(files) != content:
+    if (_stamps(files), _content(files)) != state_at_key:
         raise LoadError(
             f"the files of '{files.stem}' changed while they were read. "
             "Load again when they are complete."
         )
+    usual_key, overriding_key = _keys_with_optional_inputs(key)
     overridable = compile_overriding(saved, files.declared.shapes, overriding_key)
     compiled = compiling.compile_layer(saved, usual_key if overridable else key)
     del saved

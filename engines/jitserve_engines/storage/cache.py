@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import onnxruntime
 
-from jitserve_engines.storage import folders
+from jitserve_engines.storage import folders, locks
 from jitserve_engines.storage.store import Store
 
 T = TypeVar("T")
@@ -26,6 +26,7 @@ _DEFAULT_MEGABYTES = 10_240
 _MOST_ENTRIES = 2_000
 _LONGEST_UNUSED_SECONDS = 30 * 24 * 3600
 _ENTRY = re.compile(r"[0-9a-f]{40}(-[0-9a-f]{16}\.store|\.note)")
+_LOCK = re.compile(r"[0-9a-f]{40}\.lock")
 _LIBRARIES = ("numpy", "onnx", "onnx-ir")
 
 
@@ -64,6 +65,15 @@ def find(key: str) -> Store | None:
             os.utime(path)  # Eviction goes by last use.
         return store
     return None
+
+
+def lock(key: str) -> contextlib.AbstractContextManager[None]:
+    """Hold it to build an entry once. Look for the entry again within: another may have made it."""
+    if (folder := cache_folder()) is None:
+        return contextlib.nullcontext()
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return locks.exclusive(folder / f"{key}.lock")
 
 
 def build(key: str | None, fill: Callable[[Store], T]) -> T:
@@ -121,12 +131,16 @@ def evict(folder: Path) -> None:
                 path.unlink()
             else:
                 room -= size
+    for path in _entries(folder, _LOCK):  # A killed process leaves its lock's file behind.
+        with contextlib.suppress(OSError):
+            if not folders.is_held(path):
+                path.unlink()
 
 
-def _entries(folder: Path) -> Iterator[Path]:
+def _entries(folder: Path, names: re.Pattern[str] = _ENTRY) -> Iterator[Path]:
     """Only our own files: the user may have chosen a folder that holds others."""
     with contextlib.suppress(OSError):
-        yield from [path for path in folder.iterdir() if _ENTRY.fullmatch(path.name)]
+        yield from [path for path in folder.iterdir() if names.fullmatch(path.name)]
 
 
 @functools.cache
