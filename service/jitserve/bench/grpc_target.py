@@ -49,12 +49,12 @@ class GrpcTarget(Target):
         if self.tls is not None:
             self.tls.set_alpn_protocols(["h2"])
 
-    def ask(self, subject: Subject, patience: float) -> Any:
+    def ask(self, subject: Subject, wait_seconds: float) -> Any:
         path = INFERENCE.path(_METHODS[subject])
         question, reply = classes_of(path)
         names = {} if subject == "server" else {"name": self.model, "version": self._version}
         request = dataclasses.replace(self._request(path, question(**names)), reply=bytearray())
-        if (failure := self._try(request, patience)) is not None:
+        if (failure := self._try(request, wait_seconds)) is not None:
             raise self._error(failure)
         answer = MessageToDict(
             parse(reply, bytes(request.reply or b"")[PREFIX.size :]),
@@ -63,7 +63,7 @@ class GrpcTarget(Target):
         )
         return answer["config"] if subject == "config" else answer
 
-    def prepare(self, inputs: Mapping[str, Array], form: str, patience: float) -> Prepared:
+    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared:
         if form == "json":
             raise errors.InputError("gRPC has no JSON. Leave out --format, or use an HTTP URL.")
         path = INFERENCE.path("ModelInfer")
@@ -72,7 +72,7 @@ class GrpcTarget(Target):
             message.inputs.add(name=name, datatype=DATATYPES[array.dtype], shape=array.shape)
             message.raw_input_contents.append(bytes(tensor_bytes(name, array)))
         request = self._request(path, message)
-        failure = self._try(request, patience)
+        failure = self._try(request, wait_seconds)
         refusal = self._error(failure) if failure and failure.kind in _REFUSALS else None
         size = len(request.message) - PREFIX.size
         return Prepared(partial(GrpcSocket, request), "binary", size, refusal)
@@ -92,10 +92,10 @@ class GrpcTarget(Target):
             raise errors.InputError(f"the headers are over {frames.DEFAULT_FRAME_BYTES} bytes.")
         return GrpcRequest(block, prefixed(message.SerializeToString()))
 
-    def _try(self, request: GrpcRequest, patience: float) -> Failure | None:
+    def _try(self, request: GrpcRequest, wait_seconds: float) -> Failure | None:
         host = self.address.raw_host.decode()
         endpoint = Endpoint(host, self.port, self.tls, partial(GrpcSocket, request))
-        return asyncio.run(_send_once(endpoint, patience))
+        return asyncio.run(_send_once(endpoint, wait_seconds))
 
     def _error(self, failure: Failure) -> errors.Error:
         detail = str(failure.detail)
@@ -105,13 +105,13 @@ class GrpcTarget(Target):
         return errors.UnavailableError(f"cannot use {self.url}: {detail.rstrip('.')}.{advice}")
 
 
-async def _send_once(endpoint: Endpoint, patience: float) -> Failure | None:
+async def _send_once(endpoint: Endpoint, wait_seconds: float) -> Failure | None:
     outcomes: asyncio.Queue[Failure | None] = asyncio.Queue()
     connection = Connection(endpoint, lambda _, failure: outcomes.put_nowait(failure))
     connection.send(0.0)
     try:
         with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(outcomes.get(), patience)
-        return Failure("timeout", f"no reply within {patience:g} s")
+            return await asyncio.wait_for(outcomes.get(), wait_seconds)
+        return Failure("timeout", f"no reply within {wait_seconds:g} s")
     finally:
         connection.drop()

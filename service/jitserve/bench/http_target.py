@@ -31,28 +31,30 @@ class HttpTarget(Target):
     def close(self) -> None:
         self._http.close()
 
-    def ask(self, subject: Subject, patience: float) -> Any:
+    def ask(self, subject: Subject, wait_seconds: float) -> Any:
         paths = {
             "server": "/v2",
             "metadata": self._path,
             "config": f"{self._path}/config",
             "statistics": f"{self._path}/stats",
         }
-        answer = self._exchange(paths[subject], patience)
+        answer = self._exchange(paths[subject], wait_seconds)
         if answer.status != 200:
             raise error_of(answer)
         return json.loads(answer.body)
 
-    def prepare(self, inputs: Mapping[str, Array], form: str, patience: float) -> Prepared:
+    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared:
         if form == "auto":
             form = "binary" if self.server()[1] else "json"
         body, headers = (binary_request if form == "binary" else json_request)(inputs)
         open_socket = partial(HttpSocket, self._message(body, headers))
-        return Prepared(open_socket, form, len(body), self._refusal(body, headers, patience))
+        return Prepared(open_socket, form, len(body), self._refusal(body, headers, wait_seconds))
 
-    def _refusal(self, body: bytes, headers: Mapping[str, str], patience: float) -> Error | None:
+    def _refusal(
+        self, body: bytes, headers: Mapping[str, str], wait_seconds: float
+    ) -> Error | None:
         with contextlib.suppress(DeadlineError, UnavailableError):
-            answer = self._exchange(f"{self._path}/infer", patience, body, headers)
+            answer = self._exchange(f"{self._path}/infer", wait_seconds, body, headers)
             if 300 <= answer.status < 500 and answer.status not in (408, 429):
                 return error_of(answer)
         return None
@@ -68,7 +70,7 @@ class HttpTarget(Target):
     def _exchange(
         self,
         path: str,
-        patience: float,
+        wait_seconds: float,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Answer:
@@ -76,7 +78,7 @@ class HttpTarget(Target):
         # An idle connection of ours would hold a worker of a server that has one for each.
         fields = {**(headers or {}), **self.headers, "connection": "close"}
         request = self._http.build_request(
-            method, path, content=body, headers=fields, timeout=patience
+            method, path, content=body, headers=fields, timeout=wait_seconds
         )
         with reaching(self.url):
-            return exchange(self._http, request, patience)
+            return exchange(self._http, request, wait_seconds)

@@ -21,8 +21,8 @@ from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec
 
 Subject = Literal["server", "metadata", "config", "statistics"]
 
-_PATIENCE = 10.0
-_STATISTICS_PATIENCE = 2.0
+_WAIT_SECONDS = 10.0
+_STATISTICS_WAIT_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -64,31 +64,31 @@ class Target(ABC):
             self.headers.setdefault("authorization", f"Basic {base64.b64encode(secret).decode()}")
 
     @abstractmethod
-    def ask(self, subject: Subject, patience: float) -> Any:
+    def ask(self, subject: Subject, wait_seconds: float) -> Any:
         """The answer as the protocol has it in JSON. Raises `Error`."""
 
     @abstractmethod
-    def prepare(self, inputs: Mapping[str, Array], form: str, patience: float) -> Prepared: ...
+    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared: ...
 
     def close(self) -> None:  # noqa: B027
         pass
 
     def signature(self) -> Signature:
         with understanding("a model's V2 metadata"):
-            inputs = tuple(map(_spec, self.ask("metadata", _PATIENCE).get("inputs") or ()))
+            inputs = tuple(map(_spec, self.ask("metadata", _WAIT_SECONDS).get("inputs") or ()))
         return Signature.of_tensors(self.model, inputs, ())
 
     def optional_inputs(self) -> set[str]:
         """Those that Triton's configuration extension marks, such as parameters with defaults."""
         with contextlib.suppress(Error), understanding("a model's configuration"):
-            inputs = self.ask("config", _PATIENCE)["input"]
+            inputs = self.ask("config", _WAIT_SECONDS)["input"]
             return {each["name"] for each in inputs if each.get("optional")}
         return set()
 
     def server(self) -> tuple[str | None, bool]:
         """The server's name and version, and whether it says that it takes tensors as bytes."""
         with contextlib.suppress(Error), understanding("a server's metadata"):
-            metadata = self.ask("server", _PATIENCE)
+            metadata = self.ask("server", _WAIT_SECONDS)
             name = f"{metadata.get('name', '')} {metadata.get('version', '')}".strip()
             return name or None, "binary_tensor_data" in metadata.get("extensions", ())
         return None, False
@@ -96,7 +96,7 @@ class Target(ABC):
     def statistics(self) -> Statistics | None:
         """Triton's extension, summed over the model's versions."""
         with contextlib.suppress(Error), understanding("statistics"):
-            answer = self.ask("statistics", _STATISTICS_PATIENCE)
+            answer = self.ask("statistics", _STATISTICS_WAIT_SECONDS)
             parts = [each["inference_stats"] for each in answer["model_stats"]]
             return Statistics(
                 sum(int(part["success"]["count"]) for part in parts),

@@ -55,7 +55,7 @@ class _BaseClient(Generic[Http]):
             request.path,
             content=request.body,
             headers=request.headers,
-            timeout=request.patience,
+            timeout=request.wait_seconds,
         )
 
 
@@ -113,7 +113,7 @@ class Client(_BaseClient[httpx.Client]):
 
     def _send(self, request: Request) -> Answer:
         with reaching(self.url):
-            return exchange(self._http, self._build(request), request.patience)
+            return exchange(self._http, self._build(request), request.wait_seconds)
 
 
 class AsyncClient(_BaseClient[httpx.AsyncClient]):
@@ -165,7 +165,7 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
 
     async def _send(self, request: Request) -> Answer:
         with reaching(self.url):
-            async with asyncio.timeout(request.patience):
+            async with asyncio.timeout(request.wait_seconds):
                 response = await self._http.send(self._build(request))
         return Answer(response.status_code, response.headers, response.content)
 

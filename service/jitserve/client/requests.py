@@ -47,7 +47,7 @@ class Request:
     path: str
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    patience: float | None = None
+    wait_seconds: float | None = None
     """Seconds until the whole answer must have arrived."""
 
 
@@ -111,9 +111,9 @@ class Budget:
         return Request(method, path, body, headers, left + _GRACE)
 
 
-def exchange(http: httpx.Client, request: httpx.Request, patience: float | None) -> Answer:
+def exchange(http: httpx.Client, request: httpx.Request, wait_seconds: float | None) -> Answer:
     """httpx limits each read, and so would wait for ever on an answer that trickles in."""
-    ends_at = time.monotonic() + (patience or math.inf)
+    ends_at = time.monotonic() + (wait_seconds or math.inf)
     chunks = []
     with contextlib.closing(http.send(request, stream=True)) as response:
         for chunk in response.iter_bytes():

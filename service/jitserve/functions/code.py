@@ -16,7 +16,7 @@ IMPORT_SECONDS = 120.0
 
 
 class Code:
-    def __init__(self, model: str, file: Path, patience: float = IMPORT_SECONDS) -> None:
+    def __init__(self, model: str, file: Path, wait_seconds: float = IMPORT_SECONDS) -> None:
         """Runs the file. Raises `LoadError` if any marked function cannot be served."""
         self.file = file
         self._package = Package(file)
@@ -32,8 +32,8 @@ class Code:
         threading.Thread(target=read, name="jitserve-import", daemon=True).start()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(found.add_done_callback, lambda _: self.close())
-            if not wait([found], patience).done:
-                raise LoadError(f"{file.name} is still being imported after {patience:g} s.")
+            if not wait([found], wait_seconds).done:
+                raise LoadError(f"{file.name} is still being imported after {wait_seconds:g} s.")
             self.definitions = found.result()
             on_failure.pop_all()
 

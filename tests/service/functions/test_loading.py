@@ -64,7 +64,7 @@ def test_code_that_cannot_be_served_says_why(tmp_path, code, message):
 def test_an_import_that_does_not_end_fails_the_load(tmp_path):
     write_code(tmp_path, "import os, time\nwhile os.path.exists(__file__): time.sleep(0.01)")
     with pytest.raises(jitserve.LoadError, match="still being imported"):
-        Code("m", tmp_path / "functions.py", patience=0.05)
+        Code("m", tmp_path / "functions.py", wait_seconds=0.05)
     (tmp_path / "functions.py").unlink()
     wait_until(lambda: not own_modules())
 
