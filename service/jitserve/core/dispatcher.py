@@ -15,9 +15,12 @@ from jitserve.core.deadlines import Deadlines
 from jitserve.core.errors import SlowUploadError, outcome_of
 from jitserve.core.request import Request
 from jitserve.core.uploads import Uploads
+from jitserve.scheduling.barrier import Barrier
 from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
 from jitserve_engines.errors import DeadlineError, TooLargeError, UnavailableError
+
+_SMALL_BYTES = 1024  # So little is decoded at once, and `submit` then looks for room.
 
 Observer = Callable[[Request], None]
 """Is shown every request from outside, once it has ended."""
@@ -35,6 +38,8 @@ class Dispatcher:
     ) -> None:
         self.settings = settings
         self.catalog = catalog
+        self.barrier = Barrier(table)
+        """Wait for it before reading statistics."""
         self._access = access
         self._control = control
         self._observers = observers
@@ -76,8 +81,9 @@ class Dispatcher:
         version.leases += 1
         if name is not None or target.is_dotted:
             request.function = version.function(name)
-        self.check_size(size)
-        if request.function is not None and not request.function.queue.has_room():
+        if size > self.settings.max_body:
+            raise self._too_large(size)
+        if request.function is not None and not 0 < size <= _SMALL_BYTES:
             request.function.check_room()
 
     def check_size(self, size: int) -> None:
@@ -139,7 +145,7 @@ class Dispatcher:
         request.function.count_outputs(nbytes)
 
     def finish(self, request: Request) -> None:
-        """Its outputs are encoded."""
+        """Its outputs are encoded. They may have been sent too, in this same step of the loop."""
         self._close(request, "ok")
         if self._observers:
             self._observe(request)

@@ -15,10 +15,12 @@ from jitserve_engines.tensors.signature import Array
 class Batch(Execution):
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
-    __slots__ = ("calls", "cpu_seconds", "engine", "follower", "rows", "run")
+    __slots__ = ("calls", "cpu_seconds", "engine", "error", "follower", "rows", "run")
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
-        Execution.__init__(self, device)
+        self.device, self.started_at, self.ended_at = device, 0.0, 0.0
+        self.error: Exception | None = None
+        """The last one that any of its calls got."""
         self.calls = calls
         self.engine = engine
         if (seed := calls[0].seed) is not None:  # Calls that draw are never joined.
@@ -52,7 +54,7 @@ class Batch(Execution):
         except Exception as error:
             if len(calls) == 1 or isinstance(error, DeadlineError | DeviceError):
                 for call in calls:
-                    call.error = error
+                    call.error = self.error = error
                 return
             # Halving finds the guilty calls in a few runs.
             middle = len(calls) // 2

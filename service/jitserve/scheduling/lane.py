@@ -46,8 +46,10 @@ class Lane:
 
     def free_pools(self) -> Sequence[EnginePool]:
         """The pools with a free clone, those on the devices with the most spare cores first."""
-        pools = [pool for pool in self.pools if pool.free and pool.cores.failure is None]
-        return sorted(pools, key=_load) if len(pools) > 1 else pools
+        pools = self.pools
+        if len(pools) == 1:
+            return pools if pools[0].free and pools[0].cores.failure is None else ()
+        return sorted((p for p in pools if p.free and p.cores.failure is None), key=_load)
 
     def next_batch(self, pool: EnginePool) -> list[Call]:
         first = self.queue.oldest()

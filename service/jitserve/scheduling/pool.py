@@ -45,7 +45,7 @@ class EnginePool(Pool):
     def failure(self) -> str | None:
         return self.cores.failure
 
-    def note_run(self, batch: Batch, succeeded: bool) -> None:
+    def note_run(self, batch: Batch) -> None:
         self.runs_since_drop += 1
         self.last_run_at = batch.ended_at
         seconds = batch.ended_at - batch.started_at
@@ -53,7 +53,7 @@ class EnginePool(Pool):
         self.statistics.batch_rows.observe(batch.rows or 1)
         for call in batch.calls:
             self.statistics.queue_seconds.observe(batch.started_at - call.queued_at)
-        if succeeded:  # A run that stops early says nothing about the next one's cost.
+        if batch.error is None:  # A run that stops early says nothing about the next one's cost.
             all_cores = batch.run is not None and batch.run.all_cores
             self.costs.record(
                 batch.calls[0].key, batch.rows, all_cores, batch.cpu_seconds or seconds

@@ -42,6 +42,8 @@ class Scheduler:
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
+        if lane.queue.has_room(nbytes):
+            return
         if self._planned:  # A burst within one turn of the loop is no overload.
             self._dispatch()
         lane.queue.check_room(nbytes)
@@ -146,8 +148,10 @@ class Scheduler:
             pool.cores.slots.release()
             pool.cores.slots.offer()
         pool.free.append(batch.engine)
-        self._record(lane, pool, batch)
-        self._deliver(pool, batch)
+        if isinstance(batch.error, DeviceError):
+            self._leave_device(lane, pool, batch)
+        self._deliver(batch)
+        self._record(pool, batch)
         return True
 
     def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
@@ -234,26 +238,28 @@ class Scheduler:
         else:
             lane.runs[follower] = pool
         cores.note_change(lane.name, -1 if follower is None else 0)
-        self._record(lane, pool, batch)
+        if isinstance(batch.error, DeviceError):
+            self._leave_device(lane, pool, batch)
+        self._record(pool, batch)
         self._dispatch()  # Before encoding replies, so that the core does not stand idle meanwhile.
         pool.slots.offer()
         cores.slots.offer()
-        self._deliver(pool, batch)
+        self._deliver(batch)
 
-    def _record(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
-        errors = [call.error for call in batch.calls if call.error is not None]
-        pool.note_run(batch, succeeded=not errors)
-        if errors and isinstance(errors[-1], DeviceError):
-            pool.cores.failure = str(errors[-1])
-            self._on_device_failure(pool.cores)
-            self._put_back(lane, [c for c in batch.calls if isinstance(c.error, DeviceError)])
+    def _record(self, pool: EnginePool, batch: Batch) -> None:
+        pool.note_run(batch)
+        self.scratch.after_run(pool)
 
-    def _deliver(self, pool: EnginePool, batch: Batch) -> None:
+    def _leave_device(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
+        pool.cores.failure = str(batch.error)
+        self._on_device_failure(pool.cores)
+        self._put_back(lane, [call for call in batch.calls if isinstance(call.error, DeviceError)])
+
+    def _deliver(self, batch: Batch) -> None:
         for call in batch.calls:
             if call.execution is batch:  # Unless it was put back, for another device.
                 call.finish()
                 call.execution = None  # The batch holds it too, and with it all their tensors.
-        self.scratch.after_run(pool)
 
     def _put_back(self, lane: Lane, calls: list[Call]) -> None:
         for call in calls:

@@ -83,6 +83,7 @@ class Worker:
     async def start(self) -> None:
         setup, share = self._setup, max(1, usable_cores() // self._peers.count)
         asyncio.get_running_loop().add_reader(setup.own_wake_pipe.fileno(), self._wake_up)
+        self._dispatcher.barrier.arrive()
         for kind in TRANSPORTS:
             if (listener := setup.listeners.get(kind.name)) is not None:
                 tls = tls_context(self._settings, kind.alpn)
@@ -155,6 +156,7 @@ class Worker:
 
     def _wake_up(self) -> None:
         os.read(self._setup.own_wake_pipe.fileno(), 4096)
+        self._dispatcher.barrier.arrive()
         self._peers.wake_up()
 
 

@@ -23,15 +23,10 @@ def _model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
     return {"config": open_inference.model_config(catalog, name, version)}
 
 
-def _statistics(catalog: Catalog, name: str, version: str | None) -> Answer:
-    return open_inference.statistics(catalog, name or None, version)
-
-
 _ABOUT_A_MODEL: dict[bytes, Callable[[Catalog, str, str | None], Answer]] = {
     INFERENCE.path("ModelReady"): _model_ready,
     INFERENCE.path("ModelMetadata"): open_inference.model_metadata,
     INFERENCE.path("ModelConfig"): _model_config,
-    INFERENCE.path("ModelStatistics"): _statistics,
 }
 
 
@@ -54,8 +49,8 @@ class AboutAModel(SmallCall):
         self.answer(describe(self.dispatcher.catalog, message.name, message.version or None))
 
 
-class RepositoryCall(SmallCall):
-    """Waits for the supervisor."""
+class WaitingCall(SmallCall):
+    """Waits for the supervisor, or for the other workers."""
 
     _task: "asyncio.Task[None] | None" = None
 
@@ -76,13 +71,20 @@ class RepositoryCall(SmallCall):
             self.fail(error)
 
 
-class Index(RepositoryCall):
+class Statistics(WaitingCall):
+    async def ask(self, message: Any) -> Answer:
+        await self.dispatcher.barrier.wait()
+        catalog = self.dispatcher.catalog
+        return open_inference.statistics(catalog, message.name or None, message.version or None)
+
+
+class Index(WaitingCall):
     async def ask(self, message: Any) -> Answer:
         catalog, on_disk = self.dispatcher.catalog, await self.dispatcher.on_disk()
         return {"models": open_inference.repository_index(catalog, on_disk, message.ready)}
 
 
-class Change(RepositoryCall):
+class Change(WaitingCall):
     def on_start(self) -> None:
         self.control = self.dispatcher.control(self.headers.get(b"authorization"))
 
@@ -110,6 +112,7 @@ METHODS: dict[bytes, type[SmallCall]] = {
     INFERENCE.path("ServerReady"): Probe,
     INFERENCE.path("ServerMetadata"): ServerMetadata,
     **dict.fromkeys(_ABOUT_A_MODEL, AboutAModel),
+    INFERENCE.path("ModelStatistics"): Statistics,
     INFERENCE.path("RepositoryIndex"): Index,
     INFERENCE.path("RepositoryModelLoad"): Load,
     INFERENCE.path("RepositoryModelUnload"): Unload,

@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
             self._feed(message, self._handler)
         elif self._may_write:
             self._start(message)
-        if messages or not self._is_reading:
+        if not self._is_reading or (messages and (len(messages) > 1 or messages[0].chunks)):
             self._pace_reading()
 
     def _start(self, message: Message) -> None:

@@ -195,8 +195,10 @@ class Exchange:
 
     def _succeed(self, reply: Reply) -> None:
         self._request.status = reply.status
-        self._dispatcher.finish(self._request)
-        self._respond(reply, self._request.id)
+        try:
+            self._respond(reply, self._request.id)
+        finally:
+            self._dispatcher.finish(self._request)
 
     def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
         self._job = None

@@ -10,6 +10,7 @@ from jitserve.transports.http.codecs.messages import Reply
 from jitserve.transports.http.statuses import message_reply
 
 MAX_HEAD_BYTES = 64 << 10
+_LONGEST_KEPT_HEAD = 2 << 10
 
 
 class Message:
@@ -32,7 +33,10 @@ class Message:
 
 
 class Parser:
-    """Appends to `messages`. The methods named `on_...` are for httptools."""
+    """Appends to `messages`. The methods named `on_...` are for httptools.
+
+    A client that sends tensors of one shape repeats its head byte for byte, so the last is kept.
+    """
 
     def __init__(self, messages: deque[Message]) -> None:
         self._messages = messages
@@ -42,19 +46,23 @@ class Parser:
         self._current: Message | None = None  # While its body is being parsed.
         self._unparsed = 0  # Bytes of whole reads that have completed nothing.
         self._head_bound = 0  # No head that ends in this read can be longer.
+        self._is_between = True  # Whether no part of the next message has been read.
+        self._last_head, self._last_size = b"", -1  # The size includes the body.
+        self._last_fields: tuple[bytes, bytes, dict[bytes, bytes]] = (b"", b"", {})
 
     def feed(self, data: bytes) -> None:
-        if (parser := self._parser) is None:
-            return
-        self._head_bound = self._unparsed = self._unparsed + len(data)
-        try:
-            parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(parser, data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(400, "the request is not valid HTTP/1.1.")
-        if self._unparsed > MAX_HEAD_BYTES:
-            self._refuse_long_head()
+        if not self._is_between:
+            self._parse(data)
+        elif len(data) == self._last_size and data.startswith(self._last_head):
+            message = Message(*self._last_fields, True)
+            message.chunks.append(data[len(self._last_head) :])
+            message.is_complete = True
+            self._messages.append(message)
+        else:
+            before = len(self._messages)
+            self._parse(data)
+            if self._is_between and len(self._messages) == before + 1:
+                self._keep_head(self._messages[-1], data)
 
     def skip_body(self) -> None:
         """The rest of the current body was read past the parser."""
@@ -63,6 +71,10 @@ class Parser:
 
     def close(self) -> None:
         self._parser = None  # It refers back to this object.
+        self._is_between = False
+
+    def on_message_begin(self) -> None:
+        self._is_between = False
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -89,8 +101,29 @@ class Parser:
         self._unparsed = 0
         if self._current is not None:
             self._current.is_complete = True
-            self._current = None
+            self._current, self._is_between = None, True
             self._headers.clear()  # A chunked body's trailers are not the next request's headers.
+
+    def _keep_head(self, message: Message, data: bytes) -> None:
+        """If `data` is exactly this message, with a body of a stated length."""
+        size = data.find(b"\r\n\r\n", 0, _LONGEST_KEPT_HEAD) + 4
+        body_size = sum(map(len, message.chunks))
+        if message.keep_alive and body_size and size > 4 and size + body_size == len(data):
+            self._last_head, self._last_size = data[:size], len(data)
+            self._last_fields = message.method, message.url, message.headers
+
+    def _parse(self, data: bytes) -> None:
+        if (parser := self._parser) is None:
+            return
+        self._head_bound = self._unparsed = self._unparsed + len(data)
+        try:
+            parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(parser, data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._refuse(400, "the request is not valid HTTP/1.1.")
+        if self._unparsed > MAX_HEAD_BYTES:
+            self._refuse_long_head()
 
     def _decline_upgrade(self, parser: httptools.HttpRequestParser, rest: bytes) -> None:
         """Java's client offers HTTP/2 this way. The parser stops there, so start it afresh."""
@@ -103,8 +136,8 @@ class Parser:
         lines = header_lines(each for each in self._headers.items() if each[0] != b"upgrade")
         head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._url, version.encode(), lines)
         self._parser, self._url, self._headers = httptools.HttpRequestParser(self), b"", {}
-        self.feed(head)
-        self.feed(rest)
+        self._parse(head)
+        self._parse(rest)
 
     def _refuse(self, status: int, reason: str) -> None:
         """Nothing after it can be understood."""
@@ -116,6 +149,7 @@ class Parser:
         message.refusal = message_reply(status, reason)
         message.is_complete, message.keep_alive = True, False
         self._parser = self._current = None
+        self._is_between = False
 
     def _refuse_long_head(self) -> None:
         self._refuse(431, f"the request's headers exceed {MAX_HEAD_BYTES} bytes.")

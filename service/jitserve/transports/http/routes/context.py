@@ -21,12 +21,20 @@ async def _catalog(request: Request) -> Catalog:
     return (await _dispatcher(request)).catalog
 
 
+async def _counted_catalog(request: Request) -> Catalog:
+    dispatcher = await _dispatcher(request)
+    await dispatcher.barrier.wait()
+    return dispatcher.catalog
+
+
 async def _version(request: Request) -> str | None:
     return request.path_params.get("version")
 
 
 TheDispatcher = Annotated[Dispatcher, Depends(_dispatcher)]
 TheCatalog = Annotated[Catalog, Depends(_catalog)]
+CountedCatalog = Annotated[Catalog, Depends(_counted_catalog)]
+"""Its statistics include every call that has been answered."""
 VersionName = Annotated[str | None, Depends(_version)]
 
 

@@ -9,7 +9,12 @@ from pydantic import BaseModel
 from jitserve.core.catalog import Catalog
 from jitserve.telemetry.metrics import metrics_text
 from jitserve.transports import open_inference
-from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
+from jitserve.transports.http.routes.context import (
+    CountedCatalog,
+    TheCatalog,
+    VersionName,
+    model_route,
+)
 
 router = APIRouter(tags=["health"])
 v2_router = APIRouter(prefix="/v2", tags=["health"])
@@ -102,7 +107,7 @@ async def health(catalog: TheCatalog, response: Response) -> Health:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(catalog: TheCatalog) -> Response:
+async def metrics(catalog: CountedCatalog) -> Response:
     """In Prometheus's text format."""
     return Response(await metrics_text(catalog), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

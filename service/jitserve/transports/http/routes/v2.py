@@ -6,7 +6,12 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from jitserve.transports import open_inference
-from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
+from jitserve.transports.http.routes.context import (
+    CountedCatalog,
+    TheCatalog,
+    VersionName,
+    model_route,
+)
 
 router = APIRouter(prefix="/v2", tags=["V2"])
 
@@ -46,7 +51,7 @@ async def server_metadata() -> ServerMetadata:
 
 
 @router.get("/models/stats")
-async def all_statistics(catalog: TheCatalog) -> Statistics:
+async def all_statistics(catalog: CountedCatalog) -> Statistics:
     return Statistics(**open_inference.statistics(catalog))
 
 
@@ -63,6 +68,6 @@ async def model_config(model: str, version: VersionName, catalog: TheCatalog) ->
 
 
 @model_route(router, "/stats")
-async def model_statistics(model: str, version: VersionName, catalog: TheCatalog) -> Statistics:
+async def model_statistics(model: str, version: VersionName, catalog: CountedCatalog) -> Statistics:
     """Without a version, one entry for each."""
     return Statistics(**open_inference.statistics(catalog, model, version))

@@ -1,0 +1,48 @@
+"""The parser keeps the last head. That must never change what a stream of bytes means."""
+
+import random
+from collections import deque
+
+import pytest
+
+from jitserve.transports.http.parsing import Parser
+
+
+def post(body, *headers, url=b"/a"):
+    lines = [b"POST %b HTTP/1.1" % url, *headers, b"Content-Length: %d" % len(body)]
+    return b"\r\n".join([*lines, b"", body])
+
+
+PLAIN = post(b"1234")
+PIECES = [
+    PLAIN,
+    post(b"5678"),
+    post(b"\r\n\r\n"),
+    post(b"1234", url=b"/b"),
+    post(b"1234", b"Connection: Upgrade", b"Upgrade: h2c"),
+    post(b""),
+    PLAIN + b"\r\n",
+    b"\r\n" + PLAIN,
+    PLAIN + PLAIN,
+    PLAIN + b"PO",
+    post(PLAIN)[: -len(PLAIN)],  # The next piece is its body.
+    b"POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n1234\r\n0\r\n\r\n",
+]
+
+
+def parse(reads):
+    parser = Parser(messages := deque())
+    for data in reads:
+        parser.feed(data)
+    return [
+        (each.method, each.url, each.headers, b"".join(each.chunks), each.is_complete, each.refusal)
+        for each in messages
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_messages_do_not_depend_on_where_the_reads_end(seed):
+    draw = random.Random(seed)
+    for _ in range(200):
+        reads = [piece for piece in draw.choices(PIECES, k=4) for _ in range(draw.randint(1, 2))]
+        assert parse(reads) == parse([b"".join(reads)])
