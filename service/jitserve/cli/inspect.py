@@ -40,7 +40,7 @@ def inspect(
 
 
 def _describe(model: "ModelSource") -> bool:
-    from jitserve.repository.loading import check_function_names
+    from jitserve.repository.function_rules import check_function_names
     from jitserve.repository.plan import first_version
 
     source = first_version(model)
@@ -69,7 +69,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
 
 def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], bool]:
     """Returns the names of its saved functions, and whether all of them can load."""
-    from jitserve.repository.loading import choose_batching
+    from jitserve.repository.function_rules import choose_batching
     from jitserve_engines.tools.inspection import inspect_layer
 
     settings = source.settings

@@ -1,4 +1,4 @@
 """Which versions should be served, and loading them.
 
-The supervisor scans, plans and manages. Only `loading.py` runs in the workers.
+The supervisor scans, plans and manages. Only `version_loader.py` runs in the workers.
 """

@@ -12,8 +12,8 @@ from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.snapshot import Snapshot
-from jitserve.repository.loading import VersionLoader
 from jitserve.repository.loads import Load, LoadResult
+from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from time import monotonic
 
 from jitserve.core.catalog import ServedVersion
@@ -11,24 +11,22 @@ from jitserve.core.saved_function import SavedFunction
 from jitserve.functions.code import Code
 from jitserve.functions.definition import Definition
 from jitserve.functions.servable import PythonFunction
+from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
-from jitserve.repository.scan import CODE_FILE, VersionSource
 from jitserve.scheduling.cores import Cores
-from jitserve.scheduling.lane import Batching, Lane
+from jitserve.scheduling.lane import Lane
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.shared import Table
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
 from jitserve_engines.runtime.cores import usable_cores
 from jitserve_engines.runtime.trial_runs import warm
 from jitserve_engines.storage.store import Store
-from jitserve_engines.tensors.signature import Traits
 from jitserve_engines.verification.checking import require_stored_samples
 
 log = logging.getLogger(__name__)
@@ -148,41 +146,3 @@ class VersionLoader:
     def _queue(self, function: str) -> CallQueue:
         name, settings = f"{self.version.model}.{function}", self._settings
         return CallQueue(name, settings.max_queue, settings.max_queue_bytes, self.version.table)
-
-
-def check_function_names(
-    source: VersionSource, saved: Collection[str], written: Collection[str]
-) -> None:
-    """Raises `LoadError` unless the saved and the Python functions and the settings agree."""
-    own = source.settings
-    written = [name for name in written if name not in own.exclude]
-    if clashes := set(saved) & set(written):
-        raise LoadError(
-            f"'{min(clashes)}' is both a saved function and one in {CODE_FILE}. Rename the latter."
-        )
-    if not saved and not written:
-        raise LoadError(f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function.")
-    declared = own.declarations
-    if misplaced := {*declared.shapes, *declared.outputs} & set(written):
-        raise LoadError(
-            f"{FILE_NAME} has `shapes` or `outputs` for the Python function '{min(misplaced)}'. "
-            "They are for saved functions."
-        )
-    unknown = own.functions.keys() - {*saved, *written, *own.exclude}
-    if unknown and not source.has_unread_code:
-        raise LoadError(
-            f"{FILE_NAME} has settings for function '{min(unknown)}', "
-            f"but the functions are: {', '.join([*saved, *written])}."
-        )
-
-
-def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
-    rows = settings.max_batch_rows
-    if traits.random:  # Whatever the settings say: a seeded call's draws must be its own.
-        return Batching(False, "it draws random numbers", rows)
-    if settings.batching != "auto":
-        reason = f"it is turned {'on' if settings.batching else 'off'} in {FILE_NAME}"
-        return Batching(settings.batching, reason, rows, forced=settings.batching)
-    if traits.mixes_rows is None:
-        return Batching(True, "its graph proves that rows are independent", rows)
-    return Batching(False, traits.mixes_rows, rows)

@@ -1,0 +1,48 @@
+"""What a model's settings mean for its functions. `serve` and `inspect` both go by it."""
+
+from collections.abc import Collection
+
+from jitserve.repository.model_settings import FunctionSettings
+from jitserve.repository.scan import CODE_FILE, VersionSource
+from jitserve.scheduling.lane import Batching
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.tensors.signature import Traits
+
+
+def check_function_names(
+    source: VersionSource, saved: Collection[str], written: Collection[str]
+) -> None:
+    """Raises `LoadError` unless the saved and the Python functions and the settings agree."""
+    own = source.settings
+    written = [name for name in written if name not in own.exclude]
+    if clashes := set(saved) & set(written):
+        raise LoadError(
+            f"'{min(clashes)}' is both a saved function and one in {CODE_FILE}. Rename the latter."
+        )
+    if not saved and not written:
+        raise LoadError(f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function.")
+    declared = own.declarations
+    if misplaced := {*declared.shapes, *declared.outputs} & set(written):
+        raise LoadError(
+            f"{FILE_NAME} has `shapes` or `outputs` for the Python function '{min(misplaced)}'. "
+            "They are for saved functions."
+        )
+    unknown = own.functions.keys() - {*saved, *written, *own.exclude}
+    if unknown and not source.has_unread_code:
+        raise LoadError(
+            f"{FILE_NAME} has settings for function '{min(unknown)}', "
+            f"but the functions are: {', '.join([*saved, *written])}."
+        )
+
+
+def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:
+    rows = settings.max_batch_rows
+    if traits.random:  # Whatever the settings say: a seeded call's draws must be its own.
+        return Batching(False, "it draws random numbers", rows)
+    if settings.batching != "auto":
+        reason = f"it is turned {'on' if settings.batching else 'off'} in {FILE_NAME}"
+        return Batching(settings.batching, reason, rows, forced=settings.batching)
+    if traits.mixes_rows is None:
+        return Batching(True, "its graph proves that rows are independent", rows)
+    return Batching(False, traits.mixes_rows, rows)
