@@ -109,3 +109,18 @@ def test_scales_of_float16_are_combined_in_float16():
     scales = dict(zip("pqr", np.float16([0.0066, 0.00705, 0.0107]), strict=True))
     a, b = ((random(*shape) * 30).astype("int8") for shape in [(64, 8), (8, 64)])
     assert_as_specified(proto(text, opset=21, b=b, z=np.int8(0), **scales), [a])
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (11, "y = ReduceSum<axes = [1]>(x)"),
+        (18, "axes = Constant<value_ints = [1]>() z = Neg(x) y = ReduceSum(z, axes)"),
+    ],
+)
+def test_sums_of_int64_keep_their_last_digits(opset, body):
+    model = proto(f"(int64[n, m] x) => (int64[n, 1] y) {{ {body} }}", opset)
+    x = np.array([[2**55 + 1, 3, 2**33 + 1], [2**63 - 1, -(2**62), -7], [1, 0, 1]])
+    (expected,) = onnx.reference.ReferenceEvaluator(model).run(None, {"x": x})
+    (actual,) = compile_model(ir.from_proto(model)).run([x])
+    assert actual.tolist() == expected.tolist()
