@@ -1,6 +1,9 @@
+import compileall
+import gc
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -10,6 +13,8 @@ from tests.serving import Server
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+ROOT = Path(__file__).parents[1]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -18,6 +23,20 @@ def pytest_configure(config):
     """Tests neither read nor fill the user's compile cache."""
     folder = os.environ["JITSERVE_CACHE_DIR"] = tempfile.mkdtemp(prefix="jitserve-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each process of each server would compile the source again."""
+    if not hasattr(session.config, "workerinput"):  # Once, before xdist's workers start.
+        for folder in ("engines", "service"):
+            compileall.compile_dir(ROOT / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    """Loading a model makes many objects, and each full collection would walk all the tests."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture
