@@ -43,11 +43,11 @@ def verify(
     timeout: Annotated[float, typer.Option(min=1, max=1e6, help="Seconds for Paddle.")] = 600,
 ) -> None:
     """Compare a layer with Paddle and with its stored samples. Exits 1 unless all match."""
-    from jitserve.cli.verifying import Request, verify_model
+    from jitserve.cli.verifying import VerifyOptions, verify_model
     from jitserve.repository.scan import Root, scan
     from jitserve_engines.verification.sample_file import Tolerance
 
-    request = Request(
+    options = VerifyOptions(
         functions=function or [],
         inputs=inputs or [],
         shapes=shape or [],
@@ -64,7 +64,7 @@ def verify(
     passed = True
     for model in found.models.values():
         try:
-            passed &= verify_model(model, request)
+            passed &= verify_model(model, options)
         except Error as error:
             print(printable(f"{model.name} is not verified: {error}"))
             passed = False

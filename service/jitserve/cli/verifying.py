@@ -35,7 +35,7 @@ _COLUMNS = ("function", "inputs", "device", "output", "max error", "relative", "
 
 
 @dataclass(frozen=True)
-class Request:
+class VerifyOptions:
     functions: Sequence[str]
     inputs: Sequence[str]
     shapes: Sequence[str]
@@ -52,41 +52,41 @@ class Request:
         return bool(self.inputs or self.shapes or self.store or self.python)
 
 
-def verify_model(model: ModelSource, request: Request) -> bool:
+def verify_model(model: ModelSource, options: VerifyOptions) -> bool:
     """Print every comparison, and return whether all that was asked for matched."""
     source = first_version(model)
     if not source.has_layer:
         raise LoadError("it has only Python functions, and no saved layer to compare.")
     settings, path = model.settings, source.path
-    devices = parse_devices(request.devices or settings.devices or "cpu")
+    devices = parse_devices(options.devices or settings.devices or "cpu")
     first = load(path, devices[0], prefix=settings.prefix, exclude=settings.exclude)
     layers = [first, *(first.to(device) for device in devices[1:])]
     files = find_files(path, settings.prefix)
     label = f"{model.name}, version {source.number}"
-    calls = [] if files.kind == "onnx" else _calls(first, request)
+    calls = [] if files.kind == "onnx" else _calls(first, options)
 
-    stored = _samples_to_keep(samples_path(files), first, calls, request.store)
+    stored = _samples_to_keep(samples_path(files), first, calls, options.store)
     relevant = [
         sample
         for sample in stored
         if sample.function not in settings.exclude
-        and (not request.functions or sample.function in request.functions)
+        and (not options.functions or sample.function in options.functions)
     ]
     passed = not relevant or _report(f"{label}, against its stored samples", relevant, layers)
     try:
-        samples = _paddle_samples(files, calls, request)
+        samples = _paddle_samples(files, calls, options)
     except NoPaddleError as error:
-        if request.needs_paddle or not relevant:
+        if options.needs_paddle or not relevant:
             raise
         _say(f"Only the stored samples were checked: {error}")
         return passed
     passed &= len(samples) == len(calls)
     if samples:
         passed &= _report(f"{label}, against {samples[0].source}", samples, layers)
-    if request.store and passed:
+    if options.store and passed:
         write_samples(samples_path(files), [*stored, *samples])
         _say(f"Stored the samples in {samples_path(files)}.")
-    elif request.store:
+    elif options.store:
         _say("Nothing was stored: only samples that match are.")
     return passed
 
@@ -99,31 +99,31 @@ def _samples_to_keep(path: Path, layer: Layer, calls: Sequence[Call], store: boo
     return [sample for sample in read_samples(path) if sample.function not in replaced]
 
 
-def _calls(layer: Layer, request: Request) -> list[Call]:
-    functions = [layer.function(name) for name in request.functions or layer.function_names]
-    if request.inputs and request.shapes:
+def _calls(layer: Layer, options: VerifyOptions) -> list[Call]:
+    functions = [layer.function(name) for name in options.functions or layer.function_names]
+    if options.inputs and options.shapes:
         raise InputError("--shape is for generated inputs. Give it or --input, not both.")
-    if request.inputs:
-        if len(functions) > 1 and (request.functions or "forward" not in layer.function_names):
+    if options.inputs:
+        if len(functions) > 1 and (options.functions or "forward" not in layer.function_names):
             names = ", ".join(function.name for function in functions)
             raise InputError(f"--input needs one --function, of: {names}.")
-        return _given_calls(layer.function("forward") if functions[1:] else functions[0], request)
-    shapes = _parse_shapes(request.shapes, functions)
+        return _given_calls(layer.function("forward") if functions[1:] else functions[0], options)
+    shapes = _parse_shapes(options.shapes, functions)
     return [
         Call(function.name, inputs, function.traits.random)
         for function in functions
-        for inputs in generate_inputs(function, shapes[function.name], request.seed)
+        for inputs in generate_inputs(function, shapes[function.name], options.seed)
     ]
 
 
-def _given_calls(function: Function, request: Request) -> list[Call]:
+def _given_calls(function: Function, options: VerifyOptions) -> list[Call]:
     """A call takes as many of the files as it needs to have all its inputs."""
     signature = Signature.of_tensors(function.name, function.inputs, function.outputs)
     calls, arguments = [], []
-    for position, argument in enumerate(request.inputs, 1):
+    for position, argument in enumerate(options.inputs, 1):
         arguments.append(argument)
         inputs = read_inputs(signature, arguments)
-        if len(inputs) == len(function.inputs) or position == len(request.inputs):
+        if len(inputs) == len(function.inputs) or position == len(options.inputs):
             arrays = zip(function.inputs, function.bind(**inputs), strict=True)
             named = {spec.name: array for spec, array in arrays}
             calls.append(Call(function.name, named, function.traits.random))
@@ -147,8 +147,10 @@ def _parse_shapes(
     return shapes
 
 
-def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) -> list[Sample]:
-    answers = ask_paddle(files, calls, request.tolerance, request.python, request.timeout)
+def _paddle_samples(
+    files: LayerFiles, calls: Sequence[Call], options: VerifyOptions
+) -> list[Sample]:
+    answers = ask_paddle(files, calls, options.tolerance, options.python, options.timeout)
     for name in answers.borrowed_weights:
         _say(f"Paddle cannot name the weights of '{name}', so it got them as jitserve reads them.")
     for call, result in zip(calls, answers.results, strict=True):
@@ -156,7 +158,7 @@ def _paddle_samples(files: LayerFiles, calls: Sequence[Call], request: Request) 
             inputs = ", ".join(map(describe_array, call.inputs.values()))
             _say(f"{call.function}({inputs}) is not compared. {result}")
     samples = [result for result in answers.results if isinstance(result, Sample)]
-    if len(samples) < len(calls) and not request.inputs:
+    if len(samples) < len(calls) and not options.inputs:
         _say("If the generated inputs are the cause, give --shape or --input.")
     return samples
 

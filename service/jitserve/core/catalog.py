@@ -5,6 +5,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jitserve.background import in_daemon_thread
 from jitserve.core.servable import Servable
@@ -18,6 +19,17 @@ from jitserve_engines.tensors.signature import Attribute
 _DRAIN_POLL_SECONDS = 0.05
 
 
+class Target(NamedTuple):
+    """What a caller asks for by name."""
+
+    model: str
+    version: str | None = None
+    function: str | None = None
+    """None if `model` includes it, or if it is known only once the inputs are."""
+    is_dotted: bool = False
+    """Whether `model` is `m.f` for a function, or `m` alone for `forward`, as in V2."""
+
+
 @dataclass(eq=False)
 class ServedVersion:
     model: str
@@ -26,6 +38,7 @@ class ServedVersion:
     table: Table
     """Where all workers count for it."""
     platform: str = "python"
+    """Or that of its layer, if it has one."""
     attributes: Sequence[Attribute] = ()
     parameter_bytes: int = 0
     load_seconds: float = 0.0
@@ -114,6 +127,7 @@ class Catalog:
         self.models: dict[str, Model] = {}
         self.stopping = False
         self._loaded: dict[int, ServedVersion] = {}  # By the id of their load.
+        self._resolved: dict[Target, tuple[ServedVersion, Servable | None]] = {}
         self._draining: set[asyncio.Task[None]] = set()
 
     @property
@@ -136,15 +150,26 @@ class Catalog:
             raise UnavailableError("the server is starting. Try again shortly.")
         raise not_found("there is no model", name, sorted(self.models))
 
+    def resolve(self, target: Target) -> tuple[ServedVersion, Servable | None]:
+        """The function is None if the target leaves it to the body."""
+        if (found := self._resolved.get(target)) is not None:
+            return found
+        if target.is_dotted:
+            model, name = self.split_name(target.model)
+        else:
+            model, name = self.model(target.model), target.function
+        version = model.version(target.version)
+        found = version, version.function(name) if name is not None or target.is_dotted else None
+        if target.version in (None, version.name):  # A number has endless spellings.
+            self._resolved[target] = found
+        return found
+
     def split_name(self, name: str) -> tuple[Model, str | None]:
         """V2 calls function `f` of model `m` by the name `m.f`."""
         exact = self.models.get(name)
         if exact is not None and exact.versions:
             return exact, None
-        model = name
-        while "." in model:  # Both names may have dots, and the longer model's wins.
-            model = model.rpartition(".")[0]
-            function = name[len(model) + 1 :]
+        for model, function in splits(name):
             if model in self.models and (exact is None or self._serves(model, function)):
                 return self.models[model], function
         return self.model(name), None
@@ -156,6 +181,7 @@ class Catalog:
     def apply(self, snapshot: Snapshot) -> None:
         """Swap to the versions that it names, all of which must have been added."""
         self.snapshot = snapshot
+        self._resolved.clear()
         self.models = {
             name: Model(status, {n: self._loaded[load] for n, load in status.versions.items()})
             for name, status in snapshot.models.items()
@@ -168,6 +194,14 @@ class Catalog:
     def _serves(self, model: str, function: str) -> bool:
         """A model that was refused for its name must not hide the function that has it."""
         return any(function in each.functions for each in self.models[model].versions.values())
+
+
+def splits(name: str) -> Iterator[tuple[str, str]]:
+    """Each way to read it as `model.function`. Both may have dots, and the longer model wins."""
+    model = name
+    while "." in model:
+        model = model.rpartition(".")[0]
+        yield model, name[len(model) + 1 :]
 
 
 async def _drain(holder: list[ServedVersion]) -> None:

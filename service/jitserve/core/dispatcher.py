@@ -66,25 +66,17 @@ class Dispatcher:
         """Refuse what can be refused before `size` bytes are read, and lease a version."""
         if self._access.is_guarded:
             self._access.check(request.headers.get(b"authorization") if request.headers else None)
-        target = request.target
-        if target.is_dotted:
-            model, name = self.catalog.split_name(target.model)
-        else:
-            model, name = self.catalog.model(target.model), target.function
-        version = model.version(target.version)
+        version, function = self.catalog.resolve(request.target)
         if request.upload_bytes is not None:  # Its target came with its body.
             self._end_upload(request)
         if request.version is not None:  # Its body names another target than its start did.
             request.version.leases -= 1
-            request.function = None
-        request.version = version
+        request.version, request.function = version, function
         version.leases += 1
-        if name is not None or target.is_dotted:
-            request.function = version.function(name)
         if size > self.settings.max_body:
             raise self._too_large(size)
-        if request.function is not None and not 0 < size <= _SMALL_BYTES:
-            request.function.check_room()
+        if function is not None and not 0 < size <= _SMALL_BYTES:
+            function.check_room()
 
     def check_size(self, size: int) -> None:
         """Part of `admit`, for a body whose target is not known until it has arrived."""
@@ -158,10 +150,11 @@ class Dispatcher:
             self._observe(request)
         error.__traceback__ = None  # Its frames hold the request's tensors, in a cycle.
 
-    def cancel(self, request: Request) -> None:
-        """Nobody waits for it any more."""
+    def cancel(self, request: Request, is_late: bool = False) -> None:
+        """Nobody waits for it any more. `is_late` if its caller left because of the deadline."""
         if request.reply is not None:
-            self._close(request, "timeout" if monotonic() >= request.expires_at else "cancelled")
+            is_late = is_late or monotonic() >= request.expires_at
+            self._close(request, "timeout" if is_late else "cancelled")
             self._observe(request)
 
     def refuse_unfinished(self) -> None:

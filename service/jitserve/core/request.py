@@ -4,21 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from jitserve.core.catalog import ServedVersion
+from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.servable import Servable
 from jitserve.scheduling.call import Call
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """What a caller asks for by name."""
-
-    model: str
-    version: str | None = None
-    function: str | None = None
-    """None if `model` includes it, or if it is known only once the inputs are."""
-    is_dotted: bool = False
-    """Whether `model` is `m.f` for a function, or `m` alone for `forward`, as in V2."""
 
 
 @dataclass(frozen=True, slots=True)

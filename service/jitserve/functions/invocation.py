@@ -8,9 +8,10 @@ from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from typing import Any
 
+from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.errors import CallError
-from jitserve.core.request import Request, Target
+from jitserve.core.request import Request
 from jitserve.core.servable import Servable
 from jitserve.functions.errors import InnerInputError
 from jitserve.functions.inner_calls import InnerCall, InnerCalls

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog, ServedVersion, splits
 from jitserve.core.errors import CallError
 from jitserve.core.servable import Servable
 from jitserve.wire.signature import not_found
@@ -26,13 +26,16 @@ class Leases:
 
     def find(self, name: str) -> Callee:
         """Function `f` of model `m` is `m.f`, and `m` alone is its `forward`."""
-        model, _, function = name.rpartition(".")
         known = self._versions.keys() | self._catalog.models.keys()
+        readings = [(model, function) for model, function in splits(name) if model in known]
+        served = [each for each in readings if self._is_function(*each)]
         try:
-            if name in known and not self._is_function(model, function):
+            if name in known and not served:
                 model, function = name, "forward"
-            elif model not in known:
-                raise not_found("there is no model", model or name, sorted(known))
+            elif readings:
+                model, function = (served or readings)[0]
+            else:
+                raise not_found("there is no model", name.rpartition(".")[0] or name, sorted(known))
             version = self._versions.get(model) or self._lease(model)
             return Callee(version, version.function(function))
         except NotFoundError as error:

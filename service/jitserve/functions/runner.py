@@ -49,6 +49,10 @@ class Runner:
         self._threads = Threads(DEVICE)
         self._waiting: dict[Call, tuple[ThreadRun, Work]] = {}
 
+    @property
+    def is_running(self) -> bool:
+        return self._slots.held > 0
+
     def submit(self, call: Call, run: ThreadRun, work: Work) -> None:
         """Raises `UnavailableError` if the queue is full."""
         self._queue.check_room(call.nbytes)

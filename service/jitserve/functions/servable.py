@@ -48,6 +48,11 @@ class PythonFunction(Servable):
         self._dispatcher = dispatcher
         self._runner = Runner(queue, pool.slots, pool.statistics)
         self._callees: WeakSet[PythonFunction] = WeakSet()
+        self._spare_runners: WeakSet[Runner] = WeakSet()
+
+    @property
+    def is_running(self) -> bool:
+        return any(runner.is_running for runner in (self._runner, *self._spare_runners))
 
     def submit(self, call: Call, alone: bool) -> None:
         invocation = Invocation(call, Callee(self._version, self), self._dispatcher)
@@ -70,6 +75,7 @@ class PythonFunction(Servable):
             table = Peers().table()
             queue = CallQueue(self.label, self.queue.max_calls, self.queue.max_bytes, table)
             caller.spare_runners[self] = Runner(queue, Slots(1, table), self.pools[0].statistics)
+            self._spare_runners.add(caller.spare_runners[self])
         return caller.spare_runners[self]
 
     def _admit(self, chain: Sequence[Servable]) -> bool:

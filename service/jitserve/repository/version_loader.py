@@ -7,13 +7,13 @@ from time import monotonic
 
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
-from jitserve.core.saved_function import SavedFunction
 from jitserve.functions.code import Code
 from jitserve.functions.definition import Definition
 from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
+from jitserve.saved_function import SavedFunction
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.lane import Lane
 from jitserve.scheduling.pool import EnginePool

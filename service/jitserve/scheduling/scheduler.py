@@ -61,10 +61,11 @@ class Scheduler:
         call.queued_at = now = monotonic()
         if not alone or lane.runs or self._planned or self._waiting:
             self._quiet_from = now + QUIET_SECONDS
-        queue.add(call)
-        self._waiting[lane] = None
-        if now > self._quiet_from:
-            self._dispatch()
+        if now <= self._quiet_from or not self._run_unqueued(lane, call):
+            queue.add(call)
+            self._waiting[lane] = None
+            if now > self._quiet_from:
+                self._dispatch()
         if not self._planned:  # Also after a start, so that another call in this turn is noticed.
             self._plan()
 
@@ -117,23 +118,26 @@ class Scheduler:
             return False
         for pool in lane.free_pools():
             calls = lane.next_batch(pool)
-            if (
-                lane.may_run_inline
-                and not calls[0].overrides
-                and self._run_inline(lane, pool, calls)
-            ):
+            if self._run_inline(lane, pool, calls, sum([call.rows for call in calls])):
                 return True
             if self._run_on_thread(lane, pool, calls):
                 return True
         return self._fail_if_stranded(lane) or self._line_up(lane)
 
+    def _run_unqueued(self, lane: Lane, call: Call) -> bool:
+        """For a lone call, whose way through the queue would take as long as a short run."""
+        if lane.output_bytes or not (pools := lane.free_pools()):
+            return False
+        return self._run_inline(lane, pools[0], [call], call.rows)
+
     def _is_quiet(self, cores: Cores) -> bool:
         now = monotonic()
         return cores.is_quiet(now) and now > self._quiet_from
 
-    def _run_inline(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
-        key, rows = calls[0].key, sum([call.rows for call in calls])
-        all_cores = False
+    def _run_inline(self, lane: Lane, pool: EnginePool, calls: list[Call], rows: int) -> bool:
+        if not lane.may_run_inline or calls[0].overrides:
+            return False
+        key, all_cores = calls[0].key, False
         seconds = pool.costs.seconds(key, rows, False)
         if seconds is None or seconds > _INLINE_SECONDS:
             seconds = pool.costs.seconds(key, rows, True) if self._is_quiet(pool.cores) else None
@@ -203,7 +207,8 @@ class Scheduler:
         return monotonic() - since >= limit
 
     def _take(self, lane: Lane, pool: EnginePool, calls: list[Call], run: Run | None) -> Batch:
-        lane.queue.remove(calls)
+        if lane.queue.calls:  # Unless they never waited.
+            lane.queue.remove(calls)
         return Batch(calls, pool.free.pop(), pool.device, run)
 
     def _work(

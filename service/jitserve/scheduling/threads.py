@@ -1,8 +1,11 @@
 """Threads that start when they are needed, and sleep without work."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
+
+_RETRY_SECONDS = 0.1
 
 
 class Threads:
@@ -17,12 +20,9 @@ class Threads:
 
     def start(self, job: Callable[[], None]) -> None:
         """Run `job`, which must not raise, at once. Call `release` when it has ended."""
-        if self._running >= self._count:
-            name = f"jitserve-{self._name}-{self._count}"
-            threading.Thread(target=self._work, name=name, daemon=True).start()
-            self._count += 1
         self._running += 1
         self._jobs.put(job)
+        self._grow()
 
     def release(self) -> None:
         self._running -= 1
@@ -32,6 +32,16 @@ class Threads:
         for _ in range(self._count):
             self._jobs.put(None)
         self._count = 0
+
+    def _grow(self) -> None:
+        while self._count < self._running:
+            name = f"jitserve-{self._name}-{self._count}"
+            try:
+                threading.Thread(target=self._work, name=name, daemon=True).start()
+            except RuntimeError:  # A limit on processes. The job waits for an older thread too.
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._grow)
+                return
+            self._count += 1
 
     def _work(self) -> None:
         self._prepare()

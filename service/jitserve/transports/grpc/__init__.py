@@ -1,6 +1,6 @@
 """The Open Inference Protocol over gRPC, with gRPC's own health and reflection services.
 
-A `Connection` makes a `Call` of each stream. `server` says which kind: an `Exchange` for inference,
+A `Connection` makes an `Rpc` of each stream. `server` says which kind: an `Exchange` for inference,
 or one of those in `methods`, `health` and `reflection`.
 
 It does not use grpcio, which cannot serve a connection that was accepted for it, shows a message

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Protocol, cast
 
 from jitserve.settings import Settings
-from jitserve.transports.grpc.call import Call
+from jitserve.transports.grpc.rpc import Rpc
 from jitserve.wire.grpc import frames, headers
 from jitserve.wire.grpc.calls import CONTENT_TYPE
 from jitserve.wire.grpc.frames import PREFACE, ProtocolError, Reason
@@ -28,30 +28,30 @@ _NOT_HTTP2 = (
 )
 
 
-class Site(Protocol):
+class Server(Protocol):
     """What all connections share."""
 
     settings: Settings
     connections: "set[Connection]"
 
-    def call(self, connection: Http2, stream_id: int, fields: Headers) -> Call: ...
+    def call(self, connection: Http2, stream_id: int, fields: Headers) -> Rpc: ...
 
 
 class Connection(Http2):
-    def __init__(self, site: Site, on_close: Callable[[], None]) -> None:
+    def __init__(self, server: Server, on_close: Callable[[], None]) -> None:
         super().__init__()
         self.is_leaving = False
-        self._site = site
+        self._server = server
         self._on_close = on_close
         self._preface = PREFACE  # What is still to come of it.
-        self._new_calls: list[Call] = []
+        self._new_calls: list[Rpc] = []
         self._active_at = monotonic()
         self._progress = 0
         self._timer: asyncio.TimerHandle | None = None
 
     @property
-    def calls(self) -> list[Call]:
-        return cast(list[Call], list(self.streams.values()))
+    def calls(self) -> list[Rpc]:
+        return cast(list[Rpc], list(self.streams.values()))
 
     def leave(self) -> None:
         """Have the client go elsewhere, and close when its calls have ended.
@@ -66,7 +66,7 @@ class Connection(Http2):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
-        self._site.connections.add(self)
+        self._server.connections.add(self)
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -77,7 +77,7 @@ class Connection(Http2):
                 call.on_reset(Reason.NO_ERROR)
         if self._timer is not None:
             self._timer.cancel()
-        self._site.connections.discard(self)
+        self._server.connections.discard(self)
         self._on_close()
 
     def eof_received(self) -> None:
@@ -132,7 +132,7 @@ class Connection(Http2):
                 self.write(goaway(frames.LARGEST))
         return data[len(expected) :]
 
-    def _open(self, stream_id: int, fields: Headers) -> Call | None:
+    def _open(self, stream_id: int, fields: Headers) -> Rpc | None:
         if not stream_id & 1:
             raise ProtocolError("a client's streams have odd ids")
         self.last_id = stream_id
@@ -143,9 +143,9 @@ class Connection(Http2):
         if not is_grpc or fields.get(b":method") != b"POST":
             self.send_headers(Stream(stream_id), _NOT_GRPC, frames.END_STREAM)
             return None
-        call = self.streams[stream_id] = self._site.call(self, stream_id, fields)
+        call = self.streams[stream_id] = self._server.call(self, stream_id, fields)
         self._new_calls.append(call)
-        if self.unsent_bytes > self._site.settings.max_queue_bytes:
+        if self.unsent_bytes > self._server.settings.max_queue_bytes:
             why = f"{self.unsent_bytes} bytes of replies wait for this connection to read them."
             call.fail(UnavailableError(why))
         else:
@@ -172,7 +172,7 @@ class Connection(Http2):
             if not self.is_leaving:
                 self.write(_PING)  # TCP notices that a peer has vanished only when it sends.
         self._progress = progress
-        idle, limit = now - self._active_at, self._site.settings.idle_timeout
+        idle, limit = now - self._active_at, self._server.settings.idle_timeout
         has_left = self.is_leaving and not (is_sending or self.streams)
         if is_sending and idle >= limit:
             self.transport.abort()

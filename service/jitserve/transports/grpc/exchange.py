@@ -6,13 +6,14 @@ from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 
+from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
-from jitserve.core.request import Origin, Request, Target
+from jitserve.core.request import Origin, Request
 from jitserve.transports import inline, timeouts
 from jitserve.transports.compression import decompress
 from jitserve.transports.fair_executor import Job
 from jitserve.transports.grpc import codec
-from jitserve.transports.grpc.call import Call, not_one_message
+from jitserve.transports.grpc.rpc import Rpc, not_one_message
 from jitserve.transports.grpc.statuses import status_for
 from jitserve.transports.offload import Offload
 from jitserve.wire.datatypes import Buffer
@@ -37,7 +38,7 @@ _kept_route = lru_cache(maxsize=1024)(_route)
 _NO_TARGET, _NO_ORIGIN = _route("", "")
 
 
-class Exchange(Call):
+class Exchange(Rpc):
     __slots__ = ("_body", "_decoded", "_dispatcher", "_job", "_offload", "_request", "_size")
     _decoded: codec.Decoded
 
@@ -101,10 +102,8 @@ class Exchange(Call):
         is_late = monotonic() - request.started_at >= (
             request.timeout * (1 - _EARLY_SHARE) - _EARLY_SECONDS
         )
-        if is_late:
-            request.expires_at = request.started_at
         request.status = (Code.DEADLINE_EXCEEDED if is_late else Code.CANCELLED).name
-        self._dispatcher.cancel(request)
+        self._dispatcher.cancel(request, is_late)
 
     def fail(self, error: BaseException) -> None:
         self._dispatcher.fail(self._request, error)

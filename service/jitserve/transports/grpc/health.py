@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from jitserve.core.catalog import Catalog
-from jitserve.transports.grpc.small_call import SmallCall
+from jitserve.transports.grpc.small_rpc import SmallRpc
 from jitserve.transports.open_inference import model_readiness
 from jitserve.wire.grpc.messages import INFERENCE
 from jitserve.wire.signature import quote
@@ -31,7 +31,7 @@ def _status(catalog: Catalog, service: str) -> str:
     return "SERVING" if ready and not catalog.stopping else "NOT_SERVING"
 
 
-class Check(SmallCall):
+class Check(SmallRpc):
     needs_key = False
 
     def on_message(self, message: Any) -> None:
@@ -64,7 +64,7 @@ class Watchers:
         self._timer = loop.call_later(_WATCH_SECONDS, self._look) if self.calls else None
 
 
-class Watch(SmallCall):
+class Watch(SmallRpc):
     """Answers at once, and again whenever the status changes."""
 
     needs_key = False

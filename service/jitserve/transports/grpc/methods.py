@@ -7,7 +7,7 @@ from typing import Any
 from jitserve.core.catalog import Catalog
 from jitserve.transports import open_inference
 from jitserve.transports.grpc import health
-from jitserve.transports.grpc.small_call import SmallCall
+from jitserve.transports.grpc.small_rpc import SmallRpc
 from jitserve.transports.grpc.statuses import UnimplementedError
 from jitserve.transports.open_inference import Answer
 from jitserve.wire.grpc.messages import INFERENCE
@@ -30,7 +30,7 @@ _ABOUT_A_MODEL: dict[bytes, Callable[[Catalog, str, str | None], Answer]] = {
 }
 
 
-class Probe(SmallCall):
+class Probe(SmallRpc):
     needs_key = False
 
     def on_message(self, message: Any) -> None:
@@ -38,18 +38,18 @@ class Probe(SmallCall):
         self.answer({"live": catalog.live, "ready": catalog.ready})
 
 
-class ServerMetadata(SmallCall):
+class ServerMetadata(SmallRpc):
     def on_message(self, message: Any) -> None:
         self.answer(open_inference.server_metadata())
 
 
-class AboutAModel(SmallCall):
+class AboutAModel(SmallRpc):
     def on_message(self, message: Any) -> None:
         describe = _ABOUT_A_MODEL[self.path]
         self.answer(describe(self.dispatcher.catalog, message.name, message.version or None))
 
 
-class WaitingCall(SmallCall):
+class WaitingRpc(SmallRpc):
     """Waits for the supervisor, or for the other workers."""
 
     _task: "asyncio.Task[None] | None" = None
@@ -71,20 +71,20 @@ class WaitingCall(SmallCall):
             self.fail(error)
 
 
-class Statistics(WaitingCall):
+class Statistics(WaitingRpc):
     async def ask(self, message: Any) -> Answer:
         await self.dispatcher.barrier.wait()
         catalog = self.dispatcher.catalog
         return open_inference.statistics(catalog, message.name or None, message.version or None)
 
 
-class Index(WaitingCall):
+class Index(WaitingRpc):
     async def ask(self, message: Any) -> Answer:
         catalog, on_disk = self.dispatcher.catalog, await self.dispatcher.on_disk()
         return {"models": open_inference.repository_index(catalog, on_disk, message.ready)}
 
 
-class Change(WaitingCall):
+class Change(WaitingRpc):
     def on_start(self) -> None:
         self.control = self.dispatcher.control(self.headers.get(b"authorization"))
 
@@ -102,12 +102,12 @@ class Unload(Change):
         return {}
 
 
-class Unknown(SmallCall):
+class Unknown(SmallRpc):
     def on_start(self) -> None:
         raise UnimplementedError(f"there is no method {quote(self.path.decode('latin-1'))}.")
 
 
-METHODS: dict[bytes, type[SmallCall]] = {
+METHODS: dict[bytes, type[SmallRpc]] = {
     INFERENCE.path("ServerLive"): Probe,
     INFERENCE.path("ServerReady"): Probe,
     INFERENCE.path("ServerMetadata"): ServerMetadata,

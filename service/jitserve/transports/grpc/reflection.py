@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from jitserve.transports.grpc.small_call import SmallCall
+from jitserve.transports.grpc.small_rpc import SmallRpc
 from jitserve.transports.open_inference import Answer
 from jitserve.wire.grpc.calls import Code
 from jitserve.wire.grpc.messages import POOL, REFLECTIONS, SCHEMAS
@@ -14,7 +14,7 @@ from jitserve_engines.errors import UnavailableError
 _MOST_UNREAD = 64
 
 
-class Reflection(SmallCall):
+class Reflection(SmallRpc):
     is_stream = True
 
     def on_message(self, message: Any) -> None:
@@ -55,6 +55,6 @@ def _file_with(symbol: str) -> Any:
         return POOL.FindMethodByName(symbol).containing_service.file
 
 
-METHODS: dict[bytes, type[SmallCall]] = {
+METHODS: dict[bytes, type[SmallRpc]] = {
     schema.path("ServerReflectionInfo"): Reflection for schema in REFLECTIONS
 }

@@ -7,9 +7,9 @@ from itertools import islice
 
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.transports.grpc import codec, health, methods, reflection
-from jitserve.transports.grpc.call import Call
 from jitserve.transports.grpc.connection import Connection
 from jitserve.transports.grpc.exchange import Exchange
+from jitserve.transports.grpc.rpc import Rpc
 from jitserve.transports.offload import Offload
 from jitserve.wire.grpc.headers import Headers
 from jitserve.wire.grpc.http2 import Http2
@@ -24,7 +24,7 @@ class GrpcTransport:
         self.connections: set[Connection] = set()
         self._dispatcher = dispatcher
         self._offload = Offload(cores, self.settings.scratch_idle)
-        self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Call]] = {
+        self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Rpc]] = {
             codec.PATH: partial(Exchange, self._offload),
             HEALTH.path("Check"): health.Check,
             HEALTH.path("Watch"): partial(health.Watch, health.Watchers(dispatcher.catalog)),
@@ -57,6 +57,6 @@ class GrpcTransport:
             connection.flush()
         self._offload.close()
 
-    def call(self, connection: Http2, stream_id: int, fields: Headers) -> Call:
+    def call(self, connection: Http2, stream_id: int, fields: Headers) -> Rpc:
         kind = self._methods.get(fields.get(b":path", b""), methods.Unknown)
         return kind(self._dispatcher, connection, stream_id, fields)

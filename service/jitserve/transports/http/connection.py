@@ -33,7 +33,7 @@ class Handler(BodyTaker, Protocol):
     def abandon(self) -> None: ...
 
 
-class Site(Protocol):
+class Server(Protocol):
     """What all connections share."""
 
     idle_timeout: float
@@ -49,10 +49,10 @@ class Site(Protocol):
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, site: Site, on_close: Callable[[], None]) -> None:
+    def __init__(self, server: Server, on_close: Callable[[], None]) -> None:
         self.keeps_alive = True
         """Whether it may take another request after its next reply."""
-        self._site = site
+        self._server = server
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
         self._messages: deque[Message] = deque()  # The first is being answered.
@@ -76,7 +76,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
-        self._site.connections.add(self)
+        self._server.connections.add(self)
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
         self._parser.close()
         self._messages.clear()
         self._abandon()
-        self._site.connections.discard(self)
+        self._server.connections.discard(self)
         self._on_close()
 
     def pause_writing(self) -> None:
@@ -115,11 +115,11 @@ class Connection(asyncio.Protocol):
             self._feed(message, self._handler)
         elif self._may_write:
             self._start(message)
-        if not self._is_reading or (messages and (len(messages) > 1 or messages[0].chunks)):
+        if message.chunks or len(messages) > 1 or not self._is_reading:
             self._pace_reading()
 
     def _start(self, message: Message) -> None:
-        handler = self._handler = self._site.handler(message, self._respond)
+        handler = self._handler = self._server.handler(message, self._respond)
         if message.is_complete:
             body, message.chunks = b"".join(message.chunks), []
             handler.start(body)
@@ -156,7 +156,7 @@ class Connection(asyncio.Protocol):
         message, body = self._messages[0], reply.body
         # A client that waits for "100 Continue" may now send its body or not.
         is_unclear = not message.is_complete and b"expect" in message.headers
-        if is_unclear or not (self.keeps_alive and self._site.keeps_alive):
+        if is_unclear or not (self.keeps_alive and self._server.keeps_alive):
             message.keep_alive = False
         head = b"%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n" % (
             _start_of_head(reply.status, reply.headers, message.keep_alive, int(time.time())),
@@ -200,7 +200,7 @@ class Connection(asyncio.Protocol):
         if unsent != self._unsent_bytes or (self._handler is not None and not unsent):
             self._free_since = now
         self._unsent_bytes = unsent
-        if (remaining := self._free_since + self._site.idle_timeout - now) > 0:
+        if (remaining := self._free_since + self._server.idle_timeout - now) > 0:
             self._timer = self._loop.call_later(remaining + 0.01, self._close_if_idle)
         elif unsent:
             self._transport.abort()

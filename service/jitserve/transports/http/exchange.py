@@ -13,8 +13,8 @@ from jitserve.transports import inline, timeouts
 from jitserve.transports.compression import is_compressed
 from jitserve.transports.fair_executor import Job
 from jitserve.transports.http.body import Body
+from jitserve.transports.http.codecs.file_inputs import is_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
-from jitserve.transports.http.codecs.uploads import is_upload
 from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.transports.http.inference_routes import Route

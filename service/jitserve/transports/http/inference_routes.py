@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 import httptools
 
-from jitserve.core.request import Origin, Target
+from jitserve.core.catalog import Target
+from jitserve.core.request import Origin
 from jitserve.transports.http.codecs.messages import Decoder, Query
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jitserve.transports.http.codecs.file_inputs import is_upload, read_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
-from jitserve.transports.http.codecs.uploads import is_upload, read_upload
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_writing import dumps
 from jitserve.wire.signature import Parameter, Signature, not_found, quote

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from jitserve.transports.http.codecs.file_inputs import with_query
 from jitserve.transports.http.codecs.frames import Frames
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
-from jitserve.transports.http.codecs.uploads import with_query
 from jitserve.wire.datatypes import (
     DATATYPES,
     JSON_LENGTH_HEADER,

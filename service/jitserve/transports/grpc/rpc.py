@@ -19,7 +19,7 @@ _OK = headers.encode([(b"grpc-status", b"0")])
 _ID_NAME = b"\0" + headers.literal(request_ids.HEADER)
 
 
-class Call(Stream):
+class Rpc(Stream):
     """After `start`, it gets `on_data` until `is_received`, and `on_reset` if its caller leaves."""
 
     __slots__ = ("_has_started", "_id_field", "connection", "headers", "is_over", "request_id")

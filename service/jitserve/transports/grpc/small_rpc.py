@@ -10,7 +10,7 @@ from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.errors import SlowUploadError
 from jitserve.telemetry.access_log import log_access
 from jitserve.transports.compression import decompress
-from jitserve.transports.grpc.call import Call, not_one_message
+from jitserve.transports.grpc.rpc import Rpc, not_one_message
 from jitserve.transports.grpc.statuses import status_for
 from jitserve.transports.open_inference import Answer
 from jitserve.wire.grpc.calls import PREFIX, Code, prefixed
@@ -23,7 +23,7 @@ _MAX_MESSAGE = 64 << 10
 _MAX_MESSAGE_WITHOUT_KEY = 1 << 10
 
 
-class SmallCall(Call):
+class SmallRpc(Rpc):
     """Unless its subclass says otherwise, it needs a key and takes one message."""
 
     needs_key = True
