@@ -28,6 +28,11 @@ def fastapi(models: Path, port: int) -> Launch:
     return command, {"RACE_MODELS": str(models)}
 
 
+def empty_asgi(port: int) -> Launch:
+    flags = ["--app-dir", str(PEERS), "--port", str(port), "--no-access-log", "--lifespan", "off"]
+    return [sys.executable, "-m", "uvicorn", "empty_asgi:app", *flags], {}
+
+
 def mosec(models: Path, port: int) -> Launch:
     python = venv_python("mosec", "mosec==0.9.8", "onnxruntime", "orjson")
     flags = f"--address 127.0.0.1 --port {port} --timeout 30000 --log-level warning".split()

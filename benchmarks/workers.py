@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import servers as launches
 from benchmarks.race import check
 from benchmarks.soak import family
 from benchmarks.workloads import build
@@ -63,6 +64,22 @@ def _cell(rounds: list[list[float]], place: int) -> str:
     return f"{rate:,.0f}" + f" ({ratio:.2f})" * bool(place)
 
 
+def asgi(root: Path, options: argparse.Namespace) -> None:
+    """What uvicorn would cost before any work is done, against a whole call in one worker."""
+    tiny, port = build(root / "models")[0], launches.free_port()
+    with (
+        launches.running(launches.empty_asgi(port), root / "log"),
+        Server(root / "models", "--workers", 1) as server,
+    ):
+        urls = [f"{server.url}/v2/models/tiny/infer", f"http://127.0.0.1:{port}/"]
+        wait_until(lambda: "running on" in (root / "log").read_text())
+        rounds = [
+            [run_wrk(url, *tiny.request(), 32, 1).rate for url in urls]
+            for _ in range(options.rounds)
+        ]
+    print(f"Requests a second: `tiny` {_cell(rounds, 0)}; an empty ASGI app {_cell(rounds, 1)}")
+
+
 def memory(root: Path, options: argparse.Namespace) -> None:
     weights = np.random.default_rng(0).standard_normal((2, 4000, 4000), "float32")
     save(
@@ -97,7 +114,7 @@ def replacement(root: Path, options: argparse.Namespace) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (rows, memory, replacement)}
+PARTS = {part.__name__: part for part in (rows, asgi, memory, replacement)}
 
 
 def main() -> None:

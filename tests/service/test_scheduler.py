@@ -308,3 +308,18 @@ def test_calls_are_joined_only_where_that_measures_faster(seconds, usual):
         sizes.append(costs.rows_worth_joining((), 1, 64))
         costs.record((), sizes[-1], False, seconds(sizes[-1]))
     assert sizes.count(usual) > 180
+
+
+@on_loop
+async def test_a_run_waits_for_a_thread_that_cannot_start_yet(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    rig = Rig()
+    lane = rig.lane(Puppet(held=False))
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        result = rig.call(lane, [[1]], alone=True)
+        await until(lambda: lane.runs)
+    assert await result == [[2]]
+    assert rig.devices[0].slots.busy == 0
