@@ -26,6 +26,12 @@ ADMIN = {"Authorization": "Bearer root"}
 KEYS = {"JITSERVE_ADMIN_KEYS": "root"}
 WHO = "import os\n@jitserve.function\ndef pid() -> int:\n    return os.getpid()"
 
+SUM = """from .parts.early import A
+@jitserve.function
+def total() -> int:
+    from .late import B
+    return A + B + 100"""
+
 
 class Caller:
     """One kept-alive connection, and so one worker."""
@@ -81,6 +87,10 @@ def root(tmp_path_factory):
     write_code(folder / "who", WHO)
     for name in ("adder", "changed", "deleted", "unloaded"):
         adder(folder / name, 1)
+    for name in ("edited", "broken", "removed"):
+        (write_code(folder / name, SUM) / "parts").mkdir()
+        (folder / name / "parts/early.py").write_text("A = 1")
+        (folder / name / "late.py").write_text("B = 10")
     counter(folder / "counter")
     (counter(folder / "single") / "jitserve.toml").write_text("engines = 1")
     return folder
@@ -195,6 +205,11 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
     assert server.post("/v2/repository/models/unloaded/unload", headers=ADMIN).is_success
     adder(root / "changed", 7)  # Nobody has asked to load it.
     shutil.rmtree(root / "deleted")
+    write_code(root / "edited", SUM.replace("100", "200"))
+    (root / "edited/parts/early.py").write_text("A = 2")
+    (root / "edited/late.py").write_text("B = 20")
+    write_code(root / "broken", "def")
+    shutil.rmtree(root / "removed")
     with callers(server) as both:
         assert [caller.add("changed") for caller in both] == [1, 1]
         both[0].send("/v1/models/single:predict", ENDLESS)
@@ -206,6 +221,9 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
         for caller in both:
             assert [caller.add(name) for name in ("changed", "deleted", "unloaded")] == [1, 1, 503]
             assert caller.post("/v1/models/single:predict", 2)[1] == {"outputs": 2}
+            for name in ("edited", "broken", "removed"):
+                _, body = caller.post(f"/v1/models/{name}/functions/total")
+                assert body == {"outputs": {"result": 111}}
     assert server.metric("jitserve_calls_total", model="changed", outcome="ok") == 4
     assert server.metric("jitserve_worker_deaths_total", cause="SIGKILL") == 1
     assert server.get("/health").json()["status"] == "ok"

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
 
@@ -16,10 +17,19 @@ IMPORT_SECONDS = 120.0
 
 
 class Code:
-    def __init__(self, model: str, file: Path, wait_seconds: float = IMPORT_SECONDS) -> None:
-        """Runs the file. Raises `LoadError` if any marked function cannot be served."""
+    def __init__(
+        self,
+        model: str,
+        file: Path,
+        sources: Mapping[str, bytes] | None = None,
+        wait_seconds: float = IMPORT_SECONDS,
+    ) -> None:
+        """Runs the file. Raises `LoadError` if any marked function cannot be served.
+
+        `sources` stand in for the files at those absolute paths, also in later imports.
+        """
         self.file = file
-        self._package = Package(file)
+        self._package = Package(file, sources or {})
         self.loop = EventLoop()
         found: Future[dict[str, Definition]] = Future()
 
@@ -36,6 +46,11 @@ class Code:
                 raise LoadError(f"{file.name} is still being imported after {wait_seconds:g} s.")
             self.definitions = found.result()
             on_failure.pop_all()
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        """With these, another process runs the same code."""
+        return dict(self._package.sources)
 
     def close(self) -> None:
         """It may run the owner's finalisers, so keep it off the server's event loop."""

@@ -2,16 +2,19 @@
 
 Its folder becomes a package with a name of its own, so siblings come by relative import, and two
 versions never share a module. No bytecode is read or written: it is trusted by size and second.
+Source that is handed in goes before the files, so that all workers run the same code.
 """
 
+import contextlib
 import importlib
 import itertools
 import linecache
+import os
 import sys
 import traceback
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import module_from_spec
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -19,10 +22,23 @@ from jitserve_engines.errors import LoadError
 
 _PREFIX = "_jitserve_model_"
 _numbers = itertools.count(1)
+_packages: dict[str, "Package"] = {}
+
+
+def read_sources(files: Iterable[str]) -> dict[str, bytes]:
+    """The Python files among them, by absolute path."""
+    sources = {}
+    for file in files:
+        if file.endswith(".py") and os.path.isfile(file):
+            with contextlib.suppress(OSError):  # An import of it will say so.
+                sources[os.path.abspath(file)] = Path(file).read_bytes()
+    return sources
 
 
 class Package:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, sources: Mapping[str, bytes]) -> None:
+        self.sources = dict(sources)
+        """By absolute path. A module that has to be read from its file is added."""
         self._file = file
         self._name = f"{_PREFIX}{next(_numbers)}"
 
@@ -30,6 +46,7 @@ class Package:
         """Run the file. Raises `LoadError`. Call `close` afterwards in either case."""
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(0, _Finder)
+        _packages[self._name] = self
         spec = ModuleSpec(self._name, None, is_package=True)
         spec.submodule_search_locations = [str(self._file.parent)]
         sys.modules[self._name] = module_from_spec(spec)
@@ -39,6 +56,7 @@ class Package:
             raise LoadError(self._describe(error)) from error
 
     def close(self) -> None:
+        _packages.pop(self._name, None)
         for name in list(sys.modules):
             if name.partition(".")[0] == self._name:
                 module = sys.modules.pop(name)
@@ -65,8 +83,15 @@ class Package:
 
 
 class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, sources: dict[str, bytes]) -> None:
+        super().__init__(name, path)
+        self._sources = sources
+
     def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        key = os.path.abspath(self.path)
+        if key not in self._sources:
+            self._sources[key] = self.get_data(self.path)
+        return compile(self._sources[key], self.path, "exec", dont_inherit=True)
 
 
 class _Finder:
@@ -74,11 +99,35 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith(_PREFIX) or path is None:
+        if (package := _packages.get(name.partition(".")[0])) is None or path is None:
             return None
         spec = PathFinder.find_spec(name, path)
         for folder in path:  # Their listings would go stale.
             sys.path_importer_cache.pop(folder, None)
+        if spec is not None and isinstance(spec.loader, ExtensionFileLoader):
+            return spec
+        stems = [os.path.abspath(os.path.join(folder, name.rpartition(".")[2])) for folder in path]
+        spec = _module_in(package.sources, name, stems) or spec
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path)
-        return spec
+            spec.loader = _Loader(name, spec.loader.path, package.sources)
+        return spec or _namespace_in(package.sources, name, stems)
+
+
+def _module_in(sources: Mapping[str, bytes], name: str, stems: Sequence[str]) -> ModuleSpec | None:
+    for stem in stems:
+        for file in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
+            if file in sources:
+                return spec_from_file_location(name, file)
+    return None
+
+
+def _namespace_in(
+    sources: Mapping[str, bytes], name: str, stems: Sequence[str]
+) -> ModuleSpec | None:
+    """A folder without `__init__.py`, which is no longer on disk."""
+    files = list(sources)
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [
+        stem for stem in stems if any(file.startswith(stem + os.sep) for file in files)
+    ]
+    return spec if spec.submodule_search_locations else None

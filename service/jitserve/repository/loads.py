@@ -1,6 +1,6 @@
 """One load of a version, as it travels between the supervisor and the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,8 @@ class LoadResult:
     seconds: float
     stores: Sequence[tuple[Path, IO[bytes]]]
     """Its compiled layer. Held open, it outlives the model's files, the cache and that worker."""
+    sources: Mapping[str, bytes]
+    """Its Python files, by path."""
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.functions.code import Code
 from jitserve.functions.definition import Definition
+from jitserve.functions.importing import read_sources
 from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
@@ -60,7 +61,7 @@ class VersionLoader:
         """Fill `version`. Raises `Error` if any function cannot be served on every device."""
         started, source, version = monotonic(), self._source, self.version
         with contextlib.ExitStack() as on_failure:
-            code = None if source.code is None else Code(version.model, source.code)
+            code = None if source.code is None else Code(version.model, source.code, self._python())
             if code is not None:
                 on_failure.callback(code.close)
                 version.on_close.append(code.close)
@@ -78,9 +79,16 @@ class VersionLoader:
             version.platform,
             monotonic() - started,
             shared * (len(shared) == len(stores)),
+            code.sources if code else {},
         )
         version.load_seconds = result.seconds
         return result
+
+    def _python(self) -> Mapping[str, bytes]:
+        """All files beside the code, since a function may import one only when it is called."""
+        if self._earlier is not None:
+            return self._earlier.sources
+        return read_sources(path for path, *_ in self._source.fingerprint)
 
     def _add_layer(self) -> Sequence[Store]:
         """Only the first worker reads the files. The others map what it has compiled."""
