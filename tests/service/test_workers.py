@@ -229,6 +229,33 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
     assert server.get("/health").json()["status"] == "ok"
 
 
+def test_a_replacement_restores_side_by_side_and_outlasts_passing_faults(server, root, tmp_path):
+    """Each import takes the next orders that it finds."""
+    code = f"""import os, pathlib, time
+here, name = pathlib.Path({str(tmp_path)!r}), pathlib.Path(__file__).parent.name
+for orders in sorted(here.glob(name + ".*"))[:1]:
+    text = orders.read_text()
+    orders.unlink()
+    exec(text)
+{WHO}"""
+    meet = "while list(here.glob('*.0')): time.sleep(0.01)\n"
+    die = "os.kill(os.getpid(), 9)"
+    for name in ("left", "right"):
+        write_code(root / name, code)
+        assert server.post(f"/v2/repository/models/{name}/load", headers=ADMIN).is_success
+    for _ in range(2):  # A restore that succeeds forgives the death before it.
+        (tmp_path / "left.0").write_text(meet + die)
+        (tmp_path / "right.0").write_text(meet + "time.sleep(60)")
+        (tmp_path / "right.1").write_text("raise OSError('not now')")
+        kill_and_await(server, server.workers[0])
+        assert not list(tmp_path.iterdir())
+    with callers(server) as both:
+        for caller in both:
+            for name in ("left", "right"):
+                _, body = caller.post(f"/v1/models/{name}/functions/pid")
+                assert body == {"outputs": {"result": caller.pid}}
+
+
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
     server = serve(adder(tmp_path / "m", 1), "--workers", 1)
     (first,) = server.workers

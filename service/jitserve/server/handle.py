@@ -8,6 +8,8 @@ from jitserve.repository.loads import Load
 from jitserve.server.channel import Channel
 from jitserve.server.process import WorkerProcess
 
+_RESTORES_AT_ONCE = 8
+
 
 class WorkerHandle:
     """Its calls raise `ChannelClosed` once the worker has died."""
@@ -21,7 +23,9 @@ class WorkerHandle:
         """Gets the name of its signal, or its exit code."""
         self.load_ids: set[int] = set()
         self.loads_under_way = 0
-        self.catching_up = asyncio.Lock()
+        self.restores: list[asyncio.Task[None]] = []
+        self.restoring = asyncio.Semaphore(_RESTORES_AT_ONCE)
+        self.applying = asyncio.Lock()
         self._snapshot: Snapshot | None = None
         self._serving = asyncio.create_task(self.channel.serve())
         self._serving.add_done_callback(lambda _: process.kill())  # It is of no use without one.
