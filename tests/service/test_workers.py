@@ -53,6 +53,11 @@ class Caller:
         status, body = self.post(f"/v1/models/{model}:predict", [[0]])
         return body["outputs"][0][0] if status == 200 else status
 
+    def example(self, model):
+        self.http.request("GET", "/openapi.json")
+        route = json.load(self.http.getresponse())["paths"][f"/v1/models/{model}/functions/forward"]
+        return route["post"]["requestBody"]["content"]["application/json"]["example"]["inputs"]
+
     def close(self):
         self.http.close()
 
@@ -92,6 +97,10 @@ def root(tmp_path_factory):
         (folder / name / "parts/early.py").write_text("A = 1")
         (folder / name / "late.py").write_text("B = 10")
     counter(folder / "counter")
+    weights = np.ones((48, 1), "float32")  # The first inputs that are invented do not fit.
+    save(
+        folder / "picky/model.onnx", lambda g: g.output("y", g.input("x", "f4", [1, -1]) @ weights)
+    )
     (counter(folder / "single") / "jitserve.toml").write_text("engines = 1")
     return folder
 
@@ -211,6 +220,7 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
     write_code(root / "broken", "def")
     shutil.rmtree(root / "removed")
     with callers(server) as both:
+        examples = [caller.example("picky") for caller in both]
         assert [caller.add("changed") for caller in both] == [1, 1]
         both[0].send("/v1/models/single:predict", ENDLESS)
         wait_until(lambda: server.metric("jitserve_engines_busy", model="single"))
@@ -221,6 +231,8 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
         for caller in both:
             assert [caller.add(name) for name in ("changed", "deleted", "unloaded")] == [1, 1, 503]
             assert caller.post("/v1/models/single:predict", 2)[1] == {"outputs": 2}
+            assert examples == [caller.example("picky")] * 2
+            assert caller.post("/v1/models/picky:predict", examples[0])[0] == 200
             for name in ("edited", "broken", "removed"):
                 _, body = caller.post(f"/v1/models/{name}/functions/total")
                 assert body == {"outputs": {"result": 111}}

@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from jitserve_engines.errors import DeadlineError, InputError
 from jitserve_engines.runtime.engine import Engine, Run
@@ -12,13 +12,16 @@ from jitserve_engines.tensors.inventing import SIZES, candidates
 from jitserve_engines.tensors.signature import Array
 
 
-def warm(engine: Engine, seconds: float) -> list[Array] | None:
-    """Run `engine` on invented inputs for at most about `seconds`.
+def warm(
+    engine: Engine, seconds: float, among: Iterable[list[Array]] | None = None
+) -> list[Array] | None:
+    """Run `engine` for at most about `seconds`, on the first inputs that it accepts.
 
+    They are invented, unless `among` has them.
     Returns the inputs that ran, or None if it accepted none in time. Only a failing device raises.
     """
     with time_limit(seconds) as limit:
-        for inputs in candidates(engine.inputs):
+        for inputs in candidates(engine.inputs) if among is None else among:
             if limit.attempt(engine, inputs) is not None:
                 limit.attempt(engine, inputs, all_cores=True)
                 return inputs

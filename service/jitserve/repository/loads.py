@@ -19,6 +19,8 @@ class LoadResult:
     """Its compiled layer. Held open, it outlives the model's files, the cache and that worker."""
     sources: Mapping[str, bytes]
     """Its Python files, by path."""
+    examples: Mapping[str, int]
+    """For each saved function that accepted any, which of the invented `candidates` that was."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Load:
     table: IO[bytes]
     """Where the workers count for it."""
     result: LoadResult | None = None
+    is_restore: bool = False
+    """Whether it serves already, and a new worker is catching up."""
 
     @property
     def functions(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
+from jitserve.repository.warming import Warmer
 from jitserve.saved_function import SavedFunction
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.lane import Lane
@@ -26,13 +27,11 @@ from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
 from jitserve_engines.runtime.cores import usable_cores
-from jitserve_engines.runtime.trial_runs import warm
 from jitserve_engines.storage.store import Store
 from jitserve_engines.verification.checking import require_stored_samples
 
 log = logging.getLogger(__name__)
 
-_WARM_SECONDS = 2.0
 _PLAIN_CALLS = 16
 _ASYNC_CALLS = 64
 
@@ -52,6 +51,7 @@ class VersionLoader:
         folder = source.path if source.path.is_dir() else source.path.parent
         self.version = ServedVersion(load.model, str(source.number), folder, table)
         self._earlier = load.result
+        self._warmer = Warmer(load)
         self._cores = cores
         self._dispatcher = dispatcher
         self._scheduler = scheduler
@@ -80,6 +80,7 @@ class VersionLoader:
             monotonic() - started,
             shared * (len(shared) == len(stores)),
             code.sources if code else {},
+            self._warmer.examples,
         )
         version.load_seconds = result.seconds
         return result
@@ -118,7 +119,7 @@ class VersionLoader:
     def _add_saved(self, copies: Sequence[Function], own: FunctionSettings) -> None:
         """`copies` has the function once for each device."""
         function, table, settings = copies[0], self.version.table, self._settings
-        examples = [warm(copy.engine, _WARM_SECONDS) for copy in copies]
+        example = self._warmer.warm(function.name, [copy.engine for copy in copies])
         pools = [
             EnginePool(copy.engine, cores, table, own.engines or settings.engines)
             for copy, cores in zip(copies, self._cores, strict=True)
@@ -126,9 +127,7 @@ class VersionLoader:
         batching = choose_batching(function.traits, own)
         lane = Lane(self._queue(function.name), pools, batching, function.traits.bounded)
         timeout = own.timeout or settings.timeout
-        self.version.add(
-            SavedFunction(function, lane, self._scheduler, timeout, examples[0], table)
-        )
+        self.version.add(SavedFunction(function, lane, self._scheduler, timeout, example, table))
 
     def _add_code(self, code: Code) -> None:
         settings, version = self._source.settings, self.version

@@ -125,7 +125,7 @@ async def _load_with_retries(worker: WorkerHandle, load: Load) -> None:
     for pause in (*_RETRY_PAUSES, None):
         try:
             async with worker.restoring:
-                await worker.load(load)
+                await worker.load(replace(load, is_restore=True))
             return
         except Error as error:
             if pause is None or isinstance(error, ChannelClosed):
