@@ -4,7 +4,7 @@ import asyncio
 import io
 import os
 
-from jitserve.scheduling.shared import Peers
+from jitserve.scheduling.shared import Peers, clear_gauges
 from jitserve.scheduling.slots import Slots
 from jitserve.shared_files import shared_file
 from tests.service.test_scheduler import on_loop, until
@@ -15,6 +15,7 @@ class Worker:
 
     def __init__(self, index, pipes, file, size):
         self.peers = Peers(index, [writer for _, writer in pipes])
+        self.file = file
         self.table = self.peers.table(file)
         self.slots = Slots(size, self.table)
         self.jobs = 0
@@ -85,5 +86,6 @@ async def test_a_slot_is_not_kept_for_a_worker_that_gave_up_is_stuck_or_has_died
     second.add()
     first.add(1)
     assert (first.slots.held, second.slots.held) == (0, 1)
-    first.peers.forget(1)
+    clear_gauges(first.file, 1)
+    first.peers.wake_up()
     assert first.slots.held == 1

@@ -268,6 +268,17 @@ for orders in sorted(here.glob(name + ".*"))[:1]:
                 assert body == {"outputs": {"result": caller.pid}}
 
 
+def test_what_a_dead_worker_held_in_a_draining_version_is_freed(server):
+    with callers(server) as (running, waiting):
+        running.send("/v1/models/single:predict", ENDLESS)
+        wait_until(lambda: server.metric("jitserve_engines_busy", model="single"))
+        waiting.send("/v1/models/single:predict", 3)
+        wait_until(lambda: server.metric("jitserve_queue_depth", model="single"))
+        assert server.post("/v2/repository/models/single/load", headers=ADMIN).is_success
+        kill_and_await(server, running.pid)
+        assert json.load(waiting.http.getresponse()) == {"outputs": 3}
+
+
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
     server = serve(adder(tmp_path / "m", 1), "--workers", 1)
     (first,) = server.workers

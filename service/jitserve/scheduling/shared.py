@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import mmap
 import os
-import weakref
 from collections.abc import Callable, Sequence
 from typing import IO, TypeAlias
 
@@ -74,6 +73,7 @@ class Table:
         return cells
 
     def clear_gauges(self, worker: int) -> None:
+        """For a dead worker, in a table that its replacement will not map."""
         for position in range(self._next_gauge):
             self._numbers[worker * _STRIP + position] = 0
 
@@ -81,6 +81,13 @@ class Table:
         if start + count > end:
             raise LoadError("it has too many functions. Exclude some in jitserve.toml.")
         return Cells(self._numbers, start, count, self.peers.index)
+
+
+def clear_gauges(file: IO[bytes], worker: int) -> None:
+    """Free all that a dead worker held in a table. Its replacement must not have started yet."""
+    start = worker * _STRIP * _NUMBER_BYTES
+    used = os.pread(file.fileno(), _GAUGES * _NUMBER_BYTES, start).rstrip(b"\0")
+    os.pwrite(file.fileno(), bytes(len(used)), start)
 
 
 class Peers:
@@ -92,15 +99,12 @@ class Peers:
         self.count = len(wake_pipes) or 1
         self.others = [other for other in range(self.count) if other != index]
         self._wake_pipes = wake_pipes
-        self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
         self._waiting: dict[Callable[[], None], None] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def table(self, file: IO[bytes] | None = None) -> Table:
-        """The table in `file`, or without one a table that is not shared. Keep a reference."""
-        table = Table(self, file)
-        self._tables.add(table)
-        return table
+        """The table in `file`, or without one a table that is not shared."""
+        return Table(self, file)
 
     def wait(self, callback: Callable[[], None]) -> None:
         """Call it once, when another worker wakes this one or `RETRY_SECONDS` have passed."""
@@ -116,12 +120,6 @@ class Peers:
         waiting, self._waiting = self._waiting, {}
         for callback in waiting:
             callback()
-
-    def forget(self, worker: int) -> None:
-        """That worker has died, so whatever it held is free."""
-        for table in list(self._tables):
-            table.clear_gauges(worker)
-        self.wake_up()
 
     def _time_out(self) -> None:
         self._timer = None

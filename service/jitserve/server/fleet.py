@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from jitserve.core.snapshot import Processes
+from jitserve.scheduling.shared import clear_gauges
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.handle import WorkerHandle
 from jitserve.server.process import WorkerProcess
@@ -54,7 +55,7 @@ class Fleet:
                     worker.death.set_result(worker.process.note_end(ended[1]))
                     worker.channel.close()
                     self._replication.remove(worker)
-                    self.notify("forget_worker", worker.index)
+                    self._free_what_it_held(worker.index)
 
     def notify(self, method: str, *arguments: object) -> None:
         for worker in self._replication.workers:
@@ -82,6 +83,13 @@ class Fleet:
     async def _wait_for_deaths(self, seconds: float) -> None:
         if deaths := [worker.death for worker in self._living.values()]:
             await asyncio.wait(deaths, timeout=seconds)
+
+    def _free_what_it_held(self, index: int) -> None:
+        repository, devices = self._replication.repository, self._replication.device_tables
+        versions = (load.table for load in repository.serving())
+        for table in (self._setups[index].table, *devices.values(), *versions):
+            clear_gauges(table, index)
+        self.notify("forget_worker", index, repository.snapshot().load_ids)
 
     def _enrol(self, index: int, process: WorkerProcess) -> WorkerHandle:
         worker = self._living[process.pid] = WorkerHandle(index, process, self._receiver)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
+from typing import IO
 
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
@@ -27,6 +28,7 @@ class Replication:
         """Those that are in step, and so accept connections."""
         self.processes = Processes()
         self.failed_devices: dict[str, str] = {}
+        self.device_tables: dict[str, IO[bytes]] = {}
         self._has_joined = asyncio.Event()
         self._retrying = asyncio.Lock()
         self._suspects: set[int] = set()  # Loads that a worker died restoring.

@@ -97,7 +97,7 @@ class WorkerRequests:
     def __init__(self, replication: Replication) -> None:
         self._replication = replication
         self._repository = replication.repository
-        self._device_tables: dict[str, IO[bytes]] = {}
+        self._device_tables = replication.device_tables
 
     async def load(self, model: str) -> None:
         await self._repository.load(model)

@@ -4,7 +4,8 @@ import asyncio
 import gc
 import os
 import pkgutil
-from collections.abc import Mapping
+import weakref
+from collections.abc import Collection, Mapping
 from typing import IO
 
 from jitserve.background import in_daemon_thread
@@ -17,7 +18,7 @@ from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
-from jitserve.scheduling.shared import Peers
+from jitserve.scheduling.shared import Peers, Table
 from jitserve.server.acceptor import Acceptor
 from jitserve.server.announcement import announce
 from jitserve.server.channel import Channel
@@ -77,6 +78,7 @@ class Worker:
         policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
         self._scheduler = Scheduler(policy, self._peers, supervisor.report_failure)
         self._cores: dict[Device, Cores] = {}
+        self._load_tables: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
         self._transports: list[Transport] = []
         self._acceptors: list[Acceptor] = []
 
@@ -101,7 +103,7 @@ class Worker:
         names = load.source.settings.devices or self._settings.devices
         devices = parse_devices(names) if load.source.has_layer else []
         cores = [await self._cores_of(device) for device in devices]
-        table = self._peers.table(load.table)
+        table = self._load_tables[load.id] = self._peers.table(load.table)
         loader = VersionLoader(load, table, cores, self._dispatcher, self._scheduler)
         result = await in_daemon_thread(loader.load)
         self._catalog.add(load.id, loader.version)
@@ -120,8 +122,15 @@ class Worker:
     def announce(self, url: str) -> None:
         announce(self._settings, url, self._catalog)
 
-    def forget_worker(self, index: int) -> None:
-        self._peers.forget(index)
+    def forget_worker(self, index: int, current_loads: Collection[int]) -> None:
+        """Free what a dead worker held in versions that drain. The supervisor did the rest.
+
+        This may come late, so it must not touch a table that the replacement uses.
+        """
+        for load_id, table in list(self._load_tables.items()):
+            if load_id not in current_loads:
+                table.clear_gauges(index)
+        self._peers.wake_up()
 
     def rebalance(self) -> None:
         for acceptor in self._acceptors:
