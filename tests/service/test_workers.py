@@ -292,6 +292,29 @@ def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(s
     wait_until(lambda: not is_alive(second))
 
 
+def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, root):
+    impatient = "import jitserve.server.handle as h; h.STUCK_SECONDS = 3; import jitserve.__main__"
+    server = serve(
+        *(root / "who", root / "single", "--workers", 2, "--allow-python"),
+        env=KEYS,
+        command=[sys.executable, "-c", impatient],
+    )
+    stalled, dead = server.workers
+    os.kill(stalled, signal.SIGSTOP)
+    kill_and_await(server, dead)
+    with closing(Caller(server)) as running:
+        running.send("/v1/models/single:predict", ENDLESS)
+        wait_until(lambda: server.metric("jitserve_engines_busy", model="single"))
+        if is_alive(stalled):  # Only now does it hear of the death.
+            os.kill(stalled, signal.SIGCONT)
+        with callers(server):
+            assert server.metric("jitserve_engines_busy", model="single") == 1
+    with callers(server) as (admin, stuck):
+        os.kill(stuck.pid, signal.SIGSTOP)
+        assert admin.post("/v2/repository/models/single/unload", headers=ADMIN)[0] == 200
+    server.wait_for_log(f"(?s)has not responded for 3 s.*process {stuck.pid}. died: SIGKILL")
+
+
 def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
     models, go = tmp_path / "models", tmp_path / "go"
     wait = f"import os, time\nwhile not os.path.exists({str(go)!r}): time.sleep(0.02)\n"

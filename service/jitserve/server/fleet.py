@@ -46,6 +46,7 @@ class Fleet:
             if outcome is not None:
                 raise outcome
         self._keepers = [asyncio.create_task(self._keep(worker)) for worker in workers]
+        await self._replication.publish()
 
     def reap(self) -> None:
         """For SIGCHLD. As a container's first process, the supervisor also inherits orphans."""
@@ -96,10 +97,10 @@ class Fleet:
         return worker
 
     async def _join(self, worker: WorkerHandle) -> None:
-        await worker.channel.call("start", self._setups[worker.index])
+        await worker.call("start", self._setups[worker.index])
         await self._replication.join(worker)
-        await self._replication.publish()
-        await worker.channel.call("accept")
+        await worker.call("accept")
+        self._replication.repository.publish_soon()  # It must not wait for a stuck worker.
 
     async def _keep(self, worker: WorkerHandle) -> None:
         """Keeps one worker's place filled."""

@@ -1,12 +1,20 @@
 """One worker, as the supervisor sees it."""
 
 import asyncio
+import contextlib
+import logging
 from dataclasses import replace
+from typing import Any
 
 from jitserve.core.snapshot import Snapshot
 from jitserve.repository.loads import Load
-from jitserve.server.channel import Channel
+from jitserve.server.channel import Channel, ChannelClosed
 from jitserve.server.process import WorkerProcess
+
+log = logging.getLogger(__name__)
+
+STUCK_SECONDS = 60
+"""Generous, since users' Python may hold the interpreter for a while."""
 
 _RESTORES_AT_ONCE = 8
 
@@ -30,11 +38,19 @@ class WorkerHandle:
         self._serving = asyncio.create_task(self.channel.serve())
         self._serving.add_done_callback(lambda _: process.kill())  # It is of no use without one.
 
+    async def call(self, method: str, *arguments: object) -> Any:
+        """The method may take any time, but a worker that is stuck meanwhile is killed."""
+        watching = asyncio.create_task(self._kill_if_stuck())
+        try:
+            return await self.channel.call(method, *arguments)
+        finally:
+            watching.cancel()
+
     async def load(self, load: Load) -> Load:
         """Returns it with its result."""
         self.loads_under_way += 1
         try:
-            result = await self.channel.call("load", load)
+            result = await self.call("load", load)
         finally:
             self.loads_under_way -= 1
         self.load_ids.add(load.id)
@@ -45,5 +61,34 @@ class WorkerHandle:
 
     async def apply(self, snapshot: Snapshot) -> None:
         self.load_ids &= snapshot.load_ids
-        await self.channel.call("apply", snapshot)
+        await self.call("apply", snapshot)
         self._snapshot = snapshot
+
+    async def _kill_if_stuck(self) -> None:
+        await asyncio.sleep(1)
+        while await self._responds():
+            await asyncio.sleep(1)
+        if not self.channel.is_closed:
+            log.error(
+                "worker %d has not responded for %d s, so it is killed", self.index, STUCK_SECONDS
+            )
+            self.process.kill()
+            self.channel.close()
+
+    async def _responds(self) -> bool:
+        """It counts seconds one by one, so that a pause of the whole server counts as one."""
+        ping, silent = asyncio.create_task(self._ping()), 0
+        while silent < STUCK_SECONDS:
+            ticks = self.process.cpu_ticks()
+            if (await asyncio.wait([ping], timeout=1))[0]:
+                return True
+            # A back end may hold the interpreter for as long as it compiles.
+            is_compiling = self.loads_under_way and (
+                ticks is None or ticks != self.process.cpu_ticks()
+            )
+            silent = 0 if is_compiling else silent + 1
+        return False
+
+    async def _ping(self) -> None:
+        with contextlib.suppress(ChannelClosed):
+            await self.channel.call("ping")

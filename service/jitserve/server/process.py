@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 
@@ -34,6 +35,14 @@ class WorkerProcess:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
+
+    def cpu_ticks(self) -> int | None:
+        """How much it has computed, if the system says."""
+        try:
+            fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            return None
+        return sum(map(int, fields[11:13]))
 
     def note_end(self, status: int) -> str:
         """Takes what `os.wait` gave, and returns the name of the signal, or the exit code."""

@@ -38,6 +38,7 @@ class Replication:
         await self._catch_up(worker)
         self.workers = sorted([*self.workers, worker], key=lambda each: each.index)
         self._has_joined.set()
+        await self._catch_up(worker)  # Now the state lists this worker, too.
 
     def remove(self, worker: WorkerHandle) -> None:
         self.workers = [each for each in self.workers if each is not worker]

@@ -69,7 +69,7 @@ class Supervisor:
         if not self._settings.watch and not any(self._repository.serving()):
             raise _nothing_to_serve(self._repository)
         with contextlib.suppress(ChannelClosed):
-            await (await self._replication.least_busy()).channel.call("announce", url)
+            await (await self._replication.least_busy()).call("announce", url)
 
     async def _stop(self, delay: float) -> None:
         seconds = self._settings.grace + LAST_REPLIES_SECONDS
@@ -110,7 +110,7 @@ class WorkerRequests:
 
     async def drop_scratch(self, model: str) -> None:
         workers = enumerate(self._replication.workers)
-        await on_all(each.channel.call("drop_scratch", model, n == 0) for n, each in workers)
+        await on_all(each.call("drop_scratch", model, n == 0) for n, each in workers)
 
     def device_table(self, device: str) -> IO[bytes]:
         if device not in self._device_tables:

@@ -39,6 +39,9 @@ class _Process:
         self._worker = Worker(setup, SupervisorLink(self.channel))
         await self._worker.start()
 
+    def ping(self) -> None:
+        """The answer shows that the event loop turns."""
+
     def begin_stopping(self) -> None:
         self._is_stopping = True
         if self._worker is not None:
