@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import resource
 import shutil
 import signal
 import sys
@@ -277,6 +278,21 @@ def test_what_a_dead_worker_held_in_a_draining_version_is_freed(server):
         assert server.post("/v2/repository/models/single/load", headers=ADMIN).is_success
         kill_and_await(server, running.pid)
         assert json.load(waiting.http.getresponse()) == {"outputs": 3}
+
+
+def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
+    path = "/v2/repository/models/adder/load"
+    with callers(server) as both:
+        for full in both:  # One of them gets the load first, and the other gets its result.
+            limits = resource.prlimit(full.pid, resource.RLIMIT_NOFILE)
+            resource.prlimit(full.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+            try:
+                status, body = both[0].post(path, headers=ADMIN)
+            finally:
+                resource.prlimit(full.pid, resource.RLIMIT_NOFILE, limits)
+            assert status != 200 and "too many open files" in str(body)
+            assert [caller.add("adder") for caller in both] == [1, 1]
+        assert both[0].post(path, headers=ADMIN)[0] == 200
 
 
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):

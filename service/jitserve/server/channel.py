@@ -50,7 +50,7 @@ class Channel:
         try:
             while True:
                 (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
-                self._take(*_Unpickler(await reader.readexactly(length), self._descriptors).load())
+                self._take(await reader.readexactly(length))
         except (OSError, EOFError):
             pass
         finally:
@@ -95,7 +95,15 @@ class Channel:
         elif not self._writer.is_closing():
             self._writer.write(data)
 
-    def _take(self, kind: int, number: int | None, contents: Any) -> None:
+    def _take(self, message: bytes) -> None:
+        unpickler = _Unpickler(message, self._descriptors)
+        kind, number, contents = unpickler.load()
+        if unpickler.lacks_descriptors:
+            error = UnavailableError("a process of the server has too many open files.")
+            if kind == _CALL:
+                self._send(_ERROR, number, error)
+                return
+            kind, contents = _ERROR, error
         if kind == _CALL:
             # Tasks start in the order in which they are made.
             task = asyncio.create_task(self._answer(number, *contents))
@@ -135,12 +143,16 @@ class _Pickler(pickle.Pickler):
 class _Unpickler(pickle.Unpickler):
     def __init__(self, message: bytes, descriptors: socket.socket) -> None:
         super().__init__(io.BytesIO(message))
+        self.lacks_descriptors = False
         self._descriptors = descriptors
 
-    def persistent_load(self, kind: str) -> socket.socket | io.FileIO:
-        _, received, _, _ = socket.recv_fds(self._descriptors, 1, 1)
-        if not received:
-            raise OSError("no descriptor is free")
+    def persistent_load(self, kind: str) -> socket.socket | io.FileIO | None:
+        marker, received, _, _ = socket.recv_fds(self._descriptors, 1, 1)
+        if not marker:
+            raise EOFError
+        if not received:  # Go on, so that the next message finds its own descriptors.
+            self.lacks_descriptors = True
+            return None
         os.set_inheritable(received[0], False)
         return socket.socket(fileno=received[0]) if kind == "socket" else io.FileIO(received[0])
 
