@@ -296,7 +296,15 @@ def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
 
 
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
-    server = serve(adder(tmp_path / "m", 1), "--workers", 1)
+    (tmp_path / "sitecustomize.py").write_text(  # No folder can be written, either.
+        "from jitserve_engines.storage import folders\nfolders.temporary_folders = tuple"
+    )
+    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = {"JITSERVE_CACHE_DIR": "off", "PYTHONPATH": paths}
+    server = serve(adder(tmp_path / "m", 1), "--workers", 1, env=env)
+    held = map(os.readlink, Path(f"/proc/{server.process.pid}/fd").iterdir())
+    assert any(name.startswith("/memfd:") and ".store" in name for name in held)
+    adder(tmp_path / "m", 7)
     (first,) = server.workers
     os.kill(first, signal.SIGSEGV)
     wait_until(lambda: not is_alive(first))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.metadata
+import io
 import itertools
 import json
 import os
@@ -95,7 +96,10 @@ def build(key: str | None, fill: Callable[[Store], T]) -> T:
     for private in folders.temporary_folders():
         with contextlib.suppress(OSError):
             return fill(Store.create(name, private))
-    return fill(Store.create(name, None))
+    if hasattr(os, "memfd_create"):
+        with contextlib.suppress(OSError):
+            return fill(Store.create(name, None))
+    return fill(Store(name, io.BytesIO(), None))
 
 
 def read_note(key: str) -> str | None:

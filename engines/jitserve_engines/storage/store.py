@@ -35,6 +35,14 @@ class Span(NamedTuple):
     length: int
 
 
+class SharedStore(NamedTuple):
+    """What another process needs to map a store."""
+
+    name: str
+    file: IO[bytes]
+    folder: Path | None
+
+
 class Store:
     """Written by one thread until `seal`, and then immutable and thread-safe.
 
@@ -55,9 +63,9 @@ class Store:
 
     @classmethod
     def create(cls, name: str, private: folders.PrivateFolder | None) -> "Store":
-        """An empty store in a folder that goes when the store does, or else in memory."""
+        """An empty store in a folder that goes when the store does, or else in shared memory."""
         if private is None:
-            return cls(name, io.BytesIO(), None)
+            return cls(name, os.fdopen(os.memfd_create(name), "r+b"), None)
         store = cls(name, (private.path / name).open("x+b"), private.path)
         store._private = private
         folders.hold(store._file.fileno())
@@ -66,7 +74,7 @@ class Store:
     @classmethod
     def open(cls, path: Path) -> "Store":
         """Raises `OSError`, or `ValueError` if any byte differs from what was written."""
-        store = cls.adopt(path, path.open("rb"))
+        store = cls.adopt(path.name, path.open("rb"), path.parent)
         checked, checksum = store._size - _CHECKSUM.size, 0
         for chunk in store._chunks(checked):
             checksum = zlib.crc32(chunk, checksum)
@@ -75,22 +83,24 @@ class Store:
         return store
 
     @classmethod
-    def adopt(cls, path: Path, file: IO[bytes]) -> "Store":
+    def adopt(cls, name: str, file: IO[bytes], folder: Path | None) -> "Store":
         """A store that another process has checked or written, from what its `share` gave."""
-        store = cls(path.name, file, path.parent)
+        store = cls(name, file, folder)
         folders.hold(file.fileno())
         store._size = os.fstat(file.fileno()).st_size
         end = store._size - _CHECKSUM.size - _LENGTH.size
         if end < 0 or (length := _LENGTH.unpack(store.read(Span(end, _LENGTH.size)))[0]) > end:
             raise ValueError("the store is cut short")
         store.manifest = json.loads(store.read(Span(end - length, length)))
-        if type(store.manifest) is not dict or store.manifest.get("store") != path.name:
+        if type(store.manifest) is not dict or store.manifest.get("store") != name:
             raise ValueError("the store was renamed")
         return store
 
-    def share(self) -> tuple[Path, IO[bytes]] | None:
-        """Its path and its open file, unless it is in memory."""
-        return None if self._folder is None else (self._folder / self.name, self._file)
+    def share(self) -> SharedStore | None:
+        """None if it lies in memory that only this process can reach."""
+        if isinstance(self._file, io.BytesIO):
+            return None
+        return SharedStore(self.name, self._file, self._folder)
 
     @property
     def in_memory(self) -> bool:
@@ -130,7 +140,8 @@ class Store:
         self._folder, self._private = folder, None
 
     def read(self, span: Span) -> bytes:
-        if hasattr(os, "pread") and not self.in_memory:  # A forked process shares the position.
+        # Other processes share the position.
+        if hasattr(os, "pread") and not isinstance(self._file, io.BytesIO):
             return os.pread(self._file.fileno(), span.length, span.offset)
         with self._lock:
             self._file.seek(span.offset)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 from jitserve.repository.scan import VersionSource
+from jitserve_engines.storage.store import SharedStore
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class LoadResult:
     functions: tuple[str, ...]
     platform: str
     seconds: float
-    stores: Sequence[tuple[Path, IO[bytes]]]
+    stores: Sequence[SharedStore]
     """Its compiled layer. Held open, it outlives the model's files, the cache and that worker."""
     sources: Mapping[str, bytes]
     """Its Python files, by path."""
