@@ -17,6 +17,8 @@ import pytest
 
 from jitserve.server.launch import default_workers
 from jitserve.settings import Settings
+from jitserve_engines.backends.gpu.backend import CudaBackend, TensorRtBackend
+from jitserve_engines.backends.registry import BACKENDS
 from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.service.functions.folders import post, result, write_code
 from tests.serving import PATIENCE, Server, wait_until
@@ -382,3 +384,10 @@ def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
 )
 def test_the_default_follows_the_cores(settings, cores, workers):
     assert default_workers(Settings(**settings), cores) == workers
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=lambda each: each.name)
+def test_the_default_knows_every_name_of_a_gpu(backend):
+    expected = isinstance(backend, CudaBackend | TensorRtBackend)
+    for name in (backend.name, *backend.aliases):
+        assert (default_workers(Settings(devices=name.upper()), 8) == 1) == expected

@@ -15,6 +15,7 @@ from jitserve.server.process import WorkerProcess
 from jitserve.server.worker_setup import WorkerSetup
 from jitserve.settings import Settings
 from jitserve.shared_files import shared_file
+from jitserve_engines.backends.gpu.names import is_gpu
 from jitserve_engines.runtime.cores import usable_cores
 
 _DESCRIPTORS = 65536
@@ -46,9 +47,7 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
     Users' Python would be imported once for each worker, and a GPU would hold a copy of the weights
     for each.
     """
-    if settings.allow_python or any(
-        name.lower().startswith(("cuda", "gpu", "tensorrt")) for name in settings.devices
-    ):
+    if settings.allow_python or any(map(is_gpu, settings.devices)):
         return 1
     return min(max(1, (cores or usable_cores()) // _CORES_A_WORKER), _MOST_WORKERS)
 

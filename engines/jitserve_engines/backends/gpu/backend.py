@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnxruntime
 
 from jitserve_engines.backends.backend import Attempt, Backend, DeviceStatus
-from jitserve_engines.backends.gpu import installation
+from jitserve_engines.backends.gpu import installation, names
 from jitserve_engines.backends.gpu.opening import open_on_gpu
 from jitserve_engines.backends.gpu.providers import GPU_PROVIDERS
 from jitserve_engines.errors import DeviceError
@@ -53,12 +53,12 @@ class _GpuBackend(Backend):
 
 
 class CudaBackend(_GpuBackend):
-    name = "cuda"
-    aliases = ("gpu",)  # As Paddle says.
+    name = names.CUDA
+    aliases = names.CUDA_ALIASES
 
 
 class TensorRtBackend(_GpuBackend):
-    name = "tensorrt"
+    name = names.TENSORRT
 
 
 def _memory_limit() -> int | None:
