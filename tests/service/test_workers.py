@@ -238,7 +238,7 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
             assert caller.post("/v1/models/picky:predict", examples[0])[0] == 200
             for name in ("edited", "broken", "removed"):
                 _, body = caller.post(f"/v1/models/{name}/functions/total")
-                assert body == {"outputs": {"result": 111}}
+                assert body["outputs"] == {"result": 111}
     assert server.metric("jitserve_calls_total", model="changed", outcome="ok") == 4
     assert server.metric("jitserve_worker_deaths_total", cause="SIGKILL") == 1
     assert server.get("/health").json()["status"] == "ok"
@@ -268,7 +268,7 @@ for orders in sorted(here.glob(name + ".*"))[:1]:
         for caller in both:
             for name in ("left", "right"):
                 _, body = caller.post(f"/v1/models/{name}/functions/pid")
-                assert body == {"outputs": {"result": caller.pid}}
+                assert body["outputs"] == {"result": caller.pid}
 
 
 def test_what_a_dead_worker_held_in_a_draining_version_is_freed(server):

@@ -21,7 +21,7 @@ class Code:
         self,
         model: str,
         file: Path,
-        sources: Mapping[str, bytes] | None = None,
+        sources: Mapping[Path, bytes] | None = None,
         wait_seconds: float = IMPORT_SECONDS,
     ) -> None:
         """Runs the file. Raises `LoadError` if any marked function cannot be served.
@@ -48,7 +48,7 @@ class Code:
             on_failure.pop_all()
 
     @property
-    def sources(self) -> dict[str, bytes]:
+    def sources(self) -> dict[Path, bytes]:
         """With these, another process runs the same code."""
         return dict(self._package.sources)
 

@@ -9,7 +9,6 @@ import contextlib
 import importlib
 import itertools
 import linecache
-import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,18 +24,18 @@ _numbers = itertools.count(1)
 _packages: dict[str, "Package"] = {}
 
 
-def read_sources(files: Iterable[str]) -> dict[str, bytes]:
+def read_sources(files: Iterable[str]) -> dict[Path, bytes]:
     """The Python files among them, by absolute path."""
     sources = {}
-    for file in files:
-        if file.endswith(".py") and os.path.isfile(file):
-            with contextlib.suppress(OSError):  # An import of it will say so.
-                sources[os.path.abspath(file)] = Path(file).read_bytes()
+    for file in map(Path, files):
+        with contextlib.suppress(OSError):  # An import of it will say so.
+            if file.suffix == ".py" and file.is_file():
+                sources[file.absolute()] = file.read_bytes()
     return sources
 
 
 class Package:
-    def __init__(self, file: Path, sources: Mapping[str, bytes]) -> None:
+    def __init__(self, file: Path, sources: Mapping[Path, bytes]) -> None:
         self.sources = dict(sources)
         """By absolute path. A module that has to be read from its file is added."""
         self._file = file
@@ -83,12 +82,12 @@ class Package:
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, sources: dict[str, bytes]) -> None:
+    def __init__(self, name: str, path: str, sources: dict[Path, bytes]) -> None:
         super().__init__(name, path)
         self._sources = sources
 
     def get_code(self, fullname: str) -> CodeType:
-        key = os.path.abspath(self.path)
+        key = Path(self.path).absolute()
         if key not in self._sources:
             self._sources[key] = self.get_data(self.path)
         return compile(self._sources[key], self.path, "exec", dont_inherit=True)
@@ -106,28 +105,30 @@ class _Finder:
             sys.path_importer_cache.pop(folder, None)
         if spec is not None and isinstance(spec.loader, ExtensionFileLoader):
             return spec
-        stems = [os.path.abspath(os.path.join(folder, name.rpartition(".")[2])) for folder in path]
+        stems = [Path(folder, name.rpartition(".")[2]).absolute() for folder in path]
         spec = _module_in(package.sources, name, stems) or spec
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path, package.sources)
         return spec or _namespace_in(package.sources, name, stems)
 
 
-def _module_in(sources: Mapping[str, bytes], name: str, stems: Sequence[str]) -> ModuleSpec | None:
+def _module_in(
+    sources: Mapping[Path, bytes], name: str, stems: Sequence[Path]
+) -> ModuleSpec | None:
     for stem in stems:
-        for file in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
+        for file in (stem / "__init__.py", Path(f"{stem}.py")):
             if file in sources:
                 return spec_from_file_location(name, file)
     return None
 
 
 def _namespace_in(
-    sources: Mapping[str, bytes], name: str, stems: Sequence[str]
+    sources: Mapping[Path, bytes], name: str, stems: Sequence[Path]
 ) -> ModuleSpec | None:
     """A folder without `__init__.py`, which is no longer on disk."""
     files = list(sources)
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [
-        stem for stem in stems if any(file.startswith(stem + os.sep) for file in files)
+        str(stem) for stem in stems if any(stem in file.parents for file in files)
     ]
     return spec if spec.submodule_search_locations else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from jitserve.repository.scan import VersionSource
@@ -17,7 +18,7 @@ class LoadResult:
     seconds: float
     stores: Sequence[SharedStore]
     """Its compiled layer. Held open, it outlives the model's files, the cache and that worker."""
-    sources: Mapping[str, bytes]
+    sources: Mapping[Path, bytes]
     """Its Python files, by path."""
     examples: Mapping[str, int]
     """For each saved function that accepted any, which of the invented `candidates` that was."""

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from time import monotonic
 
 from jitserve.core.catalog import ServedVersion
@@ -85,7 +86,7 @@ class VersionLoader:
         version.load_seconds = result.seconds
         return result
 
-    def _python(self) -> Mapping[str, bytes]:
+    def _python(self) -> Mapping[Path, bytes]:
         """All files beside the code, since a function may import one only when it is called."""
         if self._earlier is not None:
             return self._earlier.sources

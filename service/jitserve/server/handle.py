@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 STUCK_SECONDS = 60
 """Generous, since users' Python may hold the interpreter for a while."""
 
+_BUSY_SHARE = 0.05  # Of a core. Threads that wait for the interpreter use a little, too.
 _RESTORES_AT_ONCE = 8
 
 
@@ -79,15 +80,18 @@ class WorkerHandle:
         """It counts seconds one by one, so that a pause of the whole server counts as one."""
         ping, silent = asyncio.create_task(self._ping()), 0
         while silent < STUCK_SECONDS:
-            ticks = self.process.cpu_ticks()
+            before = self.process.cpu_seconds()
             if (await asyncio.wait([ping], timeout=1))[0]:
                 return True
-            # A back end may hold the interpreter for as long as it compiles.
-            is_compiling = self.loads_under_way and (
-                ticks is None or ticks != self.process.cpu_ticks()
-            )
-            silent = 0 if is_compiling else silent + 1
+            silent = 0 if self._is_loading_hard(before) else silent + 1
         return False
+
+    def _is_loading_hard(self, cpu_seconds_before: float | None) -> bool:
+        """A back end may hold the interpreter for as long as it compiles, and so may imports."""
+        if not self.loads_under_way and self._snapshot is not None:
+            return False
+        before, now = cpu_seconds_before, self.process.cpu_seconds()
+        return before is None or now is None or now - before > _BUSY_SHARE
 
     async def _ping(self) -> None:
         with contextlib.suppress(ChannelClosed):

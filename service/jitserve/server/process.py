@@ -36,13 +36,13 @@ class WorkerProcess:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
 
-    def cpu_ticks(self) -> int | None:
-        """How much it has computed, if the system says."""
+    def cpu_seconds(self) -> float | None:
+        """None if the system does not say."""
         try:
             fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
         except OSError:
             return None
-        return sum(map(int, fields[11:13]))
+        return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
     def note_end(self, status: int) -> str:
         """Takes what `os.wait` gave, and returns the name of the signal, or the exit code."""
