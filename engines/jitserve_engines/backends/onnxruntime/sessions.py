@@ -10,6 +10,7 @@ import onnxruntime
 
 from jitserve_engines.backends.onnxruntime import errors, optimisers
 from jitserve_engines.runtime.devices import Device
+from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import DYNAMIC
 
@@ -17,6 +18,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 SILENT = 4
 
 _LARGEST_FOLDED_BYTES = 64 << 20
+_FIRST_BLOCK_BYTES = 1 << 20
 
 onnxruntime.set_default_logger_severity(SILENT)
 
@@ -96,6 +98,8 @@ def _open(function: CompiledFunction, graph: bytes, options: Any, providers: Any
         enable_fallback=0,
         read_config_from_model=0,
     )
+    if function.weight_bytes >= _FIRST_BLOCK_BYTES:
+        release_heap()  # Or the block below would keep resident the pages that packing has freed.
     # An arena never gives back its first block, so make that a small one.
     session.create_ortvalue_from_shape_and_type([1], np.float32, "cpu")
     return session
