@@ -12,7 +12,7 @@ from jitserve_engines.backends.numeric_checks import confirm_rows
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler import lowering
 from jitserve_engines.compiler.equivalence import compile_equivalent
-from jitserve_engines.compiler.passes.rewrite import rewrite
+from jitserve_engines.compiler.passes.rewrite import rewrite, was_changed
 from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.compiler.shared_weights import rewrite_together
 from jitserve_engines.errors import Error, LoadError, UnsupportedError
@@ -97,6 +97,8 @@ def compile_models(
 def _compile(
     name: str, model: ir.Model, original: ir.Model | None, store: Store
 ) -> CompiledFunction:
+    if not was_changed(model):
+        original = None  # Its plain form is the same, and need not be packed a second time.
     with _reporting_malformed(name):
         function, model = compile_equivalent(name, model, original, store)
     traits = analyse(model)

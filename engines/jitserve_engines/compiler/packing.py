@@ -23,6 +23,7 @@ from jitserve_engines.corrections import (
     specification,
 )
 from jitserve_engines.errors import LoadError, UnsupportedError
+from jitserve_engines.graph.reading import all_graphs, all_nodes
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
@@ -110,7 +111,7 @@ def _normalise(model: ir.Model) -> None:
 
 def _edit_for_cpu(model: ir.Model) -> bool:
     """Make the edits that would only hinder other devices. False if it needs none."""
-    nodes = list(model.graph.all_nodes())
+    nodes = list(all_nodes(model.graph))
     is_quantised = any(node.op_type in quantised.OPS for node in nodes)
     if not is_quantised and not half_casts.may_have_any(model.graph, nodes):
         return False
@@ -125,7 +126,7 @@ def _write(model: ir.Model, store: Store) -> tuple[Span, int]:
     """Where the graph lies, and the size of the large weights, which it reads from the store."""
     shared: dict[ir.Value, ir.TensorProtocol] = {}
     try:
-        for graph in model.graphs():
+        for graph in all_graphs(model):
             for name, value in graph.initializers.items():
                 tensor = value.const_value
                 if tensor is not None and _is_shared(tensor):

@@ -3,6 +3,7 @@
 import onnx
 import onnx_ir as ir
 
+from jitserve_engines.graph.reading import all_graphs
 from jitserve_engines.storage.compiled import CompiledFunction
 
 
@@ -10,7 +11,7 @@ def unpack(function: CompiledFunction) -> ir.Model:
     """The model as it was packed. Its weights are mapped from the store, not copied."""
     model = ir.from_proto(onnx.load_model_from_string(function.store.read(function.source)))
     stored = function.store.view()
-    for graph in model.graphs():
+    for graph in all_graphs(model):
         for name, value in graph.initializers.items():
             if isinstance(tensor := value.const_value, ir.ExternalTensor):
                 data = stored[tensor.offset :][: tensor.length]

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.corrections.emptiness import is_open_across, open_axes, uneven_concats
+from jitserve_engines.graph.reading import all_nodes
 
 _RECURRENT = ("LSTM", "GRU", "DynamicQuantizeLSTM")
 _PADS_AS_OPERAND = 11
@@ -66,7 +67,7 @@ class Editor:
 
 
 def protect(model: ir.Model) -> None:
-    nodes = list(model.graph.all_nodes())
+    nodes = list(all_nodes(model.graph))
     if any(node.op_type in _DIVISIONS and _element_type(node) is None for node in nodes):
         common.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
     editor = Editor("guard")
@@ -81,7 +82,7 @@ def protect(model: ir.Model) -> None:
 @contextlib.contextmanager
 def inferred_types(model: ir.Model) -> Iterator[None]:
     """The shapes are forgotten afterwards, since onnxruntime would take them as promises."""
-    shapes = {value: value.shape for node in model.graph.all_nodes() for value in node.outputs}
+    shapes = {value: value.shape for node in all_nodes(model.graph) for value in node.outputs}
     common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     yield
     for value, shape in shapes.items():

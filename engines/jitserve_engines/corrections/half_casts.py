@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import all_nodes
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -22,7 +23,7 @@ def may_have_any(graph: ir.Graph, nodes: Sequence[ir.Node]) -> bool:
 def keep_rounding(model: ir.Model) -> None:
     """Change `model`, whose element types must have been inferred, in place."""
     editor = Editor("half")
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         if node.op_type != "Cast" or (value := node.inputs[0]) is None:
             continue
         narrows = node.attributes.get_int("to") == _HALF

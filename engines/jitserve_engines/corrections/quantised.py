@@ -8,7 +8,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from jitserve_engines.corrections.guards import Editor
-from jitserve_engines.graph.reading import operand
+from jitserve_engines.graph.reading import all_nodes, operand
 from jitserve_engines.tensors.signature import Array
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -38,7 +38,7 @@ OPS = ("DequantizeLinear", *_RIGHT_OPERANDS)
 def keep_exact(model: ir.Model) -> None:
     """Change `model`, whose element types must have been inferred, in place."""
     editor = Editor("quantised")
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         if node.op_type in _RIGHT_OPERANDS:
             _avoid_saturation(node, editor)
         elif node.op_type in _ROUNDED_OTHERWISE:
@@ -52,7 +52,7 @@ def keep_exact(model: ir.Model) -> None:
 
 def hindering_optimisers(model: ir.Model) -> tuple[str, ...]:
     """Joined with a float bias, a product would no longer get an integer kernel."""
-    products = (node for node in model.graph.all_nodes() if node.op_type == "MatMul")
+    products = (node for node in all_nodes(model.graph) if node.op_type == "MatMul")
     return ("MatMulAddFusion",) * any(all(map(_dequantiser, node.inputs)) for node in products)
 
 

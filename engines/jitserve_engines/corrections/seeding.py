@@ -14,6 +14,7 @@ from onnx_ir.passes import common
 
 from jitserve_engines.corrections.generator import Generator
 from jitserve_engines.errors import LoadError
+from jitserve_engines.graph.reading import all_nodes
 from jitserve_engines.runtime.marshalling import KEY
 
 _Replacement: TypeAlias = Callable[[Generator, ir.Node, ir.Value], list[ir.Value]]
@@ -26,7 +27,7 @@ _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT
 def find_draws(model: ir.Model) -> list[ir.Node]:
     """The ops that may draw random numbers."""
     graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    return [node for graph in graphs for node in graph.all_nodes() if _is_draw(node)]
+    return [node for graph in graphs for node in all_nodes(graph) if _is_draw(node)]
 
 
 def seed_draws(model: ir.Model) -> None:

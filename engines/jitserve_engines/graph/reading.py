@@ -36,11 +36,25 @@ def operand(node: ir.Node, position: int) -> ir.Value | None:
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for found in node.attributes.values():
+    for found in node.attributes.data.values():  # The wrapper's own view is much slower.
         if found.type == ir.AttributeType.GRAPH:
             yield found.as_graph()
         elif found.type == ir.AttributeType.GRAPHS:
             yield from found.as_graphs()
+
+
+def all_nodes(graph: ir.Graph | ir.Function) -> Iterator[ir.Node]:
+    """Each node, and after it those of its subgraphs. It is quicker than `graph.all_nodes()`."""
+    for node in graph:
+        yield node
+        if node.attributes.data:
+            for inner in subgraphs(node):
+                yield from all_nodes(inner)
+
+
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The main graph and all that lie within it."""
+    return [model.graph, *(inner for node in all_nodes(model.graph) for inner in subgraphs(node))]
 
 
 def is_used(value: ir.Value) -> bool:

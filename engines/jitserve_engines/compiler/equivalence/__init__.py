@@ -19,7 +19,7 @@ from jitserve_engines.compiler.passes.hazards import misreading_optimisers
 from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.compiler.passes.rewrite import REWRITES, Rewrite, rewrite
 from jitserve_engines.errors import LoadError
-from jitserve_engines.graph.reading import kind_of
+from jitserve_engines.graph.reading import all_nodes, kind_of
 from jitserve_engines.runtime.devices import host_cpu
 from jitserve_engines.storage.compiled import EVERY_OPTIMISER, CompiledFunction
 from jitserve_engines.storage.store import Store
@@ -132,7 +132,7 @@ def _fault(comparison: Comparison | None, function: CompiledFunction) -> str | N
 
 
 def _tolerance(model: ir.Model) -> Tolerance:
-    quantisers = sum(kind_of(node).endswith("QuantizeLinear") for node in model.graph.all_nodes())
+    quantisers = sum(kind_of(node).endswith("QuantizeLinear") for node in all_nodes(model.graph))
     if quantisers > _MOST_QUANTISERS:  # One value that rounds the other way moves all later ones.
         return Tolerance(None, 1e-3)
     precision = precision_of(model)

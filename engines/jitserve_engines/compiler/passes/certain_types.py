@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeAlias
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
+from jitserve_engines.graph.reading import all_graphs
+
 Shape: TypeAlias = tuple[int | None, ...]
 
 
@@ -16,9 +18,9 @@ class TensorType(NamedTuple):
 def certain_types(model: ir.Model) -> dict[ir.Value, TensorType]:
     """Exporters leave stale shapes in their files, so only those of the inputs are believed."""
     if model.producer_name == "jitserve":
-        return {value: _type_of(value) for graph in model.graphs() for value in _values(graph)}
+        return {value: _type_of(value) for graph in all_graphs(model) for value in _values(graph)}
     copy = model.clone()
-    for graph in copy.graphs():
+    for graph in all_graphs(copy):
         for value in _values(graph):
             is_given = value.is_initializer() or (graph is copy.graph and value.is_graph_input())
             if not is_given:

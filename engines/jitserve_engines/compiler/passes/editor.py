@@ -8,7 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.certain_types import Shape, TensorType, certain_types
-from jitserve_engines.graph.reading import is_guard, is_used, kind_of, opset_of, subgraphs
+from jitserve_engines.graph.reading import (
+    all_graphs,
+    all_nodes,
+    is_guard,
+    is_used,
+    kind_of,
+    opset_of,
+    subgraphs,
+)
 from jitserve_engines.tensors.signature import Array
 
 
@@ -17,6 +25,7 @@ class Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self.opset = opset_of(model)
+        self.replacements = 0
         self._model = model
         self._types = certain_types(model)
         self._names = _fresh_names(model)
@@ -75,6 +84,7 @@ class Editor:
         self._nodes, self._constants = [], []
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         _remove_if_unused(old)
+        self.replacements += 1
 
     def discard(self) -> None:
         """Forget a replacement that was begun."""
@@ -117,10 +127,10 @@ def _remove_if_unused(value: ir.Value) -> None:
 
 def _fresh_names(model: ir.Model) -> Iterator[str]:
     values: Sequence[ir.Value] = [
-        *(value for node in model.graph.all_nodes() for value in node.outputs),
-        *(value for graph in model.graphs() for value in graph.inputs),
-        *(value for graph in model.graphs() for value in graph.initializers.values()),
+        *(value for node in all_nodes(model.graph) for value in node.outputs),
+        *(value for graph in all_graphs(model) for value in graph.inputs),
+        *(value for graph in all_graphs(model) for value in graph.initializers.values()),
     ]
     taken = {value.name for value in values}
-    taken |= {(node.name or "").rpartition(" ")[2] for node in model.graph.all_nodes()}
+    taken |= {(node.name or "").rpartition(" ")[2] for node in all_nodes(model.graph)}
     return (name for n in itertools.count() if (name := f"rewritten#{n}") not in taken)

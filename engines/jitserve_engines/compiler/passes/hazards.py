@@ -12,7 +12,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.certain_types import Shape, certain_types
-from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
+from jitserve_engines.graph.reading import all_nodes, attribute, constant_of, kind_of, operand
 
 ShapeOf: TypeAlias = Callable[[ir.Value | None], Shape | None]
 
@@ -28,7 +28,7 @@ def misreading_optimisers(model: ir.Model) -> tuple[str, ...]:
 
     found: set[str] = set()
     in_functions = (function.all_nodes() for function in model.functions.values())
-    for node in chain(model.graph.all_nodes(), *in_functions):
+    for node in chain(all_nodes(model.graph), *in_functions):
         if check := _CHECKS.get(kind_of(node)):
             try:
                 found.update(check(node, shape_of))

@@ -4,7 +4,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from jitserve_engines.graph.reading import stored_tensor
+from jitserve_engines.graph.reading import all_nodes, stored_tensor
 
 _FLOATS = {
     ir.DataType.FLOAT16: "fp16",
@@ -17,7 +17,7 @@ _QUANTISED = ("DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulInteger",
 
 def precision_of(model: ir.Model) -> str:
     """`int8` if any op is quantised, and otherwise the narrowest type of a tenth of the floats."""
-    nodes = list(model.graph.all_nodes())
+    nodes = list(all_nodes(model.graph))
     if any(node.op_type.startswith(_QUANTISED) for node in nodes):
         return "int8"
     elements: Counter[ir.DataType | None] = Counter(value.dtype for value in model.graph.inputs)

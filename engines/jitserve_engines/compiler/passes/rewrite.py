@@ -22,10 +22,12 @@ from jitserve_engines.compiler.passes.rewrites.reshape_targets import fix_reshap
 from jitserve_engines.compiler.passes.rewrites.size_defaults import drop_size_default
 from jitserve_engines.compiler.passes.rewrites.transposed_pairs import merge_transposed_pair
 from jitserve_engines.compiler.passes.rewrites.upsampled_inputs import convolve_before_enlarging
-from jitserve_engines.graph.reading import is_guard, is_used
+from jitserve_engines.graph.reading import all_nodes, is_guard, is_used
 
 Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
 """Looks at one node, and either replaces a value near it or does nothing."""
+
+_CHANGED = "jitserve.rewritten"
 
 REWRITES: Sequence[Rewrite] = (
     fold_constants,
@@ -59,10 +61,20 @@ def rewrite(model: ir.Model, rewrites: Sequence[Rewrite] = REWRITES) -> None:
     except (RuntimeError, ValueError):  # It has a cycle, or reads a value that nothing makes.
         return
     with np.errstate(all="ignore"):  # Each rewrite checks that its new weights are finite.
+        nodes = list(all_nodes(model.graph))
         for each in rewrites:
-            for node in list(model.graph.all_nodes()):
+            before = editor.replacements
+            for node in nodes:
                 if node.graph is not None and _is_free(node):
                     _try(each, editor, node)
+            if editor.replacements > before:
+                nodes = list(all_nodes(model.graph))
+                model.meta[_CHANGED] = True
+
+
+def was_changed(model: ir.Model) -> bool:
+    """Whether `rewrite` has found anything to do in it."""
+    return bool(model.meta.get(_CHANGED))
 
 
 def _try(each: Rewrite, editor: Editor, node: ir.Node) -> None:

@@ -19,7 +19,7 @@ from jitserve_engines.corrections.accuracy.unfusing import (
     split_logistic_scores,
 )
 from jitserve_engines.corrections.guards import Editor
-from jitserve_engines.graph.reading import attribute, kind_of, operand, opset_of
+from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand, opset_of
 
 
 def correct(model: ir.Model) -> None:
@@ -28,9 +28,9 @@ def correct(model: ir.Model) -> None:
     split_logistic_scores(model, editor)
     opset = opset_of(model)
     suspects = [
-        (node, kernel) for node in model.graph.all_nodes() if (kernel := _kernel(node, opset))
+        (node, kernel) for node in all_nodes(model.graph) if (kernel := _kernel(node, opset))
     ]
-    layers = [node for node in model.graph.all_nodes() if reruns.is_gated(node, opset)]
+    layers = [node for node in all_nodes(model.graph) if reruns.is_gated(node, opset)]
     dtypes = float_types(model, [node for node, _ in suspects] + layers)
     exposure = Exposure(model.graph)
     with np.errstate(all="ignore"):  # Weights need not be finite.

@@ -3,6 +3,8 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
+from jitserve_engines.graph.reading import all_nodes
+
 
 def float_types(model: ir.Model, nodes: list[ir.Node]) -> dict[ir.Node, ir.DataType]:
     """The type of each node's first operand, which holds floats."""
@@ -17,7 +19,7 @@ def float_types(model: ir.Model, nodes: list[ir.Node]) -> dict[ir.Node, ir.DataT
 
 
 def _results(model: ir.Model) -> list[ir.Value]:
-    return [value for node in model.graph.all_nodes() for value in node.outputs]
+    return [value for node in all_nodes(model.graph) for value in node.outputs]
 
 
 def _nearest_type(start: ir.Value, inferred: dict[ir.Value, ir.DataType | None]) -> ir.DataType:

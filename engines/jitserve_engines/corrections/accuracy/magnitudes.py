@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.reading import MOVES, entries_of, made_by, number_of
-from jitserve_engines.graph.reading import attribute, kind_of, operand
+from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
 NORMALISATIONS = (
@@ -43,7 +43,7 @@ class Magnitudes:
         """The magnitude that most entries have whatever the inputs are. 0 if they can be tiny."""
         if self._sizes is None:
             self._sizes = {}
-            for node in self._graph.all_nodes():
+            for node in all_nodes(self._graph):
                 if node.outputs and node.inputs:
                     self._sizes[node.outputs[0]] = self._size_of_result(node)
         if value in self._sizes and (size := self._sizes[value]):

@@ -17,7 +17,7 @@ from jitserve_engines.corrections.accuracy.kernels import FAST_ERROR
 from jitserve_engines.corrections.accuracy.reading import entries_of
 from jitserve_engines.corrections.accuracy.terms import Term, subgraph, take_over
 from jitserve_engines.corrections.guards import Editor
-from jitserve_engines.graph.reading import attribute, kind_of, operand
+from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
 
 _MARK = "jitserve.rerun"
 _OLDEST_OPSET = 9
@@ -98,7 +98,7 @@ def add_rerun(
 
 def drop_reruns(model: ir.Model) -> None:
     """For a back end whose own gates are exact."""
-    choices = [node for node in model.graph.all_nodes() if (node.name or "").startswith(_MARK)]
+    choices = [node for node in all_nodes(model.graph) if (node.name or "").startswith(_MARK)]
     for choice in choices:
         fast = choice.attributes["else_branch"].as_graph()
         for result, copy in zip(choice.outputs, fast, strict=True):

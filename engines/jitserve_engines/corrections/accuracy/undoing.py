@@ -5,6 +5,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import all_nodes
 
 # These go into the nodes' names, which outlast a conversion to another opset.
 _FIRST, _LAST = "jitserve.sigmoid.first", "jitserve.sigmoid.last"
@@ -21,7 +22,7 @@ def mark_sigmoid(x: Term, result: Term) -> Term:
 
 def restore_sigmoids(model: ir.Model) -> None:
     editor = Editor("restored")
-    ends = [node for node in model.graph.all_nodes() if _is_marked(node, _LAST)]
+    ends = [node for node in all_nodes(model.graph) if _is_marked(node, _LAST)]
     for last in ends:
         first = last
         while not _is_marked(first, _FIRST):

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.guards import Editor
-from jitserve_engines.graph.reading import attribute, kind_of, opset_of
+from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, opset_of
 
 WITH_ACTIVATION = ("com.microsoft.FusedConv", "com.microsoft.FusedGemm", "com.microsoft.nchwc.Conv")
 _CLASSIFIERS = ("ai.onnx.ml.LinearClassifier", "ai.onnx.ml.TreeEnsembleClassifier")
@@ -27,7 +27,7 @@ def split_activation(node: ir.Node, editor: Editor) -> ir.Node:
 
 def split_logistic_scores(model: ir.Model, editor: Editor) -> None:
     """Give each classifier that ends in a logistic function a Sigmoid for it."""
-    nodes = list(model.graph.all_nodes())
+    nodes = list(all_nodes(model.graph))
     for node in filter(_is_logistic, nodes):
         if opset_of(model) < _OLDEST_OPSET:
             if any(other.domain in ("", "ai.onnx") for other in nodes):

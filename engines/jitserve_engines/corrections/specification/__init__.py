@@ -13,7 +13,7 @@ from jitserve_engines.corrections.guards import Editor, inferred_types
 from jitserve_engines.corrections.specification import definitions, rounding, sizes, windows
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
 from jitserve_engines.errors import UnsupportedError
-from jitserve_engines.graph.reading import kind_of
+from jitserve_engines.graph.reading import all_nodes, kind_of
 
 _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 
@@ -39,7 +39,7 @@ def enforce(name: str, model: ir.Model) -> None:
     with inferred_types(model) if _has_untyped_sums(model) else contextlib.nullcontext():
         chosen = [
             (node, correct)
-            for node in model.graph.all_nodes()
+            for node in all_nodes(model.graph)
             for applies, correct in _RULES.get(kind_of(node), ())
             if node.inputs and node.inputs[0] is not None and applies(node)
         ]
@@ -56,6 +56,6 @@ def enforce(name: str, model: ir.Model) -> None:
 
 
 def _has_untyped_sums(model: ir.Model) -> bool:
-    sums = (node for node in model.graph.all_nodes() if kind_of(node) == "ReduceSum")
+    sums = (node for node in all_nodes(model.graph) if kind_of(node) == "ReduceSum")
     operands = (value for node in filter(rounding.is_foreign, sums) for value in node.inputs[:1])
     return any(value is not None and value.dtype is None for value in operands)

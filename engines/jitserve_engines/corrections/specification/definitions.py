@@ -4,13 +4,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.graph.reading import kind_of
+from jitserve_engines.graph.reading import all_nodes, kind_of
 
 _DOMAIN = "jitserve.definitions"
 
 
 def expand(model: ir.Model) -> None:
-    nodes = [node for node in model.graph.all_nodes() if _needs_its_definition(node)]
+    nodes = [node for node in all_nodes(model.graph) if _needs_its_definition(node)]
     if not nodes:
         return
     if any(value.type is None for node in nodes for value in node.inputs if value):

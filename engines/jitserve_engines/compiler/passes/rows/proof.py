@@ -10,7 +10,14 @@ from jitserve_engines.compiler.passes.rows.sizes import ROWS, Mixes, Size, unkno
 from jitserve_engines.compiler.passes.rows.step import RULES, Step
 from jitserve_engines.corrections.seeding import find_draws
 from jitserve_engines.graph.nodes import ORIGIN
-from jitserve_engines.graph.reading import is_used, kind_of, opset_of, stored_tensor, subgraphs
+from jitserve_engines.graph.reading import (
+    all_nodes,
+    is_used,
+    kind_of,
+    opset_of,
+    stored_tensor,
+    subgraphs,
+)
 
 _VISITS_PER_OP = 16  # A loop's body is followed until its facts settle, and loops can nest.
 
@@ -75,7 +82,7 @@ class _Proof:
         self.facts: dict[ir.Value, Fact] = {}
         self._model = model
         self._opset = opset_of(model)
-        self._visits_left = _VISITS_PER_OP * sum(1 for _ in model.graph.all_nodes())
+        self._visits_left = _VISITS_PER_OP * sum(1 for _ in all_nodes(model.graph))
 
     def follow(self, graph: ir.Graph, arguments: Sequence[Fact]) -> list[Fact]:
         self.facts.update(zip(graph.inputs, arguments, strict=False))
