@@ -17,17 +17,21 @@ class LoadError(Error):
 class UnsupportedError(LoadError):
     """Functions use ops or attribute values that cannot be computed exactly."""
 
-    def __init__(self, problems: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, problems: Mapping[str, Sequence[str]], of_layer: bool = False) -> None:
         super().__init__(problems)
         self.problems = problems
         """Every problem, by function name."""
+        self.of_layer = of_layer
+        """Whether they are known to be those of a Paddle layer."""
 
     def __str__(self) -> str:
         reports = (
             f"function '{function}' cannot be computed exactly: {'; '.join(problems)}."
             for function, problems in self.problems.items()
         )
-        advice = "Save the layer without these, or exclude the function in jitserve.toml."
+        advice = "Export the model again without these."
+        if self.of_layer:
+            advice = "Save the layer without these, or exclude the function in jitserve.toml."
         return " ".join([*reports, advice])
 
 

@@ -59,7 +59,7 @@ def lower_layer(saved: formats.SavedLayer) -> dict[str, ir.Model]:
         except UnsupportedError as error:
             problems.update(error.problems)
     if problems:
-        raise UnsupportedError(problems)
+        raise UnsupportedError(problems, of_layer=True)
     return models
 
 

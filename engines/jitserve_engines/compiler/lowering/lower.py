@@ -24,7 +24,7 @@ def lower(name: str, program: Program, weights: Mapping[str, Array]) -> ir.Model
     if lowerer.problems and lowerer.freed_a_rank:
         lowerer = _attempt(name, program, weights, free_rank=False)
     if lowerer.problems:
-        raise UnsupportedError({name: list(lowerer.problems)})
+        raise UnsupportedError({name: list(lowerer.problems)}, of_layer=True)
     return lowerer.g.model()
 
 
