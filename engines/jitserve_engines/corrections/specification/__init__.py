@@ -10,7 +10,15 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.float_types import float_types
 from jitserve_engines.corrections.guards import Editor, inferred_types
-from jitserve_engines.corrections.specification import definitions, rounding, sizes, windows
+from jitserve_engines.corrections.specification import (
+    definitions,
+    extremes,
+    integers,
+    products,
+    rounding,
+    sizes,
+    windows,
+)
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
 from jitserve_engines.errors import UnsupportedError
 from jitserve_engines.graph.reading import all_nodes, kind_of
@@ -19,7 +27,23 @@ _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 
 _DILATED_SAME: _Rule = (windows.is_dilated_and_same, windows.pad_to_same)
 _FOURIER: _Rule = (rounding.is_foreign, rounding.transform_in_float64)
+_SUM: _Rule = (integers.sums_integers, integers.sum_by_digits)
+_EXTREME: _Rule = (extremes.may_lose_nan, extremes.keep_nan)
+_RULES_BY_TYPE: dict[str, list[_Rule]] = {
+    "Einsum": [(integers.takes_integers, integers.sum_in_products)],
+    "Pow": [(integers.has_integer_exponent, integers.power_by_squaring)],
+    "ReduceL1": [_SUM],
+    "ReduceL2": [(integers.takes_integers, integers.root_of_exact_sum)],
+    "ReduceMax": [_EXTREME],
+    "ReduceMean": [(integers.takes_int64, integers.mean_by_parts)],
+    "ReduceMin": [_EXTREME],
+    "ReduceProd": [(products.multiplies_data, products.multiply_exactly)],
+    "ReduceSum": [_SUM],
+    "ReduceSumSquare": [_SUM],
+    "Shrink": [(integers.takes_wide_integers, integers.shrink_exactly)],
+}
 _RULES: dict[str, list[_Rule]] = {
+    **_RULES_BY_TYPE,
     "AveragePool": [_DILATED_SAME, (windows.may_overhang, windows.pad_overhang)],
     "Conv": [_DILATED_SAME],
     "LpPool": [_DILATED_SAME],
@@ -28,7 +52,6 @@ _RULES: dict[str, list[_Rule]] = {
     "STFT": [_FOURIER],
     "LogSoftmax": [(rounding.is_a_loss, rounding.keep_small_losses)],
     "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
-    "ReduceSum": [(rounding.sums_int64, rounding.sum_by_digits)],
     "RotaryEmbedding": [(sizes.rotates_whole_heads, sizes.require_even_heads)],
 }
 
@@ -36,7 +59,7 @@ _RULES: dict[str, list[_Rule]] = {
 def enforce(name: str, model: ir.Model) -> None:
     """Change `model` in place. Raises `UnsupportedError` for what cannot be corrected."""
     definitions.expand(model)
-    with inferred_types(model) if _has_untyped_sums(model) else contextlib.nullcontext():
+    with inferred_types(model) if _lacks_types(model) else contextlib.nullcontext():
         chosen = [
             (node, correct)
             for node in all_nodes(model.graph)
@@ -55,7 +78,7 @@ def enforce(name: str, model: ir.Model) -> None:
         raise UnsupportedError({name: problems})
 
 
-def _has_untyped_sums(model: ir.Model) -> bool:
-    sums = (node for node in all_nodes(model.graph) if kind_of(node) == "ReduceSum")
-    operands = (value for node in filter(rounding.is_foreign, sums) for value in node.inputs[:1])
+def _lacks_types(model: ir.Model) -> bool:
+    nodes = (node for node in model.graph.all_nodes() if kind_of(node) in _RULES_BY_TYPE)
+    operands = (value for node in filter(rounding.is_foreign, nodes) for value in node.inputs)
     return any(value is not None and value.dtype is None for value in operands)

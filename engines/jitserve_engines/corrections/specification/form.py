@@ -6,6 +6,9 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.graph.reading import operand
+
+_SUM_TAKES_AXES = 13
 
 
 class Uncorrectable(Exception):
@@ -39,6 +42,14 @@ class Form:
             twin.replace_input_with(position, value)
         twin.metadata_props.update(self.node.metadata_props)
         return operands[0].term(result)
+
+    def reduced(self, op_type: str, x: Term, **changed: int) -> Term:
+        """Another reduction, over the axes of this one."""
+        attributes = {name: kept.value for name, kept in self.node.attributes.items()} | changed
+        axes = operand(self.node, 1)
+        if op_type == "ReduceSum" and self.opset >= _SUM_TAKES_AXES and "axes" in attributes:
+            axes = self.editor.constant(attributes.pop("axes"))
+        return x.op(op_type, *([axes] if axes else []), **attributes)
 
     def replace_with(self, result: Term) -> None:
         assert self.node.graph is not None

@@ -11,7 +11,6 @@ from jitserve_engines.graph.reading import attribute, operand
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _AXES_AS_OPERAND = 13
 _SCALES = (1, 4, 6)
-_DIGIT = 2**22  # Three make an int64, and OpenVINO computes exactly with integers of this size.
 
 
 def is_foreign(node: ir.Node) -> bool:
@@ -66,18 +65,3 @@ def combine_scales(form: Form) -> None:
     for position, scale in zip(_SCALES, scales, strict=True):
         form.node.replace_input_with(position, scale.value)
     form.editor.insert_before(form.node)
-
-
-def sums_int64(node: ir.Node) -> bool:
-    x = operand(node, 0)
-    return is_foreign(node) and x is not None and x.dtype == ir.DataType.INT64
-
-
-def sum_by_digits(form: Form) -> None:
-    """onnxruntime adds integers as float64, which is exact only up to 2**53."""
-    x = Term(form.editor, form.operand().value, ir.DataType.INT64)
-    upper = x / _DIGIT
-    top = upper / _DIGIT
-    digits = (top, upper - top * _DIGIT, x - upper * _DIGIT)
-    high, middle, low = map(form.applied_to, digits)
-    form.replace_with((high * _DIGIT + middle) * _DIGIT + low)
