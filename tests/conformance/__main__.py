@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import gc
 import logging
 import os
 import random
@@ -13,10 +14,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import DeviceError
-from tests.conformance.cases import onnx_cases, op_cases
+from tests.conformance.cases import onnx_case_makers, op_case_makers
 from tests.conformance.running import FAULTS, run_cases
 
-SOURCES = {"op": op_cases, "onnx": onnx_cases}
+SOURCES = {"op": op_case_makers, "onnx": onnx_case_makers}
 
 
 def main():
@@ -29,11 +30,13 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print more than the faults")
     options = parser.parse_args()
     logging.getLogger().addHandler(logging.NullHandler())
+    gc.set_threshold(50_000)  # Graphs are many objects, and few of them are garbage.
 
     sources = [SOURCES[options.source]] if options.source else SOURCES.values()
-    cases = [case for source in sources for case in source() if re.search(options.match, case.name)]
+    makers = [make for each in sources for name, make in each() if re.search(options.match, name)]
     if options.sample:
-        cases = random.Random(0).sample(cases, options.sample)
+        makers = random.Random(0).sample(makers, options.sample)
+    cases = [make() for make in makers]
     named = options.devices.split(",") if options.devices else list(installed_devices())
     counts = collections.defaultdict(collections.Counter)
     for outcome in run_cases(cases, [name for name in named if name != "cpu"], options.forms):

@@ -1,5 +1,6 @@
 """Models with known answers: the stored op cases, and ONNX's own backend tests."""
 
+import functools
 import json
 import tempfile
 import warnings
@@ -30,20 +31,28 @@ class Case:
 
 def op_cases():
     """Paddle's answers, named `op/FAMILY.DIALECT/CASE`."""
+    return (make() for _, make in op_case_makers())
+
+
+def op_case_makers():
+    """Each case's name and a function that makes it, so that a sample reads only its own arrays."""
     for path in sorted(STORED.glob("*.tar.xz")):
         for name, files in read_archive(path).items():
-            expected = json.loads(files["expected.json"])
-            if expected["refused"]:
-                continue
-            with tempfile.TemporaryDirectory() as scratch:
-                folder = unpack(files, Path(scratch))
-                calls = [(inputs, outputs) for _, inputs, outputs in cases(folder)]
-                bad = tuple(map(_inputs_in, sorted(folder.glob("bad*.npz"))))
-            full_name = f"op/{path.name.removesuffix('.tar.xz')}/{name}"
-            yield Case(full_name, files, calls, expected["rtol"], expected["atol"], bad)
+            if not json.loads(files["expected.json"])["refused"]:
+                full_name = f"op/{path.name.removesuffix('.tar.xz')}/{name}"
+                yield full_name, functools.partial(_op_case, full_name, files)
 
 
-def onnx_cases():
+def _op_case(name, files):
+    expected = json.loads(files["expected.json"])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = unpack(files, Path(scratch))
+        calls = [(inputs, outputs) for _, inputs, outputs in cases(folder)]
+        bad = tuple(map(_inputs_in, sorted(folder.glob("bad*.npz"))))
+    return Case(name, files, calls, expected["rtol"], expected["atol"], bad)
+
+
+def onnx_case_makers():
     """ONNX's answers, named `onnx/CASE`. The package computes them as it is imported."""
     from onnx.backend.test.case import model, node
 
@@ -51,11 +60,14 @@ def onnx_cases():
         warnings.simplefilter("ignore")
         collected = [*node.collect_testcases(None), *model.collect_testcases()]
     for case in collected:
-        if case.model is None:  # Its model would have to be downloaded.
-            continue
-        calls = [tuple([_array(v) for v in side] for side in pair) for pair in case.data_sets]
-        files = {ONNX_FILE: case.model.SerializeToString()}
-        yield Case(f"onnx/{case.name.removeprefix('test_')}", files, calls, case.rtol, case.atol)
+        if case.model is not None:  # Otherwise it would have to be downloaded.
+            name = f"onnx/{case.name.removeprefix('test_')}"
+            yield name, functools.partial(_onnx_case, name, case)
+
+
+def _onnx_case(name, case):
+    calls = [tuple([_array(v) for v in side] for side in pair) for pair in case.data_sets]
+    return Case(name, {ONNX_FILE: case.model.SerializeToString()}, calls, case.rtol, case.atol)
 
 
 def _inputs_in(path):
