@@ -1,6 +1,6 @@
 """The types and shapes of a node's results, from those of its operands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ from jitserve_engines.graph.tensor import Shape, Tensor, TensorArray
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _OPSETS = [onnx.helper.make_opsetid("", OPSET)]
+_PLAIN_ATTRIBUTES = {
+    ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
+}
 
 
 class ResultType(NamedTuple):
@@ -26,9 +29,43 @@ class ResultType(NamedTuple):
         return cls(tensor.dtype, tensor.known_shape, isinstance(tensor, TensorArray))
 
 
-def infer(
-    node: ir.Node, operands: Sequence[Tensor | None], attributes: Mapping[str, Any]
-) -> list[ResultType]:
+class Inference:
+    """Remembers ONNX's answers, since a model asks the same questions in each of its layers."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, list[ResultType]] = {}
+
+    def results_of(
+        self, node: ir.Node, operands: Sequence[Tensor | None], attributes: Mapping[str, Any]
+    ) -> list[ResultType]:
+        if (question := _question(node, operands)) is None:
+            first, *rest = _from_onnx(node, operands)
+        else:
+            if question not in self._answers:
+                self._answers[question] = _from_onnx(node, operands)
+            first, *rest = self._answers[question]
+        sharper = _from_partial_operands(node.op_type, operands, attributes)
+        return [first._replace(shape=_both(first.shape, sharper)), *rest]
+
+
+def _question(node: ir.Node, operands: Sequence[Tensor | None]) -> Hashable | None:
+    """All that `_from_onnx` reads, or None if an attribute is a tensor or a graph."""
+    attributes = list(node.attributes.values())
+    if any(found.type not in _PLAIN_ATTRIBUTES for found in attributes):
+        return None
+    settings = repr([(found.name, found.value) for found in attributes])
+    return node.op_type, len(node.outputs), settings, *map(_facts, operands)
+
+
+def _facts(tensor: Tensor | None) -> Hashable:
+    if tensor is None:
+        return None
+    if (array := tensor.constant) is None or array.size > SMALL:
+        return ResultType.of(tensor), None
+    return ResultType.of(tensor), array.shape, array.tobytes()
+
+
+def _from_onnx(node: ir.Node, operands: Sequence[Tensor | None]) -> list[ResultType]:
     present = {str(tensor.value.name): tensor for tensor in operands if tensor is not None}
     types = {name: _type_proto(tensor) for name, tensor in present.items()}
     contents = {
@@ -45,15 +82,12 @@ def infer(
             opset_imports=_OPSETS,
             ir_version=IR_VERSION,
         )
-        results = [_read_type(inferred[str(value.name)]) for value in node.outputs]
+        return [_read_type(inferred[str(value.name)]) for value in node.outputs]
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise GraphError(f"{node.op_type} does not take {list(operands)}: {reason}") from error
     except (KeyError, TypeError) as error:
         raise GraphError(f"{node.op_type} gives no result for {list(operands)}") from error
-    sharper = _from_partial_operands(node.op_type, operands, attributes)
-    results[0] = results[0]._replace(shape=_both(results[0].shape, sharper))
-    return results
 
 
 def _type_proto(tensor: Tensor) -> onnx.TypeProto:

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from jitserve_engines.errors import GraphError
 from jitserve_engines.graph.folding import SMALL, fold
-from jitserve_engines.graph.inference import ResultType, infer
+from jitserve_engines.graph.inference import Inference, ResultType
 from jitserve_engines.graph.schemas import (
     IR_VERSION,
     OPSET,
@@ -39,6 +39,7 @@ class NodeBuilder:
         self._nodes: list[ir.Node] = []
         self._constants: dict[object, Tensor] = {}
         self._numbers = itertools.count()
+        self._inference = Inference()
         self.is_frozen = False
         self.origin = ""
         """The saved op that the next nodes compute, for messages."""
@@ -99,7 +100,7 @@ class NodeBuilder:
         }
         narrow = self._widen(op_type, tensors)
         node = self._node(op_type, tensors, attributes, results, expects)
-        types = infer(node, tensors, attributes)
+        types = self._inference.results_of(node, tensors, attributes)
         made = [self._wrap(value, kind) for value, kind in zip(node.outputs, types, strict=True)]
         if results == 1 and (contents := fold(op_type, tensors, attributes, made[0])) is not None:
             for position in range(len(tensors)):

@@ -16,7 +16,7 @@ from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.errors import GraphError, InputError, LoadError
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray, TensorLike
-from jitserve_engines.graph.inference import ResultType, infer
+from jitserve_engines.graph.inference import ResultType
 from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.graph.reading import is_guard, subgraphs
 from jitserve_engines.layer import Function, Layer
@@ -146,7 +146,7 @@ class Graph(GraphBuilder):
                 continue
             operands = [None if value is None else self._tensors[value] for value in node.inputs]
             with self._step(f"op '{name}'" if (name := node.metadata_props.get(ORIGIN)) else ""):
-                kinds = infer(node, operands, node.attributes)
+                kinds = self._inference.results_of(node, operands, node.attributes)
             for value, kind in zip(node.outputs, kinds, strict=True):
                 if kind.shape is not None:
                     self._tensors[value].set_shape(kind.shape)
