@@ -33,6 +33,7 @@ class DirectReader(asyncio.BufferedProtocol):
         self._left -= nbytes
         self._taker.received(nbytes)
         if not self._left:
+            del self._taker  # uvloop keeps this reader, and so would keep the request's tensors.
             self._done()
 
     def connection_lost(self, exc: Exception | None) -> None:
