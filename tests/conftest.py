@@ -12,6 +12,8 @@ from tests.serving import Server
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A second worker doubles the cost of each start. The shared server and test_workers.py have two.
+os.environ.setdefault("JITSERVE_WORKERS", "1")
 
 ROOT = Path(__file__).parents[1]
 

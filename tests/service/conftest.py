@@ -18,5 +18,5 @@ def shared_server(tmp_path_factory):
     onnx_models.echo(root / "echo")
     onnx_models.lookup(root / "lookup")
     onnx_models.counter(root / "counter")
-    with Server(root, "--grpc-port", 0) as server:
+    with Server(root, "--grpc-port", 0, env={"JITSERVE_WORKERS": ""}) as server:
         yield server

@@ -376,6 +376,7 @@ def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
     ("settings", "cores", "workers"),
     [
         ({}, 1, 1),
+        ({}, 2, 2),
         ({}, 8, 4),
         ({}, 96, 8),
         ({"allow_python": True}, 8, 1),

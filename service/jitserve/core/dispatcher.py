@@ -20,8 +20,6 @@ from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
 from jitserve_engines.errors import DeadlineError, TooLargeError, UnavailableError
 
-_SMALL_BYTES = 1024  # So little is decoded at once, and `submit` then looks for room.
-
 Observer = Callable[[Request], None]
 """Is shown every request from outside, once it has ended."""
 
@@ -75,7 +73,7 @@ class Dispatcher:
         version.leases += 1
         if size > self.settings.max_body:
             raise self._too_large(size)
-        if function is not None and not 0 < size <= _SMALL_BYTES:
+        if function is not None and not function.queue.has_room():
             function.check_room()
 
     def check_size(self, size: int) -> None:

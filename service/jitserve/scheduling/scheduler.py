@@ -42,8 +42,6 @@ class Scheduler:
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
-        if lane.queue.has_room(nbytes):
-            return
         if self._planned:  # A burst within one turn of the loop is no overload.
             self._dispatch()
         lane.queue.check_room(nbytes)

@@ -49,7 +49,8 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
     """
     if settings.allow_python or any(map(is_gpu, settings.devices)):
         return 1
-    return min(max(1, (cores or usable_cores()) // _CORES_A_WORKER), _MOST_WORKERS)
+    cores = cores or usable_cores()
+    return min(max(2, cores // _CORES_A_WORKER), cores, _MOST_WORKERS)
 
 
 def _setups(
