@@ -71,15 +71,17 @@ class Dispatcher:
             request.version.leases -= 1
         request.version, request.function = version, function
         version.leases += 1
-        if size > self.settings.max_body:
-            raise self._too_large(size)
+        self.check_size(size)
         if function is not None and not function.queue.has_room():
             function.check_room()
 
     def check_size(self, size: int) -> None:
-        """Part of `admit`, for a body whose target is not known until it has arrived."""
+        """A transport calls it itself for a body whose target is not known until it has arrived."""
         if size > self.settings.max_body:
-            raise self._too_large(size)
+            raise TooLargeError(
+                f"the body has {size} bytes or more, and the limit is {self.settings.max_body}. "
+                "Send fewer rows, send tensors as bytes, or raise --max-body."
+            )
 
     def start_upload(self, request: Request, announced: int) -> None:
         """Its body is not there yet, or takes a while to decode."""
@@ -91,8 +93,7 @@ class Dispatcher:
 
     def count_upload(self, request: Request, more: int) -> None:
         assert request.upload_bytes is not None
-        if request.upload_bytes + more > self.settings.max_body:
-            raise self._too_large(request.upload_bytes + more)
+        self.check_size(request.upload_bytes + more)
         self._uploads.grow(request.version, more)
         request.upload_bytes += more
 
@@ -176,12 +177,6 @@ class Dispatcher:
             return SlowUploadError(f"the body did not arrive within {waited:.3g} s.")
         state = "running" if request.execution and request.execution.started_at else "waiting"
         return DeadlineError(f"the call's deadline of {waited:.3g} s passed while {state}.")
-
-    def _too_large(self, size: int) -> TooLargeError:
-        return TooLargeError(
-            f"the body has {size} bytes or more, and the limit is {self.settings.max_body}. "
-            "Send fewer rows, send tensors as bytes, or raise --max-body."
-        )
 
     def _end_upload(self, request: Request) -> None:
         self._uploads.close(request.version, request.upload_bytes or 0)
