@@ -8,8 +8,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from jitserve_engines.corrections.guards import Editor
-from jitserve_engines.graph.reading import all_nodes, operand
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.graph.reading import all_nodes, constant_of, operand
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
 # Between DequantizeLinear and QuantizeLinear, these get kernels that round in their own way.
@@ -93,7 +92,7 @@ def _dequantise_from_unsigned(node: ir.Node, editor: Editor) -> None:
 def _may_saturate(value: ir.Value | None) -> bool:
     if value is None or value.dtype != ir.DataType.INT8 or not saturates():
         return False
-    known = _constant(value)
+    known = constant_of(value)
     return known is None or max(-int(known.min(initial=0)), known.max(initial=0)) > _LARGEST_SAFE
 
 
@@ -116,7 +115,7 @@ def _make_unsigned(
 
 
 def _unsigned(value: ir.Value, editor: Editor) -> ir.Value:
-    if (known := _constant(value)) is not None:
+    if (known := constant_of(value)) is not None:
         return editor.constant(known.view(np.uint8) ^ _OFFSET, ir.DataType.UINT8)
     wide = editor.op("Cast", [value], to=ir.DataType.INT32)
     moved = editor.op("Add", [wide, editor.constant(_OFFSET, ir.DataType.INT32)])
@@ -142,8 +141,8 @@ def _fits_integer_kernel(node: ir.Node) -> bool:
         return False
     if bias is None:
         return True
-    first, second, both = (_constant(operand(each, 1)) for each in (data, weights, bias))
-    zero = np.zeros(()) if operand(bias, 2) is None else _constant(operand(bias, 2))
+    first, second, both = (constant_of(operand(each, 1)) for each in (data, weights, bias))
+    zero = np.zeros(()) if operand(bias, 2) is None else constant_of(operand(bias, 2))
     if first is None or second is None or both is None or zero is None or zero.any():
         return False
     sizes = {second.size, both.size} - {1}
@@ -170,8 +169,3 @@ def _dequantiser(value: ir.Value | None) -> ir.Node | None:
     while node is not None and node.op_type in _PASSING and (source := operand(node, 0)):
         node = source.producer()
     return node if node is not None and node.op_type == "DequantizeLinear" else None
-
-
-def _constant(value: ir.Value | None) -> Array | None:
-    tensor = ir.convenience.get_const_tensor(value) if value else None
-    return None if tensor is None else tensor.numpy()

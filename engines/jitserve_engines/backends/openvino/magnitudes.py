@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.limits import ORDINARY_FLOATS
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.graph.reading import constant_of
 
 _MOST_TERMS = 2.0**31
 _SUMMABLE = 2.0**96
@@ -77,7 +77,7 @@ class _Bounds:
         if value is None:
             return 0.0
         if value not in self._known:
-            if (array := _constant(value)) is not None:
+            if (array := constant_of(value)) is not None:
                 self.set(value, max(float(array.max(initial=0)), -float(array.min(initial=0))))
             else:  # An integer, which has its own checks.
                 self.set(value, _MOST_TERMS)
@@ -101,7 +101,7 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
     first, second, third = (*node.inputs, None, None, None)[:3]
     if op == "Mul":
         return bound_of(first) * bound_of(second)
-    if op == "Div" and (divisor := _constant(second)) is not None and divisor.size:
+    if op == "Div" and (divisor := constant_of(second)) is not None and divisor.size:
         least = float(np.abs(divisor).min())
         return bound_of(first) / least if least else math.inf
     if op in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
@@ -109,7 +109,7 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
         gain = _gain(node) or _MOST_TERMS * bound_of(second)
         return max(alpha, 1) * bound_of(first) * gain + beta * bound_of(third)
     if op == "BatchNormalization":
-        scale, variance = _constant(second), _constant(node.inputs[4])
+        scale, variance = constant_of(second), constant_of(node.inputs[4])
         if scale is None or variance is None:
             return None
         with np.errstate(all="ignore"):
@@ -120,7 +120,7 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
 
 def _gain(node: ir.Node) -> float | None:
     """The largest sum of the weights that go into one element of the result."""
-    weights = _constant(node.inputs[1])
+    weights = constant_of(node.inputs[1])
     if weights is None or weights.ndim < 2 or not weights.size:
         return None
     kept = {"Conv": 0, "ConvTranspose": 1}.get(node.op_type, weights.ndim - 1)
@@ -144,7 +144,7 @@ def _float_operands(node: ir.Node) -> Iterator[ir.Value]:
     for position, value in enumerate(node.inputs):
         if value is None or not _is_float(value):
             continue
-        if (signs or node.op_type in _COMPARING) and (array := _constant(value)) is not None:
+        if (signs or node.op_type in _COMPARING) and (array := constant_of(value)) is not None:
             if node.op_type in _COMPARING and not np.isnan(array).any():
                 continue
             if signs.get(position) and (array * signs[position] > ORDINARY_FLOATS).all():
@@ -154,8 +154,3 @@ def _float_operands(node: ir.Node) -> Iterator[ir.Value]:
 
 def _is_float(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_floating_point()
-
-
-def _constant(value: ir.Value | None) -> Array | None:
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    return None if tensor is None else tensor.numpy()
