@@ -14,7 +14,7 @@ NEWEST_PYTHON ?= python3.14
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test lint format op-cases op-table differential vision-models architectures verify-test digits
+.PHONY: serve test slow-test lint format op-cases op-table differential vision-models architectures verify-test digits
 .PHONY: release-cases earlier-releases conformance third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
@@ -22,7 +22,11 @@ serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 
 test: $(VENV)/.dev ## Run the tests
 	$(BIN)/python -m tests.published >/dev/null
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow' $(ARGS)
+
+slow-test: $(VENV)/.dev ## Run the tests that take long
+	$(BIN)/python -m tests.published >/dev/null
+	$(BIN)/pytest -q -n 2 --dist loadfile -m slow $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
