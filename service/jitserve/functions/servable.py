@@ -1,7 +1,6 @@
 """A Python function as a servable."""
 
-import inspect
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -9,11 +8,7 @@ from weakref import WeakSet
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.servable import Servable
-from jitserve.functions.code import Code
-from jitserve.functions.context import Context
-from jitserve.functions.definition import Definition
-from jitserve.functions.errors import for_caller
-from jitserve.functions.event_loop import EventLoop
+from jitserve.functions.body import Body
 from jitserve.functions.invocation import Invocation
 from jitserve.functions.leases import Callee
 from jitserve.functions.runner import DEVICE, Runner
@@ -23,8 +18,6 @@ from jitserve.scheduling.pool import Pool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.shared import Peers
 from jitserve.scheduling.slots import Slots
-from jitserve.wire.values import JsonText
-from jitserve_engines.errors import InputError
 
 _BATCHING = Batching(False, "it is a Python function; its inner calls batch", 1)
 
@@ -32,8 +25,7 @@ _BATCHING = Batching(False, "it is a Python function; its inner calls batch", 1)
 class PythonFunction(Servable):
     def __init__(
         self,
-        definition: Definition,
-        code: Code,
+        body: Body,
         version: ServedVersion,
         dispatcher: Dispatcher,
         queue: CallQueue,
@@ -41,9 +33,8 @@ class PythonFunction(Servable):
         timeout: float,
     ) -> None:
         pool = Pool(DEVICE, "Python", threads, version.table)
-        super().__init__(definition.signature, queue, [pool], _BATCHING, timeout, version.table)
-        self._definition = definition
-        self._code = code
+        super().__init__(body.signature, queue, [pool], _BATCHING, timeout, version.table)
+        self._body = body
         self._version = version
         self._dispatcher = dispatcher
         self._runner = Runner(queue, pool.slots, pool.statistics)
@@ -97,47 +88,9 @@ class PythonFunction(Servable):
         return True
 
     def _run(self, invocation: Invocation) -> list[Any]:
-        """On one of its threads, as all that follows."""
-        definition = self._definition
+        """This alone runs on one of its threads."""
         try:
-            context = Context(invocation, self._code.file.parent)
-            result = definition.call(self._arguments(invocation), context)
-            if inspect.isawaitable(result):
-                result = self._await(result, invocation)
-            result = definition.check_result(result)
-            is_sent = invocation.caller is None and self.signature.results[0].kind == "json"
-            return [JsonText.of(result) if is_sent else result]
-        except BaseException as error:
-            failure = for_caller(error, self.label)
-            raise failure from failure.__cause__
+            return [self._body.run(invocation)]
         finally:
             invocation.on_end = None
             invocation.end()
-
-    def _arguments(self, invocation: Invocation) -> dict[str, Any]:
-        arguments, caller = invocation.call.inputs, invocation.caller
-        try:
-            checked = self._definition.check(arguments)
-        except InputError as error:
-            if caller is None:
-                raise
-            refusal = InputError(f"calling '{self.label}': {error}")
-            raise caller.blame(refusal, list(arguments.values())) from None
-        invocation.given = [
-            checked[name]
-            for name, value in arguments.items()
-            if caller is None or any(value is each for each in caller.given)
-        ]
-        return checked
-
-    def _await(self, work: Awaitable[Any], invocation: Invocation) -> Any:
-        # The blocked loop may be this function's own, or one that its own is blocked on.
-        loop = EventLoop() if invocation.call.blocks_a_loop else self._code.loop
-        future, invocation.on_end = loop.start(work)
-        if invocation.has_ended:
-            invocation.end()
-        try:
-            return future.result()
-        finally:
-            if loop is not self._code.loop:
-                loop.close()

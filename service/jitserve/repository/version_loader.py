@@ -8,8 +8,8 @@ from time import monotonic
 
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
+from jitserve.functions.body import Body, LocalBody
 from jitserve.functions.code import Code
-from jitserve.functions.definition import Definition
 from jitserve.functions.importing import read_sources
 from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
@@ -131,24 +131,23 @@ class VersionLoader:
         self.version.add(SavedFunction(function, lane, self._scheduler, timeout, example, table))
 
     def _add_code(self, code: Code) -> None:
-        settings, version = self._source.settings, self.version
-        for name, definition in code.definitions.items():
-            if name not in settings.exclude:
-                queue, threads = self._queue(name), self._threads_for(definition)
-                timeout = settings.for_function(name).timeout or self._settings.timeout
-                version.add(
-                    PythonFunction(
-                        definition, code, version, self._dispatcher, queue, threads, timeout
-                    )
-                )
+        for definition in code.definitions.values():
+            self._add_python(LocalBody(definition, code.file.parent, code.loop))
 
-    def _threads_for(self, definition: Definition) -> int:
+    def _add_python(self, body: Body) -> None:
+        settings, version, name = self._source.settings, self.version, body.signature.name
+        if name not in settings.exclude:
+            queue, threads = self._queue(name), self._threads_for(body)
+            timeout = settings.for_function(name).timeout or self._settings.timeout
+            version.add(PythonFunction(body, version, self._dispatcher, queue, threads, timeout))
+
+    def _threads_for(self, body: Body) -> int:
         """A number of engines that is meant for a layer says nothing about threads that wait."""
-        settings, name = self._source.settings, definition.signature.name
+        settings, name = self._source.settings, body.signature.name
         own = (
             settings.functions.get(name) if self._source.has_layer else settings.for_function(name)
         )
-        usual = _ASYNC_CALLS if definition.is_async else _PLAIN_CALLS
+        usual = _ASYNC_CALLS if body.is_async else _PLAIN_CALLS
         return (own and own.engines) or max(usual, 2 * usable_cores())
 
     def _queue(self, function: str) -> CallQueue:
