@@ -1,0 +1,126 @@
+"""Image files, through Pillow."""
+
+import contextlib
+import io
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from jitserve.tasks.documents.colours import as_shown
+from jitserve.tasks.documents.page import MAX_PIXELS, Page, Size
+from jitserve_engines.errors import Error, InputError, TooLargeError
+
+MAX_TIFF_PAGES = 2000
+"""A TIFF does not state how many it has, so they must be counted one by one."""
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. From 5 on, they swap width and height."""
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+class ImageFile:
+    """Only a TIFF has pages. Of an animation, or a phone's set of pictures, the main one counts."""
+
+    def __init__(self, data: bytes) -> None:
+        with _refusing_damage():
+            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            if isinstance(self._image, TiffImagePlugin.TiffImageFile):
+                self._frames = _tiff_pages(self._image)
+            else:
+                self._frames = [(self._image.tell(), self._image.size)]
+        self.kind = "tiff" if self._image.format == "TIFF" else "image"
+        self.count = len(self._frames)
+
+    def stated_size(self, number: int) -> Size:
+        return self._frames[number][1]
+
+    def decode(self, number: int, enough_pixels: int) -> Page:
+        image, (frame, size) = self._image, self._frames[number]
+        with _refusing_damage():
+            image.seek(frame)
+            factor = _reduction(size, enough_pixels)
+            image.draft(None, (max(1, size[0] // factor), max(1, size[1] // factor)))
+            image.load()
+            orientation = _orientation(image)
+            shown = as_shown(image)
+        if (factor := _reduction(shown.size, enough_pixels)) > 1:  # Only a JPEG has drafts.
+            shown = shown.reduce(factor)
+        if self.kind == "tiff":
+            shown = _with_square_pixels(shown, *image.info.get("dpi", (1, 1)))
+        if orientation in _TURNS:
+            shown = shown.transpose(_TURNS[orientation])
+            size = size[::-1] if orientation >= 5 else size
+        return Page(
+            number, np.asarray(shown if shown.mode == "RGB" else shown.convert("RGB")), size
+        )
+
+    def close(self) -> None:
+        self._image.close()
+
+
+def _reduction(size: Size, enough_pixels: int) -> int:
+    return max(1, math.isqrt(size[0] * size[1] // enough_pixels))
+
+
+def _orientation(image: Image.Image) -> int:
+    """Ask once it is loaded: a PNG's may follow its pixels, and loading applies a TIFF's."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show a photo whose EXIF is damaged.
+        return 1
+
+
+def _with_square_pixels(image: Image.Image, across: float, down: float) -> Image.Image:
+    """A fax has half as many dots to the inch down the page as across it."""
+    if not 1.5 * down < across < 2.5 * down:
+        return image
+    return image.resize((image.width, round(image.height * across / down)))
+
+
+def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[tuple[int, Size]]:
+    pages = []
+    for frame in itertools.count():
+        try:
+            image.seek(frame)
+        except EOFError:
+            break
+        if frame == MAX_TIFF_PAGES:
+            raise TooLargeError(f"the TIFF has more than {MAX_TIFF_PAGES:,} pages. Split it.")
+        is_thumbnail = image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1
+        if frame == 0 or not is_thumbnail:
+            pages.append((frame, image.size))
+    return pages
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise TooLargeError(
+            f"the image has more than {MAX_PIXELS:,} pixels. Send a smaller one."
+        ) from None
+    except UnidentifiedImageError as error:
+        raise InputError(
+            "the file is not an image or a PDF, or is cut off. "
+            "Send a whole JPEG, PNG, WebP, BMP, GIF, HEIC, AVIF, TIFF or PDF."
+        ) from error
+    except Exception as error:  # Decoders raise many kinds.
+        raise InputError("the image is cut off or damaged. Send the whole file.") from error
