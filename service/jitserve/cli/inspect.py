@@ -1,5 +1,6 @@
 """`jitserve inspect`."""
 
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,9 @@ from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:
     from jitserve.repository.scan import ModelSource, VersionSource
+    from jitserve.tasks.registry import Finding
+    from jitserve_engines.tensors.signature import Attribute
+    from jitserve_engines.tools.inspection import LayerReport
 
 _LONGEST_VALUE = 300
 
@@ -21,7 +25,7 @@ def inspect(
         typer.Option(envvar="JITSERVE_ALLOW_PYTHON", help="Import and show each functions.py."),
     ] = False,
 ) -> None:
-    """Show functions, attributes and unsupported ops. Exits 1 if a model cannot be served."""
+    """Show functions, tasks and unsupported ops. Exits 1 if a model cannot be served."""
     from jitserve.repository.scan import Root, scan
 
     found = scan([Root.parse(path)], allow_python)
@@ -42,13 +46,33 @@ def inspect(
 def _describe(model: "ModelSource") -> bool:
     from jitserve.repository.function_rules import check_function_names
     from jitserve.repository.plan import first_version
+    from jitserve.repository.version_task import task_of
+    from jitserve.tasks.files import TaskFiles
 
     source = first_version(model)
-    saved, loadable = _describe_layer(model.name, source) if source.has_layer else ([], True)
-    written = _describe_code(model.name, source)
-    if loadable:
-        check_function_names(source, saved, written)
+    report = _describe_layer(model.name, source) if source.has_layer else None
+    functions, attributes = (report.functions, report.attributes) if report else ((), ())
+    saved, written = [each.name for each in functions], _describe_code(model.name, source)
+    found = task_of(model.name, source, functions, attributes, TaskFiles())
+    _describe_task(model.name, found, {*saved, *written, *source.settings.exclude})
+    if loadable := report is None or report.loadable:
+        check_function_names(source, saved, written, found)
     return loadable
+
+
+def _describe_task(model: str, found: "Finding", taken: Collection[str]) -> None:
+    from jitserve.functions.definition import Definition
+
+    if found.name is None:
+        why = found.refusal or "neither its files nor jitserve.toml name one."
+        print(printable(f"{model} has no task, because {why}"))
+        return
+    print(printable(f"{model} has the task {found.name}"))
+    served = {name: each for name, each in found.task.functions.items() if name not in taken}
+    signatures = (Definition(model, name, each).signature for name, each in served.items())
+    rows = ((each.name, each.parameters, each.results) for each in signatures)
+    print_table(("function", "inputs", "outputs"), rows)
+    _describe_attributes(found.task.attributes)
 
 
 def _describe_code(model: str, source: "VersionSource") -> list[str]:
@@ -67,8 +91,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
     return list(code.definitions)
 
 
-def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], bool]:
-    """Returns the names of its saved functions, and whether all of them can load."""
+def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
     from jitserve.repository.function_rules import choose_batching
     from jitserve_engines.tools.inspection import inspect_layer
 
@@ -84,15 +107,19 @@ def _describe_layer(model: str, source: "VersionSource") -> tuple[list[str], boo
         precision = function.traits.precision
         rows.append((function.name, function.inputs, function.outputs, verdict, precision))
     print_table(("function", "inputs", "outputs", "batches", "precision"), rows)
-    if report.attributes:
-        values = ((each.name, each.type, _shortened(each.value)) for each in report.attributes)
-        print_table(("attribute", "type", "value"), values)
+    _describe_attributes(report.attributes)
     for function in report.functions:
         for problem in function.unsupported:
             print(printable(f"unsupported in {function.name}: {problem}"))
     for note in report.files.notes:
         print(printable(note))
-    return [function.name for function in report.functions], report.loadable
+    return report
+
+
+def _describe_attributes(attributes: Sequence["Attribute"]) -> None:
+    if attributes:
+        values = ((each.name, each.type, _shortened(each.value)) for each in attributes)
+        print_table(("attribute", "type", "value"), values)
 
 
 def _shortened(value: object) -> str:

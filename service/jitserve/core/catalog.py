@@ -12,7 +12,7 @@ from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.scheduling.shared import Table
 from jitserve.wire.signature import Signature, not_found
-from jitserve_engines.errors import UnavailableError
+from jitserve_engines.errors import NotFoundError, UnavailableError
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.tensors.signature import Attribute
 
@@ -40,6 +40,9 @@ class ServedVersion:
     platform: str = "python"
     """Or that of its layer, if it has one."""
     attributes: Sequence[Attribute] = ()
+    task: str | None = None
+    task_refusal: str | None = None
+    """Why it has no task, although its files ask for one."""
     parameter_bytes: int = 0
     load_seconds: float = 0.0
     functions: dict[str, Servable] = field(default_factory=dict)
@@ -66,7 +69,10 @@ class ServedVersion:
         if (found := self.functions.get(name or "forward")) is not None:
             return found
         known = [each if name else f"{self.model}.{each}" for each in self.functions]
-        raise not_found(f"model '{self.model}' has no function", name or "forward", known)
+        error = not_found(f"model '{self.model}' has no function", name or "forward", known)
+        if self.task_refusal is not None:
+            raise NotFoundError(f"{error} It has no task, because {self.task_refusal}")
+        raise error
 
     def attribute(self, name: str) -> Attribute:
         for attribute in self.attributes:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from jitserve.tasks.files import is_task_file
 from jitserve_engines.formats import misplaced_folders
 from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.formats.listing import is_folder, is_leftover
@@ -34,7 +35,13 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
         files = (file for file in files if not file.name.endswith(_DATA))
     elif code.parent != path:
         files = chain(files, _files(code.parent, depth=2, without_versions=True))
+    files = chain(_task_files(path if path.is_dir() else path.parent), files)
     return frozenset(filter(None, map(_stamp, islice(files, _MOST_FILES))))
+
+
+def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
+    for each in (folder, folder.parent) if is_version(folder.name) else (folder,):
+        yield from (file for file in _files(each, depth=0) if is_task_file(file.name))
 
 
 def _files(

@@ -5,23 +5,27 @@ from collections.abc import Collection
 from jitserve.repository.model_settings import FunctionSettings
 from jitserve.repository.scan import CODE_FILE, VersionSource
 from jitserve.scheduling.lane import Batching
+from jitserve.tasks.registry import Finding
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.tensors.signature import Traits
 
 
 def check_function_names(
-    source: VersionSource, saved: Collection[str], written: Collection[str]
+    source: VersionSource, saved: Collection[str], written: Collection[str], found: Finding
 ) -> None:
-    """Raises `LoadError` unless the saved and the Python functions and the settings agree."""
+    """Raises `LoadError` unless the functions of every kind and the settings agree."""
     own = source.settings
     written = [name for name in written if name not in own.exclude]
     if clashes := set(saved) & set(written):
         raise LoadError(
             f"'{min(clashes)}' is both a saved function and one in {CODE_FILE}. Rename the latter."
         )
+    taken = {*saved, *written, *own.exclude}
+    written += [name for name in found.task.functions if name not in taken]
     if not saved and not written:
-        raise LoadError(f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function.")
+        advice = f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function."
+        raise LoadError(found.refusal or advice)
     declared = own.declarations
     if misplaced := {*declared.shapes, *declared.outputs} & set(written):
         raise LoadError(
@@ -29,7 +33,7 @@ def check_function_names(
             "They are for saved functions."
         )
     unknown = own.functions.keys() - {*saved, *written, *own.exclude}
-    if unknown and not source.has_unread_code:
+    if unknown and not source.has_unread_code and found.refusal is None:
         raise LoadError(
             f"{FILE_NAME} has settings for function '{min(unknown)}', "
             f"but the functions are: {', '.join([*saved, *written])}."

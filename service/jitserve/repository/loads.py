@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from jitserve.repository.scan import VersionSource
+from jitserve.tasks.files import TaskFiles
 from jitserve_engines.storage.store import SharedStore
 
 
@@ -22,6 +23,8 @@ class LoadResult:
     """Its Python files, by path."""
     examples: Mapping[str, int]
     """For each saved function that accepted any, which of the invented `candidates` that was."""
+    task_files: TaskFiles
+    """All that its task was recognised and built from."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class FunctionTable(FunctionSettings):
 
 class ModelSettings(FunctionSettings):
     prefix: str | None = None
+    task: str | None = None
     skip_forward: bool = False
     exclude: Names = []
     devices: Names | None = Field(None, min_length=1)

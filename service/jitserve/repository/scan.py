@@ -51,6 +51,10 @@ class VersionSource:
     has_unread_code: bool = False
     """Whether its `functions.py` is left out. Its settings may still name those functions."""
 
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
     def has_changed(self) -> bool:
         return fingerprint(self.path, self.code) != self.fingerprint
 

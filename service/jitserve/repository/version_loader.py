@@ -10,11 +10,13 @@ from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.functions.body import Body, LocalBody
 from jitserve.functions.code import Code
+from jitserve.functions.definition import Definition
 from jitserve.functions.importing import read_sources
 from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
+from jitserve.repository.version_task import task_of, with_task_attributes
 from jitserve.repository.warming import Warmer
 from jitserve.saved_function import SavedFunction
 from jitserve.scheduling.cores import Cores
@@ -23,6 +25,8 @@ from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.shared import Table
+from jitserve.tasks.files import TaskFiles
+from jitserve.tasks.registry import Finding
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
@@ -49,9 +53,10 @@ class VersionLoader:
         scheduler: Scheduler,
     ) -> None:
         source = self._source = load.source
-        folder = source.path if source.path.is_dir() else source.path.parent
-        self.version = ServedVersion(load.model, str(source.number), folder, table)
+        self.version = ServedVersion(load.model, str(source.number), source.folder, table)
         self._earlier = load.result
+        self._task_files = load.result.task_files if load.result else TaskFiles()
+        self._saved: list[Function] = []
         self._warmer = Warmer(load)
         self._cores = cores
         self._dispatcher = dispatcher
@@ -67,9 +72,13 @@ class VersionLoader:
                 on_failure.callback(code.close)
                 version.on_close.append(code.close)
             stores = self._add_layer() if source.has_layer else []
-            check_function_names(source, version.functions, code.definitions if code else ())
+            found = task_of(
+                version.model, source, self._saved, version.attributes, self._task_files
+            )
+            check_function_names(source, version.functions, code.definitions if code else (), found)
             if code is not None:
                 self._add_code(code)
+            self._add_task(found)
             functions = tuple(version.functions)
             if self._earlier is not None and functions != self._earlier.functions:
                 raise LoadError("its functions have changed since it was loaded. Load it again.")
@@ -82,6 +91,7 @@ class VersionLoader:
             shared * (len(shared) == len(stores)),
             code.sources if code else {},
             self._warmer.examples,
+            self._task_files,
         )
         version.load_seconds = result.seconds
         return result
@@ -120,6 +130,7 @@ class VersionLoader:
     def _add_saved(self, copies: Sequence[Function], own: FunctionSettings) -> None:
         """`copies` has the function once for each device."""
         function, table, settings = copies[0], self.version.table, self._settings
+        self._saved.append(function)
         example = self._warmer.warm(function.name, [copy.engine for copy in copies])
         pools = [
             EnginePool(copy.engine, cores, table, own.engines or settings.engines)
@@ -133,6 +144,18 @@ class VersionLoader:
     def _add_code(self, code: Code) -> None:
         for definition in code.definitions.values():
             self._add_python(LocalBody(definition, code.file.parent, code.loop))
+
+    def _add_task(self, found: Finding) -> None:
+        """It comes last, since saved functions and the owner's Python win a clash of names."""
+        version = self.version
+        version.task, version.task_refusal = found.name, found.refusal
+        version.attributes = with_task_attributes(version.attributes, found)
+        for name, function in found.task.functions.items():
+            if name not in version.functions:
+                definition = Definition(version.model, name, function)
+                self._add_python(LocalBody(definition, version.folder))
+        if found.refusal is not None and self._earlier is None:
+            log.warning("%s has no task, because %s", version.model, found.refusal)
 
     def _add_python(self, body: Body) -> None:
         settings, version, name = self._source.settings, self.version, body.signature.name

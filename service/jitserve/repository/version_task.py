@@ -1,0 +1,27 @@
+"""Finds a version's task. `serve` and `inspect` both go by it."""
+
+from collections.abc import Sequence
+
+from jitserve.repository.scan import VersionSource
+from jitserve.tasks.files import TaskFiles
+from jitserve.tasks.registry import Finding, find_task
+from jitserve.tasks.source import Saved, TaskSource
+from jitserve_engines.tensors.signature import Attribute
+
+
+def task_of(
+    model: str,
+    source: VersionSource,
+    functions: Sequence[Saved],
+    attributes: Sequence[Attribute],
+    files: TaskFiles,
+) -> Finding:
+    """The functions and attributes are its layer's. Raises `LoadError` if the version must fail."""
+    options = source.settings.model_dump()
+    return find_task(TaskSource(model, source.folder, functions, attributes, options, files))
+
+
+def with_task_attributes(own: Sequence[Attribute], found: Finding) -> list[Attribute]:
+    """The layer's own win a clash of names."""
+    taken = {attribute.name for attribute in own}
+    return [*own, *(each for each in found.task.attributes if each.name not in taken)]

@@ -1,0 +1,82 @@
+"""All tasks, and how a version's is found. A new task is a module with `build`, and a row here."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jitserve.tasks.errors import TaskError
+from jitserve.tasks.source import TaskSource
+from jitserve.tasks.task import Task
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.declarations import FILE_NAME
+
+NO_TASK = "none"
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    """As `task` in `jitserve.toml` spells it."""
+    module: str
+    """Below this package. It has `build(source: TaskSource) -> Task`."""
+    extra: str
+    """What installs the libraries of that module."""
+    matches: Callable[[TaskSource], bool]
+    """It is asked at every load of any model, so it imports none of those."""
+
+
+# The first that matches is taken.
+KINDS: tuple[Kind, ...] = (
+    # Each row is such as Kind("classification", "vision.classification", "vision", matches).
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str | None = None
+    """Of the task that is served."""
+    task: Task = field(default_factory=Task)
+    refusal: str | None = None
+    """Why none is, although the files ask for one."""
+
+
+def find_task(source: TaskSource) -> Finding:
+    """Raises `LoadError` only for what must fail the version."""
+    try:
+        kind = _kind_of(source)
+        return Finding() if kind is None else Finding(kind.name, _build(kind, source))
+    except TaskError as error:
+        return Finding(refusal=str(error))
+
+
+def _kind_of(source: TaskSource) -> Kind | None:
+    if (named := source.options.get("task")) is not None:
+        return _named(named)
+    found = next((kind for kind in KINDS if kind.matches(source)), None)
+    if found is None and source.settings_file is not None:
+        ending = source.setting("PostProcess.name") or source.setting("PostProcess")
+        names = ", ".join(ending) if isinstance(ending, dict) else ending
+        cause = f"its PostProcess, {names:.200}, is" if isinstance(names, str) else "it is"
+        raise TaskError(f"{source.settings_file.name} was read, but {cause} of no known task.")
+    return found
+
+
+def _named(name: str) -> Kind | None:
+    kinds = {kind.name: kind for kind in KINDS} | {NO_TASK: None}
+    spelled = "_".join(name.lower().replace("-", " ").split())
+    if spelled not in kinds:
+        raise LoadError(f"{FILE_NAME}: there is no task '{name}'. There are: {', '.join(kinds)}.")
+    return kinds[spelled]
+
+
+def _build(kind: Kind, source: TaskSource) -> Task:
+    try:
+        task: Task = importlib.import_module(f"{__package__}.{kind.module}").build(source)
+    except ImportError as error:
+        raise TaskError(
+            f"{kind.name} needs the extra '{kind.extra}' ({error}). "
+            f"In jitserve's clone, run: pip install '.[{kind.extra}]'"
+        ) from error
+    except TaskError as error:
+        raise TaskError(f"{kind.name} is refused: {error}") from error
+    return task
