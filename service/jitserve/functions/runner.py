@@ -79,7 +79,7 @@ class Runner:
     def _next(self) -> Call | None:
         """The call that has been given a slot, if any."""
         slots = self._slots
-        if slots.acquire(self._start_waiting):
+        if slots.acquire(self._start_waiting, self._queue.level):
             return self._queue.oldest()
         if slots.held >= slots.size:
             return None

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from sys import getsizeof
-from typing import Any
+from typing import Any, Protocol
 
 from jitserve_engines.tensors.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
+
+DEFAULT_LEVEL = 5
+"""Of a request without a priority, so that others can go both before it and after it."""
 
 
 class Execution:
@@ -25,6 +28,13 @@ class Execution:
         raise NotImplementedError
 
 
+class Parent(Protocol):
+    """A run that makes calls of its own."""
+
+    @property
+    def call(self) -> "Call": ...
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class Call:
     """A request as a servable sees it.
@@ -37,7 +47,9 @@ class Call:
     """By name. An optional one may be missing."""
     seed: int | None = None
     expires_at: float = math.inf
-    parent: Execution | None = None
+    priority: int = 0
+    """A lower level goes first, and 0 means `DEFAULT_LEVEL`. Inner calls go by their request's."""
+    parent: Parent | None = None
     """For an inner call: the run of the function that made it."""
     blocks_a_loop: bool = False
     """For an inner call: whether an async function above it waits without `await`."""
@@ -50,6 +62,8 @@ class Call:
     error: BaseException | None = None
     execution: Execution | None = None
     queued_at: float = 0.0
+    rank: tuple[int, int] = (DEFAULT_LEVEL, 0)
+    """Its level and its turn, in a queue."""
 
     arrays: Sequence[Array] = ()
     """The inputs as an engine takes them."""
@@ -59,6 +73,11 @@ class Call:
     """How many rows it adds to a batch, or 0 if it must run alone."""
     key: Shapes = ()
     """Calls with rows and the same key can be joined."""
+
+    @property
+    def request(self) -> "Call":
+        """The call from outside that caused it, which may be itself."""
+        return self if self.parent is None else self.parent.call.request
 
     def measure(self, joinable: bool) -> None:
         """Set `nbytes`, `rows` and `key` from `arrays`."""

@@ -6,6 +6,7 @@ _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
 _RETRY_EVERY = 32
+_MOST_STEPS = 24  # Of the rows, in powers of two.
 
 
 class Costs:
@@ -28,6 +29,14 @@ class Costs:
         """What such a run should take, or None if none like it has been timed."""
         cost = self._per_row.get((key, rows.bit_length(), all_cores))
         return None if cost is None else cost * (rows or 1)
+
+    def rows_within(self, key: Shapes, seconds: float) -> int:
+        """How many rows should take so long, going by the largest run timed. At least one."""
+        for step in range(_MOST_STEPS, 0, -1):
+            cost = self._per_row.get((key, step, False)) or self._per_row.get((key, step, True))
+            if cost:
+                return max(1, int(seconds / cost))
+        return 1
 
     def rows_worth_joining(self, key: Shapes, rows: int, most: int) -> int:
         """How large a batch that starts with a call of `rows` should grow."""

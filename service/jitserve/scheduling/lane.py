@@ -8,9 +8,12 @@ from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
+from jitserve.scheduling.slicing import SlicedRun
 
 _FADE = 0.99
 _WORTH_A_CORE_SECONDS = 0.002
+_SLICE_SECONDS = 0.01  # A request with much work keeps a clone for about so long at a time.
+_FEWEST_SLICES = 4  # A shorter call holds nobody up for long, and is quicker in one piece.
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,27 @@ class Lane:
 
     def next_batch(self, pool: EnginePool) -> list[Call]:
         first = self.queue.oldest()
+        if first.rows > self.batching.max_rows or type(first.parent) is SlicedRun:
+            first = self._first_slice(pool, first)
         if len(self.queue.calls) == 1 or not first.rows:
             return [first]
         rows = self.batching.max_rows
         if not self.batching.forced:
             rows = pool.costs.rows_worth_joining(first.key, first.rows, rows)
             rows = min(rows, self._share(pool, first) or rows)
+            if self.queue.has_inner_calls:
+                rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))
         return self.queue.next_batch(rows)
+
+    def _first_slice(self, pool: EnginePool, call: Call) -> Call:
+        """A long call is cut, if its graph proves that its rows are independent."""
+        rows = pool.costs.rows_within(call.key, _SLICE_SECONDS)
+        if isinstance(run := call.parent, SlicedRun):
+            if 2 * call.rows > 3 * rows:  # Or a sliver would be left.
+                run.cut(call, rows)
+        elif call.rows >= _FEWEST_SLICES * rows and not self.batching.forced:
+            SlicedRun(call, self.queue, pool.device).cut(call, rows)
+        return self.queue.oldest()
 
     def _share(self, pool: EnginePool, first: Call) -> int | None:
         """One core's part of the callers, in rows, if that is a run long enough to be worth it.

@@ -68,12 +68,7 @@ class Scheduler:
             self._plan()
 
     def cancel(self, lane: Lane, call: Call) -> None:
-        """`call.done` will not be called. Its run never starts, or stops unless it is shared."""
-        call.done = None
-        if call.execution is None:
-            lane.queue.remove([call])
-        else:
-            call.execution.stop_if_unwanted()
+        lane.queue.cancel(call)
 
     def count_outputs(self, lane: Lane, change: int) -> None:
         """A lane starts no run while more results than its queue could hold wait to be encoded."""
@@ -159,7 +154,7 @@ class Scheduler:
     def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
         cores = pool.cores
         run = Run(all_cores=self._is_quiet(cores))
-        if not pool.slots.acquire(self._dispatch):
+        if not pool.slots.acquire(self._dispatch, lane.queue.level):
             return False
         if not cores.slots.acquire(self._dispatch):
             pool.slots.release()
@@ -183,7 +178,7 @@ class Scheduler:
             seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
             if seconds is None or seconds > _SHORT_SECONDS:
                 continue
-            if pool.slots.is_owed() or pool.cores.slots.is_owed():
+            if pool.slots.is_owed(lane.queue.level) or pool.cores.slots.is_owed():
                 continue
             calls = lane.next_batch(pool)
             if len(calls) == len(lane.queue.calls):  # It may still grow.

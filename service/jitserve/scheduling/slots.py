@@ -3,23 +3,27 @@
 from collections.abc import Callable
 from time import monotonic
 
+from jitserve.scheduling.call import DEFAULT_LEVEL
 from jitserve.scheduling.shared import RETRY_SECONDS, Table
 
-_HELD, _WAITING_SINCE, _ASKED_AT = range(3)
+_HELD, _WAITING_SINCE, _ASKED_AT, _LEVEL = range(4)
 _STALE_SECONDS = 3 * RETRY_SECONDS  # A worker that has not asked again for so long is stuck.
 
 
 class Slots:
-    """A free slot goes to the waiting worker that holds fewest, and then has waited longest."""
+    """A free slot goes to the waiting worker whose call has the lowest level.
+
+    Among equals it goes to the one that holds fewest, and then has waited longest.
+    """
 
     def __init__(self, size: int, table: Table) -> None:
         self.size = size
         self.held = 0
         """By this worker."""
         self._peers = table.peers
-        cells = table.gauges(3)
+        cells = table.gauges(4)
         self._own = cells.own
-        self._held, self._waiting_since, self._asked_at = map(cells.column, range(3))
+        self._held, self._waiting_since, self._asked_at, self._levels = map(cells.column, range(4))
         self._retry: Callable[[], None] | None = None
 
     @property
@@ -32,14 +36,14 @@ class Slots:
         """How many workers hold or want a slot, this one included."""
         return 1 + sum(bool(self._held[n] or self._waiting_since[n]) for n in self._peers.others)
 
-    def acquire(self, retry: Callable[[], None]) -> bool:
+    def acquire(self, retry: Callable[[], None], level: int = DEFAULT_LEVEL) -> bool:
         """If it fails because of another worker, `retry` is called when it may succeed."""
         if self.held >= self.size:
             return False
         # Claim first and look second, so that two workers cannot both miss the other's claim.
         self._own[_HELD] = self.held + 1
-        if self._peers.others and (left := self.size - self.busy) < len(self._ahead(self.held)):
-            self._own[_HELD] = self.held
+        if self._peers.others and (left := self.size - self.busy) < self._ahead(level, self.held):
+            self._own[_HELD], self._own[_LEVEL] = self.held, level
             self._wait(retry)
             if left >= 0:
                 self.offer()
@@ -62,21 +66,20 @@ class Slots:
             if self._waiting_since[other] and self.busy < self.size:
                 self._peers.wake(other)
 
-    def is_owed(self) -> bool:
+    def is_owed(self, level: int = DEFAULT_LEVEL) -> bool:
         """Whether the next slot that this worker releases is another's."""
-        return bool(self._peers.others and self._ahead(self.held - 1))
+        return bool(self._peers.others and self._ahead(level, self.held - 1))
 
-    def _ahead(self, held: int) -> list[int]:
-        """The workers that go before this one, if it holds so many."""
+    def _ahead(self, level: int, held: int) -> int:
+        """How many workers go before this one, if it holds so many."""
         now = monotonic()
-        own_rank = (held, self._own[_WAITING_SINCE] or now)
-        return [
-            other
+        own_rank = (float(level), held, self._own[_WAITING_SINCE] or now)
+        return sum(
+            (self._levels[other], self._held[other], since) < own_rank
             for other in self._peers.others
             if (since := self._waiting_since[other])
-            and (self._held[other], since) < own_rank
             and now - self._asked_at[other] < _STALE_SECONDS
-        ]
+        )
 
     def _wait(self, retry: Callable[[], None]) -> None:
         self._own[_ASKED_AT] = now = monotonic()

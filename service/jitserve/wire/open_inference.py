@@ -86,3 +86,13 @@ def timeout_of(parameters: Mapping[str, Any]) -> float | None:
     if type(value) not in (int, float) or not 0 <= value < 2**64:
         raise InputError(f"'timeout' is {quote(value)}, expected a number of microseconds.")
     return value / 1e6 or None
+
+
+def priority_of(parameters: Mapping[str, Any]) -> int:
+    value = parameters.get("priority", 0)
+    if type(value) not in (int, float) or not 0 <= value < 2**64 or value % 1:
+        raise InputError(
+            f"'priority' is {quote(value)}, expected a whole number: "
+            "1 goes first, and 0 is the default."
+        )
+    return int(value)

@@ -18,6 +18,7 @@ from jitserve.wire.open_inference import (
     checked_shape,
     input_spec,
     output_tensor,
+    priority_of,
     reshaped,
     timeout_of,
 )
@@ -64,6 +65,7 @@ class Decoded:
     timeout: float | None
     seed: int | None
     id: str
+    priority: int = 0
 
 
 def names_at_start(start: bytes) -> tuple[str, str] | None:
@@ -125,7 +127,9 @@ def decode(signature: Signature, parsed: Parsed) -> Decoded:
         return Decoded(inputs, outputs, None, None, message.id)
     parameters = _parameters(message, "the request")
     seed = checked_seed(parameters.get("seed"))
-    return Decoded(inputs, outputs, timeout_of(parameters), seed, message.id)
+    return Decoded(
+        inputs, outputs, timeout_of(parameters), seed, message.id, priority_of(parameters)
+    )
 
 
 def encode(call: Decoded, model: str, version: str, results: Sequence[Any]) -> list[Buffer]:

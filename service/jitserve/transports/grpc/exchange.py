@@ -181,6 +181,7 @@ class Exchange(Rpc):
         assert request.function is not None
         self._decoded = decoded
         request.inputs, request.seed = decoded.inputs, decoded.seed
+        request.priority = decoded.priority
         if decoded.timeout is not None and decoded.timeout < request.timeout:
             request.timeout = decoded.timeout
         self._dispatcher.submit(request, request.function.name)

@@ -167,6 +167,7 @@ class Exchange:
         request = self._request
         self._decoded = decoded
         request.inputs, request.seed = decoded.inputs, decoded.seed
+        request.priority = decoded.priority
         if decoded.timeout is not None and decoded.timeout < request.timeout:
             request.timeout = decoded.timeout
         self._dispatcher.submit(request, decoded.function)

@@ -1,7 +1,7 @@
 """What goes into and comes out of every codec."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from jitserve.wire.datatypes import Buffer
@@ -45,6 +45,7 @@ class Decoded:
     """The chosen outputs, and their positions among the results."""
     timeout: float | None
     seed: int | None
+    priority: int = field(default=0, kw_only=True)
 
     @property
     def is_all_binary(self) -> bool:

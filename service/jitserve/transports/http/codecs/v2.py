@@ -25,6 +25,7 @@ from jitserve.wire.open_inference import (
     checked_shape,
     input_spec,
     output_tensor,
+    priority_of,
     reshaped,
     timeout_of,
 )
@@ -109,7 +110,7 @@ def decode_inference(envelope: Envelope) -> Decoded:
     if (known := _frames.recall(signature, body)) is not None:
         return Inference(signature.name, known[0], *known[1])
     call = _decode(signature, envelope, parse_object(body), None)
-    if call.id is None and call.seed is None:  # Those do not repeat.
+    if call.id is None and call.seed is None and not call.priority:  # A frame has none of them.
         rest = call.outputs, call.timeout, None, None, call.binary
         _frames.remember(signature, body, call.inputs, rest)
     return call
@@ -129,10 +130,11 @@ def _decode(
     for number, output in enumerate(asked):
         own = _parameters(output, f"output '{output['name']}'")
         binary[number] = _flag(own, "binary_data", all_binary)
-    timeout = seed = None
+    call = Inference(signature.name, inputs, outputs, None, None, _request_id(body), binary)
     if parameters or envelope.query:
-        timeout, seed = timeout_of(parameters), one_seed(envelope.query, parameters.get("seed"))
-    return Inference(signature.name, inputs, outputs, timeout, seed, _request_id(body), binary)
+        call.timeout, call.priority = timeout_of(parameters), priority_of(parameters)
+        call.seed = one_seed(envelope.query, parameters.get("seed"))
+    return call
 
 
 def _tensors(body: dict[str, Any], key: str) -> list[dict[str, Any]]:
