@@ -67,6 +67,15 @@ class UnavailableError(Error):
     """The server is overloaded or not ready. Trying again later can succeed."""
 
 
+class ShortageError(UnavailableError):
+    """Memory that would fit in an idle server is not free just now."""
+
+    def __init__(self, message: str, nbytes: int = 0) -> None:
+        super().__init__(message)
+        self.nbytes = nbytes
+        """How much must be free for another try."""
+
+
 class UnauthorizedError(Error):
     """The request has no valid API key."""
 

@@ -1,0 +1,72 @@
+"""Where work asks for memory before it takes any.
+
+    with ledger.reserve(3 * pixels, "decoding the image"):
+        ...
+
+Reserve what the work adds at its peak, for as long as it may still grow. What it leaves behind is
+measured, and needs no reservation. Memory belongs to the process, and so does its ledger: a server
+installs its budget, and elsewhere everything is granted.
+"""
+
+from collections.abc import Callable
+
+
+class Reservation:
+    """Release it when the work has ended, or use it in `with`."""
+
+    __slots__ = ("_give_back", "nbytes")
+
+    def __init__(self, nbytes: int, give_back: Callable[[int], None] | None = None) -> None:
+        self.nbytes = nbytes
+        self._give_back = give_back
+
+    def release(self) -> None:
+        give_back, self._give_back = self._give_back, None
+        if give_back is not None:
+            give_back(self.nbytes)
+
+    def __enter__(self) -> "Reservation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+class Ledger:
+    """This one has no limit. Thread-safe."""
+
+    arena_bytes = 1 << 46
+    """How far the working memory that an engine's runs share may grow."""
+
+    def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
+        return Reservation(max(nbytes, up_to))
+
+    def has_room(self, nbytes: int) -> bool:
+        return True
+
+
+_installed = Ledger()
+
+
+def install(ledger: Ledger) -> None:
+    """Before any engine is opened."""
+    global _installed
+    _installed = ledger
+
+
+def reserve(nbytes: int, what: str, *, wait: bool = True, up_to: int = 0) -> Reservation:
+    """`nbytes`, and as much of `up_to` as is free. `what` starts the message of a refusal.
+
+    Raises `TooLargeError` if they can never fit, and `ShortageError` if they do not now. Unless
+    told not to, it first waits a while, which an event loop must not.
+    """
+    return _installed.reserve(nbytes, what, wait, up_to)
+
+
+def has_room(nbytes: int) -> bool:
+    """For memory that is nice to have. It never waits, and makes nobody give memory back."""
+    return _installed.has_room(nbytes)
+
+
+def arena_bytes() -> int:
+    return _installed.arena_bytes
