@@ -31,6 +31,11 @@ x-server: &server
     JITSERVE_PORT: "8000"
     JITSERVE_GRPC_PORT: "8001"
     JITSERVE_DRAIN_DELAY: "3" # The proxy notices within about a second.
+    # From the shell too, not only from .env. If one is set but empty, the server does not start.
+    JITSERVE_API_KEYS:
+    JITSERVE_ADMIN_KEYS:
+    JITSERVE_API_KEYS_FILE:
+    JITSERVE_ADMIN_KEYS_FILE:
   stop_grace_period: 30s # More than the drain delay, JITSERVE_GRACE (20 s) and a last second.
   volumes:
     - type: bind

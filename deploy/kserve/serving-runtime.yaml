@@ -27,6 +27,10 @@ spec:
           value: "20"
         - name: JITSERVE_LOG_FORMAT
           value: json
+        # No pod starts without this key. To answer everyone who can reach it, delete this entry.
+        - name: JITSERVE_API_KEYS
+          valueFrom:
+            secretKeyRef: {name: jitserve, key: JITSERVE_API_KEYS}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 3

@@ -1,5 +1,6 @@
 """The server's settings. Each is a flag of `jitserve serve` and a `JITSERVE_*` variable."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,11 +12,13 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
 DEFAULT_PORT = 8000
+_KEY_SETTINGS = ("api_keys", "api_keys_file", "admin_keys", "admin_keys_file")
 
 
 def split_commas(value: Any) -> Any:
@@ -104,6 +107,13 @@ class Settings(BaseSettings):
         if isinstance(port, str) and "://" in port:
             return cls.model_fields[str(info.field_name)].default
         return port
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_empty_keys(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Any other empty variable means the default. For keys, that would be to serve everyone."""
+        empty = {name.lower() for name, value in os.environ.items() if not value}
+        return {name: "" for name in _KEY_SETTINGS if f"jitserve_{name}" in empty} | given
 
 
 def describe_mistakes(error: ValidationError) -> str:

@@ -65,6 +65,15 @@ def test_an_env_file_chooses_the_model_and_the_settings(services, tmp_path):
     assert found["bench"]["command"][:3] == ["bench", "http://proxy:8080", "ocr"]
 
 
+def test_keys_reach_the_servers_from_the_shell_or_the_env_file_even_if_empty(services, tmp_path):
+    def keys(**shell):
+        return services(**shell)["jitserve"]["environment"].get("JITSERVE_API_KEYS")
+
+    assert [keys(), keys(JITSERVE_API_KEYS="a"), keys(JITSERVE_API_KEYS="")] == [None, "a", ""]
+    (tmp_path / ".env").write_text("JITSERVE_API_KEYS=${SECRET}\n")
+    assert [keys(), keys(SECRET="b")] == ["", "b"]
+
+
 def test_the_services_find_each_other(services):
     found = services("*")
     (job,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())["scrape_configs"]

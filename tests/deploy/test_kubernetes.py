@@ -31,7 +31,7 @@ def kserve(name):
 
 
 def variables(container):
-    return {each["name"]: each["value"] for each in container["env"]}
+    return {each["name"]: each["value"] for each in container["env"] if "value" in each}
 
 
 def seconds_to_stop(container):
@@ -75,6 +75,18 @@ def test_the_service_budget_and_autoscaler_find_the_pods():
     assert {port["targetPort"]: port["port"] for port in base["Service"]["spec"]["ports"]} == ports
     assert ports["http"] == Settings.model_fields["port"].default
     assert ports["grpc"] == int(variables(container)["JITSERVE_GRPC_PORT"])
+
+
+@pytest.mark.parametrize("name", [*FOLDERS, "serving-runtime"])
+def test_no_pod_starts_without_keys_unless_that_is_chosen(name):
+    (container,) = (pod_of(name) if name in FOLDERS else kserve(name)["spec"])["containers"]
+    secrets = {each["name"]: each["valueFrom"] for each in container["env"] if "valueFrom" in each}
+    if name == "without-keys":
+        assert (secrets, container.get("envFrom")) == ({}, None)
+    else:
+        required = {"secretKeyRef": {"name": "jitserve", "key": "JITSERVE_API_KEYS"}}
+        assert secrets == {"JITSERVE_API_KEYS": required}
+        assert "optional" not in yaml.safe_dump(container)
 
 
 def test_a_pod_is_given_time_to_drain():

@@ -1,7 +1,11 @@
 """Keys, TLS, CORS, logs and traces."""
 
 import json
+import os
+import signal
 import ssl
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -15,7 +19,7 @@ from jitserve.settings import Settings
 from jitserve.transports.http.statuses import error_reply
 from jitserve_engines.errors import LoadError, UnauthorizedError
 from tests.onnx_models import adder
-from tests.serving import Server, wait_until
+from tests.serving import PATIENCE, Server, wait_until
 
 ADD = "/v1/models/adder:predict"
 BODY = {"inputs": [[1]]}
@@ -100,10 +104,40 @@ def test_only_an_admin_key_changes_state(server, shared_server):
     assert shared_server.post(path, headers=bearer("root")).status_code == 403
 
 
-def test_an_empty_key_file_is_refused_rather_than_serving_openly(tmp_path):
-    (tmp_path / "keys").write_text("\n")
-    with pytest.raises(LoadError, match="holds no key"):
-        Access(Settings(api_keys_file=tmp_path / "keys"))
+@pytest.mark.parametrize("kind", ["API", "ADMIN"])
+@pytest.mark.parametrize("text", ["", " \t", "\r\n", ",", " , ,", "# old, key\n", '""', "\ufeff"])
+def test_keys_that_are_given_but_blank_are_refused_even_beside_good_ones(
+    tmp_path, monkeypatch, kind, text
+):
+    variable, file = f"JITSERVE_{kind}_KEYS", tmp_path / "keys"
+    for listed, saved, path, culprit in (
+        (text, "good", file, f"^{variable} "),
+        ("good", text, file, f"^{file}"),
+        ("good", "good", "", f"{variable}_FILE is empty"),
+    ):
+        file.write_text(saved)
+        monkeypatch.setenv(variable, listed)
+        monkeypatch.setenv(f"{variable}_FILE", str(path))
+        with pytest.raises(LoadError, match=f"{culprit}.*holds no key"):
+            Access(Settings())
+
+
+def test_a_server_whose_secret_is_unset_does_not_start():
+    command = [sys.executable, "-m", "jitserve", "serve", "--port=0"]
+    env = {**os.environ, "JITSERVE_API_KEYS": ""}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert "JITSERVE_API_KEYS is given but holds no key" in done.stderr
+
+
+def test_a_key_file_that_is_emptied_opens_nothing_even_in_a_new_worker(serve, tmp_path):
+    (tmp_path / "keys").write_text("one")
+    server = serve(adder(tmp_path / "adder", 1), "--api-keys-file", tmp_path / "keys")
+    (tmp_path / "keys").write_text("")
+    os.kill(first := server.workers[0], signal.SIGKILL)
+    wait_until(lambda: server.workers and first not in server.workers)
+    replies = [server.post(ADD, BODY, headers=headers) for headers in ({}, bearer("one"))]
+    assert [reply.status_code for reply in replies] == [401, 200]
 
 
 def test_only_the_named_origin_may_call_from_a_browser(server):

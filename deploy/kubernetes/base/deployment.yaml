@@ -52,11 +52,14 @@ spec:
             # Below the volume's limit, past which the pod is evicted.
             - name: JITSERVE_CACHE_MB
               value: "4096"
+            # No pod starts without this key. ../without-keys serves everyone.
+            - name: JITSERVE_API_KEYS
+              valueFrom:
+                secretKeyRef: {name: jitserve, key: JITSERVE_API_KEYS}
           envFrom:
-            # For JITSERVE_API_KEYS and JITSERVE_ADMIN_KEYS.
+            # The same Secret may hold other variables, such as JITSERVE_ADMIN_KEYS.
             - secretRef:
                 name: jitserve
-                optional: true
           # The server listens while it loads, so a slow load needs no longer start-up probe.
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}

@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import hmac
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -12,13 +14,16 @@ from jitserve.settings import Settings
 from jitserve_engines.errors import ForbiddenError, LoadError, UnauthorizedError
 from jitserve_engines.text import decode_text
 
+# What a template leaves around a missing value. `docker run --env-file` keeps the quotes.
+_NO_KEY = re.compile(r"""[\s,"'\ufeff]*""")
+
 
 class Access:
     """An admin key also does all that an API key does."""
 
     def __init__(self, settings: Settings) -> None:
-        self._admins = _read_keys(settings.admin_keys, settings.admin_keys_file)
-        callers = _read_keys(settings.api_keys, settings.api_keys_file)
+        self._admins = _read_keys("admin", settings.admin_keys, settings.admin_keys_file)
+        callers = _read_keys("api", settings.api_keys, settings.api_keys_file)
         self.is_guarded = bool(callers)
         self._callers = callers + self._admins
 
@@ -60,16 +65,36 @@ def _matches(key: bytes, digests: Sequence[bytes]) -> bool:
     return sum(hmac.compare_digest(digest, known) for known in digests) > 0
 
 
-def _read_keys(listed: SecretStr | None, path: Path | None) -> list[bytes]:
-    if listed is None and path is None:
-        return []
-    keys = [] if listed is None else listed.get_secret_value().split(",")
+def _read_keys(kind: str, listed: SecretStr | None, path: Path | None) -> list[bytes]:
+    """Raises `LoadError` if either is given but holds no key, as when a secret was never set."""
+    variable, keys = f"JITSERVE_{kind.upper()}_KEYS", []
+    if listed is not None:
+        lines = _without("# ", listed.get_secret_value().splitlines())  # A key may begin with #.
+        parts = [part for line in lines for part in line.split(",")]
+        keys += _some_keys(parts, variable)
+    if path is not None:
+        keys += _keys_in_file(path, f"--{kind}-keys-file or {variable}_FILE")
+    return [hashlib.sha256(os.fsencode(key)).digest() for key in keys]
+
+
+def _keys_in_file(path: Path, setting: str) -> list[str]:
+    if not str(path).strip(". "):  # An empty path becomes ".".
+        raise LoadError(f"{setting} is empty, so it holds no key. Name a file, or leave it out.")
     try:
-        lines = [] if path is None else decode_text(path.read_bytes()).splitlines()
+        lines = decode_text(path.read_bytes()).splitlines()
     except (OSError, ValueError) as error:
         raise LoadError(f"cannot read keys from {path}: {error}.") from error
-    keys += [line for line in lines if not line.lstrip().startswith("#")]
-    digests = [hashlib.sha256(key.strip().encode()).digest() for key in keys if key.strip()]
-    if not digests:  # Serving openly is not what was asked for.
-        raise LoadError(f"{path or 'the key setting'} holds no key. Put one key on each line.")
-    return digests
+    return _some_keys(_without("#", lines), f"{path}, the file of {setting},")
+
+
+def _without(comment: str, lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if not line.lstrip().startswith(comment)]
+
+
+def _some_keys(candidates: Iterable[str], origin: str) -> list[str]:
+    if keys := [each.strip() for each in candidates if not _NO_KEY.fullmatch(each)]:
+        return keys
+    raise LoadError(
+        f"{origin} is given but holds no key. Put a key there, or leave the setting out to serve "
+        "without such keys."
+    )
