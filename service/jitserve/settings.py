@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     SecretStr,
@@ -35,7 +36,17 @@ def _parse_size(value: Any) -> Any:
     return int(match[1]) << 10 * " kmg".index(match[2] or " ")
 
 
+def _bare_host(text: str) -> str:
+    """People also write one as the start of a URL."""
+    if not (match := re.fullmatch(r"(?:https?://)?([\w.-]+|\[[\w:.]+\])(:\d+)?/?", text.lower())):
+        raise ValueError("expected a host such as files.example.com, perhaps with a port")
+    return match[1] + (match[2] or "")
+
+
 Names = Annotated[list[str], NoDecode, BeforeValidator(split_commas)]
+Hosts = Annotated[
+    list[Annotated[str, AfterValidator(_bare_host)]], NoDecode, BeforeValidator(split_commas)
+]
 Size = Annotated[int, BeforeValidator(_parse_size)]
 
 
@@ -90,6 +101,7 @@ class Settings(BaseSettings):
     admin_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
     tls_cert: Path | None = Field(None, description="A PEM certificate chain; turns TLS on.")
     tls_key: Path | None = Field(None, description="Its private key, if in another file.")
+    url_hosts: Hosts = Field([], description="Hosts, or HOST:PORT, that files may be fetched from.")
     cors_origins: Names = Field([], description="Origins that browsers may call from, or *.")
 
     log_format: Literal["text", "json"] = Field("text", description="text or json.")

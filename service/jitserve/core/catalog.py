@@ -28,6 +28,8 @@ class Target(NamedTuple):
     """None if `model` includes it, or if it is known only once the inputs are."""
     is_dotted: bool = False
     """Whether `model` is `m.f` for a function, or `m` alone for `forward`, as in V2."""
+    task: str | None = None
+    """What the model must be able to do. `model` may then be empty, for the only one that can."""
 
 
 @dataclass(eq=False)
@@ -112,6 +114,10 @@ class Model:
         failures = {pool.device: pool.failure for each in functions for pool in each.pools}
         return self.status.problems + [f"device {d}: {why}" for d, why in failures.items() if why]
 
+    @property
+    def task(self) -> str | None:
+        return self._highest.task if self._highest else None
+
     def version(self, name: str | None = None) -> ServedVersion:
         """The named version, or else the highest."""
         if self._highest is None:
@@ -162,6 +168,8 @@ class Catalog:
             return found
         if target.is_dotted:
             model, name = self.split_name(target.model)
+        elif target.task is not None:
+            model, name = self._model_for(target.task, target.model), target.function
         else:
             model, name = self.model(target.model), target.function
         version = model.version(target.version)
@@ -196,6 +204,25 @@ class Catalog:
             task = asyncio.create_task(_drain([self._loaded.pop(load_id)]))
             self._draining.add(task)
             task.add_done_callback(self._draining.discard)
+
+    def _model_for(self, task: str, name: str) -> Model:
+        able = sorted(each.name for each in self.models.values() if each.task == task)
+        named = self.models.get(name)
+        # One that is not ready, or whose task was refused, goes on to say why.
+        if named is not None and (name in able or named.version().task_refusal):
+            return named
+        if not self.snapshot.started:  # Another model with this task may be yet to load.
+            raise UnavailableError("the server is starting. Try again shortly.")
+        if name:
+            raise not_found(f"there is no {task} model", name, able)
+        if len(able) == 1:
+            return self.models[able[0]]
+        if able:
+            raise NotFoundError(
+                f"several models have the task '{task}': {', '.join(able)}. Name one as 'model' "
+                "or, where the body has no such field, put /v1/models/NAME before the path."
+            )
+        raise NotFoundError(f"no model has the task '{task}'. /health lists the models.")
 
     def _serves(self, model: str, function: str) -> bool:
         """A model that was refused for its name must not hide the function that has it."""

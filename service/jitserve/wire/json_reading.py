@@ -35,8 +35,11 @@ class _Unsure(Exception):
     """The quick way might misread this body."""
 
 
-def parse_object(body: Buffer, unique_keys: bool = False) -> dict[str, Any]:
-    """`unique_keys` refuses a key that stands twice, for bodies whose keys are tensor names."""
+def parse_object(body: Buffer, unique_keys: bool = False, key: str = "inputs") -> dict[str, Any]:
+    """`unique_keys` refuses a key that stands twice, for bodies whose keys are tensor names.
+
+    Errors name `key` as one that was expected.
+    """
     try:
         if len(body) > _SMALL_BYTES:
             document = _parse_large(body)
@@ -47,9 +50,9 @@ def parse_object(body: Buffer, unique_keys: bool = False) -> dict[str, Any]:
     except (_Unsure, ValueError, RuntimeError) as error:
         if isinstance(error, InputError):
             raise
-        document = _parse_exactly(body)
+        document = _parse_exactly(body, key)
     if type(document) is not dict:
-        raise InputError(f"the body is {quote(document)}, expected a JSON object with 'inputs'.")
+        raise InputError(f"the body is {quote(document)}, expected a JSON object with '{key}'.")
     return document
 
 
@@ -62,7 +65,7 @@ def _count_keys(value: Any) -> int:
     return 0
 
 
-def _parse_exactly(body: Buffer) -> Any:
+def _parse_exactly(body: Buffer, key: str) -> Any:
     try:
         return json.loads(bytes(body), parse_float=_finite, object_pairs_hook=_without_repeats)
     except InputError:
@@ -71,7 +74,7 @@ def _parse_exactly(body: Buffer) -> Any:
         raise InputError(f"the body is nested more than {MAX_DEPTH} deep.") from None
     except ValueError as error:
         what = f"is not valid JSON: {error}" if len(body) else "is empty"
-        raise InputError(f"the body {what}. Expected a JSON object with 'inputs'.") from None
+        raise InputError(f"the body {what}. Expected a JSON object with '{key}'.") from None
 
 
 def _finite(text: str) -> float:

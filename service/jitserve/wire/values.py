@@ -73,7 +73,7 @@ def from_json(parameter: Parameter, value: Any) -> Any:
     if parameter.kind == "tensor":
         return to_array(parameter.spec, value)
     if parameter.kind != "array" or value is None:
-        return _without_arrays(value)
+        return without_arrays(value)
     dtype = suggested_dtype(parameter.spec, value) if parameter.dtype is None else parameter.dtype
     return to_array(TensorSpec(parameter.name, dtype, None), value)
 
@@ -177,14 +177,14 @@ def _opened(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-def _without_arrays(value: Any) -> Any:
+def without_arrays(value: Any) -> Any:
     """A large body's lists of numbers were parsed into arrays."""
     if type(value) is np.ndarray:
         return _listed(value)
     if type(value) is list:
-        return [_without_arrays(item) for item in value]
+        return [without_arrays(item) for item in value]
     if type(value) is dict:
-        return {key: _without_arrays(item) for key, item in value.items()}
+        return {key: without_arrays(item) for key, item in value.items()}
     return value
 
 

@@ -66,7 +66,7 @@ class Exchange:
         dispatcher, request, headers = self._dispatcher, self._request, self._headers
         try:
             size = int(headers.get(b"content-length", 0)) if body is None else len(body)
-            dispatcher.admit(request, size)
+            self._admit(size)
             if (
                 JSON_LENGTH_HEADER in headers
                 or timeouts.HEADER in headers
@@ -119,6 +119,12 @@ class Exchange:
         self._request.status = _CALLER_LEFT
         self._dispatcher.cancel(self._request)
 
+    def _admit(self, size: int) -> None:
+        self._dispatcher.admit(self._request, size)
+
+    def _refusal(self, error: BaseException) -> Reply:
+        return error_reply(error, self._request.id)
+
     def _read_headers(self) -> None:
         headers = self._headers
         if _ENCODING_HEADER in headers:
@@ -130,12 +136,11 @@ class Exchange:
 
     def _envelope(self, body: Buffer) -> Envelope:
         request = self._request
-        assert request.version is not None
         request.received_at, request.nbytes = monotonic(), len(body)
         return Envelope(
             body,
             self._json_length,
-            request.version.signatures,
+            {} if request.version is None else request.version.signatures,
             "forward" if request.function is None else request.function.name,
             self._headers.get(b"content-type", b""),
             self._route.query,
@@ -143,7 +148,6 @@ class Exchange:
 
     def _decode(self, envelope: Envelope) -> None:
         request, decoder = self._request, self._route.decoder
-        assert request.version is not None
         if not self._compressed and self._is_quick(envelope):
             self._submit(decoder(envelope))
             return
@@ -153,7 +157,7 @@ class Exchange:
                 envelope.json_length = 0  # So it needs no process to decode it.
         self._dispatcher.start_decoding(request)
         done = partial(self._resume, self._submit)
-        model = request.version.model
+        model = "" if request.version is None else request.version.model
         self._job = self._offload.decode_body(model, decoder, envelope, self._compressed, done)
 
     def _is_quick(self, envelope: Envelope) -> bool:
@@ -175,14 +179,14 @@ class Exchange:
     def _reply(self, request: Request) -> None:
         if request.error is not None:
             self._stop_work()
-            reply = error_reply(request.error, request.id)
+            reply = self._refusal(request.error)
             request.status = reply.status
             self._respond(reply, request.id)
             return
         assert request.version is not None
         results, decoded, version = request.outputs, self._decoded, request.version
         try:
-            if inline.is_quick_to_write(results) or (
+            if (inline.is_quick_to_write(results) and not decoded.is_slow_to_encode) or (
                 decoded.is_all_binary and inline.is_quick_to_copy(results)
             ):
                 self._succeed(decoded.encode(request.target.model, version.name, results))

@@ -9,6 +9,8 @@ import httptools
 
 from jitserve.core.catalog import Target
 from jitserve.core.request import Origin
+from jitserve.transports.http.apis import API_CALLS
+from jitserve.transports.http.apis.call import ApiCall
 from jitserve.transports.http.codecs.messages import Decoder, Query
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
@@ -18,6 +20,11 @@ _PATHS: dict[re.Pattern[str], Decoder] = {
     re.compile(rf"/v2{_MODEL}/infer/?"): decode_inference,
     re.compile(rf"/v1{_MODEL}/functions/(?P<function>[^/]+)/?"): decode_call,
     re.compile(rf"/v1{_MODEL}:predict/?"): decode_predict,
+}
+# Where the body cannot choose among models, the address that the client is given can.
+_API_PATHS = {
+    re.compile(("" if api.names_model else f"(?:/v1{_MODEL})?") + f"{api.path}/?"): api
+    for api in API_CALLS
 }
 _SPAN_ATTRIBUTES = {"http.request.method": "POST"}
 _LONGEST_KEPT_URL = 1024
@@ -29,6 +36,8 @@ class Route:
     target: Target
     origin: Origin
     query: Query
+    api: type[ApiCall] | None = None
+    """For a route of another product."""
 
 
 def route_of(url: bytes) -> Route | None:
@@ -51,11 +60,17 @@ def path_text(raw_path: bytes) -> str:
 def _route(url: bytes) -> Route | None:
     raw_path, query = split_url(url)
     path = path_text(raw_path)
+    origin = Origin("POST", path, _SPAN_ATTRIBUTES, "http.response.status_code")
     for pattern, decoder in _PATHS.items():
         if match := pattern.fullmatch(path):
             target = Target(**match.groupdict(), is_dotted=decoder is decode_inference)
-            origin = Origin("POST", path, _SPAN_ATTRIBUTES, "http.response.status_code")
             return Route(decoder, target, origin, _fields(query))
+    for pattern, api in _API_PATHS.items():
+        if match := pattern.fullmatch(path):
+            named = match.groupdict()
+            model, version = named.get("model") or "", named.get("version")
+            target = Target(model, version, api.function, task=api.task)
+            return Route(api.decode, target, origin, {}, api)
     return None
 
 

@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.transports.http.apis import API_CALLS
+from jitserve.transports.http.apis.call import ApiCall
 from jitserve.transports.http.examples import example_body, example_size
 from jitserve.wire.signature import Parameter, Signature
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
@@ -59,6 +61,7 @@ def with_inference(document: Schema, versions: Sequence[ServedVersion], guarded:
     for operation in (each for path in paths.values() for each in path.values()):
         operation["responses"].pop("422", None)  # Errors have one form here.
         operation["responses"]["default"] = _ERROR
+    paths |= {api.path: {"post": _api_operation(api)} for api in API_CALLS}
     fixed = document["components"]["schemas"]
     schemas = {name: each for name, each in fixed.items() if "ValidationError" not in name}
     for function in (each for version in versions for each in version.functions.values()):
@@ -93,6 +96,15 @@ def _function_operation(version: ServedVersion, function: Servable) -> Schema:
         body["content"] = form | body["content"]  # First, so that /docs offers to pick a file.
     if signature.raw_parameter is not None:
         body["content"]["application/octet-stream"] = {"schema": _FILE}
+    return operation
+
+
+def _api_operation(api: type[ApiCall]) -> Schema:
+    request = api.model_json_schema()
+    summary, _, description = request.pop("description").partition("\n\n")
+    operation = _operation(summary.rstrip("."), api.product, request, _object())
+    operation["description"] = description
+    operation["responses"]["default"] = {"description": f"An error, as {api.product} writes it"}
     return operation
 
 

@@ -10,6 +10,7 @@ from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.telemetry.access_log import log_access
 from jitserve.transports.http.api import make_api
+from jitserve.transports.http.api_exchange import ApiExchange
 from jitserve.transports.http.asgi import ReadBody, TaskHandler, call_app
 from jitserve.transports.http.codecs.messages import Headers, Reply
 from jitserve.transports.http.connection import Connection, Handler
@@ -70,7 +71,8 @@ class HttpTransport:
         if self._cors is not None and (origin := message.headers.get(b"origin")) is not None:
             respond = partial(_respond_with, self._cors.headers_for(origin), respond)
         if message.method == b"POST" and (route := route_of(message.url)) is not None:
-            return Exchange(self._dispatcher, self._offload, route, message.headers, respond)
+            exchange = Exchange if route.api is None else ApiExchange
+            return exchange(self._dispatcher, self._offload, route, message.headers, respond)
         return TaskHandler(partial(self._answer, message), respond)
 
     async def _answer(self, message: Message, read_body: ReadBody) -> tuple[Reply, str]:

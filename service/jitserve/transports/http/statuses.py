@@ -26,9 +26,18 @@ _EXTRA_HEADERS: dict[int, Headers] = {
 
 
 def error_reply(error: BaseException, request_id: str) -> Reply:
-    return message_reply(row_for(error, _STATUSES, 500), report(error, request_id))
+    return message_reply(status_of(error), report(error, request_id))
 
 
 def message_reply(status: int, message: str, headers: Headers = ()) -> Reply:
     body = orjson.dumps({"error": message})
-    return Reply(status, body, JSON + _EXTRA_HEADERS.get(status, ()) + headers)
+    return Reply(status, body, headers_for(status) + headers)
+
+
+def status_of(error: BaseException) -> int:
+    return row_for(error, _STATUSES, 500)
+
+
+def headers_for(status: int) -> Headers:
+    """Of an error in JSON."""
+    return JSON + _EXTRA_HEADERS.get(status, ())

@@ -51,6 +51,11 @@ class Decoded:
     def is_all_binary(self) -> bool:
         return False
 
+    @property
+    def is_slow_to_encode(self) -> bool:
+        """Even if the results are small."""
+        return False
+
     def encode(self, model: str, version: str, results: Sequence[Any]) -> Reply:
         raise NotImplementedError
 

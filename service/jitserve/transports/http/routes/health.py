@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from jitserve.core.catalog import Catalog
 from jitserve.telemetry.metrics import metrics_text
 from jitserve.transports import open_inference
+from jitserve.transports.http.apis.paddlex_envelope import envelope
 from jitserve.transports.http.routes.context import (
     CountedCatalog,
     TheCatalog,
@@ -45,6 +46,10 @@ class Health(Probe):
     status: Status
     models: dict[str, ModelHealth]
     errors: list[str]
+    logId: str
+    errorCode: int
+    errorMsg: str
+    """These three are as PaddleX has them."""
 
 
 def _or_503(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
@@ -96,13 +101,15 @@ async def health(catalog: TheCatalog, response: Response) -> Health:
     }
     has_errors = bool(catalog.snapshot.unreadable) or any(model.errors for model in models.values())
     status = _status(catalog, has_errors)
-    _answer(response, status in ("ok", "degraded"))
+    is_healthy = status in ("ok", "degraded")
+    _answer(response, is_healthy)
     return Health(
         status=status,
         live=catalog.live,
         ready=catalog.ready,
         models=models,
         errors=list(catalog.snapshot.unreadable),
+        **(envelope(0, "Healthy") if is_healthy else envelope(503, status)),
     )
 
 
