@@ -34,7 +34,7 @@ def add_barriers(nodes: Iterable[ir.Node]) -> None:
         if result.dtype != ir.DataType.FLOAT:
             continue
         if node.op_type in _INSIDE_PATTERNS:
-            uses = list(result.uses())
+            uses = [use for use in result.uses() if _may_continue(node, use.node)]
         elif node.op_type in _SHIFTS and _has_constant(node):
             # (x - mean) * scale would become x * scale - mean * scale, which cancels digits.
             uses = [u for u in result.uses() if u.node.op_type in _LINEAR and _has_constant(u.node)]
@@ -45,6 +45,13 @@ def add_barriers(nodes: Iterable[ir.Node]) -> None:
             editor.insert_after(node)
             for user, position in uses:
                 user.replace_input_with(position, same)
+
+
+def _may_continue(node: ir.Node, reader: ir.Node) -> bool:
+    """Whether a pattern could hold both. A needless barrier can cost a pass over the tensor."""
+    if reader.op_type == "Identity":
+        return any(_may_continue(node, each) for each in reader.outputs[0].consumers())
+    return node.op_type != "Softmax" or reader.op_type not in ("Max", "ReduceMax")
 
 
 def _give_own_input(node: ir.Node, number: int, editor: Editor) -> None:

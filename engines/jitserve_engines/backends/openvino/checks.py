@@ -117,9 +117,9 @@ class _Checker(OperandChecker):
         self._editor.append(node.graph)
         return fine
 
-    def _is_ordinary(self, value: ir.Value, node: ir.Node) -> ir.Value:
+    def _is_ordinary(self, value: ir.Value, node: ir.Node | None) -> ir.Value:
         """A sum is NaN if any term is, and NaN is not less than anything."""
-        if node.op_type == "Softmax":  # Masks of -inf are fine, unless they cover a whole row.
+        if node and node.op_type == "Softmax":  # Masks of -inf are fine, but for a whole row.
             total = self._op("ReduceSum", [value], keepdims=0)
             no_nan = self._op("Less", [total, self._constant(np.inf, _FLOAT)])
             axes = [node.attributes.get_int("axis", -1)]

@@ -138,7 +138,7 @@ class OpenVinoEngine:
             self._multithreaded.observe(size, time.perf_counter() - start)
         if run.cancelled:
             raise failures.cancelled()
-        if outputs is None or not outputs.pop() or not all(map(is_ordinary, outputs)):
+        if outputs is None or not outputs.pop() or not all(map(_is_usable, outputs)):
             return None
         return marshalling.unmarshal_outputs(self.outputs, outputs)
 
@@ -181,6 +181,11 @@ class _Requests:
         self._idle.clear()
         with contextlib.suppress(RuntimeError):  # It refuses while a request runs.
             self._model.release_memory()
+
+
+def _is_usable(output: Array) -> bool:
+    """The graph's own checks cover the values of floats."""
+    return output.size > 0 if output.dtype.kind == "f" else is_ordinary(output)
 
 
 def _input_positions(model: Any, names: Sequence[str]) -> list[int]:

@@ -38,15 +38,16 @@ _SQUARING = _ops("""
     Einsum GRU GroupNormalization InstanceNormalization LRN LSTM LayerNormalization RNN
     ReduceL2 ReduceSumSquare
 """)
+_LAYERS = _ops("Conv ConvTranspose Gemm MatMul")
 _COMPARING = _ops("Equal Greater GreaterOrEqual Less LessOrEqual")
 # The sign of a constant limit that limits nothing if it is huge, by op and position.
 _OPEN_ENDS = {"Clip": (0, -1, 1), "Max": (-1, -1), "Min": (1, 1)}
 
 
-def values_to_watch(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node]]:
-    """Values that must be below `ORDINARY_FLOATS`, each with the op that reads or makes it.
+def values_to_watch(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node | None]]:
+    """Values that must be below `ORDINARY_FLOATS`, each with the op that reads or makes it, if any.
 
-    The caller sees to the graph's inputs and outputs.
+    The caller sees to the graph's inputs.
     """
     bounds = _Bounds(graph)
     for node in list(graph):
@@ -57,6 +58,8 @@ def values_to_watch(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node]]:
             operands = list(_float_operands(node))
             for operand in operands:
                 if bounds.of(operand) > limit:
+                    yield from _watch_earlier(operand, bounds, limit)
+                if bounds.of(operand) > limit:
                     yield operand, node
                     if node.op_type != "Softmax":  # It may read a mask's huge negative values.
                         bounds.set(operand, ORDINARY_FLOATS)
@@ -65,6 +68,9 @@ def values_to_watch(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node]]:
             if bound is None:
                 yield result, node
             bounds.set(result, ORDINARY_FLOATS if bound is None else bound)
+    for output in filter(_is_float, graph.outputs):
+        if bounds.of(output) > ORDINARY_FLOATS:
+            yield output, None
 
 
 class _Bounds:
@@ -87,6 +93,25 @@ class _Bounds:
         self._known[value] = bound if bound <= _LARGEST else math.inf
 
 
+def _watch_earlier(
+    value: ir.Value, bounds: _Bounds, limit: float
+) -> Iterator[tuple[ir.Value, ir.Node]]:
+    """Look at what goes into the layer that makes `value`, if that is enough to bound it.
+
+    A look at the result would part the layer from its activation, and a classifier's is large.
+    """
+    layer, bias = value.producer(), 0.0
+    if layer is not None and layer.op_type == "Add" and (product := layer.inputs[0]) is not None:
+        layer, bias = product.producer(), bounds.of(layer.inputs[1])
+    if layer is None or layer.op_type not in _LAYERS or (source := layer.inputs[0]) is None:
+        return
+    bound = _passed_on(layer, lambda each: ORDINARY_FLOATS if each is source else bounds.of(each))
+    if bound is not None and bound + bias <= limit:
+        yield source, layer
+        bounds.set(source, ORDINARY_FLOATS)
+        bounds.set(value, bound + bias)
+
+
 def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> float | None:
     """The bound of an op's result, if NaN and infinity in its operands show there."""
     op = node.op_type
@@ -104,7 +129,7 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
     if op == "Div" and (divisor := constant_of(second)) is not None and divisor.size:
         least = float(np.abs(divisor).min())
         return bound_of(first) / least if least else math.inf
-    if op in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
+    if op in _LAYERS:
         alpha, beta = (abs(node.attributes.get_float(name, 1.0)) for name in ("alpha", "beta"))
         gain = _gain(node) or _MOST_TERMS * bound_of(second)
         return max(alpha, 1) * bound_of(first) * gain + beta * bound_of(third)
