@@ -320,3 +320,11 @@ def test_sigmoids_can_be_put_back_for_back_ends_with_exact_ones():
     accuracy.correct(model)
     restore_sigmoids(model)
     assert [node.op_type for node in model.graph] == ["Sigmoid", "Mul", "Log", "Add"]
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_an_even_channel_is_normalised_to_its_bias(width):
+    weights = {"s": np.float32([1.3, 0.7]), "b": np.float32([0.086, -0.25])}
+    text = "(float[n, 2, w] x) => (float[n, 2, w] y) { y = InstanceNormalization(x, s, b) }"
+    (y,) = run(model_of(text, **weights), np.full((1, 2, width), 255, "float32"))
+    assert_close(y, np.broadcast_to(weights["b"][:, None], y.shape), 1e-6)

@@ -80,6 +80,12 @@ def _selu(node: ir.Node, x: Term) -> Term:
     return (x.op("Relu") + curve) * node.attributes.get_float("gamma", 1.0507010)
 
 
+def _centred_norm(node: ir.Node, x: Term, scale: Term, bias: Term) -> Term:
+    """The kernel takes `mean * scale` from `x * scale`, which cancels digits in an even channel."""
+    epsilon = node.attributes.get_float("epsilon", 1e-5)
+    return (x - x.op("GlobalAveragePool")).op("InstanceNormalization", scale, bias, epsilon=epsilon)
+
+
 def _is_raised(erf: ir.Node) -> bool:
     """As in a GELU, where 1 is added and so its values near 0 do not count."""
     return all(_adds_one(reader) for reader in readers(erf.outputs[0]))
@@ -126,6 +132,7 @@ KERNELS = {
         applies=lambda node: is_from_paddle(node) and not _only_averages(node),
         oldest_opset=18,
     ),
+    "InstanceNormalization": Kernel(_centred_norm, 1e-4),
     "Log": Kernel(lambda _, x: functions.log_of_sum(x), 8e-6, applies=_is_softplus),
     "Sin": Kernel(lambda _, x: functions.wave(x, 0), dtypes=_FLOAT64),
     "Cos": Kernel(lambda _, x: functions.wave(x, 1), dtypes=_FLOAT64),
