@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.conformance.cases import ONNX_FILE, Case
 from tests.conformance.running import run_case
 from tests.engines.runtime.graphs import proto, random
@@ -12,6 +14,7 @@ from tests.engines.runtime.graphs import proto, random
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_a_sample_of_all_cases_is_right_on_every_back_end():
     command = [sys.executable, "-m", "tests.conformance", "--sample", "50", "--forms", "1"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

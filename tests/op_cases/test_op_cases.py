@@ -17,7 +17,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+def marked(name):
+    """Both dialects share their lowerings, so a case that both have is quick in one only."""
+    has_twin = ".paddle2/" in name and name.replace(".paddle2/", ".paddle3/") in CASES
+    return pytest.param(name, marks=[pytest.mark.slow] * has_twin)
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in CASES])
 def test_case_matches_paddle(name, tmp_path):
     folder = unpack(CASES[name], tmp_path)
     expected = manifest(folder)
