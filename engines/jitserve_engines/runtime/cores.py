@@ -3,10 +3,10 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-_ROOT = Path("/")
+from jitserve_engines.runtime.cgroups import ROOT, cpu_quotas, read
 
 
 def allowed_cpus() -> tuple[int, ...]:
@@ -16,13 +16,13 @@ def allowed_cpus() -> tuple[int, ...]:
     return tuple(range(os.cpu_count() or 1))
 
 
-def usable_cores(root: Path = _ROOT) -> int:
+def usable_cores(root: Path = ROOT) -> int:
     """How many threads can compute at once. A fractional quota rounds down, to at least 1."""
-    limit = min([len(allowed_cpus()), *_quotas(root)])
+    limit = min([len(allowed_cpus()), *cpu_quotas(root)])
     return max(1, math.floor(limit))
 
 
-def partition(cpus: Sequence[int], count: int, root: Path = _ROOT) -> list[tuple[int, ...]]:
+def partition(cpus: Sequence[int], count: int, root: Path = ROOT) -> list[tuple[int, ...]]:
     """`count` disjoint sets: whole NUMA nodes if there are enough, else equal shares."""
     nodes = [
         members
@@ -41,25 +41,6 @@ def partition(cpus: Sequence[int], count: int, root: Path = _ROOT) -> list[tuple
     ]
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """The CPU quotas, in cores, of the process's cgroup and of all groups above it."""
-    mount = root / "sys/fs/cgroup"
-    groups = [line.split(":", 2) for line in _read(root / "proc/self/cgroup").splitlines()]
-    for _, controllers, name in groups or [["0", "", "/"]]:
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        # A container sees its own group at the top of the mount, whatever its name.
-        for level in (group, *group.parents):
-            for folder in {mount / controllers / level, mount / "cpu" / level}:
-                words = _read(folder / "cpu.max").split() or [
-                    _read(folder / "cpu.cfs_quota_us"),
-                    _read(folder / "cpu.cfs_period_us"),
-                ]
-                if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                    yield int(words[0]) / int(words[1])
-
-
 def _node_number(path: Path) -> int:
     return int(path.name.removeprefix("node"))
 
@@ -72,14 +53,7 @@ def _first_sibling(cpu: int, root: Path) -> int:
 def _cpu_list(path: Path) -> set[int]:
     """Read a list such as `0-3,8`."""
     cpus: set[int] = set()
-    for part in filter(None, _read(path).split(",")):
+    for part in filter(None, read(path).split(",")):
         first, _, last = part.partition("-")
         cpus.update(range(int(first), int(last or first) + 1))
     return cpus
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

@@ -9,10 +9,14 @@ from jitserve_engines.tensors.signature import Array, TensorSpec
 class Run:
     """The switches of one run. Make a new one for each; `cancel` may come from any thread."""
 
-    __slots__ = ("_stop", "all_cores", "cancelled", "seed", "trial")
+    __slots__ = ("_stop", "all_cores", "cancelled", "memory", "seed", "trial", "waits")
 
     def __init__(
-        self, all_cores: bool = True, seed: int | None = None, trial: bool = False
+        self,
+        all_cores: bool = True,
+        seed: int | None = None,
+        trial: bool = False,
+        waits: bool = True,
     ) -> None:
         self.all_cores = all_cores
         """Whether the run may use every core of its device, or only the calling thread."""
@@ -20,6 +24,10 @@ class Run:
         """From 0 to 2^64 - 1. It makes random draws repeatable; without it they are new."""
         self.trial = trial
         """Whether its inputs are invented, so that a refusal is not worth a second try."""
+        self.waits = waits
+        """Whether it waits for memory that is not free, rather than raise `ShortageError`."""
+        self.memory = 0
+        """Bytes that an earlier try has shown it to need."""
         self.cancelled = False
         self._stop: Callable[[], None] | None = None
 
@@ -55,14 +63,15 @@ class Engine(Protocol):
 
     @property
     def scratch_bytes(self) -> int:
-        """An estimate of what `drop_scratch` would give back. Clones share one figure."""
+        """The working memory that runs have left, as measured. Clones share one figure."""
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
         """Compute all outputs from arrays that already match `inputs` in dtype and shape.
 
         Without `run`, it stays on the calling thread and cannot be cancelled, which costs least.
-        Raises `InputError` for values or sizes that the function refuses, `TooLargeError` when
-        memory runs out, `DeadlineError` when cancelled and `DeviceError` when the device fails.
+        Raises `InputError` for values or sizes that the function refuses, `TooLargeError` or
+        `ShortageError` for memory that the ledger refuses, `DeadlineError` when cancelled and
+        `DeviceError` when the device fails.
         """
 
     def clone(self) -> "Engine":

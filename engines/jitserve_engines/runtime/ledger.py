@@ -10,6 +10,9 @@ installs its budget, and elsewhere everything is granted.
 
 from collections.abc import Callable
 
+TRIFLE_BYTES = 2 << 20
+"""Work that takes no more than this need not ask."""
+
 
 class Reservation:
     """Release it when the work has ended, or use it in `with`."""
@@ -41,8 +44,8 @@ class Ledger:
     def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
         return Reservation(max(nbytes, up_to))
 
-    def has_room(self, nbytes: int) -> bool:
-        return True
+    def reserve_if_free(self, nbytes: int) -> Reservation | None:
+        return Reservation(nbytes)
 
 
 _installed = Ledger()
@@ -63,9 +66,16 @@ def reserve(nbytes: int, what: str, *, wait: bool = True, up_to: int = 0) -> Res
     return _installed.reserve(nbytes, what, wait, up_to)
 
 
+def reserve_if_free(nbytes: int) -> Reservation | None:
+    """For work that has another way. It never waits, and makes nobody give memory back."""
+    return _installed.reserve_if_free(nbytes)
+
+
 def has_room(nbytes: int) -> bool:
-    """For memory that is nice to have. It never waits, and makes nobody give memory back."""
-    return _installed.has_room(nbytes)
+    """For memory that is nice to have."""
+    if reservation := reserve_if_free(nbytes):
+        reservation.release()
+    return reservation is not None
 
 
 def arena_bytes() -> int:

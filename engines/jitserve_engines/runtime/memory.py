@@ -5,33 +5,44 @@ import ctypes
 import functools
 import gc
 import mmap
-from pathlib import Path
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+if sys.platform != "win32":
+    import resource
 
 _WORTH_A_COLLECTION = 1 << 20  # One takes tens of milliseconds.
+_WORTH_SETTLING = 256 << 10
+_Text = ctypes.c_char * 256
+_LENGTH, _START = ctypes.c_size_t(255), ctypes.c_int64(0)
 
 
 class ScratchMeter:
-    """Estimates an engine's working memory, which back ends do not report.
+    """The working memory that runs have left in one place, such as an arena. Thread-safe.
 
-    It adds up how much the process grew during each run whose inputs were the largest so far.
+    Back ends do not say how much of theirs is resident. So it adds up what the process takes from
+    the system during their runs. Other threads take some too, but the back end knows a bound.
     """
 
     def __init__(self) -> None:
         self.bytes = 0
-        self._largest = -1
+        self._unsettled = 0
 
-    def start(self, input_bytes: int) -> int | None:
-        if input_bytes <= self._largest:
-            return None
-        self._largest = input_bytes
-        return private_bytes()
+    def start(self) -> tuple[int, int]:
+        return private_bytes(), _faulted_bytes()
 
-    def stop(self, before: int | None) -> None:
-        if before is not None:
-            self.bytes += max(0, private_bytes() - before)
+    def stop(self, started: tuple[int, int], bound: Callable[[], float]) -> None:
+        """`bound` may be slow. It is asked only after some growth."""
+        # What another thread frees hides growth from the first, and huge pages from the second.
+        self._unsettled += max(private_bytes() - started[0], _faulted_bytes() - started[1])
+        if self._unsettled >= _WORTH_SETTLING:
+            self.settle(bound())
 
-    def reset(self) -> None:
-        self.bytes, self._largest = 0, -1
+    def settle(self, bound: float) -> None:
+        self.bytes, self._unsettled = int(min(bound, self.bytes + self._unsettled)), 0
 
 
 def release_heap() -> None:
@@ -58,13 +69,55 @@ def release_graphs(weight_bytes: int) -> None:
 
 def private_bytes() -> int:
     """Resident memory that no file backs, or 0 where the system does not say."""
-    try:
-        resident, shared = Path("/proc/self/statm").read_bytes().split()[1:3]
-    except OSError:
+    return _own_pages(os.getpid()).read().private
+
+
+class PageCounts(NamedTuple):
+    """In bytes."""
+
+    private: int
+    shared: int
+    """Resident pages of files and shared memory, once for each mapping."""
+    data: int
+    """What `RLIMIT_DATA` applies to, resident or not."""
+
+
+class Pages:
+    """A process's page counts. They are 0 once it has ended, or where the system does not say.
+
+    Reading takes microseconds and keeps the interpreter, which a busy thread is slow to give back.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._descriptor = -1
+        with contextlib.suppress(OSError):
+            self._descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def read(self) -> PageCounts:
+        text = _Text()
+        if self._descriptor < 0 or _c_calls().pread(self._descriptor, text, _LENGTH, _START) <= 0:
+            return PageCounts(0, 0, 0)
+        _, resident, shared, _, _, data, _ = text.value.split()
+        page, in_files = mmap.PAGESIZE, int(shared)
+        return PageCounts((int(resident) - in_files) * page, in_files * page, int(data) * page)
+
+
+def _faulted_bytes() -> int:
+    if sys.platform == "win32":
         return 0
-    return (int(resident) - int(shared)) * mmap.PAGESIZE
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt * mmap.PAGESIZE
+
+
+_own_pages = functools.cache(Pages)
 
 
 @functools.cache
 def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+@functools.cache
+def _c_calls() -> ctypes.PyDLL:
+    """The same, for calls that keep the interpreter."""
+    return ctypes.PyDLL(None)

@@ -4,12 +4,12 @@ import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from jitserve_engines.backends.gpu import errors
 from jitserve_engines.backends.gpu.engine_cache import EngineCache
 from jitserve_engines.backends.gpu.profiles import Profile
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
+from jitserve_engines.backends.onnxruntime.workspace import Execute
 from jitserve_engines.errors import DeviceError, Error, InputError, TooLargeError
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.tensors.signature import Array
@@ -26,7 +26,7 @@ class ProviderEngine(OrtEngine):
     """One session of CUDA or TensorRT. It retries nothing, since `GpuEngine` does."""
 
     def _retry(
-        self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
+        self, refusal: InputError, inputs: Sequence[Array], run: Run, execute: Execute
     ) -> list[Array]:
         raise refusal
 

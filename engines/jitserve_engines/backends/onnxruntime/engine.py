@@ -1,6 +1,5 @@
 """Runs a function on onnxruntime's sessions."""
 
-import contextlib
 import copy
 import functools
 import secrets
@@ -8,20 +7,21 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from jitserve_engines.backends import failures
 from jitserve_engines.backends.multithreading import MultithreadedSession
-from jitserve_engines.backends.onnxruntime import errors, sessions
+from jitserve_engines.backends.onnxruntime import errors
 from jitserve_engines.backends.onnxruntime.fallback import PlainSession
+from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
+from jitserve_engines.backends.onnxruntime.workspaces import Workspaces
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.runtime import marshalling
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.memory import ScratchMeter, release_heap
+from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array
 
 
 class OrtEngine:
@@ -34,25 +34,27 @@ class OrtEngine:
         self.outputs = compiled.outputs
         self.device = device.name
         self.place = device
-        self._single_threaded = session or sessions.open_session(compiled, device)
+        self.workspaces = workspaces = Workspaces(compiled, device)
+        self._single_threaded = (
+            workspaces.add(Workspace(compiled, session)) if session else workspaces.open()
+        )
+        session = self._session = self._single_threaded.session
         threads = device.cores if device.on_host else 1
-        open_multithreaded = functools.partial(sessions.open_session, compiled, device, threads)
         self._multithreaded = MultithreadedSession(
-            open_multithreaded, threads, compiled.weight_bytes
+            functools.partial(workspaces.open, threads), threads, compiled.weight_bytes
         )
         self._plain = PlainSession(compiled)
-        self._scratch = ScratchMeter()
-        self.provider: str = self._single_threaded.get_providers()[0]
-        names = [argument.name for argument in self._single_threaded.get_inputs()]
+        self.provider: str = session.get_providers()[0]
+        names = [argument.name for argument in session.get_inputs()]
         self._input_names = [name for name in names if name != marshalling.KEY]
         self._hidden_names = [name for name in names if name == marshalling.KEY]
-        results = self._single_threaded.get_outputs()[: len(self.outputs)]
+        results = session.get_outputs()[: len(self.outputs)]
         self._output_names = [argument.name for argument in results]
         self._needs_marshalling = marshalling.needed(compiled)
 
     @property
     def scratch_bytes(self) -> int:
-        return self._scratch.bytes
+        return self.workspaces.scratch_bytes
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
         seed = None if run is None else run.seed
@@ -60,58 +62,50 @@ class OrtEngine:
             seed = secrets.randbits(64)  # A second try must draw what the first one drew.
         if run is None:
             try:
-                return self._execute(self._single_threaded, inputs, None, seed)
-            except InputError as refusal:
-                return self._retry(refusal, inputs, None, seed)
+                return self._execute(inputs, None, seed, self._session)
+            except InputError:  # It may yet be answered, with more memory or fewer optimisers.
+                run = Run(all_cores=False, waits=False)
         if run.cancelled:
             raise failures.cancelled()
         options = onnxruntime.RunOptions()
         run.on_cancel(lambda: setattr(options, "terminate", True))
-        size = sum([array.nbytes for array in inputs])
-        before = self._scratch.start(size)
+        execute = functools.partial(self._execute, inputs, options, seed)
         try:
             if self.place.cpus:
                 with self.place.pinned():
-                    return self._dispatch(inputs, size, run.all_cores, options, seed)
-            return self._dispatch(inputs, size, run.all_cores, options, seed)
+                    return self._dispatch(inputs, run, execute)
+            return self._dispatch(inputs, run, execute)
         except InputError as refusal:
             if run.trial:
                 raise
-            return self._retry(refusal, inputs, options, seed)
-        finally:
-            self._scratch.stop(before)
+            return self._retry(refusal, inputs, run, execute)
 
     def clone(self) -> "OrtEngine":
         return copy.copy(self)
 
     def drop_scratch(self) -> None:
-        for session in (self._single_threaded, self._multithreaded.opened):
-            if session is not None:
-                self._shrink(session)
-        self._scratch.reset()
+        self.workspaces.drop_scratch(self._arenas())
         release_heap()
 
-    def _dispatch(
-        self, inputs: Sequence[Array], size: int, all_cores: bool, options: Any, seed: int | None
-    ) -> list[Array]:
-        if not all_cores or not self._multithreaded.possible:
-            return self._execute(self._single_threaded, inputs, options, seed)
-        if size >= self._multithreaded.pays_from:
-            return self._execute(
-                self._multithreaded.get() or self._single_threaded, inputs, options, seed
-            )
+    def _dispatch(self, inputs: Sequence[Array], run: Run, execute: Execute) -> list[Array]:
+        workspace, multithreaded = self._single_threaded, self._multithreaded
+        if not run.all_cores or not multithreaded.possible:
+            return self.workspaces.run(workspace, inputs, run, execute)
+        size = sum([array.nbytes for array in inputs])
+        if size >= multithreaded.pays_from:
+            return self.workspaces.run(multithreaded.get() or workspace, inputs, run, execute)
         start = time.thread_time()
-        outputs = self._execute(self._single_threaded, inputs, options, seed)
-        self._multithreaded.observe(size, time.thread_time() - start)
+        outputs = self.workspaces.run(workspace, inputs, run, execute)
+        multithreaded.observe(size, time.thread_time() - start)
         return outputs
 
     def _retry(
-        self, refusal: InputError, inputs: Sequence[Array], options: Any, seed: int | None
+        self, refusal: InputError, inputs: Sequence[Array], run: Run, execute: Execute
     ) -> list[Array]:
-        return self._plain.retry(refusal, lambda plain: self._execute(plain, inputs, options, seed))
+        return self._plain.retry(refusal, inputs, run, execute)
 
     def _execute(
-        self, session: Any, inputs: Sequence[Array], options: Any, seed: int | None = None
+        self, inputs: Sequence[Array], options: Any, seed: int | None, session: Any
     ) -> list[Array]:
         given = (
             marshalling.marshal_inputs(self.inputs, inputs) if self._needs_marshalling else inputs
@@ -137,16 +131,3 @@ class OrtEngine:
 
     def _arenas(self) -> str:
         return "cpu:0"
-
-    def _shrink(self, session: Any) -> None:
-        """An arena shrinks only at the end of a run, so start one that is already cancelled."""
-        options = onnxruntime.RunOptions()
-        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", self._arenas())
-        options.terminate = True
-        with contextlib.suppress(Error):
-            self._execute(session, list(map(_blank, self.inputs)), options)
-
-
-def _blank(spec: TensorSpec) -> Array:
-    shape = [max(size, 0) for size in spec.shape or ()]
-    return np.full(shape, "", object) if spec.dtype.kind == "O" else np.zeros(shape, spec.dtype)

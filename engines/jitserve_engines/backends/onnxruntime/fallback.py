@@ -5,12 +5,13 @@ A fused kernel can refuse shapes that the saved ops take, and no trial at load m
 
 import logging
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
-from jitserve_engines.backends.onnxruntime import sessions
+from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
+from jitserve_engines.backends.onnxruntime.workspaces import Workspaces
 from jitserve_engines.errors import InputError, LoadError, TooLargeError
 from jitserve_engines.runtime.devices import host_cpu
+from jitserve_engines.runtime.engine import Run
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array
 
@@ -23,15 +24,22 @@ class PlainSession:
     def __init__(self, function: CompiledFunction) -> None:
         self._function = function
         self._lock = threading.Lock()
-        self._session: Any = None
+        self._workspaces = Workspaces(function.plain(), host_cpu())
+        self._usual: Workspace | None = None
         self._possible = not function.is_plain
         self._logged = False
 
-    def retry(self, refusal: InputError, run: Callable[[Any], list[Array]]) -> list[Array]:
-        """What `run` gives or raises on the plain session. Raises `refusal` if there is none."""
-        if isinstance(refusal, TooLargeError) or (session := self._open()) is None:
+    def retry(
+        self, refusal: InputError, inputs: Sequence[Array], run: Run, execute: Execute
+    ) -> list[Array]:
+        """What `execute` gives or raises on the plain session, or `refusal` if there is none."""
+        if isinstance(refusal, TooLargeError) or (usual := self._open()) is None:
             raise refusal
-        outputs = run(session)
+        try:
+            outputs = self._workspaces.run(usual, inputs, run, execute)
+        finally:
+            if self._workspaces.scratch_bytes:
+                self._workspaces.drop_scratch()
         if not self._logged:
             self._logged = True
             _log.warning(
@@ -42,11 +50,11 @@ class PlainSession:
             )
         return outputs
 
-    def _open(self) -> Any:
+    def _open(self) -> Workspace | None:
         with self._lock:
-            if self._session is None and self._possible:
+            if self._usual is None and self._possible:
                 try:
-                    self._session = sessions.open_session(self._function.plain(), host_cpu())
+                    self._usual = self._workspaces.open()
                 except LoadError:  # Some ops have a kernel only once they are fused.
                     self._possible = False
-            return self._session
+            return self._usual

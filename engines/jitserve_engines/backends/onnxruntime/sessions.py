@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 
-from jitserve_engines.backends.onnxruntime import errors, optimisers
+from jitserve_engines.backends.onnxruntime import arenas, errors, optimisers
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
@@ -23,10 +23,28 @@ _FIRST_BLOCK_BYTES = 1 << 20
 onnxruntime.set_default_logger_severity(SILENT)
 
 
-def open_session(function: CompiledFunction, device: Device, threads: int = 1) -> Any:
+class Arena(NamedTuple):
+    """See `arenas.limited`."""
+
+    nbytes: int
+    exact: bool
+
+
+def open_session(
+    function: CompiledFunction, device: Device, threads: int = 1, arena: Arena | None = None
+) -> Any:
     """A session on the CPU that maps the store's weights. Raises `LoadError`."""
-    with device.pinned():
-        return _open_on_cpu(function, lambda: _options(function, threads))
+
+    def options() -> Any:
+        made = _options(function, threads)
+        if arena is not None:
+            made.add_session_config_entry("session.use_env_allocators", "1")
+            # A pattern is one more block, as large as all that the first run left.
+            made.enable_mem_pattern &= not arena.exact
+        return made
+
+    with device.pinned(), arenas.limited(*arena) if arena else contextlib.nullcontext():
+        return _open_on_cpu(function, options)
 
 
 def open_profiled(function: CompiledFunction, file_prefix: Path) -> Any:

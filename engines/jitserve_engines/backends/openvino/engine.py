@@ -19,11 +19,12 @@ from jitserve_engines.backends.openvino.limits import is_ordinary, same_answers
 from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph
 from jitserve_engines.backends.openvino.trust import Standing, Trust, is_varied
 from jitserve_engines.errors import InputError
-from jitserve_engines.runtime import marshalling
+from jitserve_engines.runtime import ledger, marshalling
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import ScratchMeter, release_heap
 from jitserve_engines.tensors.signature import Array
 
+_MEMORY_FACTOR = 3  # It reuses less than onnxruntime does, and its outputs are copied.
 _SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:", re.DOTALL)
 _FELL_BACK = (
     "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
@@ -64,24 +65,21 @@ class OpenVinoEngine:
         self._reference: OrtEngine | None = reference
         self._trust = Trust()
         self._fell_back = threading.Event()
-        self._scratch = ScratchMeter()
+        self._workspaces = reference.workspaces
 
     @property
     def scratch_bytes(self) -> int:
-        return self._scratch.bytes
+        holders = (self._single_threaded, self._multithreaded.opened)
+        return self._workspaces.scratch_bytes + sum(each.scratch.bytes for each in holders if each)
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
-        run = run or Run(all_cores=False)
+        run = run or Run(all_cores=False, waits=False)
         size = sum(array.nbytes for array in inputs)
-        before = self._scratch.start(size)
-        try:
-            if self._reference is not None:
-                return self._run_checked(self._reference, inputs, size, run)
-            if (outputs := self._infer(inputs, size, run)) is None:
-                raise InputError("OpenVINO cannot answer this call.")
-            return outputs
-        finally:
-            self._scratch.stop(before)
+        if self._reference is not None:
+            return self._run_checked(self._reference, inputs, size, run)
+        if (outputs := self._infer(inputs, size, run)) is None:
+            raise InputError("OpenVINO cannot answer this call.")
+        return outputs
 
     def clone(self) -> "OpenVinoEngine":
         return copy.copy(self)
@@ -96,7 +94,6 @@ class OpenVinoEngine:
         for holder in (self._single_threaded, self._multithreaded.opened, self._reference):
             if holder is not None:
                 holder.drop_scratch()
-        self._scratch.reset()
         release_heap()
 
     def _run_checked(
@@ -104,7 +101,12 @@ class OpenVinoEngine:
     ) -> list[Array]:
         shapes = tuple(array.shape for array in inputs)
         standing = self._trust.standing(shapes)
-        own = None if standing is Standing.NEW else self._infer(inputs, size, run)
+        own = None
+        if standing is not Standing.NEW:
+            if (reservation := self._reserve(inputs, run)) is None:
+                return reference.run(inputs, run)
+            with reservation:
+                own = self._infer(inputs, size, run, reservation.nbytes)
         if own is not None and standing is Standing.TRUSTED:
             return own
         outputs = reference.run(inputs, run)
@@ -122,7 +124,17 @@ class OpenVinoEngine:
             _log.warning(_DIFFERED, self.compiled.name, failures.describe(self.inputs, inputs))
         return outputs
 
-    def _infer(self, inputs: Sequence[Array], size: int, run: Run) -> list[Array] | None:
+    def _reserve(self, inputs: Sequence[Array], run: Run) -> ledger.Reservation | None:
+        """Nothing stops OpenVINO's allocations, so it runs only with ample room.
+
+        Shapes decide what its graphs need, and onnxruntime has measured that for these.
+        """
+        need = self._workspaces.need(inputs)
+        return None if need is None else ledger.reserve_if_free(_MEMORY_FACTOR * need)
+
+    def _infer(
+        self, inputs: Sequence[Array], size: int, run: Run, reserved: int = 0
+    ) -> list[Array] | None:
         """OpenVINO's answer, or None if it has none that passes the checks."""
         if not all(map(is_ordinary, inputs)):
             return None
@@ -133,7 +145,7 @@ class OpenVinoEngine:
             else None
         )
         start = time.perf_counter()
-        outputs = (threaded or self._single_threaded).infer(inputs, run)
+        outputs = (threaded or self._single_threaded).infer(inputs, run, reserved)
         if may_use_all and threaded is None:
             self._multithreaded.observe(size, time.perf_counter() - start)
         if run.cancelled:
@@ -157,9 +169,14 @@ class _Requests:
             reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
             raise Incompatible(f"OpenVINO cannot compile it: {reason}") from error
         self._idle: deque[Any] = deque()
+        self._streams = streams
+        self._most_bytes = 0
+        self.scratch = ScratchMeter()
 
-    def infer(self, inputs: Sequence[Array], run: Run) -> list[Array] | None:
+    def infer(self, inputs: Sequence[Array], run: Run, reserved: int) -> list[Array] | None:
         """The outputs, or None if OpenVINO fails or is stopped."""
+        self._most_bytes = max(self._most_bytes, reserved * self._streams)
+        started = self.scratch.start()
         try:
             request = self._idle.pop()
         except IndexError:
@@ -168,6 +185,7 @@ class _Requests:
             request.start_async([inputs[position] for position in self._positions])
             run.on_cancel(request.cancel)
             request.wait()
+            self.scratch.stop(started, lambda: self._most_bytes)
             outputs = [tensor.data.copy() for tensor in request.output_tensors]
         except (RuntimeError, MemoryError):
             return None
@@ -181,6 +199,8 @@ class _Requests:
         self._idle.clear()
         with contextlib.suppress(RuntimeError):  # It refuses while a request runs.
             self._model.release_memory()
+            self._most_bytes = 0
+            self.scratch.settle(0)
 
 
 def _is_usable(output: Array) -> bool:

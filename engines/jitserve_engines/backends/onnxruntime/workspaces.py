@@ -1,0 +1,195 @@
+"""Keeps a function's runs within the memory that the ledger grants them.
+
+Nobody knows what a run needs before it has run, since a size may be a value in its input. But an
+arena refuses a block before any page of it is touched. So a run reserves all that its arena could
+give it. Most runs share the usual arena. One that outgrows it starts again in a spare one of its
+own, and then in a larger one, until it fits or the ledger refuses.
+"""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+
+from jitserve_engines.backends import failures
+from jitserve_engines.backends.onnxruntime import arenas, sessions
+from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
+from jitserve_engines.errors import LoadError, ShortageError, TooLargeError
+from jitserve_engines.runtime import ledger
+from jitserve_engines.runtime.devices import Device
+from jitserve_engines.runtime.engine import Run
+from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.signature import Array
+
+Shapes = tuple[tuple[int, ...], ...]
+
+_WHAT = "the call"
+_MOST_SHAPES = 8192
+_LEAST_BYTES = 1 << 20
+
+
+class Workspaces:
+    """Shared by an engine's clones. Thread-safe."""
+
+    def __init__(self, function: CompiledFunction, device: Device) -> None:
+        self._function = function
+        self._device = device
+        self._lock = threading.Lock()
+        self._usual: list[Workspace] = []
+        self._spares: list[Workspace] = []  # Those in which nothing runs.
+        self._needs: dict[Shapes, int] = {}
+        self._weight_bytes = 0  # What a session keeps in its arena for good.
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum([each.scratch.bytes for each in self._usual + self._spares])
+
+    def open(self, threads: int = 1) -> Workspace:
+        """A usual workspace. Raises `LoadError`."""
+        nbytes = ledger.arena_bytes()
+        with contextlib.suppress(LoadError):
+            workspace = self._open(threads, nbytes, exact=False)
+            if (workspace.limit or 0) > nbytes * 3 // 4:
+                return self.add(workspace)
+            del workspace
+        # Weights that could not be mapped lie in the arena, which must be larger by that much.
+        unlimited = ledger.Ledger.arena_bytes
+        self._weight_bytes += unlimited - (self._open(threads, unlimited, exact=False).limit or 0)
+        return self.add(self._open(threads, nbytes, exact=False))
+
+    def add(self, workspace: Workspace) -> Workspace:
+        self._usual.append(workspace)
+        return workspace
+
+    def need(self, inputs: Sequence[Array]) -> int | None:
+        """At least what a run with these shapes takes, if they decide it and one has run."""
+        return self._needs.get(tuple([array.shape for array in inputs]))
+
+    def run(
+        self, usual: Workspace, inputs: Sequence[Array], run: Run, execute: Execute
+    ) -> list[Array]:
+        """Raises what `execute` raises, `TooLargeError` or `ShortageError`."""
+        if usual.limit is None:
+            return usual.run(execute)
+        need = self.need(inputs)
+        least = run.memory or (need if need and need > usual.limit else 0)
+        up_to = need or usual.limit
+        if not least:
+            try:
+                if (outputs := self._run_usually(usual, need, inputs, run, execute)) is not None:
+                    return outputs
+            except TooLargeError as error:
+                least = _refused_bytes(error)
+                up_to = 2 * max(least, usual.limit)
+        return self._run_apart(usual.threads, least or _LEAST_BYTES, up_to, inputs, run, execute)
+
+    def drop_scratch(self, places: str = "cpu:0") -> None:
+        with self._lock:
+            spares, self._spares = self._spares, []
+        for workspace in self._usual + spares:  # An output keeps its whole arena alive.
+            workspace.shrink(places)
+
+    def _run_usually(
+        self,
+        usual: Workspace,
+        need: int | None,
+        inputs: Sequence[Array],
+        run: Run,
+        execute: Execute,
+    ) -> list[Array] | None:
+        """None if there is no room for all that the run might take there."""
+        if need is not None and need <= ledger.TRIFLE_BYTES:
+            return execute(usual.session)
+        growth = (usual.limit or 0) - usual.scratch.bytes
+        # A trial belongs to a load, which has reserved for it.
+        reservation = ledger.reserve_if_free(0 if run.trial else min(growth, need or growth))
+        if reservation is None:
+            return None
+        with reservation:
+            return self._run_in(usual, inputs, execute)
+
+    def _run_apart(
+        self,
+        threads: int,
+        least: int,
+        up_to: int,
+        inputs: Sequence[Array],
+        run: Run,
+        execute: Execute,
+    ) -> list[Array]:
+        while not run.cancelled:
+            up_to = max(up_to, least * 5 // 4)
+            try:
+                spare, reservation = self._spare(threads, least, up_to, run.waits)
+            except TooLargeError as error:
+                given = failures.describe(self._function.inputs, inputs)
+                raise TooLargeError(f"{error} {given} Send less at once.") from None
+            is_fresh = not spare.size
+            with reservation:
+                try:
+                    outputs = self._run_in(spare, inputs, execute)
+                except Exception as error:
+                    taken = int(spare.measure())
+                    spare.shrink()
+                    refused = _refused_bytes(error)
+                else:
+                    with self._lock:
+                        self._spares.append(spare)
+                    return outputs
+            limit = spare.limit or 0
+            # In a used arena, blocks of other sizes may only have been in the way.
+            least = max(taken + refused, limit * 5 // 4) if is_fresh else max(least, refused)
+            up_to = 2 * max(least, limit)
+        raise failures.cancelled()
+
+    def _spare(
+        self, threads: int, least: int, up_to: int, waits: bool
+    ) -> tuple[Workspace, ledger.Reservation]:
+        """An idle one if it suits. Otherwise a new one takes its place."""
+
+        def suits(each: Workspace) -> bool:
+            return each.threads == threads and least <= (each.limit or 0) <= 2 * up_to
+
+        with self._lock:
+            self._spares.sort(key=suits)
+            idle = self._spares.pop() if self._spares else None
+        if idle is not None:
+            growth = (idle.limit or 0) - idle.scratch.bytes
+            if suits(idle) and (reservation := ledger.reserve_if_free(growth)):
+                return idle, reservation
+            idle.shrink()
+        reservation = ledger.reserve(least + self._weight_bytes, _WHAT, wait=waits, up_to=up_to)
+        try:
+            nbytes = reservation.nbytes - self._weight_bytes
+            return self._open(threads, nbytes, exact=True), reservation
+        except LoadError as error:  # It has opened before.
+            reservation.release()
+            raise ShortageError(f"there is no memory for {_WHAT} now.", 2 * least) from error
+
+    def _open(self, threads: int, nbytes: int, exact: bool) -> Workspace:
+        arena = sessions.Arena(nbytes + self._weight_bytes, exact)
+        session = sessions.open_session(self._function, self._device, threads, arena)
+        return Workspace(self._function, session, threads)
+
+    def _run_in(
+        self, workspace: Workspace, inputs: Sequence[Array], execute: Execute
+    ) -> list[Array]:
+        shrinks = workspace.shrinks
+        outputs = workspace.run(execute)
+        if self._function.traits.bounded and shrinks == workspace.shrinks and not shrinks % 2:
+            self._note_need(inputs, int(workspace.size) + _LEAST_BYTES)
+        return outputs
+
+    def _note_need(self, inputs: Sequence[Array], nbytes: int) -> None:
+        """The arena may have grown for other runs, so the lowest figure is the best."""
+        shapes = tuple([array.shape for array in inputs])
+        with self._lock:
+            self._needs[shapes] = min(nbytes, self._needs.pop(shapes, nbytes))
+            if len(self._needs) > _MOST_SHAPES:
+                del self._needs[next(iter(self._needs))]
+
+
+def _refused_bytes(error: Exception) -> int:
+    """The block that an arena refused. Any other failure is final, and is raised again."""
+    if (nbytes := arenas.refused_bytes(error.__cause__)) is None:
+        raise error
+    return nbytes
