@@ -1,0 +1,167 @@
+"""Keeps all of a server's processes together under `--max-memory`.
+
+Each worker publishes what it and its children hold, as measured, and what its work has reserved
+and may still take. A reservation is granted if it fits beside both, over all workers.
+"""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from time import monotonic, sleep
+
+from jitserve.scheduling.footprint import Footprint, ProcessMemory
+from jitserve.scheduling.shared import Table
+from jitserve.scheduling.statistics import Counter
+from jitserve_engines.errors import ShortageError, TooLargeError
+from jitserve_engines.runtime.ledger import Ledger, Reservation
+
+PATIENCE_SECONDS = 20.0
+"""The longest that anything waits for memory."""
+
+_MIB = 1 << 20
+_POLL_SECONDS = 0.02
+_SHORTAGE_SECONDS = 0.3  # A shortage is over once nobody has met it for so long.
+_SMALL_PER_FREE = 4  # So that the smallest work is the last to find no room.
+_USED, _IDLE, _LARGE, _SMALL, _WANTED, _WANTED_AT = range(6)
+
+
+class Budget(Ledger):
+    """A worker's view of it. Thread-safe."""
+
+    def __init__(self, limit: int, cores: int, table: Table) -> None:
+        self.limit = limit
+        # The rest is for what nobody reserves: small objects, and the kernel's own buffers.
+        self._usable = limit - limit // 12
+        self.headroom = limit // 16
+        """Large work leaves so much free, so that small work need not wait for it."""
+        self._small = self.headroom // max(4, cores)
+        self.arena_bytes = max(limit // (4 * cores), min(256 * _MIB, limit // 8))
+        self.is_tight = self.is_full = False
+        """Whether half of the headroom was gone at the last look, and whether all of it was."""
+        self.footprint = Footprint(os.getpid())
+        self.supervisor = ProcessMemory(os.getppid())
+        self.refusals = Counter(("too_large", "no_room"), table)
+        self.evictions = Counter(("reply", "run", "python"), table)
+        cells = table.gauges(6)
+        self._own = cells.own
+        self._columns = list(map(cells.column, range(6)))
+        self._supervisor_bytes = 0
+        self._lock = threading.RLock()
+        self._own[_IDLE] = limit
+        self.survey()
+
+    @property
+    def used(self) -> int:
+        return self._supervisor_bytes + self._total(_USED)
+
+    @property
+    def own_used(self) -> int:
+        """By this worker and its children."""
+        return int(self._own[_USED])
+
+    @property
+    def reserved(self) -> int:
+        return self._total(_LARGE) + self._total(_SMALL)
+
+    @property
+    def ceiling(self) -> int:
+        """The most that one reservation can be sure of, once the server is idle."""
+        idle = self._supervisor_bytes + self._total(_IDLE)
+        return max(self._small, (self._usable - self.headroom - idle) * 9 // 10)
+
+    @property
+    def wanted(self) -> int:
+        """How much must be given back for the work that has just found no room, in any worker."""
+        since = monotonic() - _SHORTAGE_SECONDS
+        pairs = zip(self._columns[_WANTED], self._columns[_WANTED_AT], strict=True)
+        return int(max([self.headroom * self.is_tight, *(n for n, at in pairs if at > since)]))
+
+    def room(self) -> int:
+        """The largest reservation that would be granted now."""
+        free = self._usable - self.used - self._total(_SMALL)
+        large = free - self.headroom - self._total(_LARGE)
+        return max(0, large, min(self._small, free // _SMALL_PER_FREE))
+
+    def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
+        gives_up_at = monotonic() + PATIENCE_SECONDS if wait else -math.inf
+        while (reservation := self._claim(nbytes, max(nbytes, up_to))) is None:
+            refusal = self.refusal(nbytes, what)
+            if isinstance(refusal, TooLargeError) or not wait:
+                raise refusal
+            if monotonic() >= gives_up_at:
+                self.refusals.add("no_room")
+                raise refusal
+            sleep(_POLL_SECONDS)
+        return reservation
+
+    def reserve_if_free(self, nbytes: int) -> Reservation | None:
+        return self._claim(nbytes, nbytes)
+
+    def refusal(self, nbytes: int, what: str) -> TooLargeError | ShortageError:
+        """For work that has found no room. If it can fit later, all workers make room for it."""
+        need, limit = f"{what} needs {_mib(nbytes)} of memory or more", _mib(self.limit)
+        if nbytes > (ceiling := self.ceiling):
+            self.refusals.add("too_large")
+            return TooLargeError(f"{need}, and --max-memory of {limit} leaves {_mib(ceiling)}.")
+        self.want(nbytes)
+        return ShortageError(f"{need}, and others are using it. Try again shortly.", nbytes)
+
+    def want(self, nbytes: int) -> None:
+        self._own[_WANTED], self._own[_WANTED_AT] = nbytes, monotonic()
+
+    def measure(self) -> None:
+        """Takes microseconds."""
+        with self._lock:
+            used = self._own[_USED] = self.footprint.read()
+            self._own[_IDLE] = min(self._own[_IDLE], used)
+        free = self._usable - self.used
+        self.is_tight, self.is_full = free < self.headroom // 2, free < 0
+
+    def survey(self) -> None:
+        """Also measure shared pages and other processes. It blocks for milliseconds."""
+        self.footprint.survey()
+        if self.supervisor.is_stale:
+            self.supervisor.survey()
+        self._supervisor_bytes = self.supervisor.read()
+        self.measure()
+
+    @contextlib.contextmanager
+    def for_good(self) -> Iterator[None]:
+        """What the worker gains in it will not be given back to make room. It blocks."""
+        self.survey()
+        before = self._own[_USED]
+        try:
+            yield
+        finally:
+            self.survey()
+            with self._lock:
+                self._own[_IDLE] += max(0, self._own[_USED] - before)
+
+    def _claim(self, least: int, most: int) -> Reservation | None:
+        with self._lock:
+            self.measure()
+            if (nbytes := min(most, self.room())) < least:
+                return None
+            # Claim first and look second, so that two workers cannot both miss the other's claim.
+            self._add(nbytes, nbytes)
+            if nbytes > self._small and self.used + self.reserved + self.headroom > self._usable:
+                self._add(nbytes, -nbytes)
+                return None
+        return Reservation(nbytes, self._release)
+
+    def _release(self, nbytes: int) -> None:
+        with self._lock:
+            self.measure()  # What the work has left must count before its reservation ends.
+            self._add(nbytes, -nbytes)
+
+    def _add(self, size: int, change: int) -> None:
+        self._own[_LARGE if size > self._small else _SMALL] += change
+
+    def _total(self, position: int) -> int:
+        return int(sum(self._columns[position]))
+
+
+def _mib(nbytes: int) -> str:
+    return f"{math.ceil(nbytes / _MIB):,} MiB"

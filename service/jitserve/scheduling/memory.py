@@ -1,0 +1,82 @@
+"""A worker's memory as its event loop sees it: who waits for some, and who must give some back."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from jitserve.scheduling.budget import Budget
+from jitserve.scheduling.memory_queue import MemoryQueue
+from jitserve.scheduling.shared import Table
+from jitserve.scheduling.unread import UnreadReplies
+from jitserve_engines.runtime.ledger import TRIFLE_BYTES
+from jitserve_engines.runtime.memory import release_heap
+
+_TICK_SECONDS = 0.05
+_TICK_SECONDS_WITH_WAITS = 0.01
+_SURVEY_SECONDS = 0.25
+_IDLE_SURVEY_SECONDS = 2.0
+_RELIEF_SECONDS = 0.25
+
+
+class Memory:
+    """Use it only on the event loop."""
+
+    def __init__(self, budget: Budget, table: Table) -> None:
+        self.budget = budget
+        self.queue = MemoryQueue(budget, table)
+        self.unread = UnreadReplies(budget, table)
+        self.on_shortage: list[Callable[[int], None]] = [self.unread.give_back]
+        """Each gets the bytes that are wanted, a few times a second while any are."""
+        self.on_tick: list[Callable[[], None]] = [self.unread.count, self.queue.serve]
+        """Each is called many times a second, after a measurement."""
+        self._received_bytes = 0
+        self._surveyed_at = self._relieved_at = 0.0
+        self._surveyed_bytes = (0, 0)
+        self._survey: asyncio.Future[None] | None = None
+
+    def start(self) -> None:
+        self._tick()
+
+    def admit_bytes(self, held: int, more: int) -> None:
+        """For a body that grows from `held`. Raises unless there is room for it once more, which
+        its run will need at least."""
+        self._received_bytes += more
+        if self._received_bytes >= TRIFLE_BYTES // 2:
+            self._received_bytes = 0
+            self.budget.measure()
+            if held + more > self.budget.room():
+                raise self.refuse(held + more, "the body")
+
+    def refuse(self, nbytes: int, what: str) -> Exception:
+        """For what cannot wait."""
+        self.budget.refusals.add("no_room", nbytes <= self.budget.ceiling)
+        return self.budget.refusal(nbytes, what)
+
+    def _tick(self) -> None:
+        seconds = _TICK_SECONDS_WITH_WAITS if self.queue.waits else _TICK_SECONDS
+        asyncio.get_running_loop().call_later(seconds, self._tick)
+        self.budget.measure()
+        for step in self.on_tick:
+            step()
+        now = monotonic()
+        is_short = now >= self._relieved_at + _RELIEF_SECONDS and (wanted := self.budget.wanted)
+        if is_short:
+            self._relieved_at = now
+            for give_back in self.on_shortage:
+                give_back(wanted)
+        if self._survey is None or self._survey.done():
+            self._survey_if_due(now, bool(is_short))
+
+    def _survey_if_due(self, now: float, is_short: bool) -> None:
+        """A new process or mapping comes with some change in the worker's own pages."""
+        sizes = self.budget.own_used, self.budget.footprint.root.pages.read().shared
+        seconds = _IDLE_SURVEY_SECONDS if sizes == self._surveyed_bytes else _SURVEY_SECONDS
+        if is_short or now >= self._surveyed_at + seconds:
+            self._surveyed_at, self._surveyed_bytes = now, sizes
+            loop = asyncio.get_running_loop()
+            self._survey = loop.run_in_executor(None, self._survey_now, is_short)
+
+    def _survey_now(self, is_short: bool) -> None:
+        if is_short:
+            release_heap()
+        self.budget.survey()
