@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     timeout: float = Field(60, gt=0, description="Seconds that a call may take at most.")
     upload_timeout: float = Field(30, gt=0, description="Seconds that a body may take to arrive.")
     idle_timeout: float = Field(75, gt=0, description="Seconds to keep an idle connection.")
+    load_timeout: float = Field(600, gt=0, description="Seconds that a version may take to load.")
     max_body: Size = Field(64 * MIB, gt=0, description="The largest body, also decompressed.")
     max_queue: int = Field(512, ge=1, description="Calls that may wait for one function.")
     max_queue_bytes: Size = Field(

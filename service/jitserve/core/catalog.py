@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jitserve.background import in_daemon_thread
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus, Snapshot
+from jitserve.scheduling.running import Work
 from jitserve.scheduling.shared import Table
 from jitserve.wire.signature import Signature, not_found
 from jitserve_engines.errors import NotFoundError, UnavailableError
@@ -110,9 +111,13 @@ class Model:
     @property
     def problems(self) -> list[str]:
         """All that is wrong with it now, even if it serves."""
-        functions = (each for v in self.versions.values() for each in v.functions.values())
+        functions = [each for v in self.versions.values() for each in v.functions.values()]
         failures = {pool.device: pool.failure for each in functions for pool in each.pools}
-        return self.status.problems + [f"device {d}: {why}" for d, why in failures.items() if why]
+        return [
+            *self.status.problems,
+            *(f"device {device}: {why}" for device, why in failures.items() if why),
+            *(each.quarantine for each in functions if each.quarantine),
+        ]
 
     @property
     def task(self) -> str | None:
@@ -191,6 +196,8 @@ class Catalog:
     def add(self, load_id: int, version: ServedVersion) -> None:
         """Keep a version that has loaded. It serves once a snapshot names it."""
         self._loaded[load_id] = version
+        for function in version.functions.values():
+            function.tag = Work(load_id, version.model, version.name, function.name).tag
 
     def apply(self, snapshot: Snapshot) -> None:
         """Swap to the versions that it names, all of which must have been added."""
@@ -200,6 +207,10 @@ class Catalog:
             name: Model(status, {n: self._loaded[load] for n, load in status.versions.items()})
             for name, status in snapshot.models.items()
         }
+        reasons = {work.tag: reason for work, reason in snapshot.quarantines.items()}
+        for version in self._loaded.values():
+            for function in version.functions.values():
+                function.quarantine = reasons.get(function.tag)
         for load_id in self._loaded.keys() - snapshot.load_ids:
             task = asyncio.create_task(_drain([self._loaded.pop(load_id)]))
             self._draining.add(task)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from jitserve.core.crashes import Crash
+
 
 @dataclass(frozen=True)
 class OnDisk:
@@ -23,3 +25,6 @@ class Control(Protocol):
     async def drop_scratch(self, model: str) -> None: ...
 
     async def on_disk(self) -> Mapping[str, OnDisk]: ...
+
+    def report_crash(self, crash: Crash) -> None:
+        """Of a process that a worker has started. It does not wait for the effect."""

@@ -11,11 +11,14 @@ from time import monotonic
 from jitserve.core.access import Access
 from jitserve.core.catalog import Catalog
 from jitserve.core.control import Control, OnDisk
+from jitserve.core.crashes import Crash
 from jitserve.core.deadlines import Deadlines
 from jitserve.core.errors import SlowUploadError, outcome_of
 from jitserve.core.request import Request
 from jitserve.core.uploads import Uploads
 from jitserve.scheduling.barrier import Barrier
+from jitserve.scheduling.call import Call
+from jitserve.scheduling.running import Note, Work
 from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
 from jitserve_engines.errors import DeadlineError, TooLargeError, UnavailableError
@@ -59,6 +62,11 @@ class Dispatcher:
         """The way to change what is served, for an admin key."""
         self._access.check_admin(authorization)
         return self._control
+
+    def report_crash(self, cause: str, calls: Sequence[Call]) -> None:
+        """A process that this worker has started died by its own fault, while it ran `calls`."""
+        notes = [Note(Work.from_tag(call.tag), [call.id], call.depth) for call in calls]
+        self._control.report_crash(Crash.of(cause, True, notes))
 
     def admit(self, request: Request, size: int) -> None:
         """Refuse what can be refused before `size` bytes are read, and lease a version."""
@@ -110,7 +118,9 @@ class Dispatcher:
         self._deadlines.watch(request, function.timeout)
         if monotonic() >= request.expires_at:
             raise self._lateness(request)
-        request.done = self._computed
+        if function.quarantine is not None:
+            raise UnavailableError(function.quarantine)
+        request.done, request.tag = self._computed, function.tag
         function.submit(request, len(self._deadlines.watched) == 1)
 
     def submit_inner(self, request: Request, has_siblings: bool) -> bool:
@@ -121,7 +131,11 @@ class Dispatcher:
         """
         assert request.version is not None and request.function is not None
         request.version.leases += 1
-        request.received_at, request.done = request.started_at, self._computed
+        request.received_at, request.tag = request.started_at, request.function.tag
+        if request.function.quarantine is not None:  # Waiting would not help.
+            self.fail(request, UnavailableError(request.function.quarantine))
+            return True
+        request.done = self._computed
         try:
             request.function.submit(request, not has_siblings and len(self._deadlines.watched) == 1)
         except UnavailableError:

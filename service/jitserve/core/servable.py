@@ -19,6 +19,10 @@ class Servable(ABC):
     precision: str | None = None
     example: Mapping[str, Array] | None = None
     """Inputs that it is known to accept."""
+    tag = ""
+    """That of its `Work`."""
+    quarantine: str | None = None
+    """Why it takes no calls, if it has kept crashing."""
 
     def __init__(
         self,

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from jitserve.scheduling.running import Work
+
 
 @dataclass(frozen=True)
 class ModelStatus:
@@ -36,6 +38,9 @@ class Processes:
     deaths: Mapping[str, int] = field(default_factory=dict)
     """How many workers have died, by their signal or exit code."""
     dead_cpu_seconds: float = 0.0
+    crashes: Mapping[tuple[str, str, str], int] = field(default_factory=dict)
+    """How many there were, by model, function and cause."""
+    dropped_log_lines: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Snapshot:
     unreadable: tuple[str, ...] = ()
     """Why each served path that cannot be read cannot."""
     failed_devices: Mapping[str, str] = field(default_factory=dict)
+    quarantines: Mapping[Work, str] = field(default_factory=dict)
+    """Why each function that is in quarantine is."""
     processes: Processes = field(default_factory=Processes)
 
     @property

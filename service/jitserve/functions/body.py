@@ -10,6 +10,7 @@ from jitserve.functions.definition import Definition
 from jitserve.functions.errors import for_caller
 from jitserve.functions.event_loop import EventLoop
 from jitserve.functions.invocation import Invocation
+from jitserve.scheduling import running
 from jitserve.wire.signature import Signature
 from jitserve.wire.values import JsonText
 from jitserve_engines.errors import InputError
@@ -38,9 +39,10 @@ class LocalBody:
         definition = self._definition
         try:
             context = Context(invocation, self._folder)
-            result = definition.call(self._arguments(invocation), context)
-            if inspect.isawaitable(result):
-                result = self._await(result, invocation)
+            with running.noted(invocation.call):
+                result = definition.call(self._arguments(invocation), context)
+                if inspect.isawaitable(result):
+                    result = self._await(result, invocation)
             result = definition.check_result(result)
             is_sent = invocation.caller is None and self.signature.results[0].kind == "json"
             return JsonText.of(result) if is_sent else result

@@ -6,6 +6,7 @@ from time import monotonic
 
 import numpy as np
 
+from jitserve.scheduling import running
 from jitserve.scheduling.call import Call, Execution
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError
 from jitserve_engines.runtime.engine import Engine, Run
@@ -38,7 +39,9 @@ class Batch(Execution):
 
     def execute(self) -> None:
         self.started_at = monotonic()
+        note = running.begin(self.calls)
         self._execute(self.calls)
+        running.end(note)
         self.ended_at = monotonic()
 
     def stop_if_unwanted(self) -> None:

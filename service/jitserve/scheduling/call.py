@@ -43,6 +43,8 @@ class Call:
     """
 
     id: str = ""
+    tag: str = ""
+    """Its function's, for the notes that outlast a crash."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """By name. An optional one may be missing."""
     seed: int | None = None
@@ -78,6 +80,11 @@ class Call:
     def request(self) -> "Call":
         """The call from outside that caused it, which may be itself."""
         return self if self.parent is None else self.parent.call.request
+
+    @property
+    def depth(self) -> int:
+        """How many calls lie above it."""
+        return 0 if self.parent is None else self.parent.call.depth + 1
 
     def measure(self, joinable: bool) -> None:
         """Set `nbytes`, `rows` and `key` from `arrays`."""

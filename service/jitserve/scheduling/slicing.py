@@ -36,6 +36,7 @@ class SlicedRun(Execution):
         call = self.call
         part = Call(
             id=call.id,
+            tag=call.tag,
             expires_at=call.expires_at,
             parent=self,
             done=self._collect,

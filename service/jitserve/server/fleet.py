@@ -53,8 +53,7 @@ class Fleet:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (worker := self._living.pop(ended[0], None)) is not None:
-                    worker.death.set_result(worker.process.note_end(ended[1]))
-                    worker.channel.close()
+                    worker.note_end(ended[1])
                     self._replication.remove(worker)
                     self._free_what_it_held(worker.index)
 
@@ -93,11 +92,11 @@ class Fleet:
         self.notify("forget_worker", index, repository.snapshot().load_ids)
 
     def _enrol(self, index: int, process: WorkerProcess) -> WorkerHandle:
-        worker = self._living[process.pid] = WorkerHandle(index, process, self._receiver)
-        return worker
+        self._living[process.pid] = WorkerHandle(self._setups[index], process, self._receiver)
+        return self._living[process.pid]
 
     async def _join(self, worker: WorkerHandle) -> None:
-        await worker.call("start", self._setups[worker.index])
+        await worker.start()
         await self._replication.join(worker)
         await worker.call("accept")
         self._replication.repository.publish_soon()  # It must not wait for a stuck worker.
@@ -122,13 +121,13 @@ class Fleet:
             log.info("worker %d is back as process %d (%.2f s)", index, worker.process.pid, seconds)
 
     async def _note_death(self, worker: WorkerHandle) -> None:
-        cause = await asyncio.shield(worker.death)
-        log.error("worker %d (process %d) died: %s", worker.index, worker.process.pid, cause)
-        self._deaths[cause] += 1
+        crash, replication = await asyncio.shield(worker.death), self._replication
+        replication.note_crash(f"worker {worker.index} (process {worker.process.pid})", crash)
+        self._deaths[crash.cause] += 1
         times = os.times()
-        cpu_seconds = times.children_user + times.children_system
-        self._replication.processes = Processes(os.getpid(), (), dict(self._deaths), cpu_seconds)
-        self._replication.repository.publish_soon()
+        replication.update_processes(
+            deaths=dict(self._deaths), dead_cpu_seconds=times.children_user + times.children_system
+        )
 
 
 async def _new_process() -> WorkerProcess:

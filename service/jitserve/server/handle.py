@@ -3,41 +3,65 @@
 import asyncio
 import contextlib
 import logging
+import signal
 from dataclasses import replace
 from typing import Any
 
+from jitserve.core.crashes import Crash
 from jitserve.core.snapshot import Snapshot
 from jitserve.repository.loads import Load
+from jitserve.scheduling import running
 from jitserve.server.channel import Channel, ChannelClosed
 from jitserve.server.process import WorkerProcess
+from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
+from jitserve.shared_files import shared_file
+from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
 
 STUCK_SECONDS = 60
-"""Generous, since users' Python may hold the interpreter for a while."""
+"""Generous, since a library may hold the interpreter for a while."""
 
 _BUSY_SHARE = 0.05  # Of a core. Threads that wait for the interpreter use a little, too.
 _RESTORES_AT_ONCE = 8
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS")
+
+
+class LoadTimeout(LoadError):
+    """The load goes on, so its worker is being replaced."""
 
 
 class WorkerHandle:
     """Its calls raise `ChannelClosed` once the worker has died."""
 
-    def __init__(self, index: int, process: WorkerProcess, receiver: object) -> None:
+    def __init__(self, setup: WorkerSetup, process: WorkerProcess, receiver: object) -> None:
         """`receiver` takes the worker's own calls."""
-        self.index = index
+        self.index = setup.index
         self.process = process
         self.channel = Channel(process.messages, process.descriptors, receiver)
-        self.death: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        """Gets the name of its signal, or its exit code."""
+        self.death: asyncio.Future[Crash] = asyncio.get_running_loop().create_future()
         self.load_ids: set[int] = set()
         self.loads_under_way = 0
         self.restores: list[asyncio.Task[None]] = []
         self.restoring = asyncio.Semaphore(_RESTORES_AT_ONCE)
         self.applying = asyncio.Lock()
+        self.is_leaving = False
+        """Whether it only finishes its calls, and then ends."""
+        self._setup = setup
+        self._notes = shared_file()
         self._snapshot: Snapshot | None = None
         self._serving = asyncio.create_task(self.channel.serve())
         self._serving.add_done_callback(lambda _: process.kill())  # It is of no use without one.
+
+    async def start(self) -> None:
+        await self.call("start", self._setup, self._notes)
+
+    def note_end(self, status: int) -> None:
+        """Takes what `os.wait` gave."""
+        cause = self.process.note_end(status)
+        with self._notes:
+            self.death.set_result(Crash.of(cause, cause in _FAULTS, running.read(self._notes)))
+        self.channel.close()
 
     async def call(self, method: str, *arguments: object) -> Any:
         """The method may take any time, but a worker that is stuck meanwhile is killed."""
@@ -50,8 +74,13 @@ class WorkerHandle:
     async def load(self, load: Load) -> Load:
         """Returns it with its result."""
         self.loads_under_way += 1
+        seconds = self._setup.settings.load_timeout
         try:
-            result = await self.call("load", load)
+            async with asyncio.timeout(seconds):
+                result = await self.call("load", load)
+        except TimeoutError:
+            self._leave()
+            raise LoadTimeout(f"loading took more than {seconds:g} s (--load-timeout).") from None
         finally:
             self.loads_under_way -= 1
         self.load_ids.add(load.id)
@@ -64,6 +93,15 @@ class WorkerHandle:
         self.load_ids &= snapshot.load_ids
         await self.call("apply", snapshot)
         self._snapshot = snapshot
+
+    def _leave(self) -> None:
+        """Nothing but the end of its process stops a thread in native code."""
+        if not self.is_leaving:
+            log.warning("worker %d is being replaced, to stop a load that does not end", self.index)
+            self.is_leaving = True
+            self.process.kill(signal.SIGTERM)
+            seconds = self._setup.settings.grace + 2 * LAST_REPLIES_SECONDS
+            asyncio.get_running_loop().call_later(seconds, self.process.kill)
 
     async def _kill_if_stuck(self) -> None:
         await asyncio.sleep(1)

@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from jitserve.exits import describe_exit
+
 
 class WorkerProcess:
     """Started from the main thread, as its life is tied to the thread that starts it."""
@@ -31,10 +33,10 @@ class WorkerProcess:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self.pid = self._process.pid
 
-    def kill(self) -> None:
+    def kill(self, signal_number: int = signal.SIGKILL) -> None:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+                os.kill(self.pid, signal_number)
 
     def cpu_seconds(self) -> float | None:
         """None if the system does not say."""
@@ -46,10 +48,8 @@ class WorkerProcess:
 
     def note_end(self, status: int) -> str:
         """Takes what `os.wait` gave, and returns the name of the signal, or the exit code."""
-        code = self._process.returncode = os.waitstatus_to_exitcode(status)
-        if code >= 0:
-            return f"exit code {code}"
-        return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        self._process.returncode = os.waitstatus_to_exitcode(status)
+        return describe_exit(self._process.returncode)
 
 
 def leave(code: int) -> NoReturn:

@@ -1,18 +1,22 @@
 """Keeps all workers in the repository's state, those that join later included."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
+from jitserve.core.crashes import Crash
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import Root
 from jitserve.server.channel import ChannelClosed
-from jitserve.server.handle import WorkerHandle
-from jitserve_engines.errors import Error, LoadError
+from jitserve.server.handle import LoadTimeout, WorkerHandle
+from jitserve.server.load_blame import LoadBlame
+from jitserve.server.quarantine import Quarantine
+from jitserve_engines.errors import Error
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +35,14 @@ class Replication:
         self.device_tables: dict[str, IO[bytes]] = {}
         self._has_joined = asyncio.Event()
         self._retrying = asyncio.Lock()
-        self._suspects: set[int] = set()  # Loads that a worker died restoring.
+        self._blame = LoadBlame()
+        self._quarantine = Quarantine(self.repository.publish_soon)
 
     async def join(self, worker: WorkerHandle) -> None:
         """Bring a new worker to the present state. Raises `ChannelClosed` if it dies."""
         await self._catch_up(worker)
+        if worker.is_leaving:
+            raise ChannelClosed("the worker is being replaced.")
         self.workers = sorted([*self.workers, worker], key=lambda each: each.index)
         self._has_joined.set()
         await self._catch_up(worker)  # Now the state lists this worker, too.
@@ -43,19 +50,23 @@ class Replication:
     def remove(self, worker: WorkerHandle) -> None:
         self.workers = [each for each in self.workers if each is not worker]
 
+    def note_crash(self, process: str, crash: Crash) -> None:
+        log.error("%s died: %s", process, crash, extra={"fields": crash.fields})
+        self._quarantine.note(crash)
+
+    def update_processes(self, **figures: Any) -> None:
+        self.processes = replace(self.processes, **figures)
+        self.repository.publish_soon()
+
     async def load(self, load: Load) -> Load:
         """One worker compiles it while the others wait, and then they map the result."""
         try:
-            load = await (await self.least_busy()).load(load)
-        except ChannelClosed:  # That may have had another cause, so it gets a second try.
-            async with self._retrying:
-                worker = await self.least_busy()
-                try:
-                    load = await worker.load(load)
-                except ChannelClosed:
-                    raise LoadError(await _death_of(worker)) from None
-        while lacking := [each for each in self._living() if load.id not in each.load_ids]:
-            await on_all(each.load(load) for each in lacking)  # More may join meanwhile.
+            while load.result is None:
+                load = await self._try(load)
+            while lacking := [each for each in self._living() if load.id not in each.load_ids]:
+                await on_all(self._try(load, each) for each in lacking)  # More may join meanwhile.
+        finally:
+            self._blame.forget(load)
         return load
 
     async def publish(self) -> None:
@@ -69,11 +80,21 @@ class Replication:
         return min(living, key=lambda each: each.loads_under_way)
 
     def _living(self) -> list[WorkerHandle]:
-        return [each for each in self.workers if not each.channel.is_closed]
+        return [each for each in self.workers if not (each.channel.is_closed or each.is_leaving)]
+
+    async def _try(self, load: Load, worker: WorkerHandle | None = None) -> Load:
+        """Returns it as it was if the worker dies, unless it is to blame for that."""
+        async with self._retrying if self._blame.suspects(load) else contextlib.nullcontext():
+            worker = worker or await self.least_busy()
+            try:
+                return await worker.load(load)
+            except ChannelClosed:
+                self._blame.note(load, await asyncio.shield(worker.death))
+                return load
 
     async def _catch_up(self, worker: WorkerHandle) -> None:
         """The state may change at every wait, so go on until nothing is left to do."""
-        while True:
+        while not worker.is_leaving:
             async with worker.applying:
                 if not (missing := self._missing(worker)):
                     if worker.follows(snapshot := self._snapshot()):
@@ -88,7 +109,7 @@ class Replication:
     async def _restore_some(self, worker: WorkerHandle, missing: Sequence[Load]) -> None:
         """Side by side. Suspects go last and alone, so that a second death names the culprit."""
         if all(each.done() for each in worker.restores):
-            loads = [each for each in missing if each.id not in self._suspects] or missing[:1]
+            loads = [each for each in missing if not self._blame.suspects(each)] or missing[:1]
             worker.restores = [asyncio.create_task(self._restore(worker, each)) for each in loads]
         restores = worker.restores  # Several changes may wait for the same ones.
         await asyncio.wait(restores)
@@ -98,22 +119,25 @@ class Replication:
             raise ChannelClosed("the worker has died.")
 
     async def _restore(self, worker: WorkerHandle, load: Load) -> None:
-        is_suspect = load.id in self._suspects
+        load = replace(load, is_restore=True)
         try:
-            await _load_with_retries(worker, load)
-        except ChannelClosed:
-            if not is_suspect:
-                self._suspects.add(load.id)
+            try:
+                await _load_with_retries(worker, load)
+            except ChannelClosed:
+                self._blame.note(load, await asyncio.shield(worker.death))
                 return
-            self.repository.give_up(load, await _death_of(worker))
         except Error as error:
             self.repository.give_up(load, str(error))
-        self._suspects.discard(load.id)
+        self._blame.forget(load)
 
     def _snapshot(self) -> Snapshot:
-        processes = replace(self.processes, workers=tuple(w.process.pid for w in self.workers))
-        failed = dict(self.failed_devices)
-        return replace(self.repository.snapshot(), processes=processes, failed_devices=failed)
+        pids = tuple(each.process.pid for each in self.workers)
+        return replace(
+            self.repository.snapshot(),
+            failed_devices=dict(self.failed_devices),
+            quarantines=dict(self._quarantine.reasons),
+            processes=replace(self.processes, workers=pids, crashes=dict(self._quarantine.counts)),
+        )
 
 
 async def on_all(calls: Iterable[Awaitable[object]]) -> None:
@@ -128,14 +152,10 @@ async def _load_with_retries(worker: WorkerHandle, load: Load) -> None:
     for pause in (*_RETRY_PAUSES, None):
         try:
             async with worker.restoring:
-                await worker.load(replace(load, is_restore=True))
+                await worker.load(load)
             return
         except Error as error:
-            if pause is None or isinstance(error, ChannelClosed):
+            if pause is None or isinstance(error, ChannelClosed | LoadTimeout):
                 raise
             log.warning("worker %d will try %s again: %s", worker.index, load.model, error)
             await asyncio.sleep(pause)
-
-
-async def _death_of(worker: WorkerHandle) -> str:
-    return f"a worker died twice while loading it ({await asyncio.shield(worker.death)})."

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO
 
 from jitserve.core.control import OnDisk
+from jitserve.core.crashes import Crash
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import Root
 from jitserve.repository.watch import watch
@@ -111,6 +112,9 @@ class WorkerRequests:
     async def drop_scratch(self, model: str) -> None:
         workers = enumerate(self._replication.workers)
         await on_all(each.call("drop_scratch", model, n == 0) for n, each in workers)
+
+    def report_crash(self, crash: Crash) -> None:
+        self._replication.note_crash("a process for Python functions", crash)
 
     def device_table(self, device: str) -> IO[bytes]:
         if device not in self._device_tables:

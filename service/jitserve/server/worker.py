@@ -11,10 +11,12 @@ from typing import IO
 from jitserve.background import in_daemon_thread
 from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk
+from jitserve.core.crashes import Crash
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.snapshot import Snapshot
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.version_loader import VersionLoader
+from jitserve.scheduling import running
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
@@ -56,6 +58,9 @@ class SupervisorLink:
     async def device_table(self, device: Device) -> IO[bytes]:
         table: IO[bytes] = await self._channel.call("device_table", repr(device))
         return table
+
+    def report_crash(self, crash: Crash) -> None:
+        self._channel.notify("report_crash", crash)
 
     def report_failure(self, cores: Cores) -> None:
         self._channel.notify("device_failed", cores.device.name, cores.failure)
@@ -105,7 +110,8 @@ class Worker:
         cores = [await self._cores_of(device) for device in devices]
         table = self._load_tables[load.id] = self._peers.table(load.table)
         loader = VersionLoader(load, table, cores, self._dispatcher, self._scheduler)
-        result = await in_daemon_thread(loader.load)
+        work = running.Work(load.id, load.model, loader.version.name)
+        result = await in_daemon_thread(running.noted(work)(loader.load))
         self._catalog.add(load.id, loader.version)
         return result
 

@@ -7,11 +7,12 @@ import os
 import signal
 import socket
 import sys
-from typing import Any
+from typing import IO, Any
 
 import uvloop
 
 from jitserve import logs
+from jitserve.scheduling import running
 from jitserve.server.channel import Channel
 from jitserve.server.process import leave
 from jitserve.server.worker import SupervisorLink, Worker
@@ -33,7 +34,8 @@ class _Process:
         self._is_stopping = False
         self._ending: asyncio.Task[None] | None = None
 
-    async def start(self, setup: WorkerSetup) -> None:
+    async def start(self, setup: WorkerSetup, notes: IO[bytes]) -> None:
+        running.share(notes)
         sys.path[:] = setup.module_path
         logs.configure(setup.settings.log_format, setup.settings.log_level)
         self._worker = Worker(setup, SupervisorLink(self.channel))

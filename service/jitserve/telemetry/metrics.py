@@ -52,14 +52,16 @@ def _calls(catalog: Catalog) -> Iterator[Metric]:
     seconds = _histogram("request_seconds", "Time to answer a successful call.")
     depth = _gauge("queue_depth", "Calls that are waiting.")
     size = _gauge("queue_bytes", "Bytes of tensors that are waiting.")
+    quarantined = _gauge("quarantined", "Whether it is refused because it kept crashing.")
     for labels, function in _functions(catalog):
+        quarantined.add_metric([*labels, function.devices], function.quarantine is not None)
         depth.add_metric([*labels, function.devices], function.queue.depth)
         size.add_metric([*labels, function.devices], function.queue.nbytes)
         for device, statistics in function.statistics.items():
             _add(seconds, [*labels, device], statistics.seconds)
             for outcome, count in statistics.outcomes.items():
                 calls.add_metric([*labels, device, outcome], count)
-    yield from (calls, seconds, depth, size)
+    yield from (calls, seconds, depth, size, quarantined)
 
 
 def _pools(catalog: Catalog) -> Iterator[Metric]:

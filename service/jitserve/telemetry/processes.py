@@ -17,6 +17,13 @@ def process_metrics(processes: Processes) -> Iterator[Metric]:
     for cause, count in processes.deaths.items():
         deaths.add_metric([cause], count)
     yield deaths
+    labels = ["model", "function", "cause"]
+    crashes = CounterMetricFamily("jitserve_crashes", "Crashes of a process.", labels=labels)
+    for values, count in processes.crashes.items():
+        crashes.add_metric(values, count)
+    yield crashes
+    text = "Lines of output that were dropped because nobody read them."
+    yield CounterMetricFamily("jitserve_log_lines_dropped", text, processes.dropped_log_lines)
     workers = [family for pid in processes.workers for family in _of_process(pid)]
     for family in _of_process(processes.supervisor):
         added = processes.dead_cpu_seconds if family.name == _CPU else 0.0

@@ -28,14 +28,15 @@ def server_metadata() -> Answer:
 
 
 def model_readiness(catalog: Catalog, name: str, version: str | None) -> Answer:
-    """With an `error` if no version serves. Raises `NotFoundError` for an unknown name."""
+    """With an `error` if it takes no calls. Raises `NotFoundError` for an unknown name."""
     model, function = catalog.split_name(name)
     try:
         served = model.version(version)
     except UnavailableError as error:
         return {"name": name, "ready": False, "error": str(error)}
-    if function is not None:
-        served.function(function)
+    called = served.functions.get("forward") if function is None else served.function(function)
+    if called is not None and called.quarantine is not None:
+        return {"name": name, "ready": False, "error": called.quarantine}
     return {"name": name, "ready": served.has_devices}
 
 
