@@ -354,9 +354,9 @@ def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
     go.touch()
     wait_until(lambda: server.get("/v2/health/ready").is_success)
     write_code(models / "deadly", "import os\nos.abort()")
-    server.wait_for_log("deadly version 1 cannot load: a worker died twice .*SIGABRT")
+    server.wait_for_log("deadly version 1 cannot load: it crashed the worker .*SIGABRT")
     assert result(post(server, "a_slow.pid")) in server.workers
-    assert server.log.count("died: SIGABRT") == 2
+    assert server.log.count("died: SIGABRT") == 1
 
 
 def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
