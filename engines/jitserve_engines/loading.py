@@ -12,6 +12,7 @@ from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.optional_inputs import by_function, with_optional
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.runtime.devices import Device
@@ -146,11 +147,8 @@ def _content(files: formats.LayerFiles) -> list[str]:
     """All that decides what the files mean: their names and their bytes."""
     parts = [Path(files.stem).name]
     for path in sorted(files.paths):
-        try:
-            with path.open("rb") as file:
-                parts += [path.name, hashlib.file_digest(file, "sha256").hexdigest()]
-        except OSError as error:
-            raise LoadError(f"cannot read {path}: {error.strerror}.") from error
+        with open_regular(path) as file:
+            parts += [path.name, hashlib.file_digest(file, "sha256").hexdigest()]
     return parts
 
 

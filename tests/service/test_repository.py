@@ -4,9 +4,10 @@ import os
 
 import pytest
 
+from jitserve.repository.copies import change_during_load
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
 from jitserve.repository.plan import LoadVersion, RetireVersion, next_step
-from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, scan
+from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, scan
 from jitserve.repository.watch import Settling
 from jitserve_engines.errors import LoadError
 from tests.layers import LAYERS
@@ -39,9 +40,9 @@ def test_numbered_folders_win_over_loose_files_and_the_rest_is_ignored(tmp_path)
 def test_a_change_to_the_files_that_paddle_2_nests_is_seen(tmp_path):
     folder = unpack_layout("paddle2/before_forward", tmp_path)
     source = scan([Root(folder)]).models[folder.name].versions[1]
-    assert not source.has_changed()
+    assert change_during_load(source, any_file=False) is None
     next(folder.rglob("*.meta")).write_bytes(b"")
-    assert source.has_changed()
+    assert ".meta changed" in change_during_load(source, any_file=False).reason
 
 
 def test_a_stray_file_at_the_top_of_a_repository_hides_no_model(tmp_path):
@@ -52,7 +53,7 @@ def test_a_stray_file_at_the_top_of_a_repository_hides_no_model(tmp_path):
     adder(tmp_path / "2024", 1)
     second = scan([Root(tmp_path)], repositories=first.repositories)
     assert list(first.models) == list(second.models) == ["m"]
-    assert "not served" in min(second.skipped)
+    assert f"{tmp_path} is a repository, so a layer at its top is not served." in second.skipped
 
 
 def test_unrelated_files_are_no_change_and_any_folder_name_becomes_text(tmp_path):
@@ -137,7 +138,7 @@ ONE, TWO, NEW_ONE = source(1), source(2), source(1, stamp=1)
         (model(ONE, TWO, keep=2), [TWO], [], LoadVersion(ONE)),
         (model(ONE, TWO, versions=[1]), [ONE, TWO], [], RetireVersion(2)),
         (model(ONE, TWO, versions=[7]), [TWO], [], None),
-        (ModelSource("m", LAYERS, problem="bad settings"), [ONE], [], None),
+        (ModelSource("m", LAYERS, obstacle=Obstacle("bad settings")), [ONE], [], None),
         (None, [ONE], [], RetireVersion(1)),
     ],
 )

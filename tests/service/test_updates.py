@@ -1,17 +1,14 @@
 """Models change while the server runs."""
 
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import tritonclient.http as triton
 
 from tests.onnx_models import adder, counter
+from tests.service.updating import ADMIN, answer, await_answer, errors, under_load
 from tests.serving import Server, wait_until
-
-ADMIN = {"Authorization": "Bearer root"}
 
 
 @pytest.fixture(scope="module")
@@ -26,41 +23,6 @@ def server(root):
         adder(root / "steady", 0)
         wait_until(lambda: running.get("/v2/health/ready").status_code == 200)
         yield running
-
-
-def answer(server, model):
-    """The version that answers and what it adds, or the status if it does not."""
-    reply = server.post(f"/v1/models/{model}/functions/forward", {"inputs": [[0]]})
-    if reply.status_code != 200:
-        return reply.status_code
-    return int(reply.json()["version"]), reply.json()["outputs"]["y"][0][0]
-
-
-def await_answer(server, model, wanted):
-    wait_until(lambda: answer(server, model) == wanted, f"{model} to answer {wanted}")
-
-
-def errors(server, model):
-    return server.get("/health").json()["models"].get(model, {}).get("errors")
-
-
-@contextmanager
-def under_load(server, model):
-    """Yields the set of all answers that callers got meanwhile."""
-    seen, done = set(), threading.Event()
-
-    def call():
-        while not done.wait(0.003):
-            seen.add(answer(server, model))
-
-    with ThreadPoolExecutor(3) as callers:
-        futures = [callers.submit(call) for _ in range(3)]
-        try:
-            yield seen
-        finally:
-            done.set()
-        for future in futures:
-            future.result()
 
 
 def test_versions_come_and_go_and_a_bad_one_changes_nothing(server, root):

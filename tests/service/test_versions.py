@@ -49,14 +49,14 @@ def test_every_command_means_the_same_version(root, server, path):
     assert (reply["version"], reply["outputs"]["y"]) == (str(version), [[amount]])
     assert jitserve.load(f"{root}/{path}").forward([[0]])[0] == amount
     shown = CliRunner().invoke(app, ["inspect", f"{root}/{path}"]).output
-    assert shown.startswith(f"{model}, version {version}:")
+    assert f"\n{model}, version {version}:" in f"\n{shown}"
 
 
 def test_no_model_is_named_by_a_number(root, server, tmp_path, monkeypatch):
     assert server.get("/v1/models").json()["models"] == sorted(m for _, (m, *_) in LAYOUTS.values())
     adder(tmp_path / "m/1/5000", 9)
     found = scan([Root(tmp_path / "m")])
-    assert (found.models, found.skipped) == ({}, {f"{tmp_path}/m/1 holds no model."})
+    assert not found.models and "m/1/5000 is not served" in min(found.skipped)
     monkeypatch.chdir(root / "checkpoint/1")
     assert list(scan([Root.parse(".")]).models) == ["checkpoint"]
     assert jitserve.load(".").forward([[0]])[0] == 1

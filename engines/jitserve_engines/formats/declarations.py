@@ -1,17 +1,13 @@
 """What a layer's owner says about its files, in `jitserve.toml` or as arguments of `load`."""
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.settings_file import FILE_NAME
 from jitserve_engines.tensors.signature import DYNAMIC
-from jitserve_engines.text import decode_text
-
-FILE_NAME = "jitserve.toml"
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 """By the name of an input."""
@@ -55,21 +51,6 @@ class Declarations:
             {**self.shapes, **(shapes or {})},
             {**self.outputs, **(outputs or {})},
         )
-
-
-def read_table(folder: Path) -> dict[str, Any] | None:
-    """The folder's `jitserve.toml`, unchecked, or None if it has none."""
-    path = folder / FILE_NAME
-    try:
-        contents = path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise LoadError(f"cannot read {path}: {error.strerror}.") from error
-    try:
-        return tomllib.loads(decode_text(contents))
-    except (ValueError, RecursionError) as error:
-        raise LoadError(f"{path} is not valid TOML in UTF-8: {error}.") from error
 
 
 def by_function(table: Mapping[str, Any], key: str) -> dict[str, Any]:

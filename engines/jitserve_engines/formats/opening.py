@@ -28,13 +28,20 @@ def damaged(path: Path, cause: object) -> LoadError:
 
 @contextmanager
 def open_file(path: Path, may_be_empty: bool = False) -> Iterator[BufferedReader]:
+    """Like `open_regular`, but it also refuses what only stands in for a model's file."""
+    with open_regular(path) as file:
+        _refuse_stand_in(path, file.read(64), may_be_empty)
+        file.seek(0)
+        yield file
+
+
+@contextmanager
+def open_regular(path: Path) -> Iterator[BufferedReader]:
     """Open for reading. Any failure to read, within the block too, becomes a LoadError."""
     try:
-        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):  # A pipe or a device may never answer, or end.
             raise LoadError(f"{path} is not a regular file. Put the model's file there.")
         with path.open("rb") as file:
-            _refuse_stand_in(path, file.read(64), may_be_empty)
-            file.seek(0)
             yield file
     except FileNotFoundError as error:
         state = "is a link to a file that is missing" if path.is_symlink() else "is missing"

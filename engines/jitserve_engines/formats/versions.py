@@ -4,7 +4,7 @@ A model's versions are its numbered folders that hold a model. Without any, the 
 version 1. What lies below a version, such as a checkpoint named after its step, is never another.
 """
 
-# ruff: noqa: PTH112, PTH113 (unlike those of Path, these checks never raise)
+# ruff: noqa: PTH112 (unlike those of Path, these checks never raise)
 
 import dataclasses
 import os
@@ -14,8 +14,9 @@ from typing import Any
 
 from jitserve_engines import formats
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import FILE_NAME, Declarations, by_function, read_table
+from jitserve_engines.formats.declarations import Declarations, by_function
 from jitserve_engines.formats.listing import extends, is_folder, is_leftover
+from jitserve_engines.formats.settings_file import FILE_NAME, read_tables, settings_file
 
 
 def find_files(
@@ -23,10 +24,12 @@ def find_files(
 ) -> formats.LayerFiles:
     """Without `declared`, the model's `jitserve.toml` says what the files do not."""
     path = Path(path).expanduser()
-    table = {} if declared else read_table(settings_folder(path)) or {}
-    meant = table.get("prefix") if isinstance(table.get("prefix"), str) else None
+    table = {} if declared else read_tables(settings_files(path))
     pinned = pinned_versions(table.get("versions")) if leaves_version_open(path) else None
-    files = formats.find_layer(_meant_version(path, pinned), prefix or meant)
+    version = _meant_version(path, pinned)
+    table = {} if declared else read_tables(settings_files(version))
+    meant = table.get("prefix") if isinstance(table.get("prefix"), str) else None
+    files = formats.find_layer(version, prefix or meant)
     if meant and not extends(files.stem, meant) and (prefix or not os.path.isdir(path)):
         table = {}  # It is about another layer in the folder.
     return dataclasses.replace(files, declared=declared or _declarations(table))
@@ -75,12 +78,12 @@ def model_name(folder: Path) -> str:
     return next((name for name in names if not is_version(name)), "model")
 
 
-def settings_folder(path: Path) -> Path:
-    """Where the `jitserve.toml` for a path lies, if it has one. A version shares its model's."""
+def settings_files(path: Path) -> list[Path]:
+    """Each `jitserve.toml` for a path. A version has its model's, and then its own."""
     folder = (path if os.path.isdir(path) else path.parent).absolute()
-    above = _normalised(folder).parent
-    is_shared = is_version(_normalised(folder).name) and os.path.isfile(above / FILE_NAME)
-    return above if is_shared else folder
+    named = _normalised(folder)
+    folders = (named.parent, folder) if is_version(named.name) else (folder,)
+    return list(filter(None, map(settings_file, folders)))
 
 
 def subfolders(folder: Path) -> list[Path]:

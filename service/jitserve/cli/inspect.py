@@ -31,6 +31,8 @@ def inspect(
     found = scan([Root.parse(path)], allow_python)
     for file in sorted(found.left_out):
         print(printable(f"{file} is left out. To import it, add --allow-python."))
+    for note in sorted(found.skipped):
+        print(printable(note))
     if not found.models and not found.left_out:
         raise LoadError(" ".join(found.unreadable.values()) or f"found no model in {path}.")
     servable = True

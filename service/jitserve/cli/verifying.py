@@ -57,7 +57,7 @@ def verify_model(model: ModelSource, options: VerifyOptions) -> bool:
     source = first_version(model)
     if not source.has_layer:
         raise LoadError("it has only Python functions, and no saved layer to compare.")
-    settings, path = model.settings, source.path
+    settings, path = source.settings, source.path
     devices = parse_devices(options.devices or settings.devices or "cpu")
     first = load(path, devices[0], prefix=settings.prefix, exclude=settings.exclude)
     layers = [first, *(first.to(device) for device in devices[1:])]

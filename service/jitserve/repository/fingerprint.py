@@ -1,18 +1,18 @@
 """Tells whether a version's files have changed, without reading them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
 from jitserve.tasks.files import is_task_file
 from jitserve_engines.formats import misplaced_folders
-from jitserve_engines.formats.declarations import FILE_NAME
 from jitserve_engines.formats.listing import is_folder, is_leftover
+from jitserve_engines.formats.settings_file import is_settings_name
 from jitserve_engines.formats.versions import is_version
 
 # Files that may keep changing beside a model without being part of it.
-_UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__", FILE_NAME)
+_UNRELATED = (".log", ".out", ".md", ".tmp", ".part", ".swp", "~", "__pycache__")
 # A layer reads none of these either, but Python code beside it might.
 _DATA = (".txt", ".csv", ".tsv", ".jsonl", ".yml", ".yaml", ".png", ".jpg", ".pdparams", ".pdopt")
 _PADDLE = (".pdmodel", ".pdiparams", ".meta")
@@ -36,7 +36,15 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
     elif code.parent != path:
         files = chain(files, _files(code.parent, depth=2, without_versions=True))
     files = chain(_task_files(path if path.is_dir() else path.parent), files)
-    return frozenset(filter(None, map(_stamp, islice(files, _MOST_FILES))))
+    return stamps(islice(files, _MOST_FILES))
+
+
+def stamps(files: Iterable[os.PathLike[str]]) -> Fingerprint:
+    return frozenset(filter(None, map(_stamp, files)))
+
+
+def paths_in(files: Fingerprint) -> list[Path]:
+    return sorted({Path(path) for path, *_ in files})
 
 
 def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
@@ -55,7 +63,7 @@ def _files(
     for entry in entries:
         if entry.name.startswith((".", *_TRAINING_LOGS)) or entry.name.endswith(_UNRELATED):
             continue
-        if is_leftover(entry.name):
+        if is_leftover(entry.name) or is_settings_name(entry.name):
             continue
         if not is_folder(entry):
             yield entry
@@ -63,10 +71,10 @@ def _files(
             yield from _files(Path(entry.path), depth - 1)
 
 
-def _stamp(entry: "os.DirEntry[str]") -> tuple[str, int, int, int] | None:
+def _stamp(file: os.PathLike[str]) -> tuple[str, int, int, int] | None:
     try:
-        status = entry.stat()
+        status = os.stat(file)  # noqa: PTH116
     except OSError:
         return None
     # The change time also moves when a copy puts the old modification time back.
-    return entry.path, status.st_ino, status.st_size, status.st_ctime_ns
+    return os.fspath(file), status.st_ino, status.st_size, status.st_ctime_ns

@@ -7,7 +7,7 @@ from jitserve.repository.scan import CODE_FILE, VersionSource
 from jitserve.scheduling.lane import Batching
 from jitserve.tasks.registry import Finding
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.formats.settings_file import FILE_NAME
 from jitserve_engines.tensors.signature import Traits
 
 

@@ -10,10 +10,11 @@ from typing import Protocol
 from jitserve.background import in_daemon_thread
 from jitserve.core.control import OnDisk
 from jitserve.core.snapshot import Snapshot
+from jitserve.repository import copies, writers
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.plan import LoadVersion, next_step
-from jitserve.repository.scan import ModelSource, Root, Scan, VersionSource, as_text, scan
+from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, as_text, scan
 from jitserve.shared_files import shared_file
 from jitserve.wire.signature import not_found
 from jitserve_engines.errors import Error, LoadError
@@ -69,14 +70,23 @@ class Repository:
             raise not_found("there is no model", name, sorted(self.models))
         return self.models[name]
 
-    async def scan(self) -> Scan:
+    @property
+    def awaited(self) -> set[str]:
+        """The models that have a copy in progress."""
+        return {name for name, model in self.models.items() if model.awaits_copy}
+
+    async def scan(self, recheck: str = "") -> Scan:
+        known = {name: model.source for name, model in self.models.items() if model.source}
         found = await in_daemon_thread(scan, self.roots, self._allow_python, self._repositories)
         self._repositories = found.repositories
-        return found
+        return await in_daemon_thread(copies.mark_unfinished, found, known, recheck)
 
     async def on_disk(self) -> dict[str, OnDisk]:
         models = (await self.scan()).models
-        return {name: OnDisk(tuple(each.versions), each.problem) for name, each in models.items()}
+        return {
+            name: OnDisk(tuple(each.versions), each.obstacle.reason if each.obstacle else None)
+            for name, each in models.items()
+        }
 
     async def start(self) -> "asyncio.Task[None]":
         """Begin to load all that is there, and return what waits for that.
@@ -123,15 +133,18 @@ class Repository:
             model.failures = {
                 n: each for n, each in model.failures.items() if each.source in present
             }
-            if source is not None and source.problem is not None:
-                model.loads["failed"] += 1
-                log.error("%s cannot load: %s", name, source.problem)
+            if source is not None and source.obstacle is not None:
+                model.report(name, source.obstacle)
 
         return self._change(model, prepare, again)
 
     async def load(self, name: str) -> None:
         """Load a model, or load it again. Raises `LoadError` if any part of that fails."""
-        found = await self.scan()
+        found = await self.scan(recheck=name)
+        if name in found.models and copies.is_only_recent(found.models[name]):
+            await asyncio.sleep(writers.QUIET_SECONDS)
+            found = await self.scan(recheck=name)
+        self.note_omissions(found)
         if name not in found.models:
             raise not_found("the repository has no model", name, sorted(found.models))
         await self.start_update(name, found.models[name], again=True)
@@ -153,7 +166,7 @@ class Repository:
         model, number = self.models.get(load.model), load.source.number
         if model is not None and number in model.versions and model.versions[number].id == load.id:
             del model.versions[number]
-            _fail(model, load.source, reason)
+            model.fail(load.source, Obstacle(as_text(reason)))
             self._change(model, lambda: None)
 
     async def _finish_start(self, updates: Sequence[Awaitable[None]]) -> None:
@@ -168,7 +181,7 @@ class Repository:
             try:
                 async with model.lock:
                     prepare()
-                    await self._follow_plan(model, stale=set(model.versions) if again else set())
+                    await self._follow_plan(model, again)
             finally:
                 model.changes -= 1
             if model.source is None and not model.is_changing:
@@ -184,7 +197,8 @@ class Repository:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _follow_plan(self, model: ManagedModel, stale: set[int]) -> None:
+    async def _follow_plan(self, model: ManagedModel, again: bool) -> None:
+        stale = set(model.versions) if again else set()
         while True:
             loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
             failed = [failure.source for failure in model.failures.values()]
@@ -195,9 +209,9 @@ class Repository:
                 stale.discard(step.source.number)
                 await self._wait_for_namesakes(model.name)
                 async with self._loading:
-                    await self._load(model, step.source)
+                    await self._load(model, step.source, is_loss_meant=again)
             else:
-                del model.versions[step.number]
+                model.retire(step.number)
                 await self._workers.publish()
                 log.info("%s version %d is no longer served", model.name, step.number)
 
@@ -209,27 +223,37 @@ class Repository:
                 async with self.models[name].lock:
                     pass
 
-    async def _load(self, model: ManagedModel, source: VersionSource) -> None:
+    async def _load(self, model: ManagedModel, source: VersionSource, is_loss_meant: bool) -> None:
+        outcome = source.obstacle or await self._try_load(model, source)
+        if isinstance(outcome, Load) and not is_loss_meant:
+            outcome = copies.loss_of_functions(outcome, model.versions) or outcome
+        if isinstance(outcome, Obstacle):
+            model.fail(source, outcome)
+            return
+        model.add(outcome)
+        await self._workers.publish()
+        log.info("%s version %d is ready (%.2f s)", model.name, source.number, outcome.seconds)
+
+    async def _try_load(self, model: ManagedModel, source: VersionSource) -> Load | Obstacle:
         log.info("loading %s version %d from %s", model.name, source.number, source.path)
         load_id, model.loading_version = next(self._load_ids), source.number
         self._pending.add(load_id)
         try:
             await self._workers.publish()
             load = await self._workers.load(Load(load_id, model.name, source, shared_file()))
-            if self._started and await in_daemon_thread(source.has_changed):
-                raise LoadError("its files changed while it was loading.")
+            if change := await self._change_in(source):
+                return change
             self._check_names(load)
+            return load
         except (Error, OSError) as error:
-            _fail(model, source, str(error))
-            return
+            return await self._change_in(source) or Obstacle(as_text(str(error)))
         finally:
             self._pending.discard(load_id)
             model.loading_version = None
-        model.versions[source.number] = load
-        model.required = False
-        model.loads["ok"] += 1
-        await self._workers.publish()
-        log.info("%s version %d is ready (%.2f s)", model.name, source.number, load.seconds)
+
+    async def _change_in(self, source: VersionSource) -> Obstacle | None:
+        """At start-up there is no other version to keep, so an unrelated file must not count."""
+        return await in_daemon_thread(copies.change_during_load, source, any_file=self._started)
 
     def _check_names(self, load: Load) -> None:
         """V2 must be able to tell every model and function apart."""
@@ -243,8 +267,3 @@ class Repository:
                         f"'{first.model}' would name both a model and function '{function}' of "
                         f"model '{model}'. Rename one of the models."
                     )
-
-
-def _fail(model: ManagedModel, source: VersionSource, reason: str) -> None:
-    model.fail(source, as_text(reason))
-    log.error("%s version %d cannot load: %s", model.name, source.number, as_text(reason))

@@ -7,8 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import FILE_NAME, Declarations, read_table
-from jitserve_engines.formats.versions import pinned_versions
+from jitserve_engines.formats.declarations import Declarations
+from jitserve_engines.formats.settings_file import read_tables
+from jitserve_engines.formats.versions import pinned_versions, settings_files
 
 
 def _pins(value: Any) -> Any:
@@ -74,16 +75,18 @@ class ModelSettings(FunctionSettings):
         return self.model_copy(update={"versions": None, "keep": 1})
 
 
-def read_model_settings(folder: Path) -> ModelSettings:
-    path = folder / FILE_NAME
+def read_model_settings(path: Path) -> ModelSettings:
+    """Those for a model's or a version's path. Raises `LoadError`."""
+    files = settings_files(path)
+    where = " with ".join(map(str, files))
     try:
-        settings = ModelSettings.model_validate(read_table(folder) or {})
+        settings = ModelSettings.model_validate(read_tables(files))
     except ValidationError as error:
         known, own = (", ".join(each.model_fields) for each in (ModelSettings, FunctionTable))
         raise LoadError(
-            f"{path}: {describe_mistakes(error)}. The keys are: {known}. "
+            f"{where}: {describe_mistakes(error)}. The keys are: {known}. "
             f"Under [functions.NAME], they are: {own}."
         ) from error
     if {"versions", "keep"} <= settings.model_fields_set:
-        raise LoadError(f"{path} has both 'versions' and 'keep'. Remove one of them.")
+        raise LoadError(f"{where} has both 'versions' and 'keep'. Remove one of them.")
     return settings

@@ -1,17 +1,20 @@
 """What the supervisor knows of one model."""
 
 import asyncio
+import logging
 from dataclasses import dataclass, field
 
 from jitserve.core.snapshot import ModelStatus
 from jitserve.repository.loads import Load
-from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Failure:
     source: VersionSource
-    reason: str
+    obstacle: Obstacle
 
 
 @dataclass(eq=False)
@@ -34,21 +37,49 @@ class ManagedModel:
         return self.changes > 0
 
     @property
+    def awaits_copy(self) -> bool:
+        obstacles = [failure.obstacle for failure in self.failures.values()]
+        if self.source is not None and self.source.obstacle is not None:
+            obstacles.append(self.source.obstacle)
+        return any(obstacle.will_pass for obstacle in obstacles)
+
+    @property
     def status(self) -> ModelStatus:
         source = self.source
         pinned = set(source.settings.versions or ()) - set(source.versions) if source else ()
         return ModelStatus(
             self.name,
             {number: load.id for number, load in self.versions.items()},
-            {number: failure.reason for number, failure in self.failures.items()},
+            {number: failure.obstacle.reason for number, failure in self.failures.items()},
             missing=tuple(sorted(pinned)),
-            problem=source.problem if source else None,
-            loading=self.is_changing,
+            problem=source.obstacle.reason if source and source.obstacle else None,
+            loading=self.is_changing or self.awaits_copy,
             loading_version=self.loading_version,
             unloaded=self.unloaded,
             loads=dict(self.loads),
         )
 
-    def fail(self, source: VersionSource, reason: str) -> None:
-        self.failures[source.number] = Failure(source, reason)
-        self.loads["failed"] += 1
+    def fail(self, source: VersionSource, obstacle: Obstacle) -> None:
+        self.failures[source.number] = Failure(source, obstacle)
+        self.report(f"{self.name} version {source.number}", obstacle)
+
+    def report(self, subject: str, obstacle: Obstacle) -> None:
+        if obstacle.will_pass:
+            log.warning("%s is %s", subject, obstacle.reason)
+        else:
+            self.loads["failed"] += 1
+            log.error("%s cannot load: %s", subject, obstacle.reason)
+
+    def add(self, load: Load) -> None:
+        self.versions[load.source.number] = load
+        self.required = False
+        self.loads["ok"] += 1
+
+    def retire(self, number: int) -> None:
+        """A version that was held back for lacking this one's functions gets a new try."""
+        del self.versions[number]
+        self.failures = {
+            other: failure
+            for other, failure in self.failures.items()
+            if failure.source.obstacle or not failure.obstacle.will_pass
+        }

@@ -29,7 +29,7 @@ def next_step(
     """
     if model is None:
         return RetireVersion(min(loaded)) if loaded else None
-    if model.problem is not None:
+    if model.obstacle is not None:
         return None
     wanted = wanted_versions(model, loaded, failed)
     for number in wanted:
@@ -51,6 +51,10 @@ def wanted_versions(
 
 def first_version(model: ModelSource) -> VersionSource:
     """The one that a server would try first. Raises `LoadError` if there is none."""
-    if model.problem is not None or not (numbers := wanted_versions(model, (), ())):
-        raise LoadError(model.problem or "no pinned version has a folder.")
-    return model.versions[numbers[0]]
+    if model.obstacle is not None:
+        raise LoadError(model.obstacle.reason)
+    if not (numbers := wanted_versions(model, (), ())):
+        raise LoadError("no pinned version has a folder.")
+    if (source := model.versions[numbers[0]]).obstacle is not None:
+        raise LoadError(source.obstacle.reason)
+    return source

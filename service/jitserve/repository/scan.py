@@ -3,23 +3,24 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
-from jitserve.repository.fingerprint import Fingerprint, fingerprint
+from jitserve.repository import omissions
+from jitserve.repository.fingerprint import Fingerprint, fingerprint, stamps
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
+from jitserve.repository.omissions import CODE_FILE as CODE_FILE
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
-from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import (
     is_version,
     leaves_version_open,
     model_name,
-    settings_folder,
+    settings_files,
     subfolders,
     versions_in,
 )
-
-CODE_FILE = "functions.py"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,15 @@ class Root:
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """Why something cannot be served now."""
+
+    reason: str
+    will_pass: bool = False
+    """Whether it looks like a copy in progress, which the server waits for by itself."""
+
+
+@dataclass(frozen=True)
 class VersionSource:
     """Two of these are equal if loading either would give the same result."""
 
@@ -50,13 +60,11 @@ class VersionSource:
     has_layer: bool = True
     has_unread_code: bool = False
     """Whether its `functions.py` is left out. Its settings may still name those functions."""
+    obstacle: Obstacle | None = None
 
     @property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
-
-    def has_changed(self) -> bool:
-        return fingerprint(self.path, self.code) != self.fingerprint
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,12 @@ class ModelSource:
     path: Path
     versions: Mapping[int, VersionSource] = field(default_factory=dict)
     settings: ModelSettings = field(default_factory=ModelSettings)
-    problem: str | None = None
-    """Why its versions cannot be listed."""
+    obstacle: Obstacle | None = None
+    """With one, nothing that is served changes."""
+    settings_files: Fingerprint = frozenset()
+    """Of the model and its versions, from before they were read."""
+    home: str = ""
+    """Where the folder that holds it really lies, behind any links."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +114,7 @@ def scan(
                     "Rename one, or name it with NAME=PATH."
                 )
                 clashes.append(clash)
-                models[model.name] = ModelSource(model.name, other.path, problem=as_text(clash))
+                models[model.name] = ModelSource(model.name, other.path, obstacle=_obstacle(clash))
     notes = frozenset(scanner.left_out), frozenset(scanner.skipped)
     return Scan(models, unreadable, tuple(clashes), *notes, frozenset(scanner.repositories))
 
@@ -110,6 +122,10 @@ def scan(
 def as_text(name: str) -> str:
     """A file's name need not be UTF-8, but JSON and metrics must be."""
     return name.encode(errors="backslashreplace").decode()
+
+
+def _obstacle(cause: object) -> Obstacle:
+    return Obstacle(as_text(str(cause)))
 
 
 def _absolute(text: str) -> Path:
@@ -133,6 +149,9 @@ class _Scanner:
             yield self._model(name, path, {1: path})
             return
         versions, children = self._divide(path)
+        for folder, found in {path: versions, **children}.items():
+            if found and not (folder == path and children):  # Those are served beside its code.
+                self.skipped.update(omissions.in_model(folder, found))
         if versions:
             yield self._model(root.name or model_name(path), path, versions)
         models = [self._model(child.name, child, found) for child, found in children.items()]
@@ -157,16 +176,14 @@ class _Scanner:
         has_layer = any(map(holds_layer, own.values()))
         is_stray = root in self.repositories or (bool(models) and not _is_meant_as_model(root, own))
         if has_layer and not is_stray:
-            if models:
-                names = ", ".join(child.name for child in models)
-                self.skipped.add(f"{root} is one model, so its folders are not served: {names}.")
             return own, {}
         if has_layer:
             self.skipped.add(f"{root} is a repository, so a layer at its top is not served.")
         for child in children.keys() - models.keys():
             if child / CODE_FILE not in self.left_out and not child.name.startswith("_"):
-                deeper = "" if is_version(child.name) else ", in itself or in a numbered folder"
-                self.skipped.add(f"{child} holds no model{deeper}.")
+                self.skipped.update(omissions.without_model(child))
+        if has_layer or not own:
+            self.skipped.update(omissions.in_repository(root))
         if models:
             self.repositories.add(root)
         return {} if has_layer else own, models
@@ -184,36 +201,61 @@ class _Scanner:
         return holds_layer(folder) or self._code(folder) is not None
 
     def _code(self, *folders: Path) -> Path | None:
-        found = next(filter(os.path.isfile, (folder / CODE_FILE for folder in folders)), None)
+        found = next(filter(os.path.lexists, (folder / CODE_FILE for folder in folders)), None)
         if found is None or self._allow_python:
             return found
         self.left_out.add(found)
         return None
 
     def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ModelSource:
-        name = as_text(name)
-        folder = path if leaves_version_open(path) else path.parent  # Its code may lie here.
+        model = ModelSource(as_text(name), path)
         try:
-            settings = read_model_settings(settings_folder(path))
+            places = (path, *versions.values())
+            model = replace(model, settings_files=stamps(chain(*map(settings_files, places))))
+            settings = read_model_settings(path)
         except LoadError as error:
-            return ModelSource(name, path, problem=as_text(str(error)))
+            return replace(model, obstacle=_obstacle(error))
+        model = replace(model, settings=settings)
         if not leaves_version_open(path):
-            settings = settings.of_engines()
-        sources = {}
-        for number, where in versions.items():
-            code = self._code(where, folder)
-            has_layer = code is None or not where.is_dir() or holds_layer(where)
-            unread = not self.left_out.isdisjoint((where / CODE_FILE, folder / CODE_FILE))
-            stamps = fingerprint(where, code)
-            sources[number] = VersionSource(
-                number, where, settings.of_engines(), stamps, code, has_layer, unread
-            )
-        return ModelSource(name, path, sources, settings)
+            model = replace(model, settings=settings.of_engines())
+        sources = {n: self._version(model, n, where) for n, where in versions.items()}
+        return replace(model, versions=sources)
+
+    def _version(self, model: ModelSource, number: int, path: Path) -> VersionSource:
+        above = model.path if leaves_version_open(model.path) else model.path.parent
+        code = self._code(path, above)
+        source = VersionSource(
+            number,
+            path,
+            model.settings.of_engines(),
+            fingerprint(path, code),
+            code,
+            has_layer=code is None or not path.is_dir() or holds_layer(path),
+            has_unread_code=not self.left_out.isdisjoint((path / CODE_FILE, above / CODE_FILE)),
+        )
+        try:
+            if code is not None:
+                with open_regular(code):
+                    pass
+            return replace(source, settings=self._settings_of(model, path).of_engines())
+        except LoadError as error:
+            return replace(source, obstacle=_obstacle(error))
+
+    def _settings_of(self, model: ModelSource, version: Path) -> ModelSettings:
+        """The model's, unless the version has a file of its own."""
+        files = () if version == model.path else settings_files(version)
+        if not files or files[-1].parent != version:
+            return model.settings
+        own = read_model_settings(version)
+        if (own.versions, own.keep) != (model.settings.versions, model.settings.keep):
+            note = f"{files[-1]} cannot choose versions. Set `versions` or `keep` in {model.path}."
+            self.skipped.add(note)
+        return own
 
 
 def _is_meant_as_model(folder: Path, versions: Mapping[int, Path]) -> bool:
     """Beside model folders, a lone weights file or checkpoint is only a stray."""
-    if folder not in versions.values() or os.path.isfile(folder / FILE_NAME):  # noqa: PTH113
+    if folder not in versions.values() or settings_files(folder):
         return True
     try:
         find_layer(folder)

@@ -55,9 +55,12 @@ def _is_out_of_sight(model: ModelSource | None, found: Scan) -> bool:
     return model is not None and any(model.path.is_relative_to(root) for root in found.unreadable)
 
 
-async def watch(repository: Repository) -> None:
+async def watch(repository: Repository, everything: bool) -> None:
+    """Without `everything`, it follows a model only while a copy of it is in progress."""
     settling = Settling()
     while True:
+        while not everything and not repository.awaited:
+            await asyncio.sleep(_SLOWEST_POLL_SECONDS)
         started = monotonic()
         try:
             found = await repository.scan()
@@ -65,7 +68,8 @@ async def watch(repository: Repository) -> None:
             repository.note_omissions(found)
             known = {name: model.source for name, model in repository.models.items()}
             for name, source in settling.settled(known, found, monotonic()).items():
-                if name not in repository.models or not repository.models[name].is_changing:
+                model = repository.models.get(name)
+                if not (model and model.is_changing) and (everything or name in repository.awaited):
                     repository.start_update(name, source)
         except Exception:
             took = _SLOWEST_POLL_SECONDS

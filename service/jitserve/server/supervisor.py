@@ -62,13 +62,15 @@ class Supervisor:
             log.info("%s is on %s", name, address_of(self._listeners[name]))
         log.info("listening on %s", url, extra={"fields": {"workers": len(processes)}})
         loading = await self._repository.start()
-        following = watch(self._repository) if self._settings.watch else asyncio.Event().wait()
+        following = watch(self._repository, everything=self._settings.watch)
         await asyncio.gather(self._announce_after(loading, url), following)
 
     async def _announce_after(self, loading: "asyncio.Task[None]", url: str) -> None:
         await loading
-        if not self._settings.watch and not any(self._repository.serving()):
-            raise _nothing_to_serve(self._repository)
+        while not self._settings.watch and not any(self._repository.serving()):
+            if not any(model.status.loading for model in self._repository.models.values()):
+                raise _nothing_to_serve(self._repository)
+            await asyncio.sleep(0.1)  # A copy is in progress.
         with contextlib.suppress(ChannelClosed):
             await (await self._replication.least_busy()).call("announce", url)
 

@@ -8,7 +8,7 @@ from jitserve.tasks.errors import TaskError
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import FILE_NAME
+from jitserve_engines.formats.settings_file import FILE_NAME
 
 NO_TASK = "none"
 
