@@ -15,11 +15,15 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
+from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.memory import release_graphs, release_heap
 from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledLayer
 from jitserve_engines.storage.store import Store
+
+_COMPILING_FACTOR = 3.25  # The weights as read, as stored and as packed are in memory at once.
+_COMPILER_BYTES = 16 << 20
 
 
 def load(
@@ -99,7 +103,9 @@ def _stores(
     with cache.lock(key):
         if stores := _cached(key):
             return stores
-        return _compile(files, exclude, fetch, key, (stamps, content))
+        nbytes = int(_COMPILING_FACTOR * _size(files)) + _COMPILER_BYTES
+        with ledger.reserve(nbytes, "compiling it"):
+            return _compile(files, exclude, fetch, key, (stamps, content))
 
 
 def _cached(key: str) -> list[Store]:
@@ -152,8 +158,16 @@ def _content(files: formats.LayerFiles) -> list[str]:
     return parts
 
 
+def _size(files: formats.LayerFiles) -> int:
+    return sum(status.st_size for status in _statuses(files))
+
+
 def _stamps(files: formats.LayerFiles) -> list[tuple[int, int]]:
+    return [(status.st_ino, status.st_mtime_ns) for status in _statuses(files)]
+
+
+def _statuses(files: formats.LayerFiles) -> list[os.stat_result]:
     try:
-        return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, files.paths)]
+        return list(map(os.stat, files.paths))
     except OSError as error:
         raise LoadError(f"cannot read {error.filename}: {error.strerror}.") from error

@@ -90,6 +90,11 @@ class Settings(BaseSettings):
     )
     grace: float = Field(20, ge=0, description="Seconds to finish accepted calls after that.")
 
+    max_memory: Size | None = Field(
+        None,
+        ge=64 * MIB,
+        description="Memory for all processes together; else the container's or the machine's.",
+    )
     scratch_idle: float = Field(
         10, ge=0, description="Drop an engine's scratch memory after so many idle seconds; 0 never."
     )

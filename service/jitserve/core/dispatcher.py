@@ -18,6 +18,7 @@ from jitserve.core.request import Request
 from jitserve.core.uploads import Uploads
 from jitserve.scheduling.barrier import Barrier
 from jitserve.scheduling.call import Call
+from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.running import Note, Work
 from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
@@ -35,10 +36,12 @@ class Dispatcher:
         catalog: Catalog,
         control: Control,
         table: Table,
+        memory: Memory,
         observers: Sequence[Observer] = (),
     ) -> None:
         self.settings = settings
         self.catalog = catalog
+        self.memory = memory
         self.barrier = Barrier(table)
         """Wait for it before reading statistics."""
         self._access = access
@@ -80,6 +83,8 @@ class Dispatcher:
         request.version, request.function = version, function
         version.leases += 1
         self.check_size(size)
+        if self.memory.budget.is_full:
+            raise self.memory.refuse(size or 1, "the call")
         if function is not None and not function.queue.has_room():
             function.check_room()
 
@@ -102,6 +107,7 @@ class Dispatcher:
     def count_upload(self, request: Request, more: int) -> None:
         assert request.upload_bytes is not None
         self.check_size(request.upload_bytes + more)
+        self.memory.admit_bytes(request.upload_bytes, more)
         self._uploads.grow(request.version, more)
         request.upload_bytes += more
 

@@ -31,7 +31,9 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
+from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.cores import usable_cores
+from jitserve_engines.storage.compiled import CompiledLayer
 from jitserve_engines.storage.store import Store
 from jitserve_engines.verification.checking import require_stored_samples
 
@@ -113,7 +115,9 @@ class VersionLoader:
             files = find_files(self._source.path, own.prefix, own.declarations)
             version.platform = "onnx" if files.kind == "onnx" else "paddle_jit"
             stores = compile_files(files, own.exclude)
-            layers = self._open(stores)
+            nbytes = CompiledLayer.from_store(stores[0]).parameter_bytes
+            with ledger.reserve(nbytes, "mapping its weights"):
+                layers = self._open(stores)
             for note in files.notes:
                 log.info("%s: %s", version.model, note)
             if count := require_stored_samples(files, layers, own.exclude):

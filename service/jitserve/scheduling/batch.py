@@ -9,6 +9,7 @@ import numpy as np
 from jitserve.scheduling import running
 from jitserve.scheduling.call import Call, Execution
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError
+from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.engine import Engine, Run
 from jitserve_engines.tensors.signature import Array
 
@@ -16,16 +17,18 @@ from jitserve_engines.tensors.signature import Array
 class Batch(Execution):
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
-    __slots__ = ("calls", "cpu_seconds", "engine", "error", "follower", "rows", "run")
+    __slots__ = ("calls", "cpu_seconds", "engine", "error", "follower", "rows", "run", "verdict")
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
         self.device, self.started_at, self.ended_at = device, 0.0, 0.0
         self.error: Exception | None = None
         """The last one that any of its calls got."""
+        self.verdict: Exception | None = None
+        """Why it was stopped, if its callers still wait."""
         self.calls = calls
         self.engine = engine
         if (seed := calls[0].seed) is not None:  # Calls that draw are never joined.
-            run = run or Run(all_cores=False)
+            run = run or Run(all_cores=False, waits=False)
             run.seed = seed
         self.run = run
         self.cpu_seconds = 0.0
@@ -48,8 +51,15 @@ class Batch(Execution):
         if self.run is not None and all(call.done is None for call in self.calls):
             self.run.cancel()
 
+    def stop(self, verdict: Exception) -> None:
+        self.verdict = verdict
+        if self.run is not None:
+            self.run.cancel()
+
     def _execute(self, calls: Sequence[Call]) -> None:
         try:
+            if self.run is not None:
+                self.run.memory = calls[0].memory if len(calls) == 1 else 0
             if len(calls) == 1:
                 calls[0].outputs = self.engine.run(calls[0].arrays, self.run)
             else:
@@ -57,7 +67,7 @@ class Batch(Execution):
         except Exception as error:
             if len(calls) == 1 or isinstance(error, DeadlineError | DeviceError):
                 for call in calls:
-                    call.error = self.error = error
+                    call.error = self.error = self.verdict or error
                 return
             # Halving finds the guilty calls in a few runs.
             middle = len(calls) // 2
@@ -66,7 +76,9 @@ class Batch(Execution):
 
     def _execute_joined(self, calls: Sequence[Call]) -> None:
         columns = zip(*[call.arrays for call in calls], strict=True)
-        inputs = list(map(_join, columns))
+        nbytes = sum([call.nbytes for call in calls])
+        with ledger.reserve(nbytes, "the batch", wait=False):
+            inputs = list(map(_join, columns))
         outputs = self.engine.run(inputs, self.run)
         if any(output.shape[:1] != inputs[0].shape[:1] for output in outputs):
             raise InputError("an output has other rows than the inputs")  # Batching was forced.

@@ -15,7 +15,7 @@ from jitserve.scheduling.footprint import Footprint, ProcessMemory
 from jitserve.scheduling.shared import Table
 from jitserve.scheduling.statistics import Counter
 from jitserve_engines.errors import ShortageError, TooLargeError
-from jitserve_engines.runtime.ledger import Ledger, Reservation
+from jitserve_engines.runtime.ledger import TRIFLE_BYTES, Ledger, Reservation
 
 PATIENCE_SECONDS = 20.0
 """The longest that anything waits for memory."""
@@ -85,6 +85,8 @@ class Budget(Ledger):
         return max(0, large, min(self._small, free // _SMALL_PER_FREE))
 
     def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
+        if max(nbytes, up_to) <= TRIFLE_BYTES // 2:
+            return Reservation(max(nbytes, up_to))
         gives_up_at = monotonic() + PATIENCE_SECONDS if wait else -math.inf
         while (reservation := self._claim(nbytes, max(nbytes, up_to))) is None:
             refusal = self.refusal(nbytes, what)

@@ -75,6 +75,10 @@ class Call:
     """How many rows it adds to a batch, or 0 if it must run alone."""
     key: Shapes = ()
     """Calls with rows and the same key can be joined."""
+    memory: int = 0
+    """Bytes that an earlier run has shown it to need."""
+    waits_until: float = 0.0
+    """Once it has had to wait for memory: when it gives that up."""
 
     @property
     def request(self) -> "Call":
@@ -103,6 +107,10 @@ class Call:
                 joinable, rows = False, 0
         self.nbytes, self.rows = nbytes, rows
         self.key = key if rows else tuple([array.shape for array in self.arrays])
+
+    def fail(self, error: BaseException) -> None:
+        self.error = error
+        self.finish()
 
     def finish(self) -> None:
         done, self.done = self.done, None

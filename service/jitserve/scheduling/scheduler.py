@@ -9,10 +9,12 @@ from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.cores import QUIET_SECONDS, Cores
 from jitserve.scheduling.lane import Lane
+from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.pool import EnginePool
+from jitserve.scheduling.runaways import Runaways
 from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
 from jitserve.scheduling.shared import Peers
-from jitserve_engines.errors import DeviceError, UnavailableError
+from jitserve_engines.errors import DeviceError, ShortageError, UnavailableError
 from jitserve_engines.runtime.engine import Run
 
 # A hop to a thread and back costs about 0.2 ms, so shorter runs stay on the event loop. When
@@ -31,12 +33,21 @@ class Scheduler:
     """Use it only on the event loop."""
 
     def __init__(
-        self, scratch: ScratchPolicy, peers: Peers, on_device_failure: Callable[[Cores], None]
+        self,
+        scratch: ScratchPolicy,
+        peers: Peers,
+        memory: Memory,
+        on_device_failure: Callable[[Cores], None],
     ) -> None:
         self.scratch = ScratchKeeper(scratch)
         self._peers = peers
+        self._memory = memory
+        self._runaways = Runaways(memory.budget)
+        memory.on_shortage.append(self.scratch.give_back)
+        memory.on_tick.append(self._runaways.check)
         self._on_device_failure = on_device_failure
         self._waiting: dict[Lane, None] = {}  # In the order of their turns.
+        self._most_outputs = memory.budget.limit // 8  # Or they leave no room to encode them.
         self._planned = False
         self._quiet_from = 0.0
 
@@ -107,7 +118,7 @@ class Scheduler:
 
     def _start(self, lane: Lane) -> bool:
         """Start the lane's next batch if there is a place for it."""
-        if lane.output_bytes * self._peers.count > lane.queue.max_bytes:
+        if lane.output_bytes * self._peers.count > min(lane.queue.max_bytes, self._most_outputs):
             return False
         for pool in lane.free_pools():
             calls = lane.next_batch(pool)
@@ -137,7 +148,9 @@ class Scheduler:
             if seconds is None or seconds > _QUIET_INLINE_SECONDS:
                 return False
             all_cores = seconds > _INLINE_SECONDS / 2
-        batch = self._take(lane, pool, calls, Run(all_cores=True) if all_cores else None)
+        batch = self._take(
+            lane, pool, calls, Run(all_cores=True, waits=False) if all_cores else None
+        )
         if all_cores:
             pool.cores.slots.acquire_extra()  # So that other workers see that it is not quiet.
         batch.execute()
@@ -145,15 +158,15 @@ class Scheduler:
             pool.cores.slots.release()
             pool.cores.slots.offer()
         pool.free.append(batch.engine)
-        if isinstance(batch.error, DeviceError):
-            self._leave_device(lane, pool, batch)
+        if batch.error is not None:
+            self._recover(lane, pool, batch)
         self._deliver(batch)
         self._record(pool, batch)
         return True
 
     def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
         cores = pool.cores
-        run = Run(all_cores=self._is_quiet(cores))
+        run = Run(all_cores=self._is_quiet(cores), waits=False)
         if not pool.slots.acquire(self._dispatch, lane.queue.level):
             return False
         if not cores.slots.acquire(self._dispatch):
@@ -164,6 +177,8 @@ class Scheduler:
             cores.slots.acquire_extra()
         batch = self._take(lane, pool, calls, run)
         lane.runs[batch] = pool
+        if not lane.bounded:
+            self._runaways.watch(batch)
         cores.note_change(lane.name, 1)
         cores.threads.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
         return True
@@ -184,7 +199,8 @@ class Scheduler:
             if len(calls) == len(lane.queue.calls):  # It may still grow.
                 return False
             lane.queue.remove(calls)
-            ahead.follower.append(Batch(calls, ahead.engine, pool.device, Run(all_cores=False)))
+            run = Run(all_cores=False, waits=False)
+            ahead.follower.append(Batch(calls, ahead.engine, pool.device, run))
             return True
         return False
 
@@ -226,6 +242,7 @@ class Scheduler:
     def _finish(self, lane: Lane, pool: EnginePool, batch: Batch, follower: Batch | None) -> None:
         cores = pool.cores
         del lane.runs[batch]
+        self._runaways.runs.pop(batch, None)
         if batch.follower:  # It was lined up too late.
             self._put_back(lane, batch.follower.pop().calls)
         if follower is None:
@@ -236,8 +253,8 @@ class Scheduler:
         else:
             lane.runs[follower] = pool
         cores.note_change(lane.name, -1 if follower is None else 0)
-        if isinstance(batch.error, DeviceError):
-            self._leave_device(lane, pool, batch)
+        if batch.error is not None:
+            self._recover(lane, pool, batch)
         self._record(pool, batch)
         self._dispatch()  # Before encoding replies, so that the core does not stand idle meanwhile.
         pool.slots.offer()
@@ -247,6 +264,17 @@ class Scheduler:
     def _record(self, pool: EnginePool, batch: Batch) -> None:
         pool.note_run(batch)
         self.scratch.after_run(pool)
+
+    def _recover(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
+        """Take out the calls that may succeed on another device, or once memory is free."""
+        if isinstance(batch.error, DeviceError):
+            self._leave_device(lane, pool, batch)
+        for call in batch.calls:
+            if isinstance(shortage := call.error, ShortageError) and call.done is not None:
+                call.error, call.memory = None, shortage.nbytes
+                retry = partial(self._put_back, lane, [call])
+                call.execution = self._memory.queue.add(call, shortage, retry, call.fail)
+                shortage.__traceback__ = None  # Its frames hold the batch, in a cycle.
 
     def _leave_device(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
         pool.cores.failure = str(batch.error)
@@ -272,6 +300,5 @@ class Scheduler:
         causes = "; ".join(f"{pool.device}: {pool.failure}" for pool in lane.pools)
         call = lane.queue.oldest()
         lane.queue.remove([call])
-        call.error = UnavailableError(f"every device of '{lane.name}' has failed ({causes}).")
-        call.finish()
+        call.fail(UnavailableError(f"every device of '{lane.name}' has failed ({causes})."))
         return True

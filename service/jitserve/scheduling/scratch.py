@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from time import monotonic
 
 from jitserve.scheduling.pool import EnginePool
+from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 
 log = logging.getLogger(__name__)
+
+_AGAIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class ScratchKeeper:
     def __init__(self, policy: ScratchPolicy) -> None:
         self._policy = policy
         self._used: set[EnginePool] = set()
+        self._unfinished: set[EnginePool] = set()
         self._dropping: dict[EnginePool, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -33,16 +37,23 @@ class ScratchKeeper:
             self.drop(pool, "runs")
         elif 0 < policy.above_bytes < nbytes:
             self.drop(pool, "size")
-        if policy.idle_seconds:
-            self._used.add(pool)
-            if self._timer is None:
-                self._look_again(policy.idle_seconds)
+        self._used.add(pool)
+        if policy.idle_seconds and self._timer is None:
+            self._look_again(policy.idle_seconds)
+
+    def give_back(self, wanted: int) -> None:
+        """For a shortage of memory. The pools that have stood idle longest go first."""
+        for pool in sorted(self._used, key=lambda pool: pool.last_run_at):
+            if wanted > 0 and (nbytes := pool.engine.scratch_bytes) > TRIFLE_BYTES:
+                self.drop(pool, "shortage")
+                wanted -= 0 if pool.slots.held else nbytes
 
     def forget(self, pool: EnginePool) -> None:
         self._used.discard(pool)
+        self._unfinished.discard(pool)
 
     def drop(self, pool: EnginePool, cause: str | None) -> "asyncio.Task[None]":
-        """Without a `cause`, another worker counts the drop."""
+        """Without a `cause`, the drop is counted elsewhere."""
         if pool not in self._dropping:
             pool.runs_since_drop = 0
             self._dropping[pool] = asyncio.create_task(self._drop(pool, cause))
@@ -54,10 +65,19 @@ class ScratchKeeper:
             pool.statistics.note_scratch(pool.engine.scratch_bytes)
             if cause is not None:
                 pool.statistics.scratch_drops.add(cause)
+            if pool.engine.scratch_bytes > TRIFLE_BYTES:  # Outputs still live in some of it.
+                self._unfinished.add(pool)
+                asyncio.get_running_loop().call_later(_AGAIN_SECONDS, self._drop_again, pool)
         except Exception:
             log.exception("could not drop scratch memory")
         finally:
             del self._dropping[pool]
+
+    def _drop_again(self, pool: EnginePool) -> None:
+        if pool in self._unfinished:
+            self._unfinished.remove(pool)
+            if not pool.runs_since_drop and not pool.slots.held:
+                self.drop(pool, None)
 
     def _look_again(self, seconds: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._drop_idle)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jitserve.scheduling.call import Call, Execution
 from jitserve.scheduling.queue import CallQueue
+from jitserve_engines.runtime import ledger
 from jitserve_engines.tensors.signature import Array
 
 
@@ -18,6 +19,7 @@ class SlicedRun(Execution):
         self._queue = queue
         self._first_rows: dict[Call, int] = {}  # Of the slices that have not finished.
         self._outputs: list[Array] = []
+        self._reservation = ledger.Reservation(0)  # For the outputs, until they are filled.
         call.execution = self
 
     def cut(self, whole: Call, rows: int) -> None:
@@ -31,6 +33,7 @@ class SlicedRun(Execution):
         while self._first_rows:
             self._queue.cancel(self._first_rows.popitem()[0])
         self._outputs, self.call.execution = [], None
+        self._reservation.release()
 
     def _slice(self, first: int, rows: int) -> Call:
         call = self.call
@@ -67,6 +70,8 @@ class SlicedRun(Execution):
     def _copy(self, outputs: Sequence[Array], rows: slice) -> None:
         if not self._outputs:
             count = self.call.rows
+            nbytes = count * sum(each[:1].nbytes for each in outputs)
+            self._reservation = ledger.reserve(nbytes, "the call's result", wait=False)
             self._outputs = [np.empty((count, *each.shape[1:]), each.dtype) for each in outputs]
         for whole, output in zip(self._outputs, outputs, strict=True):
             whole[rows] = output

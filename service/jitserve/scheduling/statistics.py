@@ -13,7 +13,7 @@ SECONDS = (
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 OUTCOMES = ("ok", "invalid", "overloaded", "timeout", "cancelled", "error")
-DROP_CAUSES = ("idle", "runs", "size", "request")
+DROP_CAUSES = ("idle", "runs", "size", "request", "shortage")
 
 
 class Histogram:

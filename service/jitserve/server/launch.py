@@ -16,10 +16,12 @@ from jitserve.server.worker_setup import WorkerSetup
 from jitserve.settings import Settings
 from jitserve.shared_files import shared_file
 from jitserve_engines.backends.gpu.names import is_gpu
+from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.cores import usable_cores
 
 _DESCRIPTORS = 65536
 _CORES_A_WORKER = 2
+_MEMORY_A_WORKER = 384 << 20  # An idle one takes a quarter of that.
 _MOST_WORKERS = 8
 
 
@@ -50,7 +52,8 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
     if settings.allow_python or any(map(is_gpu, settings.devices)):
         return 1
     cores = cores or usable_cores()
-    return min(max(2, cores // _CORES_A_WORKER), cores, _MOST_WORKERS)
+    affordable = max(1, (settings.max_memory or memory_limit()) // _MEMORY_A_WORKER)
+    return min(max(2, cores // _CORES_A_WORKER), cores, affordable, _MOST_WORKERS)
 
 
 def _setups(

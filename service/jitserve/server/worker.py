@@ -6,6 +6,7 @@ import os
 import pkgutil
 import weakref
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import IO
 
 from jitserve.background import in_daemon_thread
@@ -17,7 +18,9 @@ from jitserve.core.snapshot import Snapshot
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling import running
+from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.cores import Cores
+from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
 from jitserve.scheduling.shared import Peers, Table
@@ -31,7 +34,9 @@ from jitserve.telemetry.access_log import log_request
 from jitserve.transports import TRANSPORTS
 from jitserve.transports.transport import Transport
 from jitserve_engines.backends.registry import parse_devices
-from jitserve_engines.errors import Error
+from jitserve_engines.errors import Error, LoadError, ShortageError, TooLargeError
+from jitserve_engines.runtime import ledger
+from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.cores import usable_cores
 from jitserve_engines.runtime.devices import Device
 
@@ -76,12 +81,21 @@ class Worker:
         self._supervisor = supervisor
         self._peers = Peers(setup.index, setup.wake_pipes)
         self._table = self._peers.table(setup.table)
+        budget = Budget(settings.max_memory or memory_limit(), usable_cores(), self._table)
+        ledger.install(budget)
+        self._memory = Memory(budget, self._table)
         self._catalog = Catalog()
         self._dispatcher = Dispatcher(
-            settings, setup.access, self._catalog, supervisor, self._table, _observers(settings)
+            settings,
+            setup.access,
+            self._catalog,
+            supervisor,
+            self._table,
+            self._memory,
+            _observers(settings),
         )
         policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
-        self._scheduler = Scheduler(policy, self._peers, supervisor.report_failure)
+        self._scheduler = Scheduler(policy, self._peers, self._memory, supervisor.report_failure)
         self._cores: dict[Device, Cores] = {}
         self._load_tables: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
         self._transports: list[Transport] = []
@@ -98,6 +112,7 @@ class Worker:
                 await transport.start()
                 self._transports.append(transport)
                 self._acceptors.append(Acceptor(listener, transport, tls, self._table))
+        self._memory.start()
         gc.freeze()  # Collections need not walk all that the imports made.
 
     def accept(self) -> None:
@@ -111,7 +126,8 @@ class Worker:
         table = self._load_tables[load.id] = self._peers.table(load.table)
         loader = VersionLoader(load, table, cores, self._dispatcher, self._scheduler)
         work = running.Work(load.id, load.model, loader.version.name)
-        result = await in_daemon_thread(running.noted(work)(loader.load))
+        loading = running.noted(work)(self._load_within_budget)
+        result = await in_daemon_thread(partial(loading, loader))
         self._catalog.add(load.id, loader.version)
         return result
 
@@ -160,6 +176,13 @@ class Worker:
         self._dispatcher.refuse_unfinished()
         for transport in self._transports:
             transport.close()
+
+    def _load_within_budget(self, loader: VersionLoader) -> LoadResult:
+        try:
+            with self._memory.budget.for_good():
+                return loader.load()
+        except (TooLargeError, ShortageError, MemoryError) as error:
+            raise LoadError(f"there is not enough memory: {error}".rstrip(": ")) from None
 
     async def _cores_of(self, device: Device) -> Cores:
         if device not in self._cores:

@@ -19,17 +19,19 @@ from prometheus_client.utils import floatToGoString
 
 from jitserve.core.catalog import Catalog
 from jitserve.core.servable import Servable
+from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.statistics import Histogram
-from jitserve.telemetry.processes import process_metrics
+from jitserve.telemetry.processes import memory_metrics, process_metrics
 
 _LABELS = ("model", "version", "function", "device")
 
 
-async def metrics_text(catalog: Catalog) -> bytes:
+async def metrics_text(catalog: Catalog, memory: Memory) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
     metrics += process_metrics(catalog.snapshot.processes)
+    metrics += memory_metrics(memory)
     return await asyncio.to_thread(generate_latest, _Collected(metrics))
 
 
@@ -71,7 +73,7 @@ def _pools(catalog: Catalog) -> Iterator[Metric]:
     engines = _gauge("engines", "Engine clones in the pool.")
     busy = _gauge("engines_busy", "Engine clones that are running.")
     usable = _gauge("device_up", "Whether the device is in the rotation.")
-    scratch = _gauge("scratch_bytes", "Estimated working memory kept between runs.")
+    scratch = _gauge("scratch_bytes", "Working memory kept between runs.")
     drops = _counter("scratch_drops", "Times that it was given back.", (*_LABELS, "cause"))
     for function_labels, function in _functions(catalog):
         for pool in function.pools:

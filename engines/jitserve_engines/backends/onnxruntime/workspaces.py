@@ -17,6 +17,7 @@ from jitserve_engines.errors import LoadError, ShortageError, TooLargeError
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array
 
@@ -129,7 +130,7 @@ class Workspaces:
                     outputs = self._run_in(spare, inputs, execute)
                 except Exception as error:
                     taken = int(spare.measure())
-                    spare.shrink()
+                    _discard(spare)
                     refused = _refused_bytes(error)
                 else:
                     with self._lock:
@@ -156,7 +157,7 @@ class Workspaces:
             growth = (idle.limit or 0) - idle.scratch.bytes
             if suits(idle) and (reservation := ledger.reserve_if_free(growth)):
                 return idle, reservation
-            idle.shrink()
+            _discard(idle)
         reservation = ledger.reserve(least + self._weight_bytes, _WHAT, wait=waits, up_to=up_to)
         try:
             nbytes = reservation.nbytes - self._weight_bytes
@@ -186,6 +187,11 @@ class Workspaces:
             self._needs[shapes] = min(nbytes, self._needs.pop(shapes, nbytes))
             if len(self._needs) > _MOST_SHAPES:
                 del self._needs[next(iter(self._needs))]
+
+
+def _discard(spare: Workspace) -> None:
+    spare.shrink()
+    release_heap()
 
 
 def _refused_bytes(error: Exception) -> int:

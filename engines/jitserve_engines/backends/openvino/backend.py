@@ -9,6 +9,7 @@ from jitserve_engines.backends.openvino.engine import OpenVinoEngine
 from jitserve_engines.backends.openvino.library import has_openvino, library
 from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import DeviceError
+from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.storage.compiled import CompiledFunction
@@ -31,7 +32,9 @@ class OpenVinoBackend(Backend):
         """On OpenVINO if that is exact for the function, and otherwise on onnxruntime."""
         reference = OrtEngine(function, device)
         try:
-            return on_openvino(reference)
+            # It reads the weights as they were saved, and packs a copy of its own.
+            with ledger.reserve(2 * function.weight_bytes, "compiling it for OpenVINO"):
+                return on_openvino(reference)
         except prepared.Incompatible as reason:
             _log.warning(
                 "On device '%s', onnxruntime runs function '%s', because %s.",

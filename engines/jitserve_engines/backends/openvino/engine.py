@@ -59,9 +59,12 @@ class OpenVinoEngine:
         weights = {weight.name: weight.mapped(store) for weight in graph.weights}
         compile_with = functools.partial(_Requests, graph, weights, device.cores)
         self._single_threaded = compile_with(streams=device.cores)
-        self._multithreaded = MultithreadedSession(
-            lambda: compile_with(streams=1), device.cores, weight_bytes=0
-        )
+
+        def compile_again() -> _Requests:
+            with ledger.reserve(compiled.weight_bytes, "a copy of the weights", wait=False):
+                return compile_with(streams=1)
+
+        self._multithreaded = MultithreadedSession(compile_again, device.cores, weight_bytes=0)
         self._reference: OrtEngine | None = reference
         self._trust = Trust()
         self._fell_back = threading.Event()

@@ -13,6 +13,7 @@ from jitserve.transports.http.apis.paddlex_envelope import envelope
 from jitserve.transports.http.routes.context import (
     CountedCatalog,
     TheCatalog,
+    TheDispatcher,
     VersionName,
     model_route,
 )
@@ -114,9 +115,10 @@ async def health(catalog: TheCatalog, response: Response) -> Health:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(catalog: CountedCatalog) -> Response:
+async def metrics(catalog: CountedCatalog, dispatcher: TheDispatcher) -> Response:
     """In Prometheus's text format."""
-    return Response(await metrics_text(catalog), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    text = await metrics_text(catalog, dispatcher.memory)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _status(catalog: Catalog, has_errors: bool) -> Status:
