@@ -16,13 +16,13 @@ GRAPHS = {
     # Each of these takes n floats or more, and gives 1.
     "expand": f"(int64[1] n) => (float y) {{ {_ONE} all = Expand(one, n) {_LARGEST}(all) }}",
     "tile": f"(int64[1] n) => (float y) {{ {_ONE} all = Tile(one, n) {_LARGEST}(all) }}",
-    "range": f"""(int64[1] n) => (float y) {{
-        first = Constant<value = int64 {{1}}>()
+    "range": """(int64[1] n) => (float y) {
+        first = Constant<value = int64 {1}>()
         last = Squeeze(n)
         all = Range(first, last, first)
         least = ReduceMin<keepdims = 0>(all)
         y = Cast<to = 1>(least)
-    }}""",
+    }""",
     # It keeps 2^16 floats of each step, so no one block shows what it needs.
     "loop": f"""(int64[1] n) => (float y) {{
         {_ONE}

@@ -14,7 +14,7 @@ _STALLED_SECONDS_WHEN_FULL = 1.0
 
 
 class Sender(Protocol):
-    def unsent(self) -> int:
+    def count_unsent(self) -> int:
         """The bytes that it holds for its client."""
 
     def drop(self) -> None:
@@ -41,7 +41,7 @@ class UnreadReplies:
         self._budget.measure()
 
     def count(self) -> None:
-        sizes = {sender: sender.unsent() for sender in self._since}
+        sizes = {sender: sender.count_unsent() for sender in self._since}
         self._since = {sender: since for sender, since in self._since.items() if sizes[sender]}
         self._bytes.own[0] = sum(sizes.values())
 
@@ -52,7 +52,7 @@ class UnreadReplies:
         for sender, since in list(self._since.items()):
             if wanted <= 0 or since > latest:
                 break
-            if nbytes := sender.unsent():
+            if nbytes := sender.count_unsent():
                 sender.drop()
                 wanted, dropped = wanted - nbytes, dropped + 1
         if dropped:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Protocol, cast
 
+from jitserve.scheduling.unread import UnreadReplies
 from jitserve.settings import Settings
 from jitserve.transports.grpc.rpc import Rpc
 from jitserve.wire.grpc import frames, headers
@@ -33,6 +34,7 @@ class Server(Protocol):
 
     settings: Settings
     connections: "set[Connection]"
+    unread: UnreadReplies
 
     def call(self, connection: Http2, stream_id: int, fields: Headers) -> Rpc: ...
 
@@ -106,6 +108,9 @@ class Connection(Http2):
         if ends and stream is not None and stream_id in self.streams:
             stream.is_received = True
             stream.on_data(b"")
+
+    def on_blocked(self, stream: Stream) -> None:
+        self._server.unread.add(cast(Rpc, stream))
 
     def on_sent(self, stream: Stream) -> None:
         self.forget(stream)

@@ -7,6 +7,7 @@ from jitserve.transports.grpc.statuses import UnimplementedError
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.grpc import headers
 from jitserve.wire.grpc.calls import CONTENT_TYPE, Code, status_fields
+from jitserve.wire.grpc.frames import Reason
 from jitserve.wire.grpc.headers import Headers
 from jitserve.wire.grpc.http2 import Http2, Stream
 from jitserve.wire.signature import quote
@@ -60,6 +61,15 @@ class Rpc(Stream):
         start = b"" if self._has_started else _START + _ACCEPTED
         trailers = start + headers.encode(status_fields(code, details)) + self._id_field
         self.connection.send_data(self, (), trailers)
+
+    def count_unsent(self) -> int:
+        return sum(map(len, self.unsent or ()))
+
+    def drop(self) -> None:
+        """Give up a reply that is not being read. Its client sees `RESOURCE_EXHAUSTED`."""
+        self.connection.forget(self)
+        self.connection.reset(self.id, Reason.ENHANCE_YOUR_CALM)
+        self.on_reset(Reason.ENHANCE_YOUR_CALM)
 
     def check_encoding(self) -> None:
         """For a message that is marked as compressed."""

@@ -22,6 +22,7 @@ class GrpcTransport:
     def __init__(self, dispatcher: Dispatcher, cores: int) -> None:
         self.settings = dispatcher.settings
         self.connections: set[Connection] = set()
+        self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
         self._offload = Offload(cores, self.settings.scratch_idle)
         self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Rpc]] = {

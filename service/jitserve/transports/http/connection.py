@@ -10,6 +10,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from jitserve.core.request_ids import request_id
+from jitserve.scheduling.unread import UnreadReplies
 from jitserve.transports.http.codecs.messages import Headers, Reply
 from jitserve.transports.http.direct_reading import BodyTaker, DirectReader
 from jitserve.transports.http.exchange import Respond
@@ -38,6 +39,7 @@ class Server(Protocol):
 
     idle_timeout: float
     connections: "set[Connection]"
+    unread: UnreadReplies
 
     @property
     def keeps_alive(self) -> bool:
@@ -67,7 +69,13 @@ class Connection(asyncio.Protocol):
     @property
     def is_open(self) -> bool:
         """Whether it has anything left to do."""
-        return not self._transport.is_closing() or self._transport.get_write_buffer_size() > 0
+        return not self._transport.is_closing() or self.count_unsent() > 0
+
+    def count_unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def drop(self) -> None:
+        self._transport.abort()
 
     def close_when_answered(self) -> None:
         self.keeps_alive = False
@@ -90,6 +98,7 @@ class Connection(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self._may_write = False
+        self._server.unread.add(self)
 
     def resume_writing(self) -> None:
         self._may_write = True
@@ -196,7 +205,7 @@ class Connection(asyncio.Protocol):
 
     def _close_if_idle(self) -> None:
         """Also ends a head that never completes, and a reply that is never read."""
-        unsent, now = self._transport.get_write_buffer_size(), time.monotonic()
+        unsent, now = self.count_unsent(), time.monotonic()
         if unsent != self._unsent_bytes or (self._handler is not None and not unsent):
             self._free_since = now
         self._unsent_bytes = unsent

@@ -30,6 +30,7 @@ class HttpTransport:
     def __init__(self, dispatcher: Dispatcher, cores: int) -> None:
         settings = dispatcher.settings
         self.idle_timeout = settings.idle_timeout
+        self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
         self._offload = BodyOffload(cores, settings.max_body, settings.scratch_idle)
         self._api = make_api(dispatcher)

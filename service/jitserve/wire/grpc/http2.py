@@ -80,6 +80,9 @@ class Http2(asyncio.Protocol):
     def on_goaway(self, last_id: int) -> None:
         """The peer takes no stream after that one."""
 
+    def on_blocked(self, stream: Stream) -> None:
+        """Some of its data must wait for the peer to read."""
+
     def on_sent(self, stream: Stream) -> None:
         """Our side of it has ended."""
 
@@ -134,6 +137,8 @@ class Http2(asyncio.Protocol):
         self.unsent_bytes += size
         self._blocked[stream.id] = stream
         self._send_unsent(stream)
+        if stream.unsent is not None:
+            self.on_blocked(stream)
 
     def forget(self, stream: Stream) -> None:
         del self.streams[stream.id]
