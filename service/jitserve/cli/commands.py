@@ -4,11 +4,23 @@ from typing import Annotated
 
 import typer
 
-from jitserve.cli import bench, call, devices, export, inspect, optimize, profile, serve, verify
+from jitserve.cli import (
+    bench,
+    call,
+    devices,
+    export,
+    inspect,
+    optimize,
+    predict,
+    profile,
+    serve,
+    verify,
+)
 from jitserve.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(predict.predict)
 app.command()(inspect.inspect)
 app.command()(verify.verify)
 app.command()(export.export)

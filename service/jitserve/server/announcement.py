@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Iterator
 
-from jitserve.core.catalog import Catalog
+from jitserve.core.catalog import Catalog, ServedVersion
 from jitserve.core.servable import Servable
 from jitserve.settings import Settings
 from jitserve.tables import print_table
@@ -53,7 +53,7 @@ def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
         return None
     version, function = min(
         choices,
-        key=lambda pair: _awkwardness(pair[1]),
+        key=lambda pair: _awkwardness(*pair),
     )
     curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
     address = url + function_path(version, function)
@@ -65,10 +65,12 @@ def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
     return f"{curl} {shlex.quote(address)} -d {shlex.quote(example_body(function).decode())}"
 
 
-def _awkwardness(function: Servable) -> tuple[bool, ...]:
-    """A call that is known to work comes first."""
+def _awkwardness(version: ServedVersion, function: Servable) -> tuple[bool, ...]:
+    """A task comes first, with OCR before its parts, and then a call that is known to work."""
+    if version.task is not None and not function.signature.has_only_tensors:
+        return False, version.task != "ocr"
     is_long = example_size(function) > _LARGEST_PASTED_EXAMPLE
-    return function.example is None, bool(_files_needed(function)), is_long
+    return True, function.example is None, bool(_files_needed(function)), is_long
 
 
 def _files_needed(function: Servable) -> list[str]:

@@ -35,7 +35,7 @@ def serve(paths: Sequence[str], settings: Settings) -> None:
         from jitserve.repository.scan import Root
         from jitserve.server.supervisor import Supervisor
 
-        setups = _setups(settings, access, listeners, len(processes))
+        setups = worker_setups(settings, access, listeners, len(processes))
         supervisor = Supervisor([Root.parse(path) for path in paths], setups)
         asyncio.new_event_loop().run_until_complete(supervisor.run(processes))
     finally:
@@ -56,7 +56,7 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
     return min(max(2, cores // _CORES_A_WORKER), cores, affordable, _MOST_WORKERS)
 
 
-def _setups(
+def worker_setups(
     settings: Settings, access: Access, listeners: Mapping[str, socket.socket], count: int
 ) -> list[WorkerSetup]:
     table = shared_file()

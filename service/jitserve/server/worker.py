@@ -85,7 +85,7 @@ class Worker:
         ledger.install(budget)
         self._memory = Memory(budget, self._table)
         self._catalog = Catalog()
-        self._dispatcher = Dispatcher(
+        self.dispatcher = Dispatcher(
             settings,
             setup.access,
             self._catalog,
@@ -104,11 +104,11 @@ class Worker:
     async def start(self) -> None:
         setup, share = self._setup, max(1, usable_cores() // self._peers.count)
         asyncio.get_running_loop().add_reader(setup.own_wake_pipe.fileno(), self._wake_up)
-        self._dispatcher.barrier.arrive()
+        self.dispatcher.barrier.arrive()
         for kind in TRANSPORTS:
             if (listener := setup.listeners.get(kind.name)) is not None:
                 tls = tls_context(self._settings, kind.alpn)
-                transport: Transport = pkgutil.resolve_name(kind.home)(self._dispatcher, share)
+                transport: Transport = pkgutil.resolve_name(kind.home)(self.dispatcher, share)
                 await transport.start()
                 self._transports.append(transport)
                 self._acceptors.append(Acceptor(listener, transport, tls, self._table))
@@ -124,7 +124,7 @@ class Worker:
         devices = parse_devices(names) if load.source.has_layer else []
         cores = [await self._cores_of(device) for device in devices]
         table = self._load_tables[load.id] = self._peers.table(load.table)
-        loader = VersionLoader(load, table, cores, self._dispatcher, self._scheduler)
+        loader = VersionLoader(load, table, cores, self.dispatcher, self._scheduler)
         work = running.Work(load.id, load.model, loader.version.name)
         loading = running.noted(work)(self._load_within_budget)
         result = await in_daemon_thread(partial(loading, loader))
@@ -169,11 +169,11 @@ class Worker:
         drains = [asyncio.create_task(transport.drain()) for transport in self._transports]
         if drains:
             await asyncio.wait(drains, timeout=self._settings.grace)
-            self._dispatcher.refuse_unfinished()
+            self.dispatcher.refuse_unfinished()
             await asyncio.wait(drains, timeout=LAST_REPLIES_SECONDS)
 
     def close(self) -> None:
-        self._dispatcher.refuse_unfinished()
+        self.dispatcher.refuse_unfinished()
         for transport in self._transports:
             transport.close()
 
@@ -194,7 +194,7 @@ class Worker:
 
     def _wake_up(self) -> None:
         os.read(self._setup.own_wake_pipe.fileno(), 4096)
-        self._dispatcher.barrier.arrive()
+        self.dispatcher.barrier.arrive()
         self._peers.wake_up()
 
 

@@ -25,9 +25,20 @@ class Kind:
     """It is asked at every load of any model, so it imports none of those."""
 
 
+def _has(setting: str) -> Callable[[TaskSource], bool]:
+    return lambda source: source.has_setting(setting)
+
+
+def _ends_in(step: str) -> Callable[[TaskSource], bool]:
+    return lambda source: bool(source.setting("PostProcess.name") == step)
+
+
 # The first that matches is taken.
 KINDS: tuple[Kind, ...] = (
-    # Each row is such as Kind("classification", "vision.classification", "vision", matches).
+    Kind("classification", "vision.classification", "vision", _has("PostProcess.Topk")),
+    Kind("object_detection", "vision.detection.detector", "vision", _has("Preprocess")),
+    Kind("segmentation", "vision.segmentation", "vision", _has("Deploy")),
+    Kind("table_structure", "vision.tables", "vision", _ends_in("TableLabelDecode")),
 )
 
 

@@ -33,8 +33,14 @@ class Section(BaseModel):
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None}
+            nulls = {key for key, item in value.items() if item is None and cls._has_default(key)}
+            return {key: item for key, item in value.items() if key not in nulls}
         return {} if value is None else value
+
+    @classmethod
+    def _has_default(cls, key: str) -> bool:
+        """An unknown key in capitals is a step without arguments, and not an unset argument."""
+        return key in cls.model_fields or not key[:1].isupper()
 
 
 S = TypeVar("S", bound=Section)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import SETTINGS_FILES, TaskFiles
+from jitserve.tasks.sections import S, read_section
 from jitserve_engines.formats.versions import is_version
 from jitserve_engines.tensors.signature import Attribute, TensorSpec
 
@@ -68,6 +69,10 @@ class TaskSource:
         from jitserve.tasks.yaml_reading import parse_yaml
 
         return parse_yaml(self.files.text(path), path.name)
+
+    def top_section(self, kind: type[S]) -> S:
+        """Those keys at the top of the yml that `kind` has. Raises `TaskError`."""
+        return read_section(kind, {key: self.setting(key) for key in kind.model_fields}, "")
 
     def has_setting(self, path: str) -> bool:
         """Whether the yml has that dotted key, even if it is null."""

@@ -5,5 +5,14 @@ and shown in `/docs` like any other call.
 """
 
 from jitserve.transports.http.apis.call import ApiCall
+from jitserve.transports.http.apis.paddlex_vision import (
+    ImageClassification,
+    ObjectDetection,
+    SemanticSegmentation,
+)
 
-API_CALLS: tuple[type[ApiCall], ...] = ()
+API_CALLS: tuple[type[ApiCall], ...] = (
+    ImageClassification,
+    ObjectDetection,
+    SemanticSegmentation,
+)

@@ -1,0 +1,55 @@
+"""Chooses the model and the function that answer for images."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from jitserve.core.catalog import Catalog, Model
+from jitserve.core.servable import Servable
+from jitserve.server.local import LocalServer
+from jitserve.wire.values import to_json
+from jitserve_engines.errors import InputError, LoadError
+
+
+class Predictor:
+    def __init__(self, server: LocalServer, name: str | None, options: Mapping[str, Any]) -> None:
+        """Options that are None are left out. Raises `Error`."""
+        model = server.catalog.model(name) if name else _obvious_model(server.catalog)
+        if (function := _image_function(model)) is None:
+            raise LoadError(_why_not(model))
+        self._server, self._model, self._function = server, model.name, function
+        self._options = {key: value for key, value in options.items() if value is not None}
+        if unknown := self._options.keys() - function.signature.by_name.keys():
+            raise InputError(f"--{min(unknown).replace('_', '-')} is not for {model.task}.")
+
+    def __call__(self, file: bytes, page: int) -> Any:
+        """The result for one page, as JSON has it."""
+        inputs = {"image": file, "pages": str(page), **self._options}
+        return orjson.loads(to_json(self._server.call(self._model, self._function.name, inputs)))
+
+
+def _obvious_model(catalog: Catalog) -> Model:
+    """The one named `ocr` stands for its parts."""
+    if "ocr" in catalog.models:
+        return catalog.models["ocr"]
+    able = [model for model in catalog.models.values() if _image_function(model)]
+    if not able:
+        raise LoadError(" ".join(map(_why_not, catalog.models.values())))
+    if len(able) > 1:
+        names = ", ".join(model.name for model in able)
+        raise InputError(f"the folder holds several models: {names}. Pick one with --model.")
+    return able[0]
+
+
+def _image_function(model: Model) -> Servable | None:
+    functions = model.version().functions.values() if model.task else ()
+    return next((f for f in functions if {"image", "pages"} <= f.signature.by_name.keys()), None)
+
+
+def _why_not(model: Model) -> str:
+    if not model.versions:
+        return f"{model.name} could not be loaded; the cause is above."
+    if refusal := model.version().task_refusal:
+        return f"{model.name} has no task, because {refusal}"
+    return f"{model.name} has no task for images. Is its yml beside it?"

@@ -1,0 +1,90 @@
+"""A repository served within this process, with no supervisor and no sockets."""
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from time import monotonic
+from typing import IO, Any
+
+from jitserve.core.access import Access
+from jitserve.core.catalog import Catalog, Target
+from jitserve.core.request import Request
+from jitserve.repository.loads import Load
+from jitserve.repository.manager import Repository
+from jitserve.repository.scan import Root
+from jitserve.scheduling.cores import Cores
+from jitserve.server.launch import worker_setups
+from jitserve.server.worker import SupervisorLink, Worker
+from jitserve.settings import Settings
+from jitserve.shared_files import shared_file
+from jitserve_engines.errors import LoadError
+from jitserve_engines.runtime.devices import Device
+
+
+class _NoSupervisor(SupervisorLink):
+    def __init__(self) -> None:
+        pass
+
+    async def device_table(self, device: Device) -> IO[bytes]:
+        return shared_file()
+
+    def report_failure(self, cores: Cores) -> None:
+        """The calls that it fails say so."""
+
+
+class LocalServer:
+    """Calls take the same path as a server's. It lasts as long as the process."""
+
+    def __init__(self, root: Root, settings: Settings) -> None:
+        """Returns once every model has been tried. Raises `LoadError` if the path is no model."""
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="jitserve-loop", daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._start(root, settings), self._loop).result()
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._worker.dispatcher.catalog
+
+    def call(self, model: str, function: str, inputs: Mapping[str, Any]) -> Any:
+        """Its first result. It blocks, and any thread may call it. Raises `Error`."""
+        outcome: Future[Any] = Future()
+        self._loop.call_soon_threadsafe(self._submit, model, function, inputs, outcome)
+        return outcome.result()
+
+    async def load(self, load: Load) -> Load:
+        """For its repository, as `publish` is."""
+        return replace(load, result=await self._worker.load(load))
+
+    async def publish(self) -> None:
+        self._worker.apply(self._repository.snapshot())
+
+    async def _start(self, root: Root, settings: Settings) -> None:
+        (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)
+        self._worker = Worker(setup, _NoSupervisor())
+        await self._worker.start()
+        self._repository = Repository([root], self)
+        await (await self._repository.start())
+        if not self._repository.models:
+            raise LoadError(f"found no model in {root.path}.")
+
+    def _submit(
+        self, model: str, function: str, inputs: Mapping[str, Any], outcome: "Future[Any]"
+    ) -> None:
+        dispatcher = self._worker.dispatcher
+
+        def reply(request: Request) -> None:
+            if request.error is not None:
+                outcome.set_exception(request.error)
+            else:
+                outcome.set_result(request.outputs[0])
+                dispatcher.finish(request)
+
+        now = monotonic()
+        request = Request(Target(model, None, function), reply, now, received_at=now, inputs=inputs)
+        try:
+            dispatcher.admit(request, 0)
+            dispatcher.submit(request, function)
+        except Exception as error:
+            dispatcher.fail(request, error)

@@ -1,0 +1,1 @@
+"""Classification, detection, segmentation and table structure, by their toolkits' own steps."""

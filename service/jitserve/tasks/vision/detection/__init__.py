@@ -1,0 +1,1 @@
+"""Object and layout detection, as PaddleDetection and PaddleX do it."""
