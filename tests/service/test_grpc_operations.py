@@ -40,7 +40,7 @@ import os, pathlib, time
 
 @jitserve.function
 def pid() -> int:
-    return os.getpid()
+    return os.getppid()  # The worker.
 
 @jitserve.function
 def repeat(data: bytes, times: int = 2) -> bytes:

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 ADMIN = {"Authorization": "Bearer root"}
 KEYS = {"JITSERVE_ADMIN_KEYS": "root"}
-WHO = "import os\n@jitserve.function\ndef pid() -> int:\n    return os.getpid()"
+WHO = "import os\n@jitserve.function\ndef pid() -> int:\n    return os.getppid()"  # The worker.
 
 SUM = """from .parts.early import A
 @jitserve.function
@@ -254,7 +254,7 @@ for orders in sorted(here.glob(name + ".*"))[:1]:
     exec(text)
 {WHO}"""
     meet = "while list(here.glob('*.0')): time.sleep(0.01)\n"
-    die = "os.kill(os.getpid(), 9)"
+    die = "os.kill(os.getppid(), 9); time.sleep(60)"
     for name in ("left", "right"):
         write_code(root / name, code)
         assert server.post(f"/v2/repository/models/{name}/load", headers=ADMIN).is_success
@@ -353,7 +353,7 @@ def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
     assert server.get("/v1/models/a_slow").json()["model_version_status"][0]["state"] == "LOADING"
     go.touch()
     wait_until(lambda: server.get("/v2/health/ready").is_success)
-    write_code(models / "deadly", "import os\nos.abort()")
+    write_code(models / "deadly", "import os, time\nos.kill(os.getppid(), 6)\ntime.sleep(60)")
     server.wait_for_log("deadly version 1 cannot load: it crashed the worker .*SIGABRT")
     assert result(post(server, "a_slow.pid")) in server.workers
     assert server.log.count("died: SIGABRT") == 1

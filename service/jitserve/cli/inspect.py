@@ -81,16 +81,19 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
     """Returns the names of its Python functions."""
     if source.code is None:
         return []
-    from jitserve.functions.code import Code
+    import asyncio
 
-    code = Code(model, source.code)
-    signatures = [definition.signature for definition in code.definitions.values()]
-    code.close()
+    from jitserve.functions.frame import Home
+    from jitserve.functions.processes.body import declared_in
+    from jitserve.functions.processes.messages import Setup
+
+    home = Home(model, str(source.number), source.code.parent, source.folder)
+    signatures = [each.signature for each in asyncio.run(declared_in(Setup(home, source.code, {})))]
     print(printable(f"{model}, version {source.number}: Python, from {source.code}"))
     served = (each for each in signatures if each.name not in source.settings.exclude)
     rows = ((each.name, each.parameters, each.results) for each in served)
     print_table(("function", "inputs", "outputs"), rows)
-    return list(code.definitions)
+    return [each.name for each in signatures]
 
 
 def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":

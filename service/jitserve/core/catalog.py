@@ -12,7 +12,8 @@ from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.scheduling.running import Work
 from jitserve.scheduling.shared import Table
-from jitserve.wire.signature import Signature, not_found
+from jitserve.scheduling.statistics import Counter
+from jitserve.wire.signature import Signature, attribute_named, not_found
 from jitserve_engines.errors import NotFoundError, UnavailableError
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.tensors.signature import Attribute
@@ -52,6 +53,8 @@ class ServedVersion:
     signatures: dict[str, Signature] = field(default_factory=dict)
     on_close: list[Callable[[], None]] = field(default_factory=list)
     """Called off the event loop, once it has drained."""
+    python_restarts: Counter | None = None
+    """Of the processes of its `functions.py`, if it has one."""
     leases: int = 0
     """Requests in progress. A version that was replaced is closed when the last has ended."""
 
@@ -78,11 +81,7 @@ class ServedVersion:
         raise error
 
     def attribute(self, name: str) -> Attribute:
-        for attribute in self.attributes:
-            if name in (attribute.name, attribute.full_name):
-                return attribute
-        names = [attribute.name for attribute in self.attributes]
-        raise not_found(f"model '{self.model}' has no attribute", name, names)
+        return attribute_named(self.model, self.attributes, name)
 
 
 class Model:

@@ -1,79 +1,105 @@
 """What runs the calls of a Python function."""
 
-import inspect
-from collections.abc import Awaitable
+import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from jitserve.functions.context import Context
 from jitserve.functions.definition import Definition
-from jitserve.functions.errors import for_caller
-from jitserve.functions.event_loop import EventLoop
-from jitserve.functions.invocation import Invocation
-from jitserve.scheduling import running
+from jitserve.functions.frame import Bound, Frame, Home, Outputs, Peer
+from jitserve.functions.invocation import Invocation, settle
+from jitserve.functions.runner import DEVICE, Done
+from jitserve.functions.running import run
+from jitserve.scheduling.call import Call
+from jitserve.scheduling.running import noted
+from jitserve.scheduling.threads import Threads
 from jitserve.wire.signature import Signature
-from jitserve.wire.values import JsonText
-from jitserve_engines.errors import InputError
+
+T = TypeVar("T")
 
 
 class Body(Protocol):
+    """It may be made on any thread, and then belongs to the event loop."""
+
     signature: Signature
     is_async: bool
+    package: str | None
+    """The name that its code is imported under, if that is a user's."""
 
-    def run(self, invocation: Invocation) -> Any:
-        """The call's result. It blocks one of the function's threads."""
+    def start(self, invocation: Invocation, done: Done) -> None:
+        """Begin a call. `done` is called once, in a later step of the event loop."""
+
+    def close(self) -> None:
+        """No call is under way, and none will come."""
 
 
 class LocalBody:
-    """Runs the function in this process, so a server gives it only code of its own."""
+    """Runs a function on threads of the worker, where nothing can stop it. Not for users' code."""
 
-    def __init__(self, definition: Definition, folder: Path, loop: EventLoop | None = None) -> None:
-        """`folder` is the context's. Without `loop`, each async call has one of its own."""
+    package: str | None = None
+
+    def __init__(self, definition: Definition, folder: Path) -> None:
+        """`folder` is the context's."""
         self.signature = definition.signature
         self.is_async = definition.is_async
         self._definition = definition
         self._folder = folder
-        self._loop = loop
+        self._threads = Threads(DEVICE)
 
-    def run(self, invocation: Invocation) -> Any:
-        definition = self._definition
-        try:
-            context = Context(invocation, self._folder)
-            with running.noted(invocation.call):
-                result = definition.call(self._arguments(invocation), context)
-                if inspect.isawaitable(result):
-                    result = self._await(result, invocation)
-            result = definition.check_result(result)
-            is_sent = invocation.caller is None and self.signature.results[0].kind == "json"
-            return JsonText.of(result) if is_sent else result
-        except BaseException as error:
-            failure = for_caller(error, definition.label)
-            raise failure from failure.__cause__
+    def start(self, invocation: Invocation, done: Done) -> None:
+        frame = _LocalFrame(invocation, self._folder)
+        invocation.on_end = frame.end
+        self._threads.start(partial(self._work, invocation.call, frame, done))
 
-    def _arguments(self, invocation: Invocation) -> dict[str, Any]:
-        arguments, caller = invocation.call.inputs, invocation.caller
-        try:
-            checked = self._definition.check(arguments)
-        except InputError as error:
-            if caller is None:
-                raise
-            refusal = InputError(f"calling '{self._definition.label}': {error}")
-            raise caller.blame(refusal, list(arguments.values())) from None
-        invocation.given = [
-            checked[name]
-            for name, value in arguments.items()
-            if caller is None or any(value is each for each in caller.given)
-        ]
-        return checked
+    def close(self) -> None:
+        self._threads.close()
 
-    def _await(self, work: Awaitable[Any], invocation: Invocation) -> Any:
-        # The blocked loop may be this function's own, or one that its own is blocked on.
-        loop = EventLoop() if invocation.call.blocks_a_loop or not self._loop else self._loop
-        future, invocation.on_end = loop.start(work)
-        if invocation.has_ended:
-            invocation.end()
+    def _work(self, call: Call, frame: "_LocalFrame", done: Done) -> None:
+        """This alone runs on a thread."""
+        result = error = None
         try:
-            return future.result()
-        finally:
-            if loop is not self._loop:
-                loop.close()
+            with noted(call):
+                result = run(self._definition, frame)
+        except Exception as raised:
+            error = raised
+        with contextlib.suppress(RuntimeError):  # The server has stopped.
+            frame.loop.call_soon_threadsafe(self._finish, done, result, error)
+
+    def _finish(self, done: Done, result: Any, error: Exception | None) -> None:
+        self._threads.release()
+        done(result, error)
+
+
+class _LocalFrame(Frame):
+    """It is made on the event loop."""
+
+    def __init__(self, invocation: Invocation, folder: Path) -> None:
+        version = invocation.version
+        home = Home(version.model, version.name, folder, version.folder, version.attributes)
+        super().__init__(home, invocation.order)
+        self.loop = asyncio.get_running_loop()
+        self._invocation = invocation
+
+    def _find(self, name: str) -> Future[Peer]:
+        def find(future: Future[Peer]) -> None:
+            function = self._invocation.find(name).function
+            future.set_result(Peer(function.label, function.signature))
+
+        if self._invocation.own_function(name) is None:
+            return self._on_loop(find)
+        found: Future[Peer] = Future()
+        find(found)
+        return found
+
+    def _start_calls(
+        self, name: str, peer: Peer, calls: list[Bound], blocks_a_loop: bool
+    ) -> Future[Outputs]:
+        return self._on_loop(partial(self._invocation.start_calls, name, calls, blocks_a_loop))
+
+    def _on_loop(self, step: Callable[[Future[T]], None]) -> Future[T]:
+        future: Future[T] = Future()
+        self.loop.call_soon_threadsafe(settle, future, step)
+        return future

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.functions.invocation import Arguments, Invocation
-from jitserve.functions.leases import Callee
-from jitserve.wire.signature import Signature
+from jitserve.functions.frame import Frame
+from jitserve.wire.signature import Signature, attribute_named
+from jitserve_engines.tensors.feeding import Arguments
 from jitserve_engines.tensors.signature import AttributeValue
 
 
@@ -23,82 +23,72 @@ class Context:
     `DeadlineError` once the request has ended.
     """
 
-    def __init__(self, invocation: Invocation, folder: Path) -> None:
-        self._invocation = invocation
-        self._version = invocation.version
-        self._folder = folder
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._home = frame.home
 
     def call(self, name: str, /, *arrays: Any, **named: Any) -> list[Any]:
         """A saved function's outputs in order, or a list with a Python function's result."""
-        target = self._invocation.find(name).result()
-        return self._start(target, [(arrays, named)], blocking=True).result()[0]
+        peer = self._frame.find(name).result()
+        return self._frame.start_calls(name, peer, [(arrays, named)], _is_on_a_loop()).result()[0]
 
     async def acall(self, name: str, /, *arrays: Any, **named: Any) -> list[Any]:
         """`call` for async functions."""
-        target = await _awaited(self._invocation.find(name))
-        return (await asyncio.wrap_future(self._start(target, [(arrays, named)])))[0]
+        peer = await _awaited(self._frame.find(name))
+        started = self._frame.start_calls(name, peer, [(arrays, named)], False)
+        return (await asyncio.wrap_future(started))[0]
 
     def call_many(self, name: str, calls: Iterable[Any]) -> list[list[Any]]:
         """Make all calls at once, and return their outputs in order. One failure fails all.
 
         Each item is a tuple of inputs, or the bare input if there is one.
         """
-        target = self._invocation.find(name).result()
-        return self._start(
-            target, _spread(target.function.signature, calls), blocking=True
-        ).result()
+        peer = self._frame.find(name).result()
+        spread = _spread(peer.signature, calls)
+        return self._frame.start_calls(name, peer, spread, _is_on_a_loop()).result()
 
     async def acall_many(self, name: str, calls: Iterable[Any]) -> list[list[Any]]:
         """`call_many` for async functions."""
-        target = await _awaited(self._invocation.find(name))
-        return await asyncio.wrap_future(
-            self._start(target, _spread(target.function.signature, calls))
-        )
+        peer = await _awaited(self._frame.find(name))
+        spread = _spread(peer.signature, calls)
+        return await asyncio.wrap_future(self._frame.start_calls(name, peer, spread, False))
 
     @property
     def model(self) -> str:
-        return self._version.model
+        return self._home.model
 
     @property
     def version(self) -> str:
-        return self._version.name
+        return self._home.version
 
     @property
     def folder(self) -> Path:
         """The folder that holds `functions.py`."""
-        return self._folder
+        return self._home.folder
 
     @property
     def version_folder(self) -> Path:
         """This version's own folder. It differs from `folder` where versions share their code."""
-        return self._version.folder
+        return self._home.version_folder
 
     @property
     def attributes(self) -> dict[str, AttributeValue]:
-        return {each.name: self.attribute(each.name) for each in self._version.attributes}
+        return {each.name: self.attribute(each.name) for each in self._home.attributes}
 
     def attribute(self, name: str) -> AttributeValue:
         """The value of an attribute, named with or without Paddle's `ClassName.` prefix."""
-        value = self._version.attribute(name).value
+        value = attribute_named(self.model, self._home.attributes, name).value
         return value.copy() if isinstance(value, list) else value
 
     @property
     def request_id(self) -> str:
-        return self._invocation.call.id
+        return self._frame.order.request_id
 
     @property
     def seconds_left(self) -> float:
         """Until the deadline. It is 0 once nobody waits for the result."""
-        left = self._invocation.call.expires_at - monotonic()
-        return 0.0 if self._invocation.has_ended else max(0.0, left)
-
-    def _start(
-        self,
-        target: Callee,
-        calls: list[Arguments],
-        blocking: bool = False,
-    ) -> "Future[list[list[Any]]]":
-        return self._invocation.start_calls(target, calls, blocking and _is_on_a_loop())
+        left = self._frame.order.expires_at - monotonic()
+        return 0.0 if self._frame.has_ended else max(0.0, left)
 
 
 async def _awaited(future: "Future[Any]") -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from jitserve_engines.errors import DeadlineError
 
-_CLOSING_SECONDS = 1.0
+_CLOSING_SECONDS = 0.25
 
 
 class EventLoop:
@@ -17,6 +17,7 @@ class EventLoop:
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -46,13 +47,23 @@ class EventLoop:
         loop.call_soon_threadsafe(begin)
         return future, cancel
 
-    def close(self) -> None:
+    def when_free(self, callback: Callable[[], None]) -> None:
+        """Call it once no async function holds the loop."""
+        if (loop := self._loop) is None:
+            callback()
+        else:
+            loop.call_soon_threadsafe(callback)
+
+    def close(self, waits: bool = False) -> None:
+        """Its tasks are cancelled. `waits` is for them to end."""
         with self._lock:
             self._is_closed = True
             if (loop := self._loop) is not None:
                 self._loop = None
                 with contextlib.suppress(RuntimeError):
                     loop.call_soon_threadsafe(loop.stop)
+        if waits and self._thread is not None:
+            self._thread.join()
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -61,9 +72,10 @@ class EventLoop:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 name = "jitserve-python-loop"
-                threading.Thread(
+                self._thread = threading.Thread(
                     target=self._run, args=[self._loop], name=name, daemon=True
-                ).start()
+                )
+                self._thread.start()
             return self._loop
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:

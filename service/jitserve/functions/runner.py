@@ -1,8 +1,6 @@
-"""Takes the calls of a Python function from their queue to threads of its own."""
+"""Takes the calls of a Python function from their queue to its body."""
 
-import asyncio
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -11,13 +9,12 @@ from jitserve.scheduling.call import Call, Execution
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.slots import Slots
 from jitserve.scheduling.statistics import RunStatistics
-from jitserve.scheduling.threads import Threads
 
 DEVICE = "python"
 
 
-class ThreadRun(Execution):
-    """A run that cannot be stopped from outside, only told that nobody waits for it."""
+class PythonRun(Execution):
+    """Its body is told through `on_end` when nobody waits for it."""
 
     has_ended = False
     on_end: Callable[[], None] | None = None
@@ -31,12 +28,16 @@ class ThreadRun(Execution):
 
     def end(self) -> None:
         self.has_ended = True
-        if (on_end := self.on_end) is not None:
+        on_end, self.on_end = self.on_end, None
+        if on_end is not None:
             on_end()
 
 
-Work = Callable[[], Sequence[Any]]
-"""Runs on a thread, and returns a call's outputs."""
+Done = Callable[[Any, Exception | None], None]
+"""Takes a call's result, or its error."""
+
+Work = Callable[[Done], None]
+"""Starts a call."""
 
 
 class Runner:
@@ -46,14 +47,13 @@ class Runner:
         self._queue = queue
         self._slots = slots
         self._statistics = statistics
-        self._threads = Threads(DEVICE)
-        self._waiting: dict[Call, tuple[ThreadRun, Work]] = {}
+        self._waiting: dict[Call, tuple[PythonRun, Work]] = {}
 
     @property
     def is_running(self) -> bool:
         return self._slots.held > 0
 
-    def submit(self, call: Call, run: ThreadRun, work: Work) -> None:
+    def submit(self, call: Call, run: PythonRun, work: Work) -> None:
         """Raises `UnavailableError` if the queue is full."""
         self._queue.check_room(call.nbytes)
         call.queued_at, call.execution = monotonic(), run
@@ -62,19 +62,17 @@ class Runner:
         self._queue.add(call)
         self._start_waiting()
 
-    def close(self) -> None:
-        self._threads.close()
-
-    def _take(self, call: Call) -> tuple[ThreadRun, Work]:
+    def _take(self, call: Call) -> tuple[PythonRun, Work]:
         self._queue.remove([call])
         run, work = self._waiting.pop(call)
         run.withdraw = None
         return run, work
 
     def _start_waiting(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._waiting and (call := self._next()) is not None:
-            self._threads.start(partial(self._work, loop, call, *self._take(call)))
+            run, work = self._take(call)
+            run.started_at = monotonic()
+            work(partial(self._finish, call, run))
 
     def _next(self) -> Call | None:
         """The call that has been given a slot, if any."""
@@ -89,31 +87,15 @@ class Runner:
             slots.acquire_extra()
         return inner
 
-    def _work(
-        self, loop: asyncio.AbstractEventLoop, call: Call, run: ThreadRun, work: Work
-    ) -> None:
-        """This alone runs on a thread."""
-        run.started_at = monotonic()
-        outputs: Sequence[Any] = ()
-        error = None
-        try:
-            outputs = work()
-        except Exception as raised:
-            error = raised
-        run.ended_at = monotonic()
-        with contextlib.suppress(RuntimeError):  # The server has stopped.
-            loop.call_soon_threadsafe(self._finish, call, run, outputs, error)
-
-    def _finish(
-        self, call: Call, run: ThreadRun, outputs: Sequence[Any], error: Exception | None
-    ) -> None:
-        self._threads.release()
+    def _finish(self, call: Call, run: PythonRun, result: Any, error: Exception | None) -> None:
+        run.ended_at, run.on_end = monotonic(), None
+        run.end()
         self._slots.release()
         self._statistics.queue_seconds.observe(run.started_at - call.queued_at)
         self._statistics.compute_seconds.observe(run.ended_at - run.started_at)
         self._statistics.batch_rows.observe(1)
         self._start_waiting()
         self._slots.offer()
-        call.outputs, call.error = outputs, error
+        call.outputs, call.error = [result], error
         call.finish()
         call.execution = None  # It holds the call, too.

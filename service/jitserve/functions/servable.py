@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 from weakref import WeakSet
 
 from jitserve.core.catalog import ServedVersion
@@ -34,6 +33,7 @@ class PythonFunction(Servable):
     ) -> None:
         pool = Pool(DEVICE, "Python", threads, version.table)
         super().__init__(body.signature, queue, [pool], _BATCHING, timeout, version.table)
+        self.package = body.package
         self._body = body
         self._version = version
         self._dispatcher = dispatcher
@@ -47,7 +47,7 @@ class PythonFunction(Servable):
 
     def submit(self, call: Call, alone: bool) -> None:
         invocation = Invocation(call, Callee(self._version, self), self._dispatcher)
-        self._runner_for(invocation).submit(call, invocation, partial(self._run, invocation))
+        self._runner_for(invocation).submit(call, invocation, partial(self._body.start, invocation))
 
     def cancel(self, call: Call) -> None:
         assert call.execution is not None
@@ -55,10 +55,10 @@ class PythonFunction(Servable):
         call.execution.stop_if_unwanted()
 
     def close(self) -> None:
-        self._runner.close()
+        self._body.close()
 
     def _runner_for(self, invocation: Invocation) -> Runner:
-        """An inner call whose wait for this function's threads might never end gets a spare one."""
+        """An inner call whose wait for this function's slots might never end gets a spare one."""
         caller = invocation.caller
         if caller is None or (not invocation.call.blocks_a_loop and self._admit(caller.chain)):
             return self._runner
@@ -70,7 +70,7 @@ class PythonFunction(Servable):
         return caller.spare_runners[self]
 
     def _admit(self, chain: Sequence[Servable]) -> bool:
-        """Whether these callers may wait for this function's threads.
+        """Whether these callers may wait for this function's slots.
 
         If one request has `a` call `b` and another has `b` call `a`, full pools would wait for
         each other. So the order that came first is kept, and the other is not admitted.
@@ -86,11 +86,3 @@ class PythonFunction(Servable):
             if isinstance(caller, PythonFunction):
                 caller._callees.add(self)
         return True
-
-    def _run(self, invocation: Invocation) -> list[Any]:
-        """This alone runs on one of its threads."""
-        try:
-            return [self._body.run(invocation)]
-        finally:
-            invocation.on_end = None
-            invocation.end()

@@ -54,6 +54,7 @@ class ModelSettings(FunctionSettings):
     devices: Names | None = Field(None, min_length=1)
     versions: Annotated[list[int] | None, BeforeValidator(_pins)] = None
     keep: int = Field(1, ge=1)
+    processes: int | None = Field(None, ge=1, le=1024)
     functions: dict[str, FunctionTable] = {}
 
     @property

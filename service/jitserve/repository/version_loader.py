@@ -1,5 +1,6 @@
 """Turns a version's files into servables, in a worker. It blocks, so it runs off the event loop."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,11 @@ from time import monotonic
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.functions.body import Body, LocalBody
-from jitserve.functions.code import Code
 from jitserve.functions.definition import Definition
+from jitserve.functions.frame import Home
 from jitserve.functions.importing import read_sources
+from jitserve.functions.processes.body import UserCode
+from jitserve.functions.processes.messages import Setup
 from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
@@ -25,6 +28,7 @@ from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.shared import Table
+from jitserve.scheduling.statistics import RESTART_CAUSES, Counter
 from jitserve.tasks.files import TaskFiles
 from jitserve.tasks.registry import Finding
 from jitserve_engines.errors import LoadError
@@ -44,7 +48,7 @@ _ASYNC_CALLS = 64
 
 
 class VersionLoader:
-    """For one load. `cores` has an entry for each device of the version."""
+    """For one load, and made on the event loop. `cores` has an entry for each of its devices."""
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class VersionLoader:
         self._task_files = load.result.task_files if load.result else TaskFiles()
         self._saved: list[Function] = []
         self._warmer = Warmer(load)
+        self._loop = asyncio.get_running_loop()
         self._cores = cores
         self._dispatcher = dispatcher
         self._scheduler = scheduler
@@ -69,17 +74,19 @@ class VersionLoader:
         """Fill `version`. Raises `Error` if any function cannot be served on every device."""
         started, source, version = monotonic(), self._source, self.version
         with contextlib.ExitStack() as on_failure:
-            code = None if source.code is None else Code(version.model, source.code, self._python())
-            if code is not None:
-                on_failure.callback(code.close)
-                version.on_close.append(code.close)
             stores = self._add_layer() if source.has_layer else []
             found = task_of(
                 version.model, source, self._saved, version.attributes, self._task_files
             )
-            check_function_names(source, version.functions, code.definitions if code else (), found)
+            version.attributes = with_task_attributes(version.attributes, found)
+            code = None if source.code is None else self._import(source.code)
             if code is not None:
-                self._add_code(code)
+                on_failure.callback(code.close)
+                version.on_close.append(code.close)
+            bodies = code.bodies if code else {}
+            check_function_names(source, version.functions, bodies, found)
+            for body in bodies.values():
+                self._add_python(body)
             self._add_task(found)
             functions = tuple(version.functions)
             if self._earlier is not None and functions != self._earlier.functions:
@@ -97,6 +104,14 @@ class VersionLoader:
         )
         version.load_seconds = result.seconds
         return result
+
+    def _import(self, file: Path) -> UserCode:
+        version, settings = self.version, self._settings
+        home = Home(version.model, version.name, file.parent, version.folder, version.attributes)
+        setup = Setup(home, file, self._python(), settings.log_format, settings.log_level)
+        restarts = version.python_restarts = Counter(RESTART_CAUSES, version.table)
+        most = self._source.settings.processes or usable_cores()
+        return UserCode(setup, most, restarts, self._loop)
 
     def _python(self) -> Mapping[Path, bytes]:
         """All files beside the code, since a function may import one only when it is called."""
@@ -145,15 +160,10 @@ class VersionLoader:
         timeout = own.timeout or settings.timeout
         self.version.add(SavedFunction(function, lane, self._scheduler, timeout, example, table))
 
-    def _add_code(self, code: Code) -> None:
-        for definition in code.definitions.values():
-            self._add_python(LocalBody(definition, code.file.parent, code.loop))
-
     def _add_task(self, found: Finding) -> None:
         """It comes last, since saved functions and the owner's Python win a clash of names."""
         version = self.version
         version.task, version.task_refusal = found.name, found.refusal
-        version.attributes = with_task_attributes(version.attributes, found)
         for name, function in found.task.functions.items():
             if name not in version.functions:
                 definition = Definition(version.model, name, function)

@@ -14,6 +14,7 @@ ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 OUTCOMES = ("ok", "invalid", "overloaded", "timeout", "cancelled", "error")
 DROP_CAUSES = ("idle", "runs", "size", "request", "shortage")
+RESTART_CAUSES = ("crash", "overrun", "memory")
 
 
 class Histogram:

@@ -30,6 +30,7 @@ async def metrics_text(catalog: Catalog, memory: Memory) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
+    metrics.append(_python_restarts(catalog))
     metrics += process_metrics(catalog.snapshot.processes)
     metrics += memory_metrics(memory)
     return await asyncio.to_thread(generate_latest, _Collected(metrics))
@@ -108,6 +109,16 @@ def _models(catalog: Catalog) -> Iterator[Metric]:
         if model.status.problem is not None:
             failed.add_metric([model.name, "", model.status.problem[:200]], 1)
     yield from (ready, loads, seconds, failed)
+
+
+def _python_restarts(catalog: Catalog) -> Metric:
+    text = "Processes of users' Python that were replaced."
+    restarts = _counter("python_restarts", text, ["model", "version", "cause"])
+    for version in catalog.versions():
+        if version.python_restarts is not None:
+            for cause, count in version.python_restarts.read().items():
+                restarts.add_metric([version.model, version.name, cause], count)
+    return restarts
 
 
 def _gauge(

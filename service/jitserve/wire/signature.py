@@ -12,6 +12,7 @@ from jitserve_engines.errors import InputError, NotFoundError
 from jitserve_engines.tensors.feeding import binding_problem
 from jitserve_engines.tensors.signature import (
     DYNAMIC,
+    Attribute,
     DType,
     TensorSpec,
     describe_all,
@@ -167,6 +168,14 @@ def quote(value: object) -> str:
     """A caller's value in a message, however long it is."""
     text = _SHORT.repr(value)
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def attribute_named(model: str, attributes: Sequence[Attribute], name: str) -> Attribute:
+    """With or without Paddle's `ClassName.` prefix. Raises `NotFoundError`."""
+    for attribute in attributes:
+        if name in (attribute.name, attribute.full_name):
+            return attribute
+    raise not_found(f"model '{model}' has no attribute", name, [each.name for each in attributes])
 
 
 def not_found(what: str, name: str, known: Sequence[str]) -> NotFoundError:

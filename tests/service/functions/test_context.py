@@ -46,6 +46,14 @@ def test_inner_calls_batch_are_counted_and_outnumber_the_queue(server):
     assert server.metric("jitserve_calls_total", function="many", outcome="ok") == 7
 
 
+def test_objects_pass_between_functions_and_models(server):
+    assert result(post(server, "chains.objects")) == [True, 2 << 20, "mine", "2 bytes"]
+
+
+def test_large_arrays_cross_unchanged(server):
+    assert result(post(server, "chains.large")) is True
+
+
 def test_async_functions_await_calls_side_by_side(server):
     assert result(post(server, "chains.gathered", count=30)) == list(range(2, 32))
 

@@ -1,5 +1,6 @@
 """When a model's code is imported, how it fails, and what it leaves behind."""
 
+import asyncio
 import sys
 
 import pytest
@@ -8,17 +9,22 @@ from typer.testing import CliRunner
 import jitserve
 from jitserve.cli.commands import app
 from jitserve.functions.code import Code
+from jitserve.functions.frame import Home
+from jitserve.functions.processes import process
+from jitserve.functions.processes.body import declared_in
+from jitserve.functions.processes.messages import Setup
 from jitserve.repository.scan import Root, scan
 from tests import onnx_models
 from tests.service.functions.folders import post, result, write_code
-from tests.serving import wait_until
+from tests.serving import children, wait_until
 
 MARKED = "@jitserve.function\n"
 FROM_SIBLING = f"{MARKED}async def f() -> int:\n    from .sibling import N\n    return N"
 
 
-def own_modules():
-    return [name for name in sys.modules if name.startswith("_jitserve_model_")]
+def import_in_a_process(folder):
+    setup = Setup(Home("m", "1", folder, folder), folder / "functions.py", {})
+    return asyncio.run(declared_in(setup))
 
 
 def test_no_code_is_imported_unless_it_is_allowed(serve, tmp_path):
@@ -54,19 +60,29 @@ def test_no_code_is_imported_unless_it_is_allowed(serve, tmp_path):
         ("@jitserve.function(name='a.b')\ndef f(): pass", "only letters"),
     ],
 )
-def test_code_that_cannot_be_served_says_why(tmp_path, code, message):
+def test_code_that_cannot_be_served_says_why(tmp_path, monkeypatch, code, message):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     (write_code(tmp_path, code) / "sibling.py").touch()
     with pytest.raises(jitserve.LoadError, match=message):
-        Code("m", tmp_path / "functions.py")
-    wait_until(lambda: not own_modules())
+        Code("m", f"_{tmp_path.name}", tmp_path / "functions.py", {})
 
 
-def test_an_import_that_does_not_end_fails_the_load(tmp_path):
-    write_code(tmp_path, "import os, time\nwhile os.path.exists(__file__): time.sleep(0.01)")
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("import ctypes\nctypes.string_at(0)", "importing functions.py ended its process: SIGSEGV"),
+        ("import os\nos._exit(0)", "ended its process: exit code 0"),
+    ],
+)
+def test_an_import_that_ends_its_process_fails_the_load(tmp_path, code, message):
+    with pytest.raises(jitserve.LoadError, match=message):
+        import_in_a_process(write_code(tmp_path, code))
+
+
+def test_an_import_that_does_not_end_fails_the_load(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "IMPORT_SECONDS", 0.05)
     with pytest.raises(jitserve.LoadError, match="still being imported"):
-        Code("m", tmp_path / "functions.py", wait_seconds=0.05)
-    (tmp_path / "functions.py").unlink()
-    wait_until(lambda: not own_modules())
+        import_in_a_process(write_code(tmp_path, "import time\ntime.sleep(1000)"))
 
 
 def test_code_alone_does_not_hide_the_models_below_it(tmp_path):
@@ -97,29 +113,21 @@ def test_versions_have_their_own_code_and_a_broken_one_leaves_the_old_serving(se
 
 
 def test_reloads_take_each_rewrite_and_leave_nothing_behind(serve, tmp_path):
-    code = """
-from typing import Optional
-import builtins, gc, sys, threading, weakref
-import numpy, pydantic
-class Item(pydantic.BaseModel):
-    def method(self): pass
-DATA = numpy.zeros(1)
-vars(builtins).setdefault("every_load", []).append(weakref.ref(DATA))
-@jitserve.function
-async def f(item: Optional[Item] = None) -> int:
-    return {}
-@jitserve.function
-def remains() -> list[int]:
-    packages = {{name.split(".")[0] for name in sys.modules if name.startswith("_jitserve_model_")}}
-    threads = [each for each in threading.enumerate() if each.name.startswith("jitserve-python")]
-    return [len(packages), sum(each() is not None for each in every_load), len(threads)]
+    code = f"""
+import atexit
+atexit.register(lambda: open({str(tmp_path / "exits")!r}, "a").write("x"))
+{MARKED}async def f() -> int:
+    return {{}}
 """
-    write_code(tmp_path, code.format(0))
-    server = serve(f"m={tmp_path}", "--allow-python", env={"JITSERVE_ADMIN_KEYS": "root"})
-    for number in range(5):
-        write_code(tmp_path, code.format(number))
+    model = tmp_path / "m"
+    write_code(model, code.format(0))
+    server = serve(model, "--allow-python", env={"JITSERVE_ADMIN_KEYS": "root"})
+    for number in range(1, 3):
+        write_code(model, code.format(number))
         admin = {"Authorization": "Bearer root"}
         assert server.post("/v2/repository/models/m/load", headers=admin).is_success
         assert result(post(server, "m.f")) == number
-    # The last load's own: a thread for each function, and the event loop's.
-    wait_until(lambda: result(post(server, "m.remains")) == [1, 1, 3])
+    (worker,) = server.workers
+    wait_until(lambda: len(children(worker)) == 1)
+    server.stop()
+    assert (tmp_path / "exits").read_text() == "xxx"

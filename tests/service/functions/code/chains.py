@@ -2,7 +2,10 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -109,3 +112,31 @@ def twice(started: Path, go: Path, context: Context) -> list[float]:
     while not go.exists() and context.seconds_left:
         threading.Event().wait(0.01)
     return [first, context.call("adder", [[0]])[0].item()]
+
+
+@dataclass
+class Box:
+    content: np.ndarray
+
+
+@jitserve.function
+def doubled(box: Any) -> Any:
+    return Box(2 * box.content) if type(box) is Box else None
+
+
+@jitserve.function
+def objects(context: Context) -> list:
+    (box,) = context.call("doubled", Box(np.ones(1 << 20)))
+    (note,) = context.call("values.answer", {"title": "mine", "data": b"ab"})
+    (again,) = context.call("values.answer", note)
+    return [type(box) is Box, box.content.sum(), note.replies[0].title, again.model_dump()["title"]]
+
+
+@jitserve.function
+def large(context: Context) -> bool:
+    """Results stay as they are while later ones cross, also from threads of its own."""
+    rows = [np.full((50_000 * n, 1), n, np.float32) for n in range(1, 9)]
+    with ThreadPoolExecutor(3) as pool:
+        sums = list(pool.map(lambda x: context.call("adder", x)[0], rows))
+    sums[0] += 0  # They are writable.
+    return all(np.array_equal(x + 1, y) for x, y in zip(rows, sums, strict=True))

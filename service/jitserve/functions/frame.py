@@ -1,0 +1,115 @@
+"""One call of a Python function, as seen from where its code runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jitserve.functions.errors import InnerInputError, blame
+from jitserve.wire.signature import Signature
+from jitserve_engines.errors import InputError
+from jitserve_engines.tensors.conversion import fit
+from jitserve_engines.tensors.feeding import Arguments, split_seed
+from jitserve_engines.tensors.signature import Attribute
+
+Outputs = list[list[Any]]
+"""Those of each of several calls."""
+
+
+class Home(NamedTuple):
+    """The version that a function belongs to."""
+
+    model: str
+    version: str
+    folder: Path
+    version_folder: Path
+    attributes: Sequence[Attribute] = ()
+
+
+class Order(NamedTuple):
+    """What a function is asked to do."""
+
+    inputs: Mapping[str, Any]
+    request_id: str
+    expires_at: float
+    given: frozenset[str] | None
+    """For an inner call: the inputs that came unchanged from the request's sender."""
+    blocks_a_loop: bool
+
+
+class Peer(NamedTuple):
+    """A function that can be called."""
+
+    label: str
+    signature: Signature
+    package: str | None = None
+    """The name that its code is imported under, if that is a user's."""
+
+
+class Bound(NamedTuple):
+    """An inner call whose inputs fit its function."""
+
+    inputs: dict[str, Any]
+    seed: int | None
+    given: frozenset[str]
+
+
+class Frame(ABC):
+    """Any thread may use it."""
+
+    def __init__(self, home: Home, order: Order) -> None:
+        self.home = home
+        self.order = order
+        self.given: list[Any] = []
+        """The values that came from the request's sender."""
+        self.has_ended = False
+        self.on_end: Callable[[], None] | None = None
+        self._peers: dict[str, Future[Peer]] = {}
+
+    def begin(self) -> None:  # noqa: B027
+        """The function's code is about to run."""
+
+    def end(self) -> None:
+        """Nobody waits for its result."""
+        self.has_ended = True
+        if (on_end := self.on_end) is not None:
+            on_end()
+
+    def find(self, name: str) -> Future[Peer]:
+        known = self._peers.get(name)
+        if known is None or not known.done() or known.cancelled() or known.exception():
+            known = self._peers[name] = self._find(name)
+        return known
+
+    def start_calls(
+        self, name: str, peer: Peer, calls: Sequence[Arguments], blocks_a_loop: bool
+    ) -> Future[Outputs]:
+        """`peer` is what `name` was found to be. Cancelling the future stops the calls."""
+        bound = [self._bind(peer, arguments) for arguments in calls]
+        return self._start_calls(name, peer, bound, blocks_a_loop)
+
+    @abstractmethod
+    def _find(self, name: str) -> Future[Peer]: ...
+
+    @abstractmethod
+    def _start_calls(
+        self, name: str, peer: Peer, calls: list[Bound], blocks_a_loop: bool
+    ) -> Future[Outputs]: ...
+
+    def _bind(self, peer: Peer, arguments: Arguments) -> Bound:
+        signature = peer.signature
+        try:
+            named, seed = split_seed(signature.inputs, arguments[1])
+            inputs = signature.bind(arguments[0], named)
+        except InputError as error:
+            raise InnerInputError(f"calling '{peer.label}': {error}") from None
+        given = frozenset(n for n, value in inputs.items() if any(value is g for g in self.given))
+        for name, value in inputs.items():
+            if (parameter := signature.by_name[name]).kind == "tensor":
+                try:
+                    inputs[name] = fit(parameter.spec, value)
+                except InputError as error:
+                    refusal = InputError(f"calling '{peer.label}': {error}")
+                    raise blame(refusal, name in given) from None
+        return Bound(inputs, seed, given)

@@ -1,0 +1,84 @@
+"""Starts a Python process, and sees to it that it and whatever it starts end with the worker."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from jitserve.background import in_daemon_thread
+from jitserve.shared_files import shared_file
+
+_LAST_WORDS_BYTES = 16 << 10
+
+
+class Child:
+    """Raises `OSError` if the system has no room for it."""
+
+    def __init__(self) -> None:
+        with contextlib.ExitStack() as own, contextlib.ExitStack() as theirs:
+            self.stream, stream = socket.socketpair()
+            own.enter_context(self.stream)
+            theirs.enter_context(stream)
+            files = [own.enter_context(shared_file()) for _ in range(3)]
+            self.outgoing, self.incoming, self._last_words = files
+            lifeline, held = os.pipe()
+            own.callback(os.close, held)
+            theirs.callback(os.close, lifeline)
+            numbers = [stream.fileno(), *(file.fileno() for file in files), lifeline]
+            program = [sys.executable, "-P", "-u", "-m", f"{__package__}.main"]
+            self._process = subprocess.Popen(
+                [*program, *map(str, numbers)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=numbers,
+                process_group=0,
+            )
+            self.pid = self._process.pid
+            _kill_group_when_closed(lifeline, self.pid)
+            self._resources = own.pop_all()
+        with contextlib.suppress(OSError):  # Out of memory, the kernel takes it before a worker.
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
+
+    def hang_up(self) -> None:
+        """It runs its exit handlers and ends, if it can."""
+        with contextlib.suppress(OSError):
+            self.stream.shutdown(socket.SHUT_WR)
+
+    def kill(self) -> None:
+        """Any thread may call it."""
+        if self._process.returncode is None:
+            self._kill_group()
+            self._process.kill()  # It may have left its group.
+
+    async def wait(self) -> int:
+        """Its exit code, or a signal's number made negative."""
+        code = await in_daemon_thread(self._process.wait)
+        self._kill_group()
+        return code
+
+    def join(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
+    def last_words(self) -> str:
+        """Where its code was when it crashed, if it did."""
+        return os.pread(self._last_words.fileno(), _LAST_WORDS_BYTES, 0).decode(errors="replace")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def _kill_group_when_closed(pipe: int, group: int) -> None:
+    """Linux does it when the pipe's other end closes, however the worker ends, and even if the
+    process is stuck. Elsewhere the process ends when it reads the end of its channel."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

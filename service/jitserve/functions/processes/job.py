@@ -1,0 +1,124 @@
+"""A call that a Python process runs, and the worker's answers to what it asks."""
+
+import itertools
+import math
+import pickle
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from jitserve.core.servable import Servable
+from jitserve.functions.frame import Peer
+from jitserve.functions.invocation import Invocation, settle
+from jitserve.functions.processes.channel import Channel
+from jitserve.functions.processes.messages import Kind, Message
+from jitserve.functions.processes.values import Failure
+from jitserve.functions.runner import Done
+from jitserve.functions.servable import PythonFunction
+
+GRACE_SECONDS = 1.0
+"""For code to end by itself once it is told to."""
+
+_numbers = itertools.count(1)
+_peers: WeakKeyDictionary[Servable, bytes] = WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class Profile:
+    """What is known of how a function's calls run."""
+
+    is_async: bool
+    cpu_seconds: float = 0.0
+    """What a call takes, lately. Async ones stay on one event loop, and so count for nothing."""
+
+    def note(self, cpu_seconds: float) -> None:
+        """A call has taken so much."""
+        if not self.is_async:
+            self.cpu_seconds = (self.cpu_seconds + cpu_seconds) / 2
+
+    def suspect(self, cpu_seconds: float) -> None:
+        """A call that is still running may have taken so much."""
+        if not self.is_async:
+            self.cpu_seconds = max(self.cpu_seconds, cpu_seconds)
+
+
+class Job:
+    """Use it only on the event loop."""
+
+    def __init__(self, invocation: Invocation, profile: Profile, done: Done) -> None:
+        self.number = next(_numbers)
+        self.invocation = invocation
+        self.profile = profile
+        self.done = done
+        self.has_begun = False
+        """Until it has, another process can run it instead."""
+        self.tries = 0
+        self.ended_at = math.inf
+        self._questions: dict[int, Future[Any]] = {}
+
+    def __str__(self) -> str:
+        return f"'{self.invocation.function.label}' (request {self.invocation.call.id})"
+
+    @property
+    def is_wanted(self) -> bool:
+        return not self.invocation.has_ended
+
+    @property
+    def has_had_its_grace(self) -> bool:
+        return monotonic() > self.ended_at + GRACE_SECONDS
+
+    @property
+    def is_overdue(self) -> bool:
+        """A call whose caller left may go on until its deadline, unless others need its slot."""
+        is_late = monotonic() > self.invocation.call.expires_at + GRACE_SECONDS
+        return self.has_had_its_grace and (is_late or self.invocation.function.queue.depth > 0)
+
+    def send(self, channel: Channel) -> None:
+        invocation = self.invocation
+        caller = invocation.caller and _package_of(invocation.caller.function)
+        channel.send(Kind.CALL, self.number, (invocation.function.name, invocation.order, caller))
+
+    def answer(self, message: Message, channel: Channel) -> None:
+        """Take a question of its code."""
+        number, future = message.question, Future[Any]()
+
+        def reply(_: Future[Any]) -> None:
+            del self._questions[number]
+            if not future.cancelled():
+                error = future.exception()
+                value = future.result() if error is None else Failure.of(error)
+                channel.send(Kind.ANSWER, self.number, value, number)
+
+        self._questions[number] = future
+        future.add_done_callback(reply)
+        settle(future, partial(self._start, message))
+
+    def cancel(self, question: int) -> None:
+        if (future := self._questions.get(question)) is not None:
+            future.cancel()
+
+    def _start(self, message: Message, future: Future[Any]) -> None:
+        value = message.value.load(may_import=False)
+        if message.kind == Kind.INNER_CALLS:
+            name, calls, blocks_a_loop = value
+            self.invocation.start_calls(name, calls, blocks_a_loop, future)
+            return
+        callee = self.invocation.find(value)
+        # A model's name means one thing to a function of that name, and another to the rest.
+        is_lasting = self.invocation.own_function(value) and value != callee.version.model
+        future.set_result((_pickled_peer(callee.function), bool(is_lasting)))
+
+
+def _pickled_peer(function: Servable) -> bytes:
+    """Always the same bytes, by which the process knows it again."""
+    if function not in _peers:
+        peer = Peer(function.label, function.signature, _package_of(function))
+        _peers[function] = pickle.dumps(peer)
+    return _peers[function]
+
+
+def _package_of(function: Servable) -> str | None:
+    return function.package if isinstance(function, PythonFunction) else None

@@ -1,0 +1,217 @@
+"""One Python process as its worker sees it: its calls, whether it responds, and its end."""
+
+import asyncio
+import atexit
+from functools import partial
+from time import monotonic
+from typing import NamedTuple, Protocol
+
+from jitserve.exits import describe_exit
+from jitserve.functions.errors import FunctionError, ended
+from jitserve.functions.processes.channel import Channel
+from jitserve.functions.processes.child import Child
+from jitserve.functions.processes.job import GRACE_SECONDS, Job
+from jitserve.functions.processes.messages import Imported, Kind, Message, Setup
+from jitserve.functions.processes.probes import Probes
+from jitserve.functions.processes.values import Failure, RemoteError
+from jitserve_engines.errors import LoadError
+
+IMPORT_SECONDS = 120.0
+"""Only a few loads run at a time, so an import that never ends would hold up other models."""
+
+_living: set["Process"] = set()
+
+
+class Death(NamedTuple):
+    how: str
+    """A signal's name, or the exit code."""
+    where: RemoteError | None
+
+
+class Owner(Protocol):
+    def place(self, job: Job) -> None:
+        """Take back a call that has not begun."""
+
+    def note_ready(self, process: "Process", imported: Imported) -> None: ...
+
+    def note_death(self, process: "Process", death: Death) -> None:
+        """Its `jobs` are the owner's to end."""
+
+
+class Process:
+    """Use it only on the event loop. Raises `OSError` if it cannot be started."""
+
+    def __init__(self, setup: Setup, owner: Owner) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.is_ready = False
+        self.import_error: Exception | None = None
+        self.has_served = False
+        self.probes = Probes()
+        self.started_at = self.used_at = monotonic()
+        self._setup = setup
+        self._owner = owner
+        self._child = child = Child()
+        self.pid = child.pid
+        self._channel = Channel(child.incoming, child.outgoing, self._take)
+        self.life = asyncio.create_task(self._live())
+        _living.add(self)
+
+    @property
+    def backlog(self) -> float:
+        """About how many CPU seconds its calls take."""
+        return sum(job.profile.cpu_seconds for job in self.jobs.values())
+
+    @property
+    def has_calls_that_can_finish(self) -> bool:
+        begun = (job for job in self.jobs.values() if job.has_begun and not job.has_had_its_grace)
+        return any(not self.probes.is_stalled(job.profile.is_async) for job in begun)
+
+    def overdue_jobs(self) -> list[Job]:
+        """One that has not begun is not at fault while a call in its time holds it up."""
+        overdue = [job for job in self.jobs.values() if job.is_overdue]
+        is_in_use = any(job.has_begun and job.is_wanted for job in self.jobs.values())
+        return [job for job in overdue if job.has_begun or not is_in_use]
+
+    def add(self, job: Job) -> None:
+        self.jobs[job.number] = job
+        self.used_at = monotonic()
+        job.invocation.on_end = partial(self._end, job)
+        if self.is_ready:
+            self._send(job)
+
+    def probe(self) -> None:
+        if self.is_ready and self.probes.ask():
+            self._channel.send(Kind.PROBE)
+
+    def trim(self) -> None:
+        if self.is_ready:
+            self._channel.trim()
+            self._channel.send(Kind.TRIM)
+
+    def give_up(self, job: Job) -> None:
+        """Free an overdue call's slot, and stop its code as far as a thread can be stopped."""
+        self._channel.send(Kind.INTERRUPT, job.number)
+        del self.jobs[job.number]
+        job.done(None, ended())
+
+    def withdraw_unbegun(self) -> None:
+        for job in self.jobs.values():
+            if not job.has_begun:
+                self._channel.send(Kind.WITHDRAW, job.number)
+
+    def stop(self) -> None:
+        """For one that has no calls."""
+        self._child.hang_up()
+        asyncio.get_running_loop().call_later(GRACE_SECONDS * self.is_ready, self._child.kill)
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    async def _live(self) -> None:
+        loop, child, channel = asyncio.get_running_loop(), self._child, self._channel
+        limit = loop.call_later(IMPORT_SECONDS, self._check_is_imported)
+        try:
+            await loop.create_unix_connection(lambda: channel, sock=child.stream.dup())
+            channel.send(Kind.SETUP, value=self._setup)
+            # Its code may close the socket. One that is ending has the time to do so by itself.
+            channel.closed.add_done_callback(lambda _: loop.call_later(GRACE_SECONDS, child.kill))
+        except OSError as error:
+            self._fail_import(LoadError(f"its Python process cannot be reached: {error}."))
+        code = await child.wait()
+        limit.cancel()
+        await asyncio.wait([channel.closed], timeout=GRACE_SECONDS)  # Its last messages count.
+        channel.close()
+        words = child.last_words().strip()
+        child.close()
+        _living.discard(self)
+        death = Death(describe_exit(code), RemoteError(f"\n{words}") if words else None)
+        if not self.is_ready and self.import_error is None:
+            name = self._setup.file.name
+            self.import_error = LoadError(f"importing {name} ended its process: {death.how}.")
+            self.import_error.__cause__ = death.where
+        self._owner.note_death(self, death)
+
+    def _check_is_imported(self) -> None:
+        if not self.is_ready:
+            name, seconds = self._setup.file.name, IMPORT_SECONDS
+            self._fail_import(LoadError(f"{name} is still being imported after {seconds:g} s."))
+
+    def _fail_import(self, error: Exception) -> None:
+        self.import_error = self.import_error or error
+        self.kill()
+
+    def _send(self, job: Job) -> None:
+        job.tries += 1
+        job.send(self._channel)
+
+    def _end(self, job: Job) -> None:
+        job.ended_at = monotonic()
+        if self.is_ready:
+            self._channel.send(Kind.END, job.number)
+        elif self.jobs.pop(job.number, None):
+            asyncio.get_running_loop().call_soon(job.done, None, ended())
+
+    def _take(self, message: Message) -> None:
+        job = self.jobs.get(message.call)
+        match message.kind:
+            case Kind.INNER_CALLS | Kind.FIND if job:
+                job.answer(message, self._channel)
+            case Kind.INNER_CALLS | Kind.FIND:
+                self._channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
+            case Kind.BEGUN if job:
+                job.has_begun = self.has_served = True
+            case Kind.RESULT if job:
+                self._finish(job, message)
+            case Kind.CANCEL if job:
+                job.cancel(message.question)
+            case Kind.WITHDRAWN if job:
+                self._owner.place(self.jobs.pop(job.number))
+            case Kind.ALIVE:
+                self._note_alive(message.value.load(may_import=False))
+            case Kind.LOOP_ALIVE:
+                self.probes.note_loop_alive()
+            case Kind.READY:
+                self._note_import(message)
+
+    def _note_alive(self, cpu_seconds: float) -> None:
+        """A long computation shows before its call has ended, though not whose it is."""
+        self.probes.note_alive(cpu_seconds)
+        for job in self.jobs.values():
+            job.profile.suspect(self.probes.computed / len(self.jobs))
+
+    def _note_import(self, message: Message) -> None:
+        try:
+            imported = message.value.load(may_import=False)
+        except Exception as error:
+            imported = Failure(LoadError, f"its functions cannot be described: {error}.", None)
+        if isinstance(imported, Failure):
+            self._fail_import(imported.error())
+            return
+        self.is_ready = True
+        for job in self.jobs.values():
+            self._send(job)
+        self._owner.note_ready(self, imported)
+
+    def _finish(self, job: Job, message: Message) -> None:
+        del self.jobs[job.number]
+        self.used_at = monotonic()
+        try:
+            result, cpu_seconds = message.value.load(may_import=False)
+        except Exception as error:
+            job.done(None, FunctionError(f"{job} returned what cannot be sent: {error}."))
+            return
+        job.profile.note(cpu_seconds)
+        if isinstance(result, Failure):
+            job.done(None, result.error())
+        else:
+            job.done(result, None)
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Gives users' exit handlers a moment before the worker's end kills their processes."""
+    children, until = [process._child for process in _living], monotonic() + GRACE_SECONDS / 2
+    for child in children:
+        child.hang_up()
+    for child in children:
+        child.join(until - monotonic())
