@@ -38,7 +38,7 @@ class Invocation(PythonRun):
         self.caller = call.parent if isinstance(call.parent, Invocation) else None
         self.spare_runners: dict[Servable, Runner] = {}
         """For its inner calls that may not wait for their function's own slots."""
-        self._dispatcher = dispatcher
+        self.dispatcher = dispatcher
         self._leases: Leases = (
             self.caller._leases if self.caller else Leases(dispatcher.catalog, self.version)
         )
@@ -86,7 +86,7 @@ class Invocation(PythonRun):
         target = Target(callee.version.model, callee.version.name, callee.function.name)
         blocks_a_loop |= self.call.blocks_a_loop
         prepared = [self._prepare(callee, target, each, blocks_a_loop) for each in calls]
-        inner = InnerCalls(self._dispatcher, prepared, future, self._pending.discard)
+        inner = InnerCalls(self.dispatcher, prepared, future, self._pending.discard)
         self._pending.add(inner)
         inner.start()
 

@@ -71,6 +71,20 @@ def test_a_crash_costs_only_its_call(server, pid, name, how):
         server.wait_for_log(r'functions.py", line \d+ in segfault')
 
 
+@pytest.mark.slow
+def test_a_function_that_keeps_crashing_is_refused_and_its_neighbours_are_not(
+    server, pool, tmp_path
+):
+    for mark in (tmp_path / str(n) for n in range(3)):
+        beside = pool.submit(post, server, "m.wait", mark=str(mark))
+        wait_until(mark.exists)
+        assert post(server, "m.abort").status_code == 500
+        assert (beside.result().status_code, "SIGABRT" in beside.result().text) == (503, True)
+    wait_until(lambda: server.metric("jitserve_quarantined", function="abort"))
+    assert "quarantine" in post(server, "m.abort").text
+    assert server.metric("jitserve_quarantined") == 1
+
+
 def test_a_process_that_dies_unused_loses_no_call_and_leaves_nothing(server, pid):
     program = result(post(server, "m.start_a_program"))
     os.kill(pid, signal.SIGKILL)

@@ -12,7 +12,7 @@ from pathlib import Path
 from jitserve.background import in_daemon_thread
 from jitserve.shared_files import shared_file
 
-_LAST_WORDS_BYTES = 16 << 10
+_LAST_WORDS_BYTES = 1 << 20
 
 
 class Child:

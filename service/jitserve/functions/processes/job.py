@@ -53,14 +53,19 @@ class Job:
         self.invocation = invocation
         self.profile = profile
         self.done = done
-        self.has_begun = False
-        """Until it has, another process can run it instead."""
+        self.thread: int | None = None
+        """The one that its code began on."""
         self.tries = 0
         self.ended_at = math.inf
         self._questions: dict[int, Future[Any]] = {}
 
     def __str__(self) -> str:
         return f"'{self.invocation.function.label}' (request {self.invocation.call.id})"
+
+    @property
+    def has_begun(self) -> bool:
+        """Until it has, another process can run it instead."""
+        return self.thread is not None
 
     @property
     def is_wanted(self) -> bool:

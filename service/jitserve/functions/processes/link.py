@@ -99,7 +99,7 @@ class RemoteFrame(Frame):
     def begin(self) -> None:
         if self.has_ended or not self._claim.acquire(blocking=False):
             raise ended()
-        self._link.send(Kind.BEGUN, self._number)
+        self._link.send(Kind.BEGUN, self._number, threading.get_ident())
 
     def withdraw(self) -> None:
         if self._claim.acquire(blocking=False):

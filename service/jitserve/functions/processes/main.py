@@ -119,7 +119,7 @@ def main() -> None:
     for each in descriptors:
         os.set_inheritable(each, False)
     stream, incoming, outgoing, last_words, _ = descriptors
-    faulthandler.enable(last_words, all_threads=False)
+    faulthandler.enable(last_words)
     _leave_stopping_to_the_worker()
     limit_idle_heap()
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -40,7 +40,7 @@ class Kind(enum.IntEnum):
     TRIM = enum.auto()
     # To the worker:
     READY = enum.auto()  # An `Imported`.
-    BEGUN = enum.auto()
+    BEGUN = enum.auto()  # The thread.
     WITHDRAWN = enum.auto()
     FIND = enum.auto()  # A question: a function's name.
     INNER_CALLS = enum.auto()  # A question: the name, the calls, and whether a loop is blocked.

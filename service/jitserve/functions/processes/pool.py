@@ -12,9 +12,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from jitserve.functions.errors import FunctionError, ended
+from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import Job
 from jitserve.functions.processes.messages import Imported, Setup
-from jitserve.functions.processes.process import Death, Process
+from jitserve.functions.processes.process import Process
 from jitserve.scheduling.statistics import Counter
 from jitserve_engines.errors import LoadError, UnavailableError
 from jitserve_engines.runtime import ledger
@@ -138,22 +139,21 @@ class ProcessPool:
             self._opened.set_result(None)
 
     def note_death(self, process: Process, death: Death) -> None:
-        jobs = list(process.jobs.values())
+        jobs, suspects = list(process.jobs.values()), []
         process.jobs.clear()
-        why, was_serving = self._retired.pop(process, None), process in self._serving
-        if was_serving:
+        why = self._retired.pop(process, f"it died with {death.how}")
+        if process in self._serving:
             self._serving.remove(process)
             if process.import_error is not None:
                 self._note_failure(process.import_error)
             else:
-                begun = ", ".join(str(job) for job in jobs if job.has_begun) or "no call"
-                what = f"it died with {death.how} while it ran {begun}"
-                self._note_restart(process, "crash", what, death.where)
+                suspects = death.suspects(jobs)
+                self._note_crash(process, death, suspects)
         for job in jobs:
-            if not job.has_begun and job.tries < _MOST_TRIES:
-                self.place(job)
-            elif why is None:
+            if job in suspects:
                 job.done(None, FunctionError(f"the process of {job} died with {death.how}."))
+            elif not job.has_begun and job.tries < _MOST_TRIES:
+                self.place(job)
             else:
                 message = f"a Python process of {self._name} was restarted: {why}. Try again."
                 job.done(None, UnavailableError(message))
@@ -225,6 +225,13 @@ class ProcessPool:
         for process in self._serving:
             process.trim()
         self._loop.call_later(_TIDY_SECONDS, self._tidy)
+
+    def _note_crash(self, process: Process, death: Death, suspects: list[Job]) -> None:
+        why = f"it died with {death.how} while it ran {', '.join(map(str, suspects)) or 'no call'}"
+        self._note_restart(process, "crash", why, death.where)
+        if suspects and death.is_own_fault:
+            calls = [job.invocation.call for job in suspects]
+            suspects[0].invocation.dispatcher.report_crash(death.how, calls)
 
     def _note_restart(
         self, process: Process, cause: str, why: str, where: Exception | None = None

@@ -4,28 +4,22 @@ import asyncio
 import atexit
 from functools import partial
 from time import monotonic
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from jitserve.exits import describe_exit
 from jitserve.functions.errors import FunctionError, ended
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.child import Child
+from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import GRACE_SECONDS, Job
 from jitserve.functions.processes.messages import Imported, Kind, Message, Setup
 from jitserve.functions.processes.probes import Probes
-from jitserve.functions.processes.values import Failure, RemoteError
+from jitserve.functions.processes.values import Failure
 from jitserve_engines.errors import LoadError
 
 IMPORT_SECONDS = 120.0
 """Only a few loads run at a time, so an import that never ends would hold up other models."""
 
 _living: set["Process"] = set()
-
-
-class Death(NamedTuple):
-    how: str
-    """A signal's name, or the exit code."""
-    where: RemoteError | None
 
 
 class Owner(Protocol):
@@ -121,10 +115,9 @@ class Process:
         limit.cancel()
         await asyncio.wait([channel.closed], timeout=GRACE_SECONDS)  # Its last messages count.
         channel.close()
-        words = child.last_words().strip()
+        death = Death(code, child.last_words())
         child.close()
         _living.discard(self)
-        death = Death(describe_exit(code), RemoteError(f"\n{words}") if words else None)
         if not self.is_ready and self.import_error is None:
             name = self._setup.file.name
             self.import_error = LoadError(f"importing {name} ended its process: {death.how}.")
@@ -159,7 +152,7 @@ class Process:
             case Kind.INNER_CALLS | Kind.FIND:
                 self._channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
             case Kind.BEGUN if job:
-                job.has_begun = self.has_served = True
+                job.thread, self.has_served = message.value.load(may_import=False), True
             case Kind.RESULT if job:
                 self._finish(job, message)
             case Kind.CANCEL if job:

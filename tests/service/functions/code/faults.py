@@ -43,6 +43,11 @@ def segfault() -> None:
 
 
 @jitserve.function
+def abort() -> None:
+    os.abort()
+
+
+@jitserve.function
 def leave() -> None:
     os._exit(3)
 
