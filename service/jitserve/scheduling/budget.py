@@ -78,6 +78,10 @@ class Budget(Ledger):
         pairs = zip(self._columns[_WANTED], self._columns[_WANTED_AT], strict=True)
         return int(max([self.headroom * self.is_tight, *(n for n, at in pairs if at > since)]))
 
+    @property
+    def is_at_limit(self) -> bool:
+        return self.used > self.limit - self.headroom // 2
+
     def room(self) -> int:
         """The largest reservation that would be granted now."""
         free = self._usable - self.used - self._total(_SMALL)
@@ -103,10 +107,12 @@ class Budget(Ledger):
 
     def refusal(self, nbytes: int, what: str) -> TooLargeError | ShortageError:
         """For work that has found no room. If it can fit later, all workers make room for it."""
-        need, limit = f"{what} needs {_mib(nbytes)} of memory or more", _mib(self.limit)
+        need, limit = f"{what} needs {mebibytes(nbytes)} of memory or more", mebibytes(self.limit)
         if nbytes > (ceiling := self.ceiling):
             self.refusals.add("too_large")
-            return TooLargeError(f"{need}, and --max-memory of {limit} leaves {_mib(ceiling)}.")
+            return TooLargeError(
+                f"{need}, and --max-memory of {limit} leaves {mebibytes(ceiling)}."
+            )
         self.want(nbytes)
         return ShortageError(f"{need}, and others are using it. Try again shortly.", nbytes)
 
@@ -165,5 +171,5 @@ class Budget(Ledger):
         return int(sum(self._columns[position]))
 
 
-def _mib(nbytes: int) -> str:
+def mebibytes(nbytes: int) -> str:
     return f"{math.ceil(nbytes / _MIB):,} MiB"

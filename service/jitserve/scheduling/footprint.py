@@ -50,6 +50,13 @@ class Footprint:
     def read(self) -> int:
         return sum([each.read() for each in self.processes.values()])
 
+    def add(self, pid: int) -> ProcessMemory:
+        """A descendant, which counts from now on even if no survey has found it yet."""
+        if (process := self.processes.get(pid)) is None:
+            process = ProcessMemory(pid)
+            self.processes = {**self.processes, pid: process}
+        return process
+
     def survey(self) -> None:
         """Find the descendants that have come and gone. It blocks for milliseconds."""
         known = self.processes

@@ -12,7 +12,7 @@ from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 from jitserve_engines.runtime.memory import release_heap
 
 _TICK_SECONDS = 0.05
-_TICK_SECONDS_WITH_WAITS = 0.01
+_URGENT_TICK_SECONDS = 0.01
 _SURVEY_SECONDS = 0.25
 _IDLE_SURVEY_SECONDS = 2.0
 _RELIEF_SECONDS = 0.25
@@ -27,8 +27,8 @@ class Memory:
         self.unread = UnreadReplies(budget, table)
         self.on_shortage: list[Callable[[int], None]] = [self.unread.give_back]
         """Each gets the bytes that are wanted, a few times a second while any are."""
-        self.on_tick: list[Callable[[], None]] = [self.unread.count, self.queue.serve]
-        """Each is called many times a second, after a measurement."""
+        self.on_tick: list[Callable[[], bool | None]] = [self.unread.count, self.queue.serve]
+        """Each is called after every measurement. If one returns true, the next comes sooner."""
         self._received_bytes = 0
         self._surveyed_at = self._relieved_at = 0.0
         self._surveyed_bytes = (0, 0)
@@ -53,19 +53,25 @@ class Memory:
         return self.budget.refusal(nbytes, what)
 
     def _tick(self) -> None:
-        seconds = _TICK_SECONDS_WITH_WAITS if self.queue.waits else _TICK_SECONDS
-        asyncio.get_running_loop().call_later(seconds, self._tick)
-        self.budget.measure()
-        for step in self.on_tick:
-            step()
+        seconds = _TICK_SECONDS
+        try:
+            self.budget.measure()
+            for step in self.on_tick:
+                if step():
+                    seconds = _URGENT_TICK_SECONDS
+            self._relieve_and_survey()
+        finally:
+            asyncio.get_running_loop().call_later(seconds, self._tick)
+
+    def _relieve_and_survey(self) -> None:
         now = monotonic()
-        is_short = now >= self._relieved_at + _RELIEF_SECONDS and (wanted := self.budget.wanted)
-        if is_short:
+        wanted = self.budget.wanted if now >= self._relieved_at + _RELIEF_SECONDS else 0
+        if wanted:
             self._relieved_at = now
             for give_back in self.on_shortage:
                 give_back(wanted)
         if self._survey is None or self._survey.done():
-            self._survey_if_due(now, bool(is_short))
+            self._survey_if_due(now, bool(wanted))
 
     def _survey_if_due(self, now: float, is_short: bool) -> None:
         """A new process or mapping comes with some change in the worker's own pages."""

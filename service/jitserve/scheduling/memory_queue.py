@@ -69,8 +69,14 @@ class MemoryQueue:
         self.waits.add(wait)
         return wait
 
-    def serve(self) -> None:
-        """Let as many try again as there is room for, those that must give up soonest first."""
+    def serve(self) -> bool:
+        """Let as many try again as there is room for, those that must give up soonest first.
+
+        Returns whether any still wait.
+        """
+        if not self.waits:
+            self._lengths.own[0] = 0
+            return False
         budget, now, unmet = self._budget, monotonic(), 0
         room, ceiling = budget.room(), budget.ceiling
         for wait in sorted(self.waits, key=attrgetter("ends_at")):
@@ -90,3 +96,4 @@ class MemoryQueue:
         if unmet:
             budget.want(unmet)
         self._lengths.own[0] = len(self.waits)
+        return bool(self.waits)

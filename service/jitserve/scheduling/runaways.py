@@ -1,7 +1,12 @@
 """Stops a run whose memory grows outside its arena, as a loop's record of its steps does."""
 
+import logging
+import signal
+
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.budget import Budget
+
+log = logging.getLogger(__name__)
 
 
 class Runaways:
@@ -15,13 +20,25 @@ class Runaways:
     def watch(self, batch: Batch) -> None:
         self.runs[batch] = self._budget.own_used
 
-    def check(self) -> None:
-        """Once memory is tight, stop the run during which the worker has grown most."""
+    def check(self) -> bool:
+        """Once memory is tight, stop the run during which the worker has grown most.
+
+        Returns whether any is under way.
+        """
         budget = self._budget
-        if not (budget.is_tight and self.runs):
-            return
-        batch = min(self.runs, key=self.runs.__getitem__)
-        growth = budget.own_used - self.runs[batch]
-        if growth > 2 * budget.headroom and batch.verdict is None:
+        if budget.is_tight and self.runs:
+            batch = min(self.runs, key=self.runs.__getitem__)
+            if (growth := budget.own_used - self.runs[batch]) > 2 * budget.headroom:
+                self._stop(batch, growth)
+        return bool(self.runs)
+
+    def _stop(self, batch: Batch, growth: int) -> None:
+        budget = self._budget
+        if batch.verdict is None:
             budget.evictions.add("run")
             batch.stop(budget.refusal(growth * 5 // 4, "the call"))
+        elif budget.is_at_limit:
+            # A run stops only between two ops. The kernel would end the whole container.
+            log.error("one op is taking all of --max-memory, so its worker ends")
+            logging.shutdown()
+            signal.raise_signal(signal.SIGKILL)

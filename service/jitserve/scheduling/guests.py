@@ -1,0 +1,80 @@
+"""Keeps the processes that run users' Python within the budget, though they reserve nothing."""
+
+import contextlib
+import resource
+import sys
+from collections.abc import Callable, Iterable
+from time import monotonic
+from typing import Protocol
+
+from jitserve.scheduling.budget import Budget, mebibytes
+from jitserve.scheduling.footprint import ProcessMemory
+
+# How long a shortage lasts before a process that has grown is replaced. Scratch goes back first.
+_IDLE_AFTER_SECONDS = 1.0
+_BUSY_AFTER_SECONDS = 10.0
+
+
+class Guest(Protocol):
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def replace(self, cause: str, why: str) -> None:
+        """End it, which fails only its own calls."""
+
+
+class Guests:
+    """Use it only on the event loop."""
+
+    def __init__(self, budget: Budget, running: Callable[[], Iterable[Guest]]) -> None:
+        """`running` gives those that have finished their imports."""
+        self._budget = budget
+        self._running = running
+        self._starts: dict[Guest, int] = {}
+        self._growths: dict[Guest, int] = {}
+        self._short_since = 0.0
+
+    def check(self) -> bool:
+        """Returns whether any may be growing."""
+        budget = self._budget
+        memories = {guest: budget.footprint.add(guest.pid) for guest in self._running()}
+        if not memories and not self._starts:
+            return False
+        sizes = {guest: memory.pages.read().private for guest, memory in memories.items()}
+        self._starts = {guest: self._starts.get(guest, size) for guest, size in sizes.items()}
+        before = sum(self._growths.values())
+        self._growths = {guest: size - self._starts[guest] for guest, size in sizes.items()}
+        for guest, memory in memories.items():
+            _limit_growth(memory, max(budget.headroom, budget.ceiling - self._growths[guest]))
+        if sum(self._growths.values()) > before + budget.headroom // 16:
+            self._make_room()
+        if memories:
+            self._replace_if_due(max(memories, key=self._growths.__getitem__))
+        return any(guest.is_busy for guest in memories)
+
+    def _make_room(self) -> None:
+        """They cannot wait for it, so others must give back what they can in good time."""
+        if self._budget.room() < (wanted := 2 * self._budget.headroom):
+            self._budget.want(wanted)
+
+    def _replace_if_due(self, guest: Guest) -> None:
+        budget, growth, now = self._budget, self._growths[guest], monotonic()
+        is_short = budget.wanted > budget.room() + budget.reserved  # Waiting will not help.
+        self._short_since = (self._short_since or now) if is_short else 0.0
+        patience = _BUSY_AFTER_SECONDS if guest.is_busy else _IDLE_AFTER_SECONDS
+        is_due = budget.is_full or (is_short and now - self._short_since >= patience)
+        if is_due and growth > budget.headroom:
+            budget.evictions.add("python")
+            self._short_since = 0.0
+            guest.replace("memory", f"it has grown by {mebibytes(growth)}, and memory is short")
+
+
+def _limit_growth(memory: ProcessMemory, nbytes: int) -> None:
+    """What could never fit then raises `MemoryError` there, before any page of it is touched."""
+    if sys.platform == "linux" and (data := memory.pages.read().data):
+        with contextlib.suppress(OSError, ValueError):  # It has ended, or has a lower hard limit.
+            _, hard = resource.prlimit(memory.pid, resource.RLIMIT_DATA)
+            resource.prlimit(memory.pid, resource.RLIMIT_DATA, (data + nbytes, hard))
