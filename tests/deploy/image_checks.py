@@ -160,7 +160,7 @@ def test_it_serves_what_is_mounted_instead(container, start, tmp_path):
     tmp_path.chmod(0o755)
     output("cp", "-r", DIGITS, tmp_path / "mine")
     server = start(tmp_path)
-    assert server.get("/v1/models").json() == {"models": ["mine"]}
+    assert server.get("/v1/models").json()["models"] == ["mine"]
     check_digits(server, "mine")
     assert container.is_healthy(server, tmp_path)
 

@@ -115,7 +115,7 @@ def test_the_runtime_names_the_model_after_its_service_and_probes_need_no_key(se
     assert command == "serve"
     server = serve(*arguments, env=variables(container) | {"JITSERVE_API_KEYS": "k" * 32})
     key = {"authorization": f"Bearer {'k' * 32}"}
-    assert server.get("/v1/models", headers=key).json() == {"models": [name]}
+    assert server.get("/v1/models", headers=key).json()["models"] == [name]
     assert server.get(f"/v2/models/{name}/ready", headers=key).status_code == 200
     for each in (container, *pod_of("base")["containers"]):
         for probe in (each[field] for field in each if field.endswith("Probe")):

@@ -53,7 +53,7 @@ def test_without_a_mount_the_examples_are_served_and_healthy_with_tls_and_keys(s
     env = {"JITSERVE_DEFAULT_PATH": str(tmp_path / "absent"), "JITSERVE_API_KEYS": "k" * 32}
     server = serve(env=env | tls, verify=False)
     key = {"authorization": f"Bearer {'k' * 32}"}
-    assert server.get("/v1/models", headers=key).json() == {"models": ["digits"]}
+    assert server.get("/v1/models", headers=key).json()["models"] == ["digits"]
     assert healthcheck(server, **tls).returncode == 0
     server.stop()
     assert "no answer" in healthcheck(server, **tls).stderr

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.exported import is_marked
+from jitserve_engines.formats.hub_folders import export_advice, list_layer_folder, plain_variant
 from jitserve_engines.formats.layer_files import Kind, LayerFiles
 from jitserve_engines.formats.listing import (
     BARE_PROGRAM,
@@ -31,7 +32,7 @@ _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt")
 def holds_layer(folder: Path) -> bool:
     """Whether the folder's own files are meant as a model, even one that cannot load."""
     try:
-        listing = list_folder(folder)
+        listing = list_layer_folder(folder)
     except LoadError:
         return False
     remains = listing.ending_in(".pdiparams", ".pdiparams.info", *_CHECKPOINT_SUFFIXES)
@@ -42,8 +43,8 @@ def find_layer(path: str | os.PathLike[str], prefix: str | None = None) -> Layer
     """`prefix` picks one of several layers in a folder. Raises LoadError if there is not one."""
     path = Path(path)
     if os.path.isdir(path) and (holds_layer(path) or not _is_prefix(path)):
-        folder = list_folder(path)
-        return _collect(folder, prefix or _only_prefix(folder), None)
+        folder = list_layer_folder(path)
+        return _collect(folder, prefix or plain_variant(path, folder) or _only_prefix(folder), None)
     folder = list_folder(path.parent, named=path.name)
     if program := next((p for p in folder.programs if p.path == path), None):
         return _collect(folder, program.stem, program.kind)
@@ -206,7 +207,7 @@ def _no_program_error(folder: Folder, prefix: str | None) -> LoadError:
         return _checkpoint_error(folder.path / checkpoints[0])
     place = folder.path / prefix if prefix else folder.path
     others = sorted({program.stem for program in folder.programs})
-    hint = f" The folder has the prefixes {', '.join(others)}." if others else ""
+    hint = f" The folder has the prefixes {', '.join(others)}." if others else export_advice(place)
     return LoadError(
         f"No model was found at {place}. Give the prefix that was passed to paddle.jit.save, "
         f"a .json, .pdmodel or .onnx file, or the folder that holds them.{hint}"

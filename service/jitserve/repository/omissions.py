@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import holds_layer, misplaced_folders
+from jitserve_engines.formats.hub_folders import export_advice, holds_variants
 from jitserve_engines.formats.settings_file import FILE_NAME, is_settings_name, settings_file
 from jitserve_engines.formats.versions import is_version, subfolders, versions_in
 
@@ -31,7 +32,7 @@ def in_model(folder: Path, versions: Mapping[int, Path]) -> Iterator[str]:
         if child in places or any(each.is_relative_to(child) for each in misplaced_folders(folder)):
             continue
         if not is_version(child.name):
-            if holds_layer(child):
+            if holds_layer(child) and not holds_variants(child):
                 yield f"{child} is not served: only numbered folders are versions of {folder}."
         elif holds_layer(child) and int(child.name) in versions:
             yield f"{child} is not served, because {versions[int(child.name)]} has its number."
@@ -53,7 +54,7 @@ def without_model(folder: Path) -> Iterator[str]:
                 yield f"{child} is not served, because it lies too deep. Move its files up."
                 return
     deeper = "" if is_version(folder.name) else ", in itself or in a numbered folder"
-    yield f"{folder} holds no model{deeper}."
+    yield f"{folder} holds no model{deeper}.{export_advice(folder)}"
 
 
 def _among_files(folder: Path) -> Iterator[str]:

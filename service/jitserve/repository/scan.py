@@ -12,6 +12,7 @@ from jitserve.repository.model_settings import ModelSettings, read_model_setting
 from jitserve.repository.omissions import CODE_FILE as CODE_FILE
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
+from jitserve_engines.formats.hub_folders import export_advice, holds_variants
 from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import (
     is_version,
@@ -169,7 +170,7 @@ class _Scanner:
         children = {
             child: {} if is_version(child.name) else self._versions(child, strict=False)
             for child in subfolders(root)
-            if child not in own.values()
+            if child not in own.values() and not holds_variants(child)
         }
         models = {child: versions for child, versions in children.items() if versions}
         # Code alone does not hide the models below it: they are probably what it calls.
@@ -179,6 +180,8 @@ class _Scanner:
             return own, {}
         if has_layer:
             self.skipped.add(f"{root} is a repository, so a layer at its top is not served.")
+        if not own and not models and export_advice(root):
+            self.skipped.update(omissions.without_model(root))
         for child in children.keys() - models.keys():
             if child / CODE_FILE not in self.left_out and not child.name.startswith("_"):
                 self.skipped.update(omissions.without_model(child))

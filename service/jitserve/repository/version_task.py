@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jitserve.repository.function_rules import choose_batching
 from jitserve.repository.scan import VersionSource
 from jitserve.tasks.files import TaskFiles
 from jitserve.tasks.registry import Finding, find_task
@@ -17,8 +18,13 @@ def task_of(
     files: TaskFiles,
 ) -> Finding:
     """The functions and attributes are its layer's. Raises `LoadError` if the version must fail."""
-    options = source.settings.model_dump()
-    return find_task(TaskSource(model, source.folder, functions, attributes, options, files))
+    options, own = source.settings.model_dump(), source.settings.for_function
+    batched = {
+        each.name for each in functions if choose_batching(each.traits, own(each.name)).enabled
+    }
+    return find_task(
+        TaskSource(model, source.folder, functions, attributes, options, files, batched)
+    )
 
 
 def with_task_attributes(own: Sequence[Attribute], found: Finding) -> list[Attribute]:

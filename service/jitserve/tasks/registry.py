@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
+from jitserve.tasks.text.matching import reads_text, scores_text
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.settings_file import FILE_NAME
 
@@ -39,6 +40,8 @@ KINDS: tuple[Kind, ...] = (
     Kind("object_detection", "vision.detection.detector", "vision", _has("Preprocess")),
     Kind("segmentation", "vision.segmentation", "vision", _has("Deploy")),
     Kind("table_structure", "vision.tables", "vision", _ends_in("TableLabelDecode")),
+    Kind("reranking", "text.reranking", "text", scores_text),
+    Kind("embedding", "text.embedding", "text", reads_text),
 )
 
 

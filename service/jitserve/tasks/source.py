@@ -1,6 +1,6 @@
 """What a task is recognised and built from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import SETTINGS_FILES, TaskFiles
 from jitserve.tasks.sections import S, read_section
 from jitserve_engines.formats.versions import is_version
-from jitserve_engines.tensors.signature import Attribute, TensorSpec
+from jitserve_engines.tensors.signature import Attribute, TensorSpec, Traits
 
 
 class Saved(Protocol):
@@ -25,6 +25,9 @@ class Saved(Protocol):
     @property
     def outputs(self) -> Sequence[TensorSpec]: ...
 
+    @property
+    def traits(self) -> Traits: ...
+
 
 @dataclass(frozen=True)
 class TaskSource:
@@ -38,6 +41,8 @@ class TaskSource:
     """Its `jitserve.toml`."""
     files: TaskFiles = field(default_factory=TaskFiles)
     """Read nothing but through this, and only while the task is built."""
+    batched: Collection[str] = ()
+    """The saved functions whose rows are independent, so that several may run together."""
 
     @property
     def folders(self) -> list[Path]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from jitserve.core.catalog import Target
 from jitserve.core.errors import report
-from jitserve.transports.http.apis.call import ApiCall, Failure, Translation
+from jitserve.transports.http.apis.call import ApiCall, Failure, ModelCall, Translation
 from jitserve.transports.http.apis.files import File, files_to_fetch
 from jitserve.transports.http.codecs.messages import Decoded, Reply
 from jitserve.transports.http.exchange import Exchange
@@ -27,7 +27,7 @@ class ApiExchange(Exchange):
         return self._route.api
 
     def _admit(self, size: int) -> None:
-        if self._api.names_model:
+        if issubclass(self._api, ModelCall):
             self._dispatcher.check_key(self._headers.get(b"authorization"))
             self._dispatcher.check_size(size)
         else:
@@ -44,7 +44,7 @@ class ApiExchange(Exchange):
         assert isinstance(decoded, Translation)
         request, call = self._request, decoded.call
         self._call = call
-        if call.names_model:
+        if isinstance(call, ModelCall):
             self._admit_to(self._route.target._replace(model=call.chosen_model), request.nbytes)
         if files := list(files_to_fetch(call)):
             if request.upload_bytes is None:

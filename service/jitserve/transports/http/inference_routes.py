@@ -10,7 +10,7 @@ import httptools
 from jitserve.core.catalog import Target
 from jitserve.core.request import Origin
 from jitserve.transports.http.apis import API_CALLS
-from jitserve.transports.http.apis.call import ApiCall
+from jitserve.transports.http.apis.call import ApiCall, ModelCall
 from jitserve.transports.http.codecs.messages import Decoder, Query
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
@@ -23,7 +23,7 @@ _PATHS: dict[re.Pattern[str], Decoder] = {
 }
 # Where the body cannot choose among models, the address that the client is given can.
 _API_PATHS = {
-    re.compile(("" if api.names_model else f"(?:/v1{_MODEL})?") + f"{api.path}/?"): api
+    re.compile(("" if issubclass(api, ModelCall) else f"(?:/v1{_MODEL})?") + f"{api.path}/?"): api
     for api in API_CALLS
 }
 _SPAN_ATTRIBUTES = {"http.request.method": "POST"}

@@ -5,6 +5,9 @@ and shown in `/docs` like any other call.
 """
 
 from jitserve.transports.http.apis.call import ApiCall
+from jitserve.transports.http.apis.cohere_rerank import Rerank, RerankV2
+from jitserve.transports.http.apis.ocr_routes import Ocr, OcrSystem
+from jitserve.transports.http.apis.openai_embeddings import Embeddings
 from jitserve.transports.http.apis.paddlex_vision import (
     ImageClassification,
     ObjectDetection,
@@ -12,6 +15,11 @@ from jitserve.transports.http.apis.paddlex_vision import (
 )
 
 API_CALLS: tuple[type[ApiCall], ...] = (
+    Embeddings,
+    Rerank,
+    RerankV2,
+    Ocr,
+    OcrSystem,
     ImageClassification,
     ObjectDetection,
     SemanticSegmentation,

@@ -1,5 +1,6 @@
 """What a route of another product has to say about itself, and its translation both ways."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -44,13 +45,6 @@ class ApiCall(BaseModel):
     task: ClassVar[str]
     function: ClassVar[str]
     """The function of that task which answers."""
-    names_model: ClassVar[bool] = False
-    """Whether the body may choose among the models that have the task, by `chosen_model`."""
-
-    @property
-    def chosen_model(self) -> str:
-        """Empty for the only one that has the task."""
-        return ""
 
     @property
     def is_slow_to_answer(self) -> bool:
@@ -85,6 +79,17 @@ class ApiCall(BaseModel):
             raise _field_error(error) from None
 
 
+class ModelCall(ApiCall):
+    """Its body chooses among the models that have the task."""
+
+    model: str | None = None
+
+    @property
+    def chosen_model(self) -> str:
+        """Empty for the only one. A hub's name for a model has its publisher before it."""
+        return (self.model or "").strip().rstrip("/").rpartition("/")[2]
+
+
 @dataclass(slots=True)
 class Translation(Decoded):
     """Its `inputs` are filled once every file of the call is there."""
@@ -102,12 +107,16 @@ class Translation(Decoded):
 
 
 def _field_error(error: ValidationError) -> FieldError:
-    """Of a union's findings, the one that got furthest into the value says the most."""
+    """Of a union's findings, the one that got furthest with the value says the most."""
     findings = error.errors(include_url=False)
     field = findings[0]["loc"][0]
-    finding = max((f for f in findings if f["loc"][0] == field), key=lambda f: len(f["loc"]))
+    finding = max(
+        (each for each in findings if each["loc"][0] == field),
+        key=lambda each: (not each["type"].endswith("_type"), len(each["loc"])),
+    )
     place = f"{field}" + "".join(f"[{step}]" for step in finding["loc"] if isinstance(step, int))
-    why = finding["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    why = re.sub(r"^\w+ should", "it should", finding["msg"].removeprefix("Value error, "))
+    why = why.replace(" after validation", "")
     found = "missing" if finding["type"] == "missing" else f"{quote(finding['input'])}: {why}"
     refusal = FieldError(f"'{place}' is {found.rstrip('.')}.")
     refusal.field = str(field)

@@ -18,8 +18,19 @@ from jitserve_engines.tensors.signature import AttributeType, TensorSpec, dtype_
 router = APIRouter(prefix="/v1", tags=["models"])
 
 
+class ModelEntry(BaseModel):
+    """As OpenAI's clients expect it."""
+
+    id: str
+    object: str = "model"
+    created: int = 0
+    owned_by: str = "jitserve"
+
+
 class ModelList(BaseModel):
     models: list[str]
+    object: str = "list"
+    data: list[ModelEntry]
 
 
 class Tensor(BaseModel):
@@ -70,7 +81,7 @@ class Function(BaseModel):
     """Set for a Python function, whose `inputs` and `outputs` are then its V2 tensors."""
 
 
-class ModelStatus(BaseModel):
+class ModelStatus(ModelEntry):
     name: str
     ready: bool
     state: str
@@ -98,7 +109,8 @@ class TypedAttribute(BaseModel):
 @router.get("/models")
 async def list_models(catalog: TheCatalog) -> ModelList:
     """Every model that was found, whether or not it serves."""
-    return ModelList(models=sorted(catalog.models))
+    names = sorted(catalog.models)
+    return ModelList(models=names, data=[ModelEntry(id=name) for name in names])
 
 
 @model_route(router, "")
@@ -106,6 +118,7 @@ async def describe_model(model: str, version: VersionName, catalog: TheCatalog) 
     """A model's state, and the functions and attributes of its highest or the named version."""
     found = catalog.model(model)
     status = ModelStatus(
+        id=model,
         name=model,
         ready=found.ready,
         state=found.state,
