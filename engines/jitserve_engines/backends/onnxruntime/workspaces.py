@@ -26,6 +26,7 @@ Shapes = tuple[tuple[int, ...], ...]
 _WHAT = "the call"
 _MOST_SHAPES = 8192
 _LEAST_BYTES = 1 << 20
+_LARGE_BLOCK_BYTES = 64 << 10
 
 
 class Workspaces:
@@ -38,6 +39,7 @@ class Workspaces:
         self._usual: list[Workspace] = []
         self._spares: list[Workspace] = []  # Those in which nothing runs.
         self._needs: dict[Shapes, int] = {}
+        self._has_large_blocks = function.traits.bounded
         self._weight_bytes = 0  # What a session keeps in its arena for good.
 
     @property
@@ -79,7 +81,7 @@ class Workspaces:
                 if (outputs := self._run_usually(usual, need, inputs, run, execute)) is not None:
                     return outputs
             except TooLargeError as error:
-                least = _refused_bytes(error)
+                least = self._refused_bytes(error)
                 up_to = 2 * max(least, usual.limit)
         return self._run_apart(usual.threads, least or _LEAST_BYTES, up_to, inputs, run, execute)
 
@@ -124,21 +126,23 @@ class Workspaces:
             except TooLargeError as error:
                 given = failures.describe(self._function.inputs, inputs)
                 raise TooLargeError(f"{error} {given} Send less at once.") from None
-            is_fresh = not spare.size
+            is_fresh, was_exact = not spare.size, self._has_large_blocks
             with reservation:
                 try:
                     outputs = self._run_in(spare, inputs, execute)
                 except Exception as error:
                     taken = int(spare.measure())
                     _discard(spare)
-                    refused = _refused_bytes(error)
+                    refused = self._refused_bytes(error)
                 else:
                     with self._lock:
                         self._spares.append(spare)
                     return outputs
             limit = spare.limit or 0
-            # In a used arena, blocks of other sizes may only have been in the way.
-            least = max(taken + refused, limit * 5 // 4) if is_fresh else max(least, refused)
+            if is_fresh and (was_exact or not self._has_large_blocks):
+                least = max(taken + refused, limit * 5 // 4)
+            else:  # The arena's own layout may have been in the way.
+                least = max(least, refused)
             up_to = 2 * max(least, limit)
         raise failures.cancelled()
 
@@ -161,7 +165,7 @@ class Workspaces:
         reservation = ledger.reserve(least + self._weight_bytes, _WHAT, wait=waits, up_to=up_to)
         try:
             nbytes = reservation.nbytes - self._weight_bytes
-            return self._open(threads, nbytes, exact=True), reservation
+            return self._open(threads, nbytes, exact=self._has_large_blocks), reservation
         except LoadError as error:  # It has opened before.
             reservation.release()
             raise ShortageError(f"there is no memory for {_WHAT} now.", 2 * least) from error
@@ -180,6 +184,14 @@ class Workspaces:
             self._note_need(inputs, int(workspace.size) + _LEAST_BYTES)
         return outputs
 
+    def _refused_bytes(self, error: Exception) -> int:
+        """The block that an arena refused. Any other failure is final, and is raised again."""
+        if (nbytes := arenas.refused_bytes(error.__cause__)) is None:
+            raise error
+        # An exact arena takes quadratic time over a loop's millions of small blocks.
+        self._has_large_blocks = self._function.traits.bounded or nbytes >= _LARGE_BLOCK_BYTES
+        return nbytes
+
     def _note_need(self, inputs: Sequence[Array], nbytes: int) -> None:
         """The arena may have grown for other runs, so the lowest figure is the best."""
         shapes = tuple([array.shape for array in inputs])
@@ -192,10 +204,3 @@ class Workspaces:
 def _discard(spare: Workspace) -> None:
     spare.shrink()
     release_heap()
-
-
-def _refused_bytes(error: Exception) -> int:
-    """The block that an arena refused. Any other failure is final, and is raised again."""
-    if (nbytes := arenas.refused_bytes(error.__cause__)) is None:
-        raise error
-    return nbytes
