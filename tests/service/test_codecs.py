@@ -1,5 +1,6 @@
 """Properties of the codecs, which must hold whichever parser a body's size selects."""
 
+import functools
 import json
 import pickle
 
@@ -9,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from jitserve.transports.decoding_process import DecodingProcess, ProcessLost
 from jitserve.transports.http.codecs.messages import Envelope
-from jitserve.transports.http.codecs.process import DecodingProcess, ProcessLost
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.wire.datatypes import DATATYPES, to_bytes
@@ -162,10 +163,11 @@ def test_arbitrary_bytes_are_refused_or_read_whole(body, decoder, json_length):
 
 def test_a_decoding_process_returns_arrays_and_errors_and_may_die():
     process = DecodingProcess()
-    assert process.decode(decode_call, envelope(b'{"inputs": 3}', "int8")).inputs["x"] == 3
+    decoder = functools.partial(envelope(b"", "int8").decode_with, decode_call)
+    assert process.decode(decoder, b'{"inputs": 3}').inputs["x"] == 3
     with pytest.raises(InputError, match="300"):
-        process.decode(decode_call, envelope(bytearray(b'{"inputs": 300}'), "int8"))
+        process.decode(decoder, bytearray(b'{"inputs": 300}'))
     process._process.kill()
     with pytest.raises(ProcessLost):
-        process.decode(decode_call, envelope(b'{"inputs": 3}', "int8"))
+        process.decode(decoder, b'{"inputs": 3}')
     process.close()

@@ -46,3 +46,10 @@ def test_messages_do_not_depend_on_where_the_reads_end(seed):
     for _ in range(200):
         reads = [piece for piece in draw.choices(PIECES, k=4) for _ in range(draw.randint(1, 2))]
         assert parse(reads) == parse([b"".join(reads)])
+
+
+@pytest.mark.parametrize("size", [len(PLAIN) * 2000 + 9, 65_536 + 1, 256 << 10])
+def test_long_reads_that_end_inside_heads_are_no_long_head(size):
+    stream = PLAIN * 15_000
+    messages = parse([stream[start : start + size] for start in range(0, len(stream), size)])
+    assert messages == parse([PLAIN]) * 15_000

@@ -13,7 +13,7 @@ from jitserve.cli import tensor_files
 from jitserve.transports.http.codecs.v1 import by_name
 from jitserve.wire.signature import RESULT, Parameter, Signature
 from jitserve.wire.spellings import from_base64
-from jitserve.wire.values import from_field, from_json, gather, to_json
+from jitserve.wire.values import from_file, from_json, gather, to_json
 from jitserve_engines.errors import InputError
 
 
@@ -32,7 +32,7 @@ def read_values(signature: Signature, arguments: Sequence[str]) -> dict[str, Any
             values |= _from_body(signature, path)
             continue
         parameter = parameters[name] if name else _only_parameter(signature, path)
-        fields.setdefault(parameter.name, []).append(_from_file(parameter, path))
+        fields.setdefault(parameter.name, []).append(_from_path(parameter, path))
     return values | {name: gather(parameters[name], items) for name, items in fields.items()}
 
 
@@ -75,10 +75,10 @@ def _read(path: str) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def _from_file(parameter: Parameter, path: str) -> Any:
+def _from_path(parameter: Parameter, path: str) -> Any:
     data, suffix = _read(path), Path(path).suffix.lower()
     if parameter.kind == "bytes" or suffix not in (".npy", ".json"):
-        return from_field(parameter, data)
+        return from_file(parameter, data)
     try:
         if suffix == ".json":
             return json.loads(data)

@@ -59,7 +59,7 @@ class ServedVersion:
     """Requests in progress. A version that was replaced is closed when the last has ended."""
 
     def __post_init__(self) -> None:
-        self.uploads = self.table.gauges(2)
+        self.uploads = self.table.gauges(4)
 
     @property
     def has_devices(self) -> bool:

@@ -48,7 +48,9 @@ class Dispatcher:
         self._control = control
         self._observers = observers
         self._deadlines = Deadlines(self._expire)
-        self._uploads = Uploads(settings.max_uploads, settings.max_upload_bytes, catalog, table)
+        self._uploads = Uploads(
+            settings.max_uploads, settings.max_upload_bytes, catalog, table, self.fail
+        )
 
     @property
     def needs_keys(self) -> bool:
@@ -77,7 +79,7 @@ class Dispatcher:
             self._access.check(request.headers.get(b"authorization") if request.headers else None)
         version, function = self.catalog.resolve(request.target)
         if request.upload_bytes is not None:  # Its target came with its body.
-            self._end_upload(request)
+            self._uploads.close(request)
         if request.version is not None:  # Its body names another target than its start did.
             request.version.leases -= 1
         request.version, request.function = version, function
@@ -98,8 +100,7 @@ class Dispatcher:
 
     def start_upload(self, request: Request, announced: int) -> None:
         """Its body is not there yet, or takes a while to decode."""
-        self._uploads.open(request.version, announced)
-        request.upload_bytes = 0
+        self._uploads.open(request, announced)
         seconds = self.settings.upload_timeout
         function = request.function
         self._deadlines.watch(request, min(seconds, function.timeout) if function else seconds)
@@ -108,11 +109,11 @@ class Dispatcher:
         assert request.upload_bytes is not None
         self.check_size(request.upload_bytes + more)
         self.memory.admit_bytes(request.upload_bytes, more)
-        self._uploads.grow(request.version, more)
-        request.upload_bytes += more
+        self._uploads.grow(request, more)
 
     def start_decoding(self, request: Request) -> None:
         """Its body has arrived, so the limit on the time for that no longer applies."""
+        self._uploads.note_arrival(request)
         self._deadlines.watch(request, (request.function or self.settings).timeout)
 
     def submit(self, request: Request, function_name: str) -> None:
@@ -120,7 +121,7 @@ class Dispatcher:
         assert request.version is not None
         function = request.function = request.version.functions[function_name]
         if request.upload_bytes is not None:
-            self._end_upload(request)
+            self._uploads.close(request)
         self._deadlines.watch(request, function.timeout)
         if monotonic() >= request.expires_at:
             raise self._lateness(request)
@@ -198,16 +199,12 @@ class Dispatcher:
         state = "running" if request.execution and request.execution.started_at else "waiting"
         return DeadlineError(f"the call's deadline of {waited:.3g} s passed while {state}.")
 
-    def _end_upload(self, request: Request) -> None:
-        self._uploads.close(request.version, request.upload_bytes or 0)
-        request.upload_bytes = None
-
     def _close(self, request: Request, outcome: str) -> None:
         request.reply, request.outcome, request.ended_at = None, outcome, monotonic()
         self._deadlines.watched.discard(request)
         function = request.function
         if request.upload_bytes is not None:
-            self._end_upload(request)
+            self._uploads.close(request)
         if function is not None and request.done is not None and request.queued_at:
             function.cancel(request)
         if function is not None and request.output_bytes:

@@ -13,6 +13,8 @@ Shapes = tuple[tuple[int, ...], ...]
 DEFAULT_LEVEL = 5
 """Of a request without a priority, so that others can go both before it and after it."""
 
+_STRINGS_WEIGHED = 4096  # Of more, a sample and the body's size: this is on the event loop.
+
 
 class Execution:
     """Where and when a call runs, perhaps together with others."""
@@ -97,7 +99,8 @@ class Call:
         for array in self.arrays:
             nbytes += array.nbytes
             if array.dtype.hasobject:
-                nbytes += sum(map(getsizeof, array.flat))
+                step = 1 + array.size // _STRINGS_WEIGHED
+                nbytes += max(step * sum(map(getsizeof, array.flat[::step])), self.nbytes - nbytes)
             shape = array.shape
             # The proof covers neither empty inputs nor one row that broadcasts over several.
             if joinable and shape and 0 not in shape and (not rows or rows == shape[0]):

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO
 
 from jitserve.core.access import Access
+from jitserve.log_relay import relay_output
 from jitserve.server.listeners import listen
 from jitserve.server.process import WorkerProcess
 from jitserve.server.worker_setup import WorkerSetup
@@ -28,6 +29,7 @@ _MOST_WORKERS = 8
 def serve(paths: Sequence[str], settings: Settings) -> None:
     """Returns after a signal to stop. Raises `Error` if there is nothing to serve."""
     access = Access(settings)
+    relays = relay_output()
     _allow_many_connections()
     listeners = listen(settings)
     processes = [WorkerProcess() for _ in range(settings.workers or default_workers(settings))]
@@ -36,7 +38,7 @@ def serve(paths: Sequence[str], settings: Settings) -> None:
         from jitserve.server.supervisor import Supervisor
 
         setups = worker_setups(settings, access, listeners, len(processes))
-        supervisor = Supervisor([Root.parse(path) for path in paths], setups)
+        supervisor = Supervisor([Root.parse(path) for path in paths], setups, relays)
         asyncio.new_event_loop().run_until_complete(supervisor.run(processes))
     finally:
         for process in processes:

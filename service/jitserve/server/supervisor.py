@@ -10,6 +10,7 @@ from typing import IO
 
 from jitserve.core.control import OnDisk
 from jitserve.core.crashes import Crash
+from jitserve.log_relay import Relay
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import Root
 from jitserve.repository.watch import watch
@@ -24,9 +25,14 @@ from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
 
+_COUNT_SECONDS = 0.25
+
 
 class Supervisor:
-    def __init__(self, roots: Sequence[Root], setups: Sequence[WorkerSetup]) -> None:
+    def __init__(
+        self, roots: Sequence[Root], setups: Sequence[WorkerSetup], relays: Sequence[Relay]
+    ) -> None:
+        self._relays = relays
         self._settings = setups[0].settings
         self._listeners: Mapping[str, socket.socket] = setups[0].listeners
         self._replication = Replication(roots, self._settings.allow_python)
@@ -63,7 +69,9 @@ class Supervisor:
         log.info("listening on %s", url, extra={"fields": {"workers": len(processes)}})
         loading = await self._repository.start()
         following = watch(self._repository, everything=self._settings.watch)
-        await asyncio.gather(self._announce_after(loading, url), following)
+        await asyncio.gather(
+            self._announce_after(loading, url), following, self._count_dropped_lines()
+        )
 
     async def _announce_after(self, loading: "asyncio.Task[None]", url: str) -> None:
         await loading
@@ -73,6 +81,13 @@ class Supervisor:
             await asyncio.sleep(0.1)  # A copy is in progress.
         with contextlib.suppress(ChannelClosed):
             await (await self._replication.least_busy()).call("announce", url)
+
+    async def _count_dropped_lines(self) -> None:
+        while self._relays:
+            await asyncio.sleep(_COUNT_SECONDS)
+            dropped = sum(relay.dropped_lines for relay in self._relays)
+            if dropped != self._replication.processes.dropped_log_lines:
+                self._replication.update_processes(dropped_log_lines=dropped)
 
     async def _stop(self, delay: float) -> None:
         seconds = self._settings.grace + LAST_REPLIES_SECONDS

@@ -12,9 +12,9 @@ Done = Callable[["Future[Any]"], None]
 class Job:
     __slots__ = ("done", "work")
 
-    def __init__(self, work: Callable[[], Any], done: Done) -> None:
-        self.work: Callable[[], Any] | None = work
-        self.done: Done | None = done
+    def __init__(self, work: Callable[[], Any] | None = None, done: Done | None = None) -> None:
+        self.work = work
+        self.done = done
 
     def cancel(self) -> None:
         """It does not start, and lets go of its data at once."""
@@ -30,7 +30,9 @@ class FairExecutor:
         self._waiting: dict[str, deque[Job]] = {}
 
     def submit(self, model: str, work: Callable[[], Any], done: Done) -> Job:
-        job = Job(work, done)
+        return self.add(model, Job(work, done))
+
+    def add(self, model: str, job: Job) -> Job:
         self._waiting.setdefault(model, deque()).append(job)
         self._start()
         return job

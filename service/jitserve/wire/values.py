@@ -16,6 +16,7 @@ from jitserve.wire.signature import Parameter, quote
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.text import decode_text
 
 _PIECE = 4096  # orjson and `tolist` hold the interpreter, so a long list goes in pieces.
 _BYTES_AN_ELEMENT = 16  # So much text costs about as much to write as one number.
@@ -104,11 +105,11 @@ def from_tensor(parameter: Parameter, tensor: Array) -> Any:
 
 
 def from_field(parameter: Parameter, item: bytes | str) -> Any:
-    """One element of a BYTES tensor, or one field of a form."""
+    """One element of a BYTES tensor, or a field's text."""
     try:
         if parameter.kind == "bytes":
             return item.encode() if isinstance(item, str) else item
-        text = item if isinstance(item, str) else item.decode()
+        text = item if isinstance(item, str) else item.decode("utf-8-sig")
     except UnicodeError:
         raise InputError(f"input '{parameter.name}' is not valid UTF-8.") from None
     try:
@@ -119,6 +120,14 @@ def from_field(parameter: Parameter, item: bytes | str) -> Any:
                 f"input '{parameter.name}' is not valid JSON: {quote(text)}."
             ) from None
         return text  # A word, such as an enum's, needs no quotes.
+
+
+def from_file(parameter: Parameter, data: bytes) -> Any:
+    """A file's contents: a raw body, a field of a form, or a file that a command is given."""
+    try:
+        return from_field(parameter, data if parameter.kind == "bytes" else decode_text(data))
+    except UnicodeError:
+        raise InputError(f"input '{parameter.name}' is not valid UTF-8.") from None
 
 
 def gather(parameter: Parameter, items: list[Any]) -> Any:

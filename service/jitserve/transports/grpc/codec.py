@@ -1,5 +1,6 @@
 """The messages of `ModelInfer`, to a function's inputs and from its results."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,6 +35,7 @@ PATH = INFERENCE.path("ModelInfer")
 _Request, _Response = classes_of(PATH)
 _NAME, _VERSION, _ID, _RAW_OUTPUT, _RAW_INPUT = map(fields.tag_of, (1, 2, 3, 6, 7))
 _COPIED_BYTES = 16 << 10  # Up to here, letting protobuf copy the tensors is quicker.
+_PARSED_BYTES = 1 << 20  # protobuf holds the interpreter, for up to 30 ms over so many.
 _MOST_FIELDS = 1 << 14  # An empty one has 2 bytes, and takes 50 times as many once parsed.
 _TYPED_FIELDS = {
     "BOOL": "bool_contents",
@@ -53,6 +55,8 @@ class Parsed:
     raw: Sequence[Buffer]
     """Its `raw_input_contents`."""
     size: int
+    unparsed: Buffer | None = None
+    """All of it, if it is for `decode_whole`. `message` then has only the model and version."""
 
 
 @dataclass(slots=True)
@@ -81,8 +85,8 @@ def names_at_start(start: bytes) -> tuple[str, str] | None:
     return None
 
 
-def parse_request(data: Buffer) -> Parsed:
-    """The tensors of a large message stay where they are."""
+def parse_request(data: Buffer, most_bytes: float = _PARSED_BYTES) -> Parsed:
+    """The raw tensors of a large message stay where they are. The rest may have `most_bytes`."""
     if len(data) <= _COPIED_BYTES:
         message = parse(_Request, data)
         return Parsed(message, message.raw_input_contents, len(data))
@@ -98,7 +102,15 @@ def parse_request(data: Buffer) -> Parsed:
             raw.append(view[value:end])
         else:
             rest.append(view[start:end])
+    if sum(map(len, rest)) > most_bytes:
+        names = [view[start:end] for tag, start, _, end in found if tag in (_NAME, _VERSION)]
+        return Parsed(parse(_Request, b"".join(names)), (), len(data), data)
     return Parsed(parse(_Request, b"".join(rest)), raw, len(data))
+
+
+def decode_whole(signature: Signature, data: Buffer) -> Decoded:
+    """It may hold the interpreter for seconds."""
+    return decode(signature, parse_request(data, math.inf))
 
 
 def decode(signature: Signature, parsed: Parsed) -> Decoded:

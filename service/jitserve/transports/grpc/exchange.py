@@ -10,7 +10,6 @@ from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Origin, Request
 from jitserve.transports import inline, timeouts
-from jitserve.transports.compression import decompress
 from jitserve.transports.fair_executor import Job
 from jitserve.transports.grpc import codec
 from jitserve.transports.grpc.rpc import Rpc, not_one_message
@@ -139,15 +138,21 @@ class Exchange(Rpc):
             return
         if body[0]:
             self.check_encoding()
-        limit = self._dispatcher.settings.max_body if body[0] else None
-        self._in_thread(partial(_parse, data, limit), size, self._decode)
+            model, done = self._start_decoding(size), partial(self._resume, self._decode)
+            self._job = self._offload.inflate(model, data, codec.parse_request, done)
+        else:
+            self._in_thread(partial(codec.parse_request, data), size, self._decode)
 
     def _decode(self, parsed: codec.Parsed) -> None:
         request, message = self._request, parsed.message
         self._admit(message.model_name, message.model_version, parsed.size)
         assert request.function is not None
         signature, request.nbytes = request.function.signature, parsed.size
-        if parsed.size <= inline.INLINE_JSON_BYTES or (
+        if parsed.unparsed is not None:
+            decode = partial(codec.decode_whole, signature)
+            work = partial(self._offload.processes.decode, decode, parsed.unparsed)
+            self._in_thread(work, parsed.size, self._submit)
+        elif parsed.size <= inline.INLINE_JSON_BYTES or (
             parsed.raw and inline.is_quick_to_read(signature, parsed.size)
         ):
             self._submit(codec.decode(signature, parsed))
@@ -167,14 +172,17 @@ class Exchange(Rpc):
             self._dispatcher.start_upload(self._request, size)
 
     def _in_thread(self, work: Callable[[], Any], size: int, step: Callable[[Any], None]) -> None:
-        """It counts as an upload meanwhile."""
+        model = self._start_decoding(size)
+        self._job = self._offload.decode(model, size, work, partial(self._resume, step))
+
+    def _start_decoding(self, size: int) -> str:
+        """It counts as an upload meanwhile. Returns its model, if that is known."""
         request = self._request
         self._start_upload(size)
         if (more := size - (request.upload_bytes or 0)) > 0:
             self._dispatcher.count_upload(request, more)
         self._dispatcher.start_decoding(request)
-        model = request.version.model if request.version else ""
-        self._job = self._offload.decode(model, work, partial(self._resume, step))
+        return request.version.model if request.version else ""
 
     def _submit(self, decoded: codec.Decoded) -> None:
         request = self._request
@@ -202,7 +210,8 @@ class Exchange(Rpc):
                 return
             self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
             done = partial(self._resume, self._succeed)
-            self._job = self._offload.encode(version.model, partial(codec.encode, *arguments), done)
+            encode = partial(codec.encode, *arguments)
+            self._job = self._offload.encode(version.model, request.output_bytes, encode, done)
         except Exception as error:
             self.fail(error)
 
@@ -222,8 +231,3 @@ class Exchange(Rpc):
         self._body = None
         if self._job is not None:
             self._job.cancel()
-
-
-def _parse(data: Buffer, limit: int | None) -> codec.Parsed:
-    """With a limit, it is compressed."""
-    return codec.parse_request(data if limit is None else decompress(data, limit))

@@ -24,7 +24,7 @@ class GrpcTransport:
         self.connections: set[Connection] = set()
         self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
-        self._offload = Offload(cores, self.settings.scratch_idle)
+        self._offload = Offload(cores, self.settings.max_body, self.settings.scratch_idle)
         self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Rpc]] = {
             codec.PATH: partial(Exchange, self._offload),
             HEALTH.path("Check"): health.Check,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -18,8 +19,8 @@ from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
 from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.transports.http.inference_routes import Route
-from jitserve.transports.http.offload import BodyOffload, json_bytes
 from jitserve.transports.http.statuses import error_reply
+from jitserve.transports.offload import Offload
 from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
 from jitserve.wire.signature import quote
 from jitserve.wire.values import count_bytes
@@ -44,7 +45,7 @@ class Exchange:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        offload: BodyOffload,
+        offload: Offload,
         route: Route,
         headers: Mapping[bytes, bytes],
         respond: Respond,
@@ -151,19 +152,29 @@ class Exchange:
         if not self._compressed and self._is_quick(envelope):
             self._submit(decoder(envelope))
             return
-        if decoder is decode_call and not self._compressed:
-            signature = envelope.signatures[envelope.function]
-            if is_upload(signature, envelope.content_type, envelope.body):
-                envelope.json_length = 0  # So it needs no process to decode it.
         self._dispatcher.start_decoding(request)
         done = partial(self._resume, self._submit)
         model = "" if request.version is None else request.version.model
-        self._job = self._offload.decode_body(model, decoder, envelope, self._compressed, done)
+        body, work = envelope.body, partial(self._decode_on_thread, replace(envelope, body=b""))
+        if self._compressed:
+            self._job = self._offload.inflate(model, body, work, done)
+        else:
+            self._job = self._offload.decode(model, len(body), partial(work, body), done)
+
+    def _decode_on_thread(self, envelope: Envelope, body: Buffer) -> Decoded:
+        """Much JSON goes on to another process."""
+        decode = partial(envelope.decode_with, self._route.decoder)
+        if replace(envelope, body=body).json_bytes <= inline.INLINE_JSON_BYTES or (
+            self._route.decoder is decode_call
+            and is_upload(envelope.signatures[envelope.function], envelope.content_type, body)
+        ):
+            return decode(body)
+        return self._offload.processes.decode(decode, body)
 
     def _is_quick(self, envelope: Envelope) -> bool:
         size = len(envelope.body)
         return size <= inline.INLINE_JSON_BYTES or (
-            json_bytes(envelope) <= inline.INLINE_JSON_BYTES
+            envelope.json_bytes <= inline.INLINE_JSON_BYTES
             and inline.is_quick_to_read(envelope.signatures[envelope.function], size)
         )
 
@@ -194,7 +205,7 @@ class Exchange:
             self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
             encode = partial(decoded.encode, request.target.model, version.name, results)
             done = partial(self._resume, self._succeed)
-            self._job = self._offload.encode(version.model, encode, done)
+            self._job = self._offload.encode(version.model, request.output_bytes, encode, done)
         except Exception as error:
             self._dispatcher.fail(request, error)
 

@@ -17,9 +17,9 @@ from jitserve.transports.http.connection import Connection, Handler
 from jitserve.transports.http.cors import Cors
 from jitserve.transports.http.exchange import Exchange, Respond
 from jitserve.transports.http.inference_routes import path_text, route_of, split_url
-from jitserve.transports.http.offload import BodyOffload
 from jitserve.transports.http.parsing import Message
 from jitserve.transports.http.statuses import error_reply, message_reply
+from jitserve.transports.offload import Offload
 
 _PROBES = ("/v2/health/live", "/v2/health/ready")
 _POLL_SECONDS = 0.02
@@ -32,7 +32,7 @@ class HttpTransport:
         self.idle_timeout = settings.idle_timeout
         self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
-        self._offload = BodyOffload(cores, settings.max_body, settings.scratch_idle)
+        self._offload = Offload(cores, settings.max_body, settings.scratch_idle)
         self._api = make_api(dispatcher)
         self._cors = Cors(settings.cors_origins) if settings.cors_origins else None
         self.connections: set[Connection] = set()

@@ -8,7 +8,7 @@ from jitserve.transports.http.codecs.forms import read_form
 from jitserve.transports.http.codecs.messages import Envelope, Query, one_seed
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import Signature, quote
-from jitserve.wire.values import from_field, from_json, gather
+from jitserve.wire.values import from_file, from_json, gather
 from jitserve_engines.errors import InputError
 
 # curl and browsers label any body with one of these, so its first characters decide.
@@ -65,7 +65,7 @@ def _read_fields(signature: Signature, fields: Mapping[str, Sequence[bytes]]) ->
     inputs = {}
     for name, items in fields.items():
         parameter = signature.by_name[name]
-        value = gather(parameter, [from_field(parameter, item) for item in items])
+        value = gather(parameter, [from_file(parameter, item) for item in items])
         inputs[name] = from_json(parameter, value) if parameter.is_array else value
     return inputs
 

@@ -1,7 +1,7 @@
 """What goes into and comes out of every codec."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from jitserve.wire.datatypes import Buffer
@@ -33,6 +33,14 @@ class Envelope:
     function: str
     content_type: bytes = b""
     query: Query | None = None
+
+    @property
+    def json_bytes(self) -> int:
+        return len(self.body) if self.json_length is None else self.json_length
+
+    def decode_with(self, decoder: "Decoder", body: Buffer) -> "Decoded":
+        """For a body that travels apart from its envelope."""
+        return decoder(replace(self, body=body))
 
 
 @dataclass(slots=True)

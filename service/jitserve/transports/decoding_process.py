@@ -1,25 +1,30 @@
-"""A process that decodes large JSON bodies.
+"""Processes that decode large bodies of JSON or protobuf.
 
 Parsing holds the interpreter, so in the server's own process it would stall every other request
-and could use only one core. This process has no state: it can end or be killed at any time.
+and could use only one core. Such a process has no state: it can end or be killed at any time.
 """
 
 import functools
 import io
+import logging
 import mmap
 import os
 import pickle
 import socket
 import subprocess
 import sys
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jitserve.shared_files import shared_file
-from jitserve.transports.http.codecs.messages import Decoded, Decoder, Envelope
 from jitserve.wire.datatypes import Buffer
+from jitserve_engines.errors import TooLargeError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SOCKET_BUFFER = 4 << 20
 _ENVIRONMENT = {
@@ -52,12 +57,12 @@ class DecodingProcess:
                 process_group=0,  # Ctrl-C is for the server, which still has to drain.
             )
 
-    def decode(self, decoder: Decoder, envelope: Envelope) -> Decoded:
-        """Raises what `decoder` raises, or `ProcessLost`."""
+    def decode(self, decoder: Callable[[Buffer], T], body: Buffer) -> T:
+        """`decoder` and its result are pickled. Raises what it raises, or `ProcessLost`."""
         try:
-            self._share(envelope.body)
-            _send(self._socket, (decoder, replace(envelope, body=b""), len(envelope.body)))
-            result: Decoded | Exception = _receive(self._socket)
+            self._share(body)
+            _send(self._socket, (decoder, len(body)))
+            result: T | Exception = _receive(self._socket)
         except (OSError, EOFError) as error:
             raise ProcessLost from error
         if isinstance(result, Exception):
@@ -75,6 +80,51 @@ class DecodingProcess:
             self._bodies.truncate(len(body) + len(body) // 8)  # The next is often a little longer.
             self._mapping = np.frombuffer(mmap.mmap(self._bodies.fileno(), 0), np.uint8)
         self._mapping[: len(body)] = np.frombuffer(body, np.uint8)
+
+
+class DecodingProcesses:
+    """As many as there are threads that decode at once. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._idle: list[DecodingProcess] = []
+
+    def decode(self, decoder: Callable[[Buffer], T], body: Buffer) -> T:
+        while True:
+            idle = self._take_idle()
+            try:
+                process = idle or DecodingProcess()
+            except OSError as error:
+                log.warning("cannot start a process to decode a large body: %s", error)
+                return decoder(body)
+            try:
+                return self._decode_in(process, decoder, body)
+            except ProcessLost:
+                if idle is None:  # An idle one may have died before this body came.
+                    raise TooLargeError("decoding the body ran out of memory.") from None
+
+    def close_idle(self) -> None:
+        while (process := self._take_idle()) is not None:
+            process.close()
+
+    def _take_idle(self) -> DecodingProcess | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _decode_in(
+        self, process: DecodingProcess, decoder: Callable[[Buffer], T], body: Buffer
+    ) -> T:
+        try:
+            decoded = process.decode(decoder, body)
+        except (ProcessLost, MemoryError):  # After the latter, half a message may be unread.
+            process.close()
+            raise
+        except Exception:
+            self._idle.append(process)
+            raise
+        self._idle.append(process)
+        return decoded
 
 
 def _send(connection: socket.socket, message: Any) -> None:
@@ -122,9 +172,9 @@ def _mapped(descriptor: int, size: int) -> memoryview:
 
 
 def _answer(connection: socket.socket, bodies: int) -> None:
-    decoder, envelope, size = _receive(connection)
+    decoder, size = _receive(connection)
     try:
-        result = decoder(replace(envelope, body=_mapped(bodies, os.fstat(bodies).st_size)[:size]))
+        result = decoder(_mapped(bodies, os.fstat(bodies).st_size)[:size])
     except Exception as error:
         result = error
     _send(connection, result)
