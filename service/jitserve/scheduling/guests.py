@@ -20,6 +20,10 @@ class Guest(Protocol):
     def pid(self) -> int: ...
 
     @property
+    def start_bytes(self) -> int:
+        """Its private memory after its imports."""
+
+    @property
     def is_busy(self) -> bool: ...
 
     def replace(self, cause: str, why: str) -> None:
@@ -33,20 +37,19 @@ class Guests:
         """`running` gives those that have finished their imports."""
         self._budget = budget
         self._running = running
-        self._starts: dict[Guest, int] = {}
         self._growths: dict[Guest, int] = {}
         self._short_since = 0.0
+        self._replaced: Guest | None = None  # It takes a moment to end.
 
     def check(self) -> bool:
         """Returns whether any may be growing."""
         budget = self._budget
         memories = {guest: budget.footprint.add(guest.pid) for guest in self._running()}
-        if not memories and not self._starts:
-            return False
-        sizes = {guest: memory.pages.read().private for guest, memory in memories.items()}
-        self._starts = {guest: self._starts.get(guest, size) for guest, size in sizes.items()}
         before = sum(self._growths.values())
-        self._growths = {guest: size - self._starts[guest] for guest, size in sizes.items()}
+        self._growths = {
+            guest: memory.pages.read().private - guest.start_bytes
+            for guest, memory in memories.items()
+        }
         for guest, memory in memories.items():
             _limit_growth(memory, max(budget.headroom, budget.ceiling - self._growths[guest]))
         if sum(self._growths.values()) > before + budget.headroom // 16:
@@ -66,9 +69,9 @@ class Guests:
         self._short_since = (self._short_since or now) if is_short else 0.0
         patience = _BUSY_AFTER_SECONDS if guest.is_busy else _IDLE_AFTER_SECONDS
         is_due = budget.is_full or (is_short and now - self._short_since >= patience)
-        if is_due and growth > budget.headroom:
+        if is_due and growth > budget.headroom and guest != self._replaced:
             budget.evictions.add("python")
-            self._short_since = 0.0
+            self._short_since, self._replaced = 0.0, guest
             guest.replace("memory", f"it has grown by {mebibytes(growth)}, and memory is short")
 
 

@@ -43,8 +43,8 @@ class Running(NamedTuple):
         return self.process.pid
 
     @property
-    def model(self) -> str:
-        return self.pool.model
+    def is_busy(self) -> bool:
+        return bool(self.process.jobs)
 
     @property
     def start_bytes(self) -> int:
