@@ -45,10 +45,8 @@ def server(tmp_path_factory):
         adder(root / name, 1)
     save(root / "rows/model.onnx", lambda g: g.output("y", g.input("x", "int64", [-1, 2]) * 3))
     write_code(root / "code", CODE)
-    flags = (
-        "--workers 2 --engines 1 --allow-python --grpc-port 0 --max-uploads 4"
+    flags = "--workers 2 --engines 1 --allow-python --grpc-port 0 --max-uploads 4"
     waits = "--scratch-idle 600 --upload-timeout 600 --timeout 600"
-    )
     with Server(root, *flags.split(), *waits.split()) as running:
         yield running
 
