@@ -10,7 +10,7 @@ import onnxruntime
 from jitserve_engines.backends.gpu import libraries
 from jitserve_engines.backends.gpu.providers import GPU_PROVIDERS
 from jitserve_engines.backends.onnxruntime import sessions
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES
 
 _open_with_providers = sessions.open_with_providers

@@ -16,12 +16,14 @@ from onnx_ir.passes import common
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
 from jitserve_engines.corrections import (
     accuracy,
+    bfloat16,
     guards,
     half_casts,
     quantised,
     seeding,
     specification,
 )
+from jitserve_engines.corrections.editor import inferred_types
 from jitserve_engines.errors import LoadError, UnsupportedError
 from jitserve_engines.graph.reading import all_graphs, all_nodes
 from jitserve_engines.storage.compiled import CompiledFunction
@@ -54,7 +56,8 @@ def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> Compi
     specification.enforce(name, model)
     seeding.seed_draws(model)
     accuracy.correct(model)
-    guards.protect(model)
+    guards.protect(name, model)
+    bfloat16.carry(model.graph)
     portable, weight_bytes = _write(model, store)
     for_cpu = portable
     if _edit_for_cpu(model):
@@ -111,11 +114,12 @@ def _normalise(model: ir.Model) -> None:
 
 def _edit_for_cpu(model: ir.Model) -> bool:
     """Make the edits that would only hinder other devices. False if it needs none."""
+    has_branched = guards.answer_empty_einsums(model)
     nodes = list(all_nodes(model.graph))
     is_quantised = any(node.op_type in quantised.OPS for node in nodes)
     if not is_quantised and not half_casts.may_have_any(model.graph, nodes):
-        return False
-    with guards.inferred_types(model):
+        return has_branched
+    with inferred_types(model):
         quantised.keep_exact(model)
         half_casts.keep_rounding(model)
     common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_SHARED // 8)(model)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 
 _STRIDE = 0x5C83E9A1D74B26F3  # Squares wants an odd multiplier with irregular digits.
 _HALF = 1 << 32

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import all_nodes
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT

@@ -7,7 +7,7 @@ operand with one that cannot crash the back end. They need opset 13 or later.
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 
 ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements")
 BY_COORDINATES = ("GatherND", "ScatterND")

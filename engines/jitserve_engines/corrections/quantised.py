@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import all_nodes, constant_of, operand
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")

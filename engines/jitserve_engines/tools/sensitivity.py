@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.compiler.passes.editor import sole_user
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import attribute, constant_of
 from jitserve_engines.tensors.signature import Array
 from jitserve_engines.tools.deviation import Samples, answers_of, deviations_of, worst

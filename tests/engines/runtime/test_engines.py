@@ -185,7 +185,7 @@ def test_unique_rows_without_columns_cannot_end_the_process():
     ],
 )
 def test_other_inputs_that_crash_onnxruntime_are_refused(text, weights, x):
-    with pytest.raises(InputError, match=r"not empty|size above 0"):
+    with pytest.raises(InputError, match=r"not empty|size above 0|Only N can be zero"):
         engine_for(text, w=weights).run([x])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from jitserve_engines.corrections.emptiness import uneven_concats
+from jitserve_engines.corrections.guards.emptiness import uneven_concats
 from jitserve_engines.errors import InputError
 from tests.engines.runtime.graphs import engine_for, proto, random
 

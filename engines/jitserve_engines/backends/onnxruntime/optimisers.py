@@ -11,6 +11,9 @@ INEXACT = (
     "DoubleQDQPairsRemover",  # Rounds once, to a scale of its own, where the file rounds twice.
     "QDQPropagationTransformer",  # May round signed values to uint8.
     "WhereDummyDq",  # Quantises a float operand.
+    # Their kernel divides by the size of an empty operand, and is slower than the ops it replaces.
+    "SkipLayerNormFusion",
+    "BiasSkipLayerNormFusion",
     # These run only on GPUs, and the comparison at load runs on the CPU.
     "BiasDropoutFusion",
     "BiasSoftmaxFusion",
@@ -40,8 +43,6 @@ FRAGILE = (
     "Pad_Fusion",
     "SimplifiedLayerNormFusion",
     "LayerNormFusion",
-    "BiasSkipLayerNormFusion",
-    "SkipLayerNormFusion",
     "QuickGeluFusion",
     "GemmTransposeFusion",
     "MatmulTransposeFusion",

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.limits import ORDINARY_FLOATS
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 
 _INSIDE_PATTERNS = {
     *("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),  # RMS, MVN, NormalizeL2, Softmax

@@ -88,15 +88,6 @@ def _product(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
         yield "MatmulTransposeFusion"
 
 
-def _layer_norm(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
-    """After a sum of up to three axes, it is computed over the last one whatever it says."""
-    axis = attribute(node, "axis", -1)
-    if axis in (-3, -2, 0, 1) and _made_by(node.inputs[0], "Add"):
-        shape = shape_of(node.inputs[0])
-        if shape is None or axis != len(shape) - 1:
-            yield "SkipLayerNormFusion"
-
-
 def _clip(node: ir.Node, _: ShapeOf) -> Iterator[str]:
     """A Relu that makes a bound is taken for one that makes the values."""
     if any(_made_by(bound, "Relu") for bound in node.inputs[1:]):
@@ -125,7 +116,6 @@ def _first(node: ir.Node | None) -> ir.Value | None:
 _CHECKS: dict[str, Callable[[ir.Node, ShapeOf], Iterator[str]]] = {
     "Clip": _clip,
     "Div": _division,
-    "LayerNormalization": _layer_norm,
     "MatMul": _product,
     "Mul": _multiplication,
     "QuantizeLinear": _quantiser,

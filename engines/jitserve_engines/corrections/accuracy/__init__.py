@@ -18,7 +18,7 @@ from jitserve_engines.corrections.accuracy.unfusing import (
     split_activation,
     split_logistic_scores,
 )
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand, opset_of
 
 

@@ -16,7 +16,7 @@ from jitserve_engines.corrections.accuracy.exposure import Exposure
 from jitserve_engines.corrections.accuracy.kernels import FAST_ERROR
 from jitserve_engines.corrections.accuracy.reading import entries_of
 from jitserve_engines.corrections.accuracy.terms import Term, subgraph, take_over
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
 
 _MARK = "jitserve.rerun"

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 
 Operand: TypeAlias = "Term | ir.Value | float"
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.float_types import float_types
-from jitserve_engines.corrections.guards import Editor, inferred_types
+from jitserve_engines.corrections.editor import Editor, inferred_types
 from jitserve_engines.corrections.specification import (
     definitions,
     extremes,
@@ -51,6 +51,7 @@ _RULES: dict[str, list[_Rule]] = {
     "DFT": [_FOURIER],
     "STFT": [_FOURIER],
     "LogSoftmax": [(rounding.is_a_loss, rounding.keep_small_losses)],
+    "MeanVarianceNormalization": [(rounding.is_foreign, rounding.normalise_with_epsilon)],
     "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
     "RotaryEmbedding": [(sizes.rotates_whole_heads, sizes.require_even_heads)],
 }

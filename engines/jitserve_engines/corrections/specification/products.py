@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.terms import Term, subgraph
-from jitserve_engines.corrections.guards import Editor
+from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.specification.form import Form
 from jitserve_engines.corrections.specification.integers import (
     DOUBLE,

@@ -10,6 +10,7 @@ from jitserve_engines.graph.reading import attribute, operand
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _AXES_AS_OPERAND = 13
+_HAS_EPSILON, _MEAN_TAKES_AXES = 9, 18
 _SCALES = (1, 4, 6)
 
 
@@ -65,3 +66,17 @@ def combine_scales(form: Form) -> None:
     for position, scale in zip(_SCALES, scales, strict=True):
         form.node.replace_input_with(position, scale.value)
     form.editor.insert_before(form.node)
+
+
+def normalise_with_epsilon(form: Form) -> None:
+    """onnxruntime leaves it out, so that equal values give NaN and not 0."""
+    axes = list(attribute(form.node, "axes", (0, 2, 3)))
+
+    def mean(x: Term) -> Term:
+        if form.opset < _MEAN_TAKES_AXES:
+            return x.op("ReduceMean", axes=axes)
+        return x.op("ReduceMean", form.editor.constant(axes))
+
+    if form.opset >= _HAS_EPSILON:
+        centred = form.operand() - mean(form.operand())
+        form.replace_with(centred / (mean(centred * centred).op("Sqrt") + 1e-9))

@@ -37,6 +37,11 @@ def is_open_across(value: ir.Value, axis: int) -> bool:
     return axes is None or any(other != axis % len(value.shape or ()) for other in axes)
 
 
+def joined_parts(node: ir.Node) -> list[ir.Value]:
+    parts = node.inputs[2::3] if node.op_type == "QLinearConcat" else node.inputs
+    return [part for part in parts if part is not None]
+
+
 def uneven_concats(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     """`nodes` are in the order in which they run.
 
@@ -52,7 +57,8 @@ def uneven_concats(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     uneven = []
     for node in nodes:
         operands = [value for value in node.inputs if value is not None]
-        if node.op_type == "Concat":
+        if node.op_type in ("Concat", "QLinearConcat"):
+            operands = joined_parts(node)
             axis = node.attributes.get_int("axis", 0)
             if len(set(map(causes, operands))) == 1:
                 known[node.outputs[0]] = causes(operands[0])

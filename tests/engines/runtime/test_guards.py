@@ -1,0 +1,109 @@
+"""What guards answer, what they say, and that they are left out where they are needless."""
+
+import itertools
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from jitserve_engines.compiler.compiling import compile_model
+from jitserve_engines.corrections import guards
+from jitserve_engines.errors import InputError, UnsupportedError
+from tests.engines.runtime.graphs import engine_for, proto, random
+from tests.extremes.seeds import parse
+
+SIZES = {"a": 2, "b": 3, "c": 4, "d": 5}
+
+
+@pytest.mark.parametrize(
+    ("equation", "axes"),
+    [
+        ("abd,acd->abc", ["abd", "acd"]),
+        ("...bd, ...cd -> ...bc", ["abd", "acd"]),
+        ("b...a,c", ["bdca", "c"]),
+        ("abcb,c->ba", ["abcb", "c"]),
+        ("aa", ["aa"]),
+        ("ab,bc,cd->", ["ab", "bc", "cd"]),
+    ],
+)
+def test_an_einsum_of_empty_operands_is_a_sum_of_nothing(equation, axes):
+    names = [f"x{n}" for n in range(len(axes))]
+    declared = [f"float[{','.join(each)}] {name}" for each, name in zip(axes, names, strict=True)]
+    body = f'y = Einsum<equation = "{equation}">({", ".join(names)})'
+    engine = engine_for(f"({', '.join(declared)}) => (float[] y) {{ {body} }}")
+    for empty in itertools.product((True, False), repeat=len(SIZES)):
+        sizes = {name: 0 if no else SIZES[name] for name, no in zip(SIZES, empty, strict=True)}
+        inputs = [random(*(sizes[label] for label in each)) for each in axes]
+        expected = np.einsum(equation, *inputs)
+        np.testing.assert_allclose(engine.run(inputs)[0], expected, 1e-4, 1e-5, strict=True)
+
+
+def test_an_empty_batch_for_an_einsum_is_answered_and_sizes_that_disagree_are_not(device):
+    if not device.on_host:
+        pytest.skip("a GPU refuses it")
+    text = """(float[n, i, d] a, float[m, j, e] b) => (float[n, i, j] y) {
+        y = Einsum<equation = "bid,bjd->bij">(a, b)
+    }"""
+    engine = engine_for(text, device)
+    for _ in range(3):
+        assert engine.run([random(0, 5, 8), random(0, 4, 8)])[0].shape == (0, 5, 4)
+    for other in (random(2, 4, 8), random(0, 4, 7)):
+        with pytest.raises(InputError, match="expected sizes that fit 'bid,bjd->bij'"):
+            engine.run([random(0, 5, 8), other])
+
+
+def test_an_einsum_of_empty_constants_is_not_computed_at_load():
+    text = """(float[2, 3] x) => (float[2, 3] y) {
+        e = Neg(w)  p = Einsum<equation = "bid,bjd->ij">(e, v)  y = Add(x, p)
+    }"""
+    engine, x = engine_for(text, w=random(0, 2, 4), v=random(0, 3, 4)), random(2, 3)
+    np.testing.assert_array_equal(engine.run([x])[0], x)
+
+
+def test_a_refusal_names_the_op_and_what_it_needs():
+    engine = engine_for("(float[1, 1, 4] x, float[1, 1, k] w) => (float[] y) { y = Conv(x, w) }")
+    with pytest.raises(InputError, match=r"expected weights that are not empty for Conv\. Got 'x'"):
+        engine.run([random(1, 1, 4), random(1, 1, 0)])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("20 f Conv<group=0>(f[1,1,4], f[1,1,2])", "Conv with a group of 0"),
+        ("16 f RoiAlign<sampling_ratio=4294967296>(f[1,1,4,4], f[1,4], l[1])", "sampling_ratio"),
+        ("20 f ml.FeatureVectorizer<inputdimensions=[-1]>(f[1,4])", "inputdimensions"),
+    ],
+)
+def test_an_attribute_that_would_crash_a_call_is_refused_at_load(line, words):
+    with pytest.raises(UnsupportedError, match=words):
+        compile_model(ir.from_proto(parse(line)[0]))
+
+
+def test_a_file_without_standard_ops_gets_an_opset_for_its_guard():
+    model, _ = parse("1 f ml.FeatureVectorizer<inputdimensions=[4]>(f[1,4])")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    engine = compile_model(ir.from_proto(model))
+    assert engine.run([random(2, 4)])[0].shape == (2, 4)
+    with pytest.raises(InputError, match="inputs that are not empty"):
+        engine.run([random(0, 4)])
+
+
+def test_what_shapes_and_constants_prove_is_not_checked():
+    text = """(float[n, 2, h, w] x, float[3, 4] a, uint8[n, k] q)
+        => (float[] y, float[] z, int32[] p) {
+        kernel = Neg(weights)  y = Conv(x, kernel)
+        z = Einsum<equation = "ij,kj->ik">(a, a)
+        p = MatMulInteger(q, table)
+    }"""
+    saved = proto(text, weights=random(2, 2, 3, 3), table=np.ones((4, 4), "uint8"))
+    model = ir.from_proto(saved)
+    guards.protect("forward", model)
+    assert [node.op_type for node in model.graph] == [node.op_type for node in saved.graph.node]
+
+
+def test_equal_values_have_a_normalised_value_of_0():
+    text = "(float[n, 1, 2, 2] x) => (float[n, 1, 2, 2] y) { y = MeanVarianceNormalization(x) }"
+    for opset in (13, 18):
+        engine, x = engine_for(text, opset=opset), random(3, 1, 2, 2)
+        np.testing.assert_allclose(engine.run([x])[0], (x - x.mean()) / x.std(), 1e-5, 1e-6)
+        assert not engine.run([np.ones_like(x)])[0].any()

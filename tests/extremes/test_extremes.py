@@ -1,0 +1,57 @@
+"""A slice of `python -m tests.extremes`, and that its runner notices faults."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jitserve_engines.corrections.guards.rules import RULES
+from tests.extremes.seeds import written_seeds
+
+ROOT = Path(__file__).parents[2]
+GUARDED = sorted({kind.rpartition(".")[2] for kind in RULES} | {"Concat", "QLinearConcat", "Div"})
+UNGUARDED = """
+import sys
+from jitserve_engines.corrections import guards
+from tests.extremes.__main__ import main
+guards.protect = lambda name, model: None
+sys.exit(main())
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and glibc")
+
+
+def sweep(*options, program=("-m", "tests.extremes")):
+    command = [sys.executable, *program, *options]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def assert_no_faults(*options):
+    result = sweep(*options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert not result.stdout.startswith("0 trials")
+
+
+def test_every_op_with_a_rule_has_a_seed():
+    seeded = {node.op_type for _, model, _ in written_seeds() for node in model.graph.node}
+    assert set(GUARDED) - seeded == set()
+
+
+@pytest.mark.parametrize("change", ["inputs", pytest.param("any rank", marks=pytest.mark.slow)])
+def test_no_input_crashes_an_op_that_has_a_guard(change):
+    cases = rf"\b({'|'.join(GUARDED)}|LayerNormalization)\b"
+    assert_no_faults("--sources=written", f"--cases={cases}", f"--changes=^{change}")
+
+
+@pytest.mark.slow
+def test_no_input_or_setting_crashes_a_sample_of_onnx_and_paddle_ops():
+    assert_no_faults("--sources=written,op", "--sample=6", "--constants=2", "--devices=openvino")
+
+
+def test_without_the_guards_it_finds_crashes_and_unwritten_memory():
+    options = ("--sources=written", "--cases=/(Div|MatMulInteger):", "--changes=^inputs")
+    result = sweep(*options, program=("-c", UNGUARDED))
+    assert result.returncode == 1
+    assert "crashed: written/Div" in result.stdout
+    assert "garbage: written/MatMulInteger" in result.stdout
