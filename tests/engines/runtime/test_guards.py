@@ -38,9 +38,10 @@ def test_an_einsum_of_empty_operands_is_a_sum_of_nothing(equation, axes):
         np.testing.assert_allclose(engine.run(inputs)[0], expected, 1e-4, 1e-5, strict=True)
 
 
+@pytest.mark.parametrize("device", ["cpu", "openvino"])
 def test_an_empty_batch_for_an_einsum_is_answered_and_sizes_that_disagree_are_not(device):
-    if not device.on_host:
-        pytest.skip("a GPU refuses it")
+    if device == "openvino":
+        pytest.importorskip("openvino")
     text = """(float[n, i, d] a, float[m, j, e] b) => (float[n, i, j] y) {
         y = Einsum<equation = "bid,bjd->bij">(a, b)
     }"""
