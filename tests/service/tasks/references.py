@@ -90,6 +90,7 @@ def _for_table(bgr):
 def _ask(python, folder, feeds):
     calls = [Call("forward", feed) for feed in feeds]
     answers = ask_paddle(find_files(folder), calls, Tolerance(1e-3, 1e-3), python, 600)
+    assert not any(isinstance(each, str) for each in answers.results), answers.results
     return [sample.outputs for sample in answers.results]
 
 
