@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import median
 
 from tests.examples.pages import draw, encoded, sentences
-from tests.onnx_models import adder
+from tests.onnx_models import save
 from tests.published import published
 from tests.service.functions.folders import post, result, route, write_code
 from tests.serving import Server, children
@@ -29,8 +29,8 @@ CODE = """
 import time, numpy
 
 @jitserve.function
-def inner(name: str, rows: int, count: int, context: jitserve.Context) -> float:
-    x, started = numpy.ones((rows, 1), "float32"), time.perf_counter()
+def inner(name: str, size: int, count: int, context: jitserve.Context) -> float:
+    x, started = numpy.ones((1, size), "float32"), time.perf_counter()
     for _ in range(count):
         context.call(name, x)
     return (time.perf_counter() - started) / count
@@ -49,9 +49,11 @@ def squares(count: int) -> int:
 def both(root, options):
     """The other checkout's server, and this one's."""
     paths = os.pathsep.join(str(options.against / name) for name in ("service", "engines"))
-    with Server(root, "--allow-python", env={"PYTHONPATH": paths}) as other:
-        with Server(root, "--allow-python") as own:
-            yield other, own
+    with (
+        Server(root, "--allow-python", env={"PYTHONPATH": paths}) as other,
+        Server(root, "--allow-python") as own,
+    ):
+        yield other, own
 
 
 def in_turns(servers, seconds, measure):
@@ -80,15 +82,15 @@ def compare_rates(name, servers, options, callers, send, count):
 
 
 def calls(root, options):
-    adder(root / "adder", 1)
+    save(root / "adder/model.onnx", lambda g: g.output("y", g.input("x", "f4", [1, -1]) + 1))
     write_code(root / "code", CODE)
     added = {}
     with both(root, options) as servers:
         for name, inputs in {
-            "4 bytes": {"name": "adder", "rows": 1, "count": 200},
-            "4 bytes, of a Python function": {"name": "same", "rows": 1, "count": 200},
-            "1 MiB": {"name": "adder", "rows": 1 << 18, "count": 20},
-            "64 MiB": {"name": "adder", "rows": 1 << 24, "count": 2},
+            "4 bytes": {"name": "adder", "size": 1, "count": 200},
+            "4 bytes, of a Python function": {"name": "same", "size": 1, "count": 200},
+            "1 MiB": {"name": "adder", "size": 1 << 18, "count": 20},
+            "64 MiB": {"name": "adder", "size": 1 << 24, "count": 2},
         }.items():
             rounds = in_turns(
                 servers,

@@ -48,8 +48,8 @@ def serve(paths: Sequence[str], settings: Settings) -> None:
 def default_workers(settings: Settings, cores: int | None = None) -> int:
     """docs/performance.md has the measurements behind it.
 
-    Users' Python would be imported once for each worker, and a GPU would hold a copy of the weights
-    for each.
+    A GPU would hold a copy of the weights for each. Users' Python would be imported for each, and
+    its state split among them, though it reaches all cores from one.
     """
     if settings.allow_python or any(map(is_gpu, settings.devices)):
         return 1

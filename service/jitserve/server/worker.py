@@ -15,7 +15,7 @@ from jitserve.core.control import OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.snapshot import Snapshot
-from jitserve.functions.processes import pool
+from jitserve.functions.processes import process
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling import running
@@ -86,7 +86,7 @@ class Worker:
         budget = Budget(settings.max_memory or memory_limit(), usable_cores(), self._table)
         ledger.install(budget)
         self._memory = Memory(budget, self._table)
-        self._memory.on_tick.append(Guests(budget, pool.running).check)
+        self._memory.on_tick.append(Guests(budget, process.running).check)
         self._catalog = Catalog()
         self.dispatcher = Dispatcher(
             settings,

@@ -1,6 +1,7 @@
 """The worker's end of the channel to a Python process. It never waits for the other end."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,7 @@ from typing import IO, Any, cast
 
 from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
 from jitserve.functions.processes.messages import Kind, Message, Packed, Parser
+from jitserve_engines.runtime import ledger
 
 _STEP_BYTES = 1 << 20  # What is copied in one step of the event loop.
 
@@ -36,21 +38,25 @@ class Channel(asyncio.Protocol):
         self.closed.set_result(None)
 
     def send(self, kind: Kind, call: int = 0, value: Any = None, question: int = 0) -> None:
-        """The value's arrays must not change until the other end has answered."""
-        if (transport := self._transport) is None or transport.is_closing():
-            return
+        """Raises if there is no memory for its arrays, which are copied in later steps."""
         packed = Packed.of(value)
         if not packed.large and not self._steps:
-            transport.write(packed.frame(kind, call, question, ()))
+            self._write(packed.frame(kind, call, question, ()))
             return
         was_idle = not self._steps
-        blocks = self._arena.reserve([each.nbytes for each in packed.large])
+        sizes = [each.nbytes for each in packed.large]
+        with contextlib.ExitStack() as until_copied:
+            if sum(sizes) > _STEP_BYTES:
+                what = "passing the arrays to a Python function"
+                until_copied.enter_context(ledger.reserve(sum(sizes), what, wait=False))
+            blocks = self._arena.reserve(sizes)
+            release = until_copied.pop_all().close
         for block, data in zip(blocks, packed.large, strict=True):
             for offset in range(0, block.size, _STEP_BYTES):
                 piece = data[offset : offset + _STEP_BYTES]
                 self._steps.append((len(piece), partial(self._arena.fill, block, offset, piece)))
         frame = packed.frame(kind, call, question, blocks)
-        self._steps.append((0, partial(transport.write, frame)))
+        self._steps += [(0, release), (0, partial(self._write, frame))]
         if was_idle:
             self._go_on()
 
@@ -61,10 +67,12 @@ class Channel(asyncio.Protocol):
         if self._transport is not None:
             self._transport.abort()
 
+    def _write(self, frame: bytes) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(frame)
+
     def _go_on(self) -> None:
         steps, copied = self._steps, 0
-        if self._transport is None or self._transport.is_closing():
-            steps.clear()
         while steps and copied + steps[0][0] <= _STEP_BYTES:
             nbytes, step = steps.popleft()
             step()

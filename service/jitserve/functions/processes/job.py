@@ -92,10 +92,12 @@ class Job:
 
         def reply(_: Future[Any]) -> None:
             del self._questions[number]
-            if not future.cancelled():
-                error = future.exception()
-                value = future.result() if error is None else Failure.of(error)
-                channel.send(Kind.ANSWER, self.number, value, number)
+            try:
+                if not future.cancelled():
+                    channel.send(Kind.ANSWER, self.number, future.result(), number)
+            except Exception as error:
+                channel.send(Kind.ANSWER, self.number, Failure.of(error), number)
+                error.__traceback__ = None  # Its frames hold the call's arrays, in a cycle.
 
         self._questions[number] = future
         future.add_done_callback(reply)

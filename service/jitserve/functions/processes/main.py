@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from time import process_time, thread_time
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 from jitserve import logs
 from jitserve.functions.code import Code
 from jitserve.functions.errors import for_caller
+from jitserve.functions.processes.leaks import Allowance
 from jitserve.functions.processes.link import Link, RemoteFrame
 from jitserve.functions.processes.messages import Declared, Imported, Kind, Message, Setup
 from jitserve.functions.processes.values import Failure, seal, unseal
@@ -35,6 +36,7 @@ class _Calls:
         self._link = link
         self._setup = setup
         self._code = code
+        self._allowance = Allowance()
         self._frames: dict[int, RemoteFrame] = {}
         self._threads = ThreadPoolExecutor(sys.maxsize, "jitserve-python")  # The worker limits.
 
@@ -62,20 +64,33 @@ class _Calls:
         frame = self._frames[message.call] = RemoteFrame(
             self._link, self._setup, message.call, order
         )
-        self._threads.submit(self._work, message.call, name, frame, caller)
+        work = self._threads.submit(self._work, message.call, name, frame, caller)
+        work.add_done_callback(self._check_was_answered)
+
+    def _check_was_answered(self, work: Future[None]) -> None:
+        """After a leak of small objects, there is no memory even to describe the error."""
+        if isinstance(work.exception(), MemoryError):
+            os._exit(1)
 
     def _work(self, number: int, name: str, frame: RemoteFrame, caller: str | None) -> None:
         """This alone runs on the call's thread."""
         started, frame.thread = thread_time(), threading.get_ident()
-        try:
-            result = self._run(name, frame, caller)
+
+        def send(result: Any) -> None:
             self._link.send(Kind.RESULT, number, (result, thread_time() - started))
+
+        try:
+            send(self._run(name, frame, caller))
+            return
         except BaseException as error:
             failure = Failure.of(for_caller(error, f"{frame.home.model}.{name}"))
-            self._link.send(Kind.RESULT, number, (failure, thread_time() - started))
         finally:
             frame.thread = None
             del self._frames[number]
+        if failure.kind is MemoryError and self._allowance.is_mostly_spent():
+            self._link.send(Kind.EXHAUSTED)
+        else:
+            send(failure)
 
     def _run(self, name: str, frame: RemoteFrame, caller: str | None) -> Any:
         inputs = {key: unseal(value) for key, value in frame.order.inputs.items()}

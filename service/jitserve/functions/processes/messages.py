@@ -46,6 +46,7 @@ class Kind(enum.IntEnum):
     INNER_CALLS = enum.auto()  # A question: the name, the calls, and whether a loop is blocked.
     CANCEL = enum.auto()  # A question.
     RESULT = enum.auto()  # The result, and the CPU seconds that its thread took.
+    EXHAUSTED = enum.auto()  # What its calls have left behind leaves no memory for more.
     ALIVE = enum.auto()  # The interpreter has answered a probe: the process's CPU seconds.
     LOOP_ALIVE = enum.auto()  # So has the event loop of the async functions.
 

@@ -9,7 +9,6 @@ import dataclasses
 import logging
 import math
 from time import monotonic
-from typing import NamedTuple
 
 from jitserve.functions.errors import FunctionError, ended
 from jitserve.functions.processes.death import Death
@@ -32,39 +31,6 @@ _MOST_TRIES = 3
 _MOST_RETIRED = 4
 
 
-class Running(NamedTuple):
-    """A process, for whoever watches over memory."""
-
-    pool: "ProcessPool"
-    process: Process
-
-    @property
-    def pid(self) -> int:
-        return self.process.pid
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.process.jobs)
-
-    @property
-    def start_bytes(self) -> int:
-        """The memory of its own that it had after its import."""
-        return self.pool.imported.private_bytes
-
-    def replace(self, cause: str, why: str) -> None:
-        """End it now. `cause` is for the metric, and `why` for the log and its calls."""
-        self.pool.retire(self.process, cause, why)
-        self.process.kill()
-
-
-_pools: set["ProcessPool"] = set()
-
-
-def running() -> list[Running]:
-    """Those of this worker that have imported their code. Use it only on the event loop."""
-    return [Running(pool, each) for pool in _pools for each in pool.processes if each.is_ready]
-
-
 class ProcessPool:
     """It may be made on any thread, and then belongs to `loop`."""
 
@@ -73,9 +39,8 @@ class ProcessPool:
     def __init__(
         self, setup: Setup, most: int, restarts: Counter, loop: asyncio.AbstractEventLoop
     ) -> None:
-        self.model = setup.home.model
         self.package = setup.package
-        self._name = f"{self.model} version {setup.home.version}"
+        self._name = f"{setup.home.model} version {setup.home.version}"
         self._setup = setup
         self._most = most
         self._restarts = restarts
@@ -85,7 +50,7 @@ class ProcessPool:
         self._retired: dict[Process, str] = {}  # With why. Each only finishes its calls.
         self._start_seconds = 0.0
         self._failure, self._failed_at = "", -math.inf
-        self._is_watching = False
+        self._is_watching = self._is_closed = False
 
     @property
     def processes(self) -> list[Process]:
@@ -95,12 +60,11 @@ class ProcessPool:
         """Import the code. Raises `LoadError`."""
         self._grow()
         await self._opened
-        _pools.add(self)
         self._tidy()
 
     async def close(self) -> None:
         """No call is under way. Returns when its processes have ended."""
-        _pools.discard(self)
+        self._is_closed = True
         processes, self._serving = self.processes, []
         for process in processes:
             process.stop()
@@ -216,7 +180,7 @@ class ProcessPool:
                 idle.used_at = monotonic()
 
     def _tidy(self) -> None:
-        if self not in _pools:
+        if self._is_closed:
             return
         for process in self._serving[1:]:
             if not process.jobs and monotonic() - process.used_at > _IDLE_SECONDS:

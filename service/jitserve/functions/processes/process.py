@@ -26,6 +26,8 @@ class Owner(Protocol):
     def place(self, job: Job) -> None:
         """Take back a call that has not begun."""
 
+    def retire(self, process: "Process", cause: str, why: str) -> None: ...
+
     def note_ready(self, process: "Process", imported: Imported) -> None: ...
 
     def note_death(self, process: "Process", death: Death) -> None:
@@ -49,6 +51,10 @@ class Process:
         self._channel = Channel(child.incoming, child.outgoing, self._take)
         self.life = asyncio.create_task(self._live())
         _living.add(self)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs)
 
     @property
     def backlog(self) -> float:
@@ -98,6 +104,11 @@ class Process:
         self._child.hang_up()
         asyncio.get_running_loop().call_later(GRACE_SECONDS * self.is_ready, self._child.kill)
 
+    def replace(self, cause: str, why: str) -> None:
+        """End it now. `cause` is for the metric, and `why` for the log and its calls."""
+        self._owner.retire(self, cause, why)
+        self.kill()
+
     def kill(self) -> None:
         self._child.kill()
 
@@ -135,14 +146,23 @@ class Process:
 
     def _send(self, job: Job) -> None:
         job.tries += 1
-        job.send(self._channel)
+        try:
+            job.send(self._channel)
+        except Exception as error:
+            self._drop(job, error)
+
+    def _drop(self, job: Job, error: Exception) -> None:
+        """For a call that the process knows nothing of."""
+        del self.jobs[job.number]
+        job.invocation.on_end = None
+        asyncio.get_running_loop().call_soon(job.done, None, error)
 
     def _end(self, job: Job) -> None:
         job.ended_at = monotonic()
         if self.is_ready:
             self._channel.send(Kind.END, job.number)
-        elif self.jobs.pop(job.number, None):
-            asyncio.get_running_loop().call_soon(job.done, None, ended())
+        elif job.number in self.jobs:
+            self._drop(job, ended())
 
     def _take(self, message: Message) -> None:
         job = self.jobs.get(message.call)
@@ -163,6 +183,8 @@ class Process:
                 self._note_alive(message.value.load(may_import=False))
             case Kind.LOOP_ALIVE:
                 self.probes.note_loop_alive()
+            case Kind.EXHAUSTED:
+                self.replace("memory", "it has grown until no call had memory left")
             case Kind.READY:
                 self._note_import(message)
 
@@ -181,7 +203,7 @@ class Process:
             self._fail_import(imported.error())
             return
         self.is_ready = True
-        for job in self.jobs.values():
+        for job in list(self.jobs.values()):
             self._send(job)
         self._owner.note_ready(self, imported)
 
@@ -198,6 +220,11 @@ class Process:
             job.done(None, result.error())
         else:
             job.done(result, None)
+
+
+def running() -> list[Process]:
+    """Those of this worker that have imported their code."""
+    return [process for process in _living if process.is_ready]
 
 
 @atexit.register
