@@ -35,11 +35,7 @@ def pages_of(count, format):
 
 def read(data, pages=None, **options):
     with open_document(data, pages) as document:
-        found = []
-        for number in document.numbers:
-            with document.page(number, **options) as page:
-                found.append(page)
-        return found
+        return [document.page(number, **options) for number in document.numbers]
 
 
 def assert_is_picture(page):

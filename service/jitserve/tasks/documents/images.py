@@ -11,13 +11,15 @@ import pi_heif
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from jitserve.tasks.documents.colours import as_shown
-from jitserve.tasks.documents.page import MAX_PIXELS, Page, Size
+from jitserve.tasks.documents.page import MAX_PIXELS, Page, Pixels, Size
 from jitserve_engines.errors import Error, InputError, TooLargeError
+from jitserve_engines.runtime import ledger
 
 MAX_TIFF_PAGES = 2000
 """A TIFF does not state how many it has, so they must be counted one by one."""
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+_DECODERS_COPIES = {"WEBP": 3, "AVIF": 2, "HEIF": 2, "TIFF": 1}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,40 +39,60 @@ class ImageFile:
     """Only a TIFF has pages. Of an animation, or a phone's set of pictures, the main one counts."""
 
     def __init__(self, data: bytes) -> None:
-        with _refusing_damage():
-            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
-            if isinstance(self._image, TiffImagePlugin.TiffImageFile):
-                self._frames = _tiff_pages(self._image)
+        self._data = data
+        with self._opened() as image:
+            if isinstance(image, TiffImagePlugin.TiffImageFile):
+                self.kind, self._frames = "tiff", _tiff_pages(image)
             else:
-                self._frames = [(self._image.tell(), self._image.size)]
-        self.kind = "tiff" if self._image.format == "TIFF" else "image"
+                self.kind, self._frames = "image", [(image.tell(), image.size)]
         self.count = len(self._frames)
 
     def stated_size(self, number: int) -> Size:
         return self._frames[number][1]
 
     def decode(self, number: int, enough_pixels: int) -> Page:
-        image, (frame, size) = self._image, self._frames[number]
-        with _refusing_damage():
+        frame, size = self._frames[number]
+        with self._opened() as image:
             image.seek(frame)
             factor = _reduction(size, enough_pixels)
             image.draft(None, (max(1, size[0] // factor), max(1, size[1] // factor)))
-            image.load()
-            orientation = _orientation(image)
-            shown = as_shown(image)
-        if (factor := _reduction(shown.size, enough_pixels)) > 1:  # Only a JPEG has drafts.
-            shown = shown.reduce(factor)
-        if self.kind == "tiff":
-            shown = _with_square_pixels(shown, *image.info.get("dpi", (1, 1)))
-        if orientation in _TURNS:
-            shown = shown.transpose(_TURNS[orientation])
-            size = size[::-1] if orientation >= 5 else size
-        return Page(
-            number, np.asarray(shown if shown.mode == "RGB" else shown.convert("RGB")), size
-        )
+            with ledger.reserve(_peak_bytes(image, size, enough_pixels), "decoding the image"):
+                image.load()
+                orientation = _orientation(image)
+                pixels = _pixels_of(image, orientation, enough_pixels)
+        return Page(number, pixels, size[::-1] if orientation in range(5, 9) else size)
 
     def close(self) -> None:
-        self._image.close()
+        """Nothing stays open, so that no page's pixels outlive it."""
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        with _refusing_damage():
+            image = Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            with contextlib.closing(image):
+                yield image
+
+
+def _pixels_of(image: Image.Image, orientation: int, enough_pixels: int) -> Pixels:
+    shown = as_shown(image)
+    if (factor := _reduction(shown.size, enough_pixels)) > 1:  # Only a JPEG has drafts.
+        shown = shown.reduce(factor)
+    if image.format == "TIFF":
+        shown = _with_square_pixels(shown, *image.info.get("dpi", (1, 1)))
+    if orientation in _TURNS:
+        shown = shown.transpose(_TURNS[orientation])
+    return np.asarray(shown if shown.mode == "RGB" else shown.convert("RGB"))
+
+
+def _peak_bytes(image: Image.Image, stated: Size, enough_pixels: int) -> int:
+    """Pillow keeps 4 bytes for a pixel in colour, and each step makes a copy."""
+    decoded = math.prod(image.size)
+    is_plain = image.mode in ("1", "L", "RGB") and not image.has_transparency_data
+    copies = 1 + 3 * (not is_plain) + _DECODERS_COPIES.get(image.format or "", 0)
+    depth = 1 if is_plain and image.mode != "RGB" else 4
+    coefficients = 6 * math.prod(stated) if image.info.get("progressive") else 0
+    result = decoded // _reduction(image.size, enough_pixels) ** 2
+    return decoded * depth * copies + coefficients + 10 * result
 
 
 def _reduction(size: Size, enough_pixels: int) -> int:

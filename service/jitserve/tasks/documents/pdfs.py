@@ -4,12 +4,14 @@ import contextlib
 import math
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pypdfium2 as pdfium
 
 from jitserve.tasks.documents.page import Page, Size, check_pixels
 from jitserve_engines.errors import InputError
+from jitserve_engines.runtime import ledger
 
 _PIXELS_A_POINT = 2
 """A page's size and boxes are given at 144 dpi, as PaddleX gives them."""
@@ -43,9 +45,9 @@ class PdfFile:
     def decode(self, number: int, enough_pixels: int) -> Page:
         width, height = size = self.stated_size(number)
         zoom = min(_FINEST, math.sqrt(enough_pixels / (width * height)))
-        with _using_pdfium(), contextlib.closing(self._pdf[number]) as page:
-            for picture in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]):
-                check_pixels(picture.get_px_size(), f"a picture on page {number}")
+        pictures = self._picture_pixels(number)
+        nbytes = round(7 * width * height * zoom**2) + 4 * pictures
+        with ledger.reserve(nbytes, "drawing the page"), self._page(number) as page:
             bitmap = page.render(_PIXELS_A_POINT * zoom, rev_byteorder=True)
             with contextlib.closing(bitmap):
                 return Page(number, np.array(bitmap.to_numpy()[..., :3]), size)
@@ -53,6 +55,20 @@ class PdfFile:
     def close(self) -> None:
         with _using_pdfium():
             self._pdf.close()
+
+    def _picture_pixels(self, number: int) -> int:
+        """Of all that the page holds, which PDFium decodes whole."""
+        with self._page(number) as page:
+            pictures = page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE])
+            sizes: list[Size] = [picture.get_px_size() for picture in pictures]
+        for size in sizes:
+            check_pixels(size, f"a picture on page {number}")
+        return sum(width * height for width, height in set(sizes))
+
+    @contextlib.contextmanager
+    def _page(self, number: int) -> Iterator[Any]:
+        with _using_pdfium(), contextlib.closing(self._pdf[number]) as page:
+            yield page
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """Opens an upload, checks it against the limits, and decodes its pages as they are needed."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from jitserve.tasks.documents.images import ImageFile
@@ -25,21 +26,22 @@ class _File(Protocol):
 
 @dataclass(frozen=True)
 class Document:
-    """For one thread at a time."""
+    """Any thread may use it."""
 
     _file: _File
     numbers: list[int]
     """Of the pages that were asked for."""
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def kind(self) -> str:
         """`image`, `tiff` or `pdf`."""
         return self._file.kind
 
-    @contextlib.contextmanager
-    def page(self, number: int, enough_pixels: int = MAX_PIXELS) -> Iterator[Page]:
-        """Decode it once. A large page is reduced, but not to fewer than about `enough_pixels`."""
-        yield self._file.decode(number, enough_pixels)
+    def page(self, number: int, enough_pixels: int = MAX_PIXELS) -> Page:
+        """Decode it. A large page is reduced, but not to fewer than about `enough_pixels`."""
+        with self._lock:
+            return self._file.decode(number, enough_pixels)
 
 
 @contextlib.contextmanager
@@ -64,8 +66,7 @@ def open_image(
                 f"this function takes one page, and got {len(document.numbers)}. "
                 "Pick one, as in pages=0."
             )
-        with document.page(document.numbers[0], enough_pixels) as page:
-            yield page
+        yield document.page(document.numbers[0], enough_pixels)
 
 
 def _open(data: bytes) -> _File:
