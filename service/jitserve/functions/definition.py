@@ -91,7 +91,7 @@ class Definition:
             if isinstance(each.default, FieldInfo):
                 self._fields[each.name] = each.default
                 hint, required = Annotated[hint, each.default], each.default.is_required()
-            elif each.default is None and hint is not Any:
+            elif each.default is None and hint is not Any and not hints.allows_none(hint):
                 hint = hint | None
             if type(each.default) in (bool, int, float, str):
                 self._shown_defaults[each.name] = {"default": each.default}

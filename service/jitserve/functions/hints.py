@@ -44,6 +44,11 @@ def choices(hint: Any) -> list[Any]:
     return [hint]
 
 
+def allows_none(hint: Any) -> bool:
+    inner = bare(hint)
+    return get_origin(inner) in (Union, types.UnionType) and type(None) in get_args(inner)
+
+
 def is_array(hint: Any) -> bool:
     return (get_origin(hint) or hint) is np.ndarray
 

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from jitserve.core.access import Access
 from jitserve.core.catalog import Catalog, Target
+from jitserve.core.crashes import Crash
 from jitserve.core.request import Request
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
@@ -32,6 +33,9 @@ class _NoSupervisor(SupervisorLink):
 
     def report_failure(self, cores: Cores) -> None:
         """The calls that it fails say so."""
+
+    def report_crash(self, crash: Crash) -> None:
+        """Only users' Python does, which is not run here."""
 
 
 class LocalServer:

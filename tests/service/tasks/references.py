@@ -1,6 +1,6 @@
 """Published models on real pictures, by their toolkits' steps written out plainly.
 
-To store real Paddle's answers again: python -m tests.service.tasks.references PADDLE_PYTHON
+To store real Paddle's answers again: python -m tests.service.tasks.references PYTHON_WITH_PADDLE_3
 """
 
 import json
@@ -28,6 +28,20 @@ def classifier(folder):
     shutil.copytree(published("pplcnet_v2") / "ckpt", folder)
     shutil.copy(published("pplcnet_v2") / "labels.txt", folder)
     (folder / "jitserve.toml").write_text('task = "classification"')
+    return folder
+
+
+def layout_detector(folder):
+    folder.mkdir()
+    shutil.copy(published("layout_onnx"), folder / "inference.onnx")
+    (folder / "infer_cfg.yml").write_text("""
+arch: PicoDet
+Preprocess:
+- {type: Resize, target_size: [800, 608], keep_ratio: false, interp: 2}
+- {type: NormalizeImage}
+- {type: Permute}
+label_list: [text, title, figure, figure_caption, table]
+""")
     return folder
 
 

@@ -138,6 +138,9 @@ def test_of_several_pages_one_must_be_picked(server, kind):
     refusal = post(server, "colours", two_pages(kind))
     assert refusal.status_code == 400 and "pages=0" in refusal.text
     assert predict(server, "colours", two_pages(kind), pages=1)[0]["id"] == 2
+    inputs = {"image": base64.b64encode(two_pages(kind)).decode(), "pages": 1}
+    reply = server.post("/v1/models/regions/functions/predict", {"inputs": inputs})
+    assert reply.json()["outputs"]["result"]["classes"][0]["id"] == 2
 
 
 def test_saved_functions_serve_beside_a_refused_task_and_win_a_clash(server):
@@ -216,6 +219,19 @@ def test_pp_lcnet_gives_paddle_s_classes(tmp_path):
     found = [[(c["id"], c["score"]) for c in each["result"]] for each in json.loads(done.stdout)]
     assert_allclose(found, list(EXPECTED["classes"].values()), atol=0.002)
     assert json.loads(done.stdout)[2]["result"][0]["label"] == "espresso"
+
+
+@pytest.mark.slow
+def test_a_picodet_without_post_processing_finds_a_page_s_table_and_figure(tmp_path):
+    page = Image.new("RGB", (850, 1100), "white")
+    page.paste(Image.open(published("photos") / "coffee.png"), (120, 100))
+    page.paste(Image.open(references.TABLE), (200, 700))
+    page.save(tmp_path / "page.png")
+    done = command(references.layout_detector(tmp_path / "model"), tmp_path / "page.png")
+    lines = [line.split("  ") for line in done.stdout.splitlines()]
+    boxes = {label: json.loads(box) for _, label, box in lines}
+    expected = [[120, 100, 720, 500], [200, 700, 651, 877]]
+    assert_allclose([boxes["figure"], boxes["table"]], expected, atol=15)
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
 """Opens an upload, checks it against the limits, and decodes its pages as they are needed."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from jitserve.tasks.documents.images import ImageFile
-from jitserve.tasks.documents.page import MAX_PIXELS, Page, Size, check_pixels
+from jitserve.tasks.documents.page import Page, Size, check_pixels
 from jitserve.tasks.documents.selection import select_pages
 from jitserve_engines.errors import InputError
 
@@ -38,10 +39,14 @@ class Document:
         """`image`, `tiff` or `pdf`."""
         return self._file.kind
 
-    def page(self, number: int, enough_pixels: int = MAX_PIXELS) -> Page:
-        """Decode it. A large page is reduced, but not to fewer than about `enough_pixels`."""
+    def page(self, number: int, enough_pixels: int | None = None) -> Page:
+        """Decode it. A large page is reduced, but not to fewer than about `enough_pixels`.
+
+        Without those, it has the size that it states.
+        """
         with self._lock:
-            return self._file.decode(number, enough_pixels)
+            wanted = enough_pixels or math.prod(self._file.stated_size(number))
+            return self._file.decode(number, wanted)
 
 
 @contextlib.contextmanager
@@ -57,7 +62,7 @@ def open_document(data: bytes, pages: str | None = None) -> Iterator[Document]:
 
 @contextlib.contextmanager
 def open_image(
-    data: bytes, pages: str | None = None, enough_pixels: int = MAX_PIXELS
+    data: bytes, pages: str | None = None, enough_pixels: int | None = None
 ) -> Iterator[Page]:
     """For a task that answers for one picture. Of several pages, `pages` must pick one."""
     with open_document(data, pages) as document:

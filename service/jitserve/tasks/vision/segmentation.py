@@ -33,7 +33,7 @@ from jitserve.tasks.vision.steps import (
 )
 from jitserve_engines.errors import InputError
 from jitserve_engines.runtime import ledger
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tensors.signature import DYNAMIC, Array
 
 _INTERPOLATIONS = {
     "NEAREST": cv2.INTER_NEAREST,
@@ -193,11 +193,12 @@ def _with_target(steps: Steps, target: Size | int) -> Steps:
 
 def _check_output(source: TaskSource) -> None:
     output = source.forward.outputs[0]
-    if output.shape is None or len(output.shape) == 3:
-        fits = output.shape is None or output.dtype.kind in "iu"
+    channels = (DYNAMIC,) if output.shape is None else output.shape[1:-2]
+    if output.dtype.kind in "iu":
+        fits = channels in ((), (1,), (DYNAMIC,))
     else:
-        fits = len(output.shape) == 4 and (output.shape[1] == 1) == (output.dtype.kind in "iu")
-    if not fits:
+        fits = len(channels) == 1 and channels != (1,)
+    if not fits or len(output.shape or range(3)) < 3:
         raise unexpected_outputs(source.forward, "class ids, or scores of two classes or more")
 
 

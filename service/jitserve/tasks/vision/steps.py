@@ -44,7 +44,11 @@ Spreads = Annotated[tuple[_Spread, _Spread, _Spread], _repeated(3)]
 Off = Annotated[bool, AfterValidator(_off)]
 
 Upload = Annotated[bytes, Field(description="An image, or a PDF")]
-OnePage = Annotated[str | None, Field(description="Which page of a PDF or TIFF, counted from 0")]
+OnePage = Annotated[
+    str | None,
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    Field(description="Which page of a PDF or TIFF, counted from 0"),
+]
 
 
 class Step(Section):

@@ -132,7 +132,7 @@ class TableReader:
     def _cells(self, boxes: Array, picture: Picture, size: Size) -> list[Cell]:
         extent = np.array(size, float)
         if self._boxes_span_padding:
-            extent *= np.divide(picture.size, picture.original) / max(picture.scale)
+            extent *= np.divide(picture.size, picture.original) / picture.scale[np.argmax(size)]
         corners = (boxes.reshape(-1, boxes.shape[1] // 2, 2) * extent).clip(0, size)
         return list(map(Cell, np.hstack([corners.min(1), corners.max(1)]).round(2).tolist()))
 
