@@ -20,7 +20,7 @@ from queue import SimpleQueue
 
 from benchmarks.environments import venv_python
 from benchmarks.servers import PEERS
-from tests.examples.pages import accuracy, draw, encoded, sentences, turned
+from tests.pages import accuracy, draw, encoded, sentences, turned
 from tests.published import published
 from tests.serving import Server
 

@@ -1,12 +1,14 @@
-"""Reads the image that each input line names with rapidocr-paddle, and prints its lines as JSON."""
+"""Reads the image that each input line names with RapidOCR, and prints its lines as JSON."""
 
 import json
 import sys
 from pathlib import Path
 
-from rapidocr_paddle import RapidOCR
+from rapidocr import EngineType, RapidOCR
 
-engine = RapidOCR(cpu_math_library_num_threads=int(sys.argv[1]))
+settings = {f"{part}.engine_type": EngineType.OPENVINO for part in ("Det", "Cls", "Rec")}
+settings["EngineConfig.openvino.inference_num_threads"] = int(sys.argv[1])
+engine = RapidOCR(params={**settings, "Global.log_level": "error"})
 for line in sys.stdin:
-    found, _ = engine(Path(line.strip()).read_bytes())
-    print("lines:", json.dumps([text for _, text, _ in found or ()]), flush=True)
+    found = engine(Path(line.strip()).read_bytes())
+    print("lines:", json.dumps(getattr(found, "txts", None) or ()), flush=True)

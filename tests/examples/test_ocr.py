@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from tests.examples.pages import accuracy, draw, encoded, sentences, turned
+from tests.pages import accuracy, draw, encoded, sentences, turned
 from tests.published import published
 from tests.service.functions.folders import result, route
 from tests.serving import Server

@@ -45,6 +45,8 @@ class ServedVersion:
     """Or that of its layer, if it has one."""
     attributes: Sequence[Attribute] = ()
     task: str | None = None
+    task_steps: object = None
+    """For the tasks of other models, of which it is a part."""
     task_refusal: str | None = None
     """Why it has no task, although its files ask for one."""
     parameter_bytes: int = 0

@@ -85,8 +85,8 @@ class _LocalFrame(Frame):
 
     def _find(self, name: str) -> Future[Peer]:
         def find(future: Future[Peer]) -> None:
-            function = self._invocation.find(name).function
-            future.set_result(Peer(function.label, function.signature))
+            version, function = self._invocation.find(name)
+            future.set_result(Peer(function.label, function.signature, None, version.task_steps))
 
         if self._invocation.own_function(name) is None:
             return self._on_loop(find)

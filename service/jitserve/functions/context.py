@@ -91,6 +91,11 @@ class Context:
         return 0.0 if self._frame.has_ended else max(0.0, left)
 
 
+def steps_of(context: Context, name: str) -> object:
+    """For built-in tasks: those of the very version that `context.call(name)` reaches."""
+    return context._frame.find(name).result().task_steps
+
+
 async def _awaited(future: "Future[Any]") -> Any:
     return future.result() if future.done() else await asyncio.wrap_future(future)
 

@@ -45,6 +45,8 @@ class Peer(NamedTuple):
     signature: Signature
     package: str | None = None
     """The name that its code is imported under, if that is a user's."""
+    task_steps: object = None
+    """Of its version. They never leave the worker."""
 
 
 class Bound(NamedTuple):

@@ -50,6 +50,8 @@ def is_only_recent(model: ModelSource) -> bool:
 
 def change_during_load(source: VersionSource, any_file: bool) -> Obstacle | None:
     """Without `any_file`, only the files that we read ourselves count."""
+    if not source.has_layer and source.code is None:
+        return None
     changed = paths_in(source.fingerprint ^ fingerprint(source.path, source.code))
     if part := next(_parts(source, changed), None):
         return _held(f"{part} changed while it was loading.")

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from jitserve.tasks.files import is_task_file
+from jitserve.tasks.files import is_dictionary, is_task_file
+from jitserve.tasks.ocr.parts import words_of
 from jitserve_engines.formats import misplaced_folders
 from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.formats.settings_file import is_settings_name
@@ -48,8 +49,11 @@ def paths_in(files: Fingerprint) -> list[Path]:
 
 
 def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
-    for each in (folder, folder.parent) if is_version(folder.name) else (folder,):
+    folders = (folder, folder.parent) if is_version(folder.name) else (folder,)
+    for each in folders:
         yield from (file for file in _files(each, depth=0) if is_task_file(file.name))
+    if "rec" in words_of(folders[-1].name):  # A recogniser's alphabet may lie beside it.
+        yield from (file for file in _files(folders[-1].parent, 0) if is_dictionary(file.name))
 
 
 def _files(

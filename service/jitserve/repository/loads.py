@@ -25,6 +25,8 @@ class LoadResult:
     """For each saved function that accepted any, which of the invented `candidates` that was."""
     task_files: TaskFiles
     """All that its task was recognised and built from."""
+    role: str | None = None
+    """Which part of another model it can be."""
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,20 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from jitserve.background import in_daemon_thread
 from jitserve.core.control import OnDisk
 from jitserve.core.snapshot import Snapshot
-from jitserve.repository import copies, writers
+from jitserve.repository import copies, ocr_models, writers
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, as_text, scan
 from jitserve.shared_files import shared_file
+from jitserve.tasks.ocr.parts import TASK
 from jitserve.wire.signature import not_found
 from jitserve_engines.errors import Error, LoadError
 
@@ -76,10 +78,14 @@ class Repository:
         return {name for name, model in self.models.items() if model.awaits_copy}
 
     async def scan(self, recheck: str = "") -> Scan:
-        known = {name: model.source for name, model in self.models.items() if model.source}
+        sources = (model.source for model in self.models.values())
+        known = {each.name: each for each in sources if each and not each.is_implied}
         found = await in_daemon_thread(scan, self.roots, self._allow_python, self._repositories)
         self._repositories = found.repositories
-        return await in_daemon_thread(copies.mark_unfinished, found, known, recheck)
+        found = await in_daemon_thread(copies.mark_unfinished, found, known, recheck)
+        if implied := ocr_models.implied_model(self.models):
+            return replace(found, models={implied.name: implied, **found.models})
+        return found
 
     async def on_disk(self) -> dict[str, OnDisk]:
         models = (await self.scan()).models
@@ -171,6 +177,7 @@ class Repository:
 
     async def _finish_start(self, updates: Sequence[Awaitable[None]]) -> None:
         await asyncio.gather(*updates)
+        await self._follow_parts()
         self._started = True
         await self._workers.publish()
 
@@ -186,10 +193,24 @@ class Repository:
                 model.changes -= 1
             if model.source is None and not model.is_changing:
                 del self.models[model.name]
+            if self._started and not ocr_models.joins_parts(model.source):
+                await self._follow_parts()
             await self._workers.publish()
 
         model.changes += 1
         return self._in_background(change)
+
+    async def _follow_parts(self) -> None:
+        """Bring the models that join others in line with those."""
+        implied, present = ocr_models.implied_model(self.models), self.models.get(TASK)
+        if implied and present is None:
+            await self.start_update(TASK, implied)
+        elif not implied and present and present.source and present.source.is_implied:
+            await self.start_update(TASK, None)
+        elif TASK not in self.models and (reason := ocr_models.choice_needed(self.models)):
+            log.warning("%s", reason)
+        joining = [each for each in self.models.values() if ocr_models.joins_parts(each.source)]
+        await asyncio.gather(*(self._change(model, lambda: None) for model in joining))
 
     def _in_background(self, work: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
         task = asyncio.ensure_future(work())
@@ -202,7 +223,7 @@ class Repository:
         while True:
             loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
             failed = [failure.source for failure in model.failures.values()]
-            step = next_step(None if model.unloaded else model.source, loaded, failed)
+            step = next_step(self._wanted(model), loaded, failed)
             if step is None:
                 return
             if isinstance(step, LoadVersion):
@@ -214,6 +235,18 @@ class Repository:
                 model.retire(step.number)
                 await self._workers.publish()
                 log.info("%s version %d is no longer served", model.name, step.number)
+
+    def _wanted(self, model: ManagedModel) -> ModelSource | None:
+        """What it should serve now. One that joins others serves only while they do."""
+        source, before, model.lack = None if model.unloaded else model.source, model.lack, None
+        if source is None or not ocr_models.joins_parts(source):
+            return source
+        if isinstance(whole := ocr_models.with_parts(source, self.models), ModelSource):
+            return whole
+        model.lack = whole
+        if whole != before and not whole.will_pass:
+            log.error("%s cannot serve: %s", model.name, whole.reason)
+        return None
 
     async def _wait_for_namesakes(self, name: str) -> None:
         """If `m.f` names a model and a function of `m`, the function wins, whichever is quicker."""

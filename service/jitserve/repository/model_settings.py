@@ -3,9 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from jitserve.settings import describe_mistakes, split_commas
+from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.declarations import Declarations
 from jitserve_engines.formats.settings_file import read_tables
@@ -49,6 +58,10 @@ class FunctionTable(FunctionSettings):
 class ModelSettings(FunctionSettings):
     prefix: str | None = None
     task: str | None = None
+    detector: str | None = None
+    recognizer: str | None = Field(None, validation_alias=AliasChoices("recognizer", "recogniser"))
+    page_orientation: str | Literal[False] | None = None
+    line_orientation: str | Literal[False] | None = None
     skip_forward: bool = False
     exclude: Names = []
     devices: Names | None = Field(None, min_length=1)
@@ -56,6 +69,12 @@ class ModelSettings(FunctionSettings):
     keep: int = Field(1, ge=1)
     processes: int | None = Field(None, ge=1, le=1024)
     functions: dict[str, FunctionTable] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parts_imply_ocr(cls, table: Any) -> Any:
+        names_parts = isinstance(table, dict) and table.keys() & {*NEEDED, *OPTIONAL, "recogniser"}
+        return {"task": TASK, **table} if names_parts else table
 
     @property
     def declarations(self) -> Declarations:

@@ -26,6 +26,10 @@ class ManagedModel:
     required: bool = False
     """Whether readiness waits for it: it was found at start-up and has not served yet."""
     unloaded: bool = False
+    role: str | None = None
+    """Which part of another model it is, or was when it last served."""
+    lack: Obstacle | None = None
+    """Which of its own parts does not serve."""
     loading_version: int | None = None
     loads: dict[str, int] = field(default_factory=lambda: {"ok": 0, "failed": 0})
     changes: int = 0
@@ -47,13 +51,14 @@ class ManagedModel:
     def status(self) -> ModelStatus:
         source = self.source
         pinned = set(source.settings.versions or ()) - set(source.versions) if source else ()
+        obstacle = (source and source.obstacle) or self.lack
         return ModelStatus(
             self.name,
             {number: load.id for number, load in self.versions.items()},
             {number: failure.obstacle.reason for number, failure in self.failures.items()},
             missing=tuple(sorted(pinned)),
-            problem=source.obstacle.reason if source and source.obstacle else None,
-            loading=self.is_changing or self.awaits_copy,
+            problem=obstacle.reason if obstacle else None,
+            loading=self.is_changing or self.awaits_copy or bool(self.lack and self.lack.will_pass),
             loading_version=self.loading_version,
             unloaded=self.unloaded,
             loads=dict(self.loads),
@@ -72,14 +77,20 @@ class ManagedModel:
 
     def add(self, load: Load) -> None:
         self.versions[load.source.number] = load
+        self._note_role()
         self.required = False
         self.loads["ok"] += 1
 
     def retire(self, number: int) -> None:
         """A version that was held back for lacking this one's functions gets a new try."""
         del self.versions[number]
+        self._note_role()
         self.failures = {
             other: failure
             for other, failure in self.failures.items()
             if failure.source.obstacle or not failure.obstacle.will_pass
         }
+
+    def _note_role(self) -> None:
+        if self.versions and (result := self.versions[max(self.versions)].result):
+            self.role = result.role

@@ -10,6 +10,7 @@ from jitserve.repository import omissions
 from jitserve.repository.fingerprint import Fingerprint, fingerprint, stamps
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
 from jitserve.repository.omissions import CODE_FILE as CODE_FILE
+from jitserve.tasks.ocr.parts import TASK, are_parts
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer
 from jitserve_engines.formats.hub_folders import export_advice, holds_variants
@@ -80,6 +81,8 @@ class ModelSource:
     """Of the model and its versions, from before they were read."""
     home: str = ""
     """Where the folder that holds it really lies, behind any links."""
+    is_implied: bool = False
+    """Whether it has no files, and is served because its parts are."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,9 @@ class _Scanner:
             name = root.name or Path(find_layer(path).stem).name
             yield self._model(name, path, {1: path})
             return
+        if root.name is None and (loose := _loose_parts(path)):
+            yield from (self._model(file.stem, file, {1: file}) for file in loose)
+            return
         versions, children = self._divide(path)
         for folder, found in {path: versions, **children}.items():
             if found and not (folder == path and children):  # Those are served beside its code.
@@ -201,7 +207,7 @@ class _Scanner:
             return {} if folder.name == "lost+found" else {1: folder}  # Its load will say why.
 
     def _holds_model(self, folder: Path) -> bool:
-        return holds_layer(folder) or self._code(folder) is not None
+        return holds_layer(folder) or self._code(folder) is not None or _joins_parts(folder)
 
     def _code(self, *folders: Path) -> Path | None:
         found = next(filter(os.path.lexists, (folder / CODE_FILE for folder in folders)), None)
@@ -218,6 +224,8 @@ class _Scanner:
             settings = read_model_settings(path)
         except LoadError as error:
             return replace(model, obstacle=_obstacle(error))
+        if _joins_parts(path):
+            settings = settings.model_copy(update={"task": TASK})
         model = replace(model, settings=settings)
         if not leaves_version_open(path):
             model = replace(model, settings=settings.of_engines())
@@ -227,13 +235,14 @@ class _Scanner:
     def _version(self, model: ModelSource, number: int, path: Path) -> VersionSource:
         above = model.path if leaves_version_open(model.path) else model.path.parent
         code = self._code(path, above)
+        needs_layer = code is None and model.settings.task != TASK
         source = VersionSource(
             number,
             path,
             model.settings.of_engines(),
             fingerprint(path, code),
             code,
-            has_layer=code is None or not path.is_dir() or holds_layer(path),
+            has_layer=needs_layer or not path.is_dir() or holds_layer(path),
             has_unread_code=not self.left_out.isdisjoint((path / CODE_FILE, above / CODE_FILE)),
         )
         try:
@@ -254,6 +263,27 @@ class _Scanner:
             note = f"{files[-1]} cannot choose versions. Set `versions` or `keep` in {model.path}."
             self.skipped.add(note)
         return own
+
+
+def _joins_parts(folder: Path) -> bool:
+    """Whether its settings alone make it an OCR model. Under that name, any settings do."""
+    if is_version(folder.name) or not folder.is_dir():
+        return False
+    try:
+        if not settings_files(folder) or versions_in(folder):
+            return False
+        if read_model_settings(folder).task == TASK:
+            return True
+    except LoadError:
+        pass  # Served under that name, it shows the error.
+    has_code = any(folder.glob(CODE_FILE)) or any(folder.glob(f"*/{CODE_FILE}"))
+    return folder.name == TASK and not has_code
+
+
+def _loose_parts(folder: Path) -> list[Path]:
+    """Its ONNX files, if they are OCR's parts side by side, as RapidOCR ships them."""
+    files = sorted(folder.glob("[!.]*.onnx"))
+    return files if are_parts(file.stem for file in files) and not settings_files(folder) else []
 
 
 def _is_meant_as_model(folder: Path, versions: Mapping[int, Path]) -> bool:

@@ -19,7 +19,7 @@ from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
-from jitserve.repository.version_task import task_of, with_task_attributes
+from jitserve.repository.version_task import as_its_task_needs, task_of, with_task_attributes
 from jitserve.repository.warming import Warmer
 from jitserve.saved_function import SavedFunction
 from jitserve.scheduling.cores import Cores
@@ -32,6 +32,7 @@ from jitserve.scheduling.statistics import RESTART_CAUSES, Counter
 from jitserve.tasks.files import TaskFiles
 from jitserve.tasks.registry import Finding
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats import LayerFiles
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.loading import compile_files, open_stores
@@ -101,6 +102,7 @@ class VersionLoader:
             code.sources if code else {},
             self._warmer.examples,
             self._task_files,
+            found.task.role,
         )
         version.load_seconds = result.seconds
         return result
@@ -129,10 +131,11 @@ class VersionLoader:
         else:
             files = find_files(self._source.path, own.prefix, own.declarations)
             version.platform = "onnx" if files.kind == "onnx" else "paddle_jit"
-            stores = compile_files(files, own.exclude)
-            nbytes = CompiledLayer.from_store(stores[0]).parameter_bytes
-            with ledger.reserve(nbytes, "mapping its weights"):
-                layers = self._open(stores)
+            stores, layers = self._compile(files)
+            if looser := as_its_task_needs(
+                files, version.model, self._source, layers[0], self._task_files
+            ):
+                stores, layers = self._compile(files := looser)
             for note in files.notes:
                 log.info("%s: %s", version.model, note)
             if count := require_stored_samples(files, layers, own.exclude):
@@ -142,6 +145,12 @@ class VersionLoader:
         for name in layers[0].function_names:
             self._add_saved([layer.function(name) for layer in layers], own.for_function(name))
         return stores
+
+    def _compile(self, files: LayerFiles) -> tuple[list[Store], list[Layer]]:
+        stores = compile_files(files, self._source.settings.exclude)
+        nbytes = CompiledLayer.from_store(stores[0]).parameter_bytes
+        with ledger.reserve(nbytes, "mapping its weights"):
+            return stores, self._open(stores)
 
     def _open(self, stores: Sequence[Store]) -> list[Layer]:
         return [open_stores(stores, cores.device) for cores in self._cores]
@@ -164,6 +173,7 @@ class VersionLoader:
         """It comes last, since saved functions and the owner's Python win a clash of names."""
         version = self.version
         version.task, version.task_refusal = found.name, found.refusal
+        version.task_steps = found.task.steps
         for name, function in found.task.functions.items():
             if name not in version.functions:
                 definition = Definition(version.model, name, function)

@@ -1,12 +1,17 @@
 """Finds a version's task. `serve` and `inspect` both go by it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from jitserve.repository.function_rules import choose_batching
 from jitserve.repository.scan import VersionSource
+from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import TaskFiles
-from jitserve.tasks.registry import Finding, find_task
+from jitserve.tasks.ocr.parts import loosened_shapes
+from jitserve.tasks.registry import NO_TASK, Finding, find_task
 from jitserve.tasks.source import Saved, TaskSource
+from jitserve_engines.formats import LayerFiles
+from jitserve_engines.layer import Layer
 from jitserve_engines.tensors.signature import Attribute
 
 
@@ -25,6 +30,23 @@ def task_of(
     return find_task(
         TaskSource(model, source.folder, functions, attributes, options, files, batched)
     )
+
+
+def as_its_task_needs(
+    files: LayerFiles, model: str, source: VersionSource, layer: Layer, task_files: TaskFiles
+) -> LayerFiles | None:
+    """With other input sizes, if it declares some that its task cannot keep to and its owner has
+    set none."""
+    if "forward" in files.declared.shapes or source.settings.task == NO_TASK:
+        return None
+    functions = list(map(layer.function, layer.function_names))
+    try:
+        found = TaskSource(model, source.folder, functions, files=task_files)
+        shapes = loosened_shapes(found, is_paddle=files.kind != "onnx")
+    except TaskError:  # Finding its task will report that.
+        return None
+    declared = replace(files.declared, shapes={**files.declared.shapes, "forward": shapes})
+    return replace(files, declared=declared) if shapes else None
 
 
 def with_task_attributes(own: Sequence[Attribute], found: Finding) -> list[Attribute]:

@@ -14,14 +14,20 @@ SETTINGS_FILES = ("inference", "infer_cfg", "deploy", "inference_cls")
 """Each with `.yml` or `.yaml`, in order of preference."""
 
 _LARGEST = 4 << 20
+_DICTIONARY = re.compile(r".*(dict|keys|alphabet|charset).*\.txt", re.IGNORECASE)
 _TASK_FILE = re.compile(
-    rf"({'|'.join(SETTINGS_FILES)})\.ya?ml|.*(label|class|dict|keys|vocab).*\.txt", re.IGNORECASE
+    rf"({'|'.join(SETTINGS_FILES)})\.ya?ml|.*(label|class|vocab).*\.txt", re.IGNORECASE
 )
 
 
 def is_task_file(name: str) -> bool:
     """Whether it is named like settings, labels or an alphabet, which are part of a version."""
-    return _TASK_FILE.fullmatch(name) is not None
+    return _TASK_FILE.fullmatch(name) is not None or is_dictionary(name)
+
+
+def is_dictionary(name: str) -> bool:
+    """Whether it is named like a recogniser's alphabet."""
+    return _DICTIONARY.fullmatch(name) is not None
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.ocr import parts
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.matching import reads_text, scores_text
@@ -36,6 +37,11 @@ def _ends_in(step: str) -> Callable[[TaskSource], bool]:
 
 # The first that matches is taken.
 KINDS: tuple[Kind, ...] = (
+    Kind(parts.TASK, "ocr.reading", "vision", lambda source: False),  # Only settings name it.
+    Kind("text_detection", "ocr.detection", "vision", parts.is_detector),
+    Kind("text_recognition", "ocr.recognition", "vision", parts.is_recognizer),
+    Kind("orientation", "ocr.orientation", "vision", parts.is_bare_orientation),
+    Kind("classification", "ocr.orientation", "vision", parts.classifies_angles),
     Kind("classification", "vision.classification", "vision", _has("PostProcess.Topk")),
     Kind("object_detection", "vision.detection.detector", "vision", _has("Preprocess")),
     Kind("segmentation", "vision.segmentation", "vision", _has("Deploy")),

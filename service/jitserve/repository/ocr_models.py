@@ -1,0 +1,92 @@
+"""Models that only join others: which parts each has, and whether a repository gains one.
+
+Only a load shows that a model is a part, so this follows what is served and not what is on disk.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from jitserve.repository.model_settings import ModelSettings
+from jitserve.repository.models import ManagedModel
+from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
+from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role
+from jitserve_engines.formats.settings_file import FILE_NAME
+
+Models = Mapping[str, ManagedModel]
+
+
+def joins_parts(source: ModelSource | None) -> bool:
+    return source is not None and source.settings.task == TASK
+
+
+def implied_model(models: Models) -> ModelSource | None:
+    """That of a repository with one detector and one recogniser, unless its name is taken."""
+    detectors, recognizers = (_with_role(role, models) for role in NEEDED)
+    if len(detectors) != 1 or len(recognizers) != 1:
+        return None
+    assert detectors[0].source is not None
+    folder, settings = detectors[0].source.path.parent, ModelSettings(task=TASK)
+    version = VersionSource(1, folder, settings, frozenset(), has_layer=False)
+    return ModelSource(TASK, folder, {1: version}, settings, is_implied=True)
+
+
+def choice_needed(models: Models) -> str | None:
+    """Why there is no implied model, if that is for too many parts."""
+    found = [_with_role(role, models) for role in NEEDED]
+    if (
+        not all(found)
+        or implied_model(models)
+        or any(joins_parts(m.source) for m in models.values())
+    ):
+        return None
+    names = ", ".join(model.name for each in found for model in each)
+    return (
+        f"no model '{TASK}' is served, because there are several parts for one: {names}. "
+        f"Name a `detector` and a `recognizer` in {TASK}/{FILE_NAME}."
+    )
+
+
+def with_parts(source: ModelSource, models: Models) -> ModelSource | Obstacle:
+    """With the names of all its parts in its settings, or why it cannot serve now."""
+    parts: dict[str, str | bool] = {}
+    for role in (*NEEDED, *OPTIONAL):
+        part = _part(role, getattr(source.settings, role), models)
+        if isinstance(part, Obstacle):
+            return part
+        parts[role] = part or False
+    versions = {
+        number: replace(version, settings=version.settings.model_copy(update=parts))
+        for number, version in source.versions.items()
+    }
+    return replace(source, versions=versions)
+
+
+def _part(role: Role, named: str | bool | None, models: Models) -> str | Obstacle | None:
+    found = _with_role(role, models)
+    if named is False:
+        return None
+    if named is None and role in OPTIONAL:
+        return next((model.name for model in found if model.versions), None)
+    if named is None and len(found) == 1:
+        named = found[0].name
+    part = models.get(str(named))
+    if part is not None and part.versions and part.role == role:
+        return part.name
+    if part is not None and not part.versions:
+        status = part.status
+        state = "unloaded" if part.unloaded else "loading" if status.loading else "failed"
+        why = " ".join([f"its {role}, '{part.name}', is {state}.", *status.problems])
+        return Obstacle(why, will_pass=status.loading)
+    served = ", ".join(model.name for model in found) or "none"
+    problem = f"'{named}' is no {role}" if named else f"it needs one {role}"
+    why = f"{problem}. Set `{role}` in its {FILE_NAME}. Those that are served are: {served}."
+    return Obstacle(
+        why,
+        will_pass=any(
+            each.is_changing and not joins_parts(each.source) for each in models.values()
+        ),
+    )
+
+
+def _with_role(role: Role, models: Models) -> list[ManagedModel]:
+    return [each for _, each in sorted(models.items()) if each.role == role and each.source]

@@ -1,0 +1,50 @@
+"""Scales, turns and cuts a page's pixels."""
+
+import cv2
+import numpy as np
+
+from jitserve.tasks.ocr.boxes import heights, lengths, rotation
+from jitserve_engines.tensors.signature import Array
+
+
+def resized(pixels: Array, width: float, height: float) -> Array:
+    """It loses no thin strokes, as plain bilinear would, and is far quicker than averaging."""
+    size = max(1, round(width)), max(1, round(height))
+    while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
+        pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
+    return cv2.resize(pixels, size)
+
+
+def scaled(pixels: Array, scale: float) -> tuple[Array, Array]:
+    """With the factors that lead from its x and y back to those of `pixels`."""
+    result = resized(pixels, pixels.shape[1] * scale, pixels.shape[0] * scale)
+    return result, np.divide(pixels.shape[1::-1], result.shape[1::-1])
+
+
+def paper_of(pixels: Array) -> list[float]:
+    """The commonest colour, roughly."""
+    rows, columns = (max(1, side // 32) for side in pixels.shape[:2])
+    return list(map(float, np.median(pixels[::rows, ::columns], axis=(0, 1))))
+
+
+def turned(pixels: Array, degrees: float) -> tuple[Array, Array]:
+    """Anticlockwise, with the matrix that `cv2.transform` needs to lead points back."""
+    height, width = pixels.shape[:2]
+    corners = np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ rotation(-degrees)
+    back = np.column_stack([rotation(-degrees), corners.min(0) @ rotation(degrees)])
+    if degrees % 90 == 0:
+        return np.ascontiguousarray(np.rot90(pixels, round(degrees / 90))), back
+    size = np.ptp(corners, axis=0).round().astype(int).tolist()
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(pixels, back, size, flags=flags, borderValue=paper_of(pixels)), back
+
+
+def cut_out(pixels: Array, box: Array) -> Array:
+    """What is in the box, upright and at its own size."""
+    width, height = (max(1, round(float(side))) for side in (lengths(box), heights(box)))
+    across, down = (box[1] - box[0]) / width, (box[3] - box[0]) / height
+    matrix = np.column_stack([across, down, box[0]])
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(
+        pixels, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )

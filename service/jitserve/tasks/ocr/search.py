@@ -1,0 +1,160 @@
+"""Finds every line on a page while showing the detector as few pixels as it can.
+
+The page is searched once, at a size that suits ordinary print. Only the places with smaller print
+are searched again, enlarged.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from jitserve.tasks.ocr.boxes import Thresholds, boxes_in, heights, lengths
+from jitserve.tasks.ocr.pixels import paper_of, scaled
+from jitserve_engines.tensors.signature import Array
+
+_FIRST_PIXELS = 500_000
+_LONGEST_SHAPE = 3
+"""A page that is longer than this for its width counts as several, like a long receipt."""
+_SMALL_PRINT = 11
+"""The height of a box in the detector's pixels, below which it starts to make mistakes."""
+_LARGEST_SCALE = 2.0
+_MOST_PIXELS = 24_000_000
+"""Of one closer look."""
+_MOST_PIXELS_ON_A_HUNCH = 4_000_000
+"""Of one that only ink calls for, which may be no text."""
+_MARGIN = 16
+"""Of paper around all that the detector sees, since it misses text that touches the edge."""
+_CONTRAST = 24
+
+Place = tuple[slice, slice]
+"""Rows and columns."""
+
+
+@dataclass(frozen=True)
+class Search:
+    chances: Callable[[Array], Array]
+    """The detector's map, for pixels of any size."""
+    thresholds: Thresholds
+
+    def boxes(self, pixels: Array) -> Array:
+        short, long = sorted(pixels.shape[:2])
+        scale = min(1, math.sqrt(_FIRST_PIXELS / (short * min(long, _LONGEST_SHAPE * short))))
+        return self._closer_and_closer(pixels, scale)
+
+    def boxes_at(self, pixels: Array, scale: float) -> Array:
+        """In one pass, which leaves out the blank margins."""
+        small, back = scaled(pixels, scale)
+        left, top, width, height = cv2.boundingRect(_edges(small, np.ones((3, 3)), _CONTRAST // 3))
+        if not width:
+            return np.zeros((0, 4, 2))
+        inked = small[top : top + height, left : left + width]
+        padded = cv2.copyMakeBorder(
+            inked, *[_MARGIN] * 4, cv2.BORDER_CONSTANT, value=paper_of(inked)
+        )
+        boxes, _ = boxes_in(self.chances(padded), self.thresholds)
+        return np.asarray((boxes - _MARGIN + (left, top)) * back)
+
+    def _closer_and_closer(self, pixels: Array, scale: float) -> Array:
+        boxes = self.boxes_at(pixels, scale)
+        while (closer := min(2 * scale, _LARGEST_SCALE)) > 1.3 * scale:
+            places = _with_small_print(pixels, boxes, scale)
+            if not places or _area(places) * closer**2 > _MOST_PIXELS:
+                break
+            for place in places:
+                origin = place[1].start, place[0].start
+                finer = self.boxes_at(pixels[place], closer) + origin
+                boxes = _merged(boxes, finer, place, pixels.shape, scale)
+            scale = closer
+        return boxes
+
+
+def _with_small_print(pixels: Array, boxes: Array, scale: float) -> list[Place]:
+    is_small = np.minimum(lengths(boxes), heights(boxes)) * scale < _SMALL_PRINT
+    small = boxes[is_small & (lengths(boxes) > 1.5 * heights(boxes))]
+    if scale < 1:
+        suspects = np.concatenate([small, _unexplained_ink(pixels, boxes, scale)])
+        places = _around(suspects, pixels.shape, scale)
+        if _area(places) * (2 * scale) ** 2 < _MOST_PIXELS_ON_A_HUNCH:
+            return places
+    return _around(small, pixels.shape, scale)
+
+
+def _unexplained_ink(pixels: Array, boxes: Array, scale: float) -> Array:
+    """Boxes around what looks like lines of print that are too small to have been noticed."""
+    closer, back = scaled(pixels, min(1, 2 * scale))
+    strokes = _edges(closer, np.ones((1, 2)), _CONTRAST)  # Rules have none that stand upright.
+    for box in (boxes / back).round().astype(np.int32):
+        cv2.fillConvexPoly(strokes, box, (0,))
+    words = cv2.morphologyEx(strokes, cv2.MORPH_CLOSE, np.ones((1, 7), np.uint8))
+    outlines = cv2.findContours(words, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    found = [
+        [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
+        for x, y, width, height in map(cv2.boundingRect, outlines)
+        if 4 <= height < 2 * _SMALL_PRINT
+        and width > 4 * height
+        and np.count_nonzero(strokes[y : y + height, x : x + width]) > 0.3 * width * height
+    ]
+    return np.asarray(np.reshape(found, (-1, 4, 2)) * back)
+
+
+def _edges(pixels: Array, across: Array, contrast: int) -> Array:
+    """Where the brightness changes by more than `contrast` within that neighbourhood."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    change = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, across.astype(np.uint8))
+    return cv2.threshold(change, contrast, 1, cv2.THRESH_BINARY)[1]
+
+
+def _around(boxes: Array, shape: tuple[int, ...], scale: float) -> list[Place]:
+    """Rectangles that do not overlap, and hold the boxes with room to spare."""
+    cell = _MARGIN / scale
+    grid = np.zeros((math.ceil(shape[0] / cell), math.ceil(shape[1] / cell)), np.uint8)
+    wanted = [cv2.boundingRect(box) for box in (boxes / cell).astype(np.float32)]
+    wanted = [(x - 3, y - 1, width + 6, height + 2) for x, y, width, height in wanted]
+    count = -1
+    while len(wanted) != count:
+        count = len(wanted)
+        for rectangle in wanted:
+            cv2.rectangle(grid, rectangle, (1,), cv2.FILLED)
+        outlines = cv2.findContours(grid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        wanted = list(map(cv2.boundingRect, outlines))
+
+    def span(start: int, size: int, limit: int) -> slice:
+        return slice(int(start * cell), min(limit, math.ceil((start + size) * cell)))
+
+    return [(span(y, h, shape[0]), span(x, w, shape[1])) for x, y, w, h in wanted]
+
+
+def _area(places: list[Place]) -> int:
+    return sum((rows.stop - rows.start) * (each.stop - each.start) for rows, each in places)
+
+
+def _merged(
+    boxes: Array, finer: Array, place: Place, shape: tuple[int, ...], scale: float
+) -> Array:
+    """The finer boxes replace those that lie within the place. Others may be cut off by it."""
+    rows, columns = place
+    low = np.array([columns.start or -np.inf, rows.start or -np.inf])
+    high = np.array([columns.stop, rows.stop], float)
+    high[high >= shape[1::-1]] = np.inf
+    is_within = ((boxes >= low) & (boxes <= high)).all((1, 2))
+    finer = finer[_covered(finer, boxes[~is_within], scale) < 0.5]
+    is_replaced = is_within & (_covered(boxes, finer, scale) > 0.3)
+    return np.concatenate([boxes[~is_replaced], finer])
+
+
+def _covered(boxes: Array, others: Array, scale: float) -> Array:
+    """For each box, the share of its middle line that lies within any of the others."""
+    if not len(boxes) or not len(others):
+        return np.zeros(len(boxes))
+    start, end = boxes[:, [0, 3]].mean(1), boxes[:, [1, 2]].mean(1)
+    points = np.linspace(start, end, 18, axis=1)[:, 1:-1]
+    origin = others.min((0, 1)) - 1 / scale
+    size = ((others.max((0, 1)) - origin) * scale).astype(int) + 3
+    mask = np.zeros(size[::-1], np.uint8)
+    for other in ((others - origin) * scale).round().astype(np.int32):
+        cv2.fillConvexPoly(mask, other, (1,))
+    x, y = np.moveaxis(((points - origin) * scale).round().astype(int).clip(0, size - 1), -1, 0)
+    return np.asarray(mask[y, x].mean(1))
