@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from jitserve_engines.errors import Error
 
 MIB = 1 << 20
 DEFAULT_PORT = 8000
@@ -50,11 +52,32 @@ Hosts = Annotated[
 Size = Annotated[int, BeforeValidator(_parse_size)]
 
 
-class Settings(BaseSettings):
+class SourceSettings(BaseSettings):
+    """Those that every command follows when it fetches models."""
+
     model_config = SettingsConfigDict(
         env_prefix="JITSERVE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
+    allow_python: bool = Field(
+        False, description="Import each model's functions.py, which runs with the server's rights."
+    )
+    max_download: Size = Field(
+        16384 * MIB, gt=0, description="The largest file to download, and archive once unpacked."
+    )
+
+    @classmethod
+    def read(cls, **flags: Any) -> Self:
+        """A flag that is None leaves its variable in force. Raises `Error`."""
+        try:
+            return cls(**{name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            raise Error(
+                f"a flag or JITSERVE_* variable is wrong: {describe_mistakes(error)}."
+            ) from None
+
+
+class Settings(SourceSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 picks a free one.")
     grpc_port: int | None = Field(
@@ -68,9 +91,6 @@ class Settings(BaseSettings):
         None, ge=1, le=1024, description="Clones for each function and device; else one a core."
     )
     watch: bool = Field(False, description="Pick up new, changed and removed models.")
-    allow_python: bool = Field(
-        False, description="Import each model's functions.py, which runs with the server's rights."
-    )
 
     timeout: float = Field(60, gt=0, description="Seconds that a call may take at most.")
     upload_timeout: float = Field(30, gt=0, description="Seconds that a body may take to arrive.")

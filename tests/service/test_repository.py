@@ -8,7 +8,9 @@ from jitserve.repository.copies import change_during_load
 from jitserve.repository.model_settings import ModelSettings, read_model_settings
 from jitserve.repository.plan import LoadVersion, RetireVersion, next_step
 from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, scan
+from jitserve.repository.sources.registry import open_source
 from jitserve.repository.watch import Settling
+from jitserve.settings import SourceSettings
 from jitserve_engines.errors import LoadError
 from tests.layers import LAYERS
 from tests.layouts import unpack_layout
@@ -16,7 +18,7 @@ from tests.onnx_models import adder
 
 
 def versions(*paths):
-    found = scan([Root.parse(str(path)) for path in paths])
+    found = scan([open_source(str(path), SourceSettings()).root for path in paths])
     return {name: sorted(model.versions) for name, model in found.models.items()}
 
 

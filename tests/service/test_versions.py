@@ -6,6 +6,8 @@ from typer.testing import CliRunner
 import jitserve
 from jitserve.cli.commands import app
 from jitserve.repository.scan import Root, scan
+from jitserve.repository.sources.registry import open_source
+from jitserve.settings import SourceSettings
 from tests.onnx_models import adder
 from tests.serving import Server
 
@@ -58,5 +60,5 @@ def test_no_model_is_named_by_a_number(root, server, tmp_path, monkeypatch):
     found = scan([Root(tmp_path / "m")])
     assert not found.models and "m/1/5000 is not served" in min(found.skipped)
     monkeypatch.chdir(root / "checkpoint/1")
-    assert list(scan([Root.parse(".")]).models) == ["checkpoint"]
+    assert list(scan([open_source(".", SourceSettings()).root]).models) == ["checkpoint"]
     assert jitserve.load(".").forward([[0]])[0] == 1

@@ -19,6 +19,7 @@ from typing import TypeVar
 import onnxruntime
 
 from jitserve_engines.storage import folders, locks
+from jitserve_engines.storage.folders import cache_folder as cache_folder
 from jitserve_engines.storage.store import Store
 
 T = TypeVar("T")
@@ -29,19 +30,6 @@ _LONGEST_UNUSED_SECONDS = 30 * 24 * 3600
 _ENTRY = re.compile(r"[0-9a-f]{40}(-[0-9a-f]{16}\.store|\.note)")
 _LOCK = re.compile(r"[0-9a-f]{40}\.lock")
 _LIBRARIES = ("numpy", "onnx", "onnx-ir")
-
-
-def cache_folder() -> Path | None:
-    """Where the cache lies, or None if it is turned off."""
-    chosen = os.environ.get("JITSERVE_CACHE_DIR", "")
-    if chosen.lower() == "off":
-        return None
-    try:
-        if chosen:
-            return Path(chosen).expanduser().absolute()
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jitserve")
-    except RuntimeError:  # The user has no home.
-        return None
 
 
 def key(*content: object) -> str:

@@ -1,4 +1,4 @@
-"""Private folders that are removed with their owner, even after the process is killed.
+"""The cache's folder, and private ones that are removed with their owner, even if it is killed.
 
 What is in use carries a shared lock, which the system releases when a process ends.
 """
@@ -18,6 +18,19 @@ if sys.platform != "win32":
 
 _PREFIX = ".jitserve-private-"
 _GRACE_SECONDS = 60  # A new folder is not locked yet.
+
+
+def cache_folder() -> Path | None:
+    """Where the cache lies, or None if it is turned off."""
+    chosen = os.environ.get("JITSERVE_CACHE_DIR", "")
+    if chosen.lower() == "off":
+        return None
+    try:
+        if chosen:
+            return Path(chosen).expanduser().absolute()
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jitserve")
+    except RuntimeError:  # The user has no home.
+        return None
 
 
 class PrivateFolder:

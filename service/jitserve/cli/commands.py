@@ -13,6 +13,7 @@ from jitserve.cli import (
     optimize,
     predict,
     profile,
+    pull,
     serve,
     verify,
 )
@@ -20,6 +21,7 @@ from jitserve.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(pull.pull)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
 app.command()(verify.verify)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jitserve.cli.pull import fetched
 from jitserve.logs import printable
 from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import Error, LoadError
@@ -19,22 +20,25 @@ _LONGEST_VALUE = 300
 
 
 def inspect(
-    path: Annotated[str, typer.Argument(help="A prefix, a file, a model's folder or many.")],
+    path: Annotated[str, typer.Argument(help="A model or many, as for serve.")],
     allow_python: Annotated[
         bool,
         typer.Option(envvar="JITSERVE_ALLOW_PYTHON", help="Import and show each functions.py."),
     ] = False,
 ) -> None:
     """Show functions, tasks and unsupported ops. Exits 1 if a model cannot be served."""
-    from jitserve.repository.scan import Root, scan
+    from jitserve.repository.scan import scan
 
-    found = scan([Root.parse(path)], allow_python)
+    source = fetched(path, allow_python)
+    found = scan([source.root], allow_python)
     for file in sorted(found.left_out):
         print(printable(f"{file} is left out. To import it, add --allow-python."))
     for note in sorted(found.skipped):
         print(printable(note))
     if not found.models and not found.left_out:
-        raise LoadError(" ".join(found.unreadable.values()) or f"found no model in {path}.")
+        raise LoadError(
+            " ".join(found.unreadable.values()) or f"found no model in {source.location}."
+        )
     servable = True
     for model in found.models.values():
         try:

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-Source = Annotated[str, typer.Argument(help="A prefix, a file or a model's folder.")]
+from jitserve.cli.pull import local_path
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        help="A prefix, a file, a model's folder, an archive or a URL.", callback=local_path
+    ),
+]
 Out = Annotated[Path, typer.Argument(help="A model's folder to write, or an .onnx file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in OUT.")]
 Prefix = Annotated[str | None, typer.Option(help="Picks one of several layers in a folder.")]

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jitserve import logs
+from jitserve.cli.pull import opened
 from jitserve_engines.errors import Error
 
 Files = Annotated[
@@ -34,7 +35,6 @@ def predict(
     """Run a published model's task on files, without a server. Exits 1 if any file fails."""
     from jitserve.cli.predicting.inputs import find_inputs
     from jitserve.cli.predicting.predictor import Predictor
-    from jitserve.repository.scan import Root
     from jitserve.server.local import LocalServer
     from jitserve.server.process import leave
     from jitserve.settings import Settings
@@ -45,7 +45,9 @@ def predict(
     # A server's JITSERVE_* variables, such as its keys, are not meant for this.
     settings = Settings.model_construct(devices=[device], timeout=_A_DAY)
     try:
-        predictor = Predictor(LocalServer(Root.parse(folder), settings), model, options)
+        predictor = Predictor(
+            LocalServer(opened(folder, allow_python=False), settings), model, options
+        )
         from jitserve.cli.predicting.batch import run  # Its libraries are there, as a task is.
 
         code = 0 if run(predictor, paths, pages, draw, json) else 1

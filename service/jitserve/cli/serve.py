@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import SecretStr, ValidationError
+from pydantic import SecretStr
 
 from jitserve import logs
-from jitserve.settings import MIB, Settings, describe_mistakes
+from jitserve.settings import MIB, Settings
 from jitserve_engines.errors import Error
 
 log = logging.getLogger(__name__)
@@ -21,20 +21,16 @@ Paths = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[PATH]...",
-        help="A prefix, a file, a model's folder or a folder of those; NAME=PATH names it. "
-        "Without one, the bundled examples are served.",
+        help="A prefix, a file, a model's folder, a folder of those, an archive, or a URL: "
+        "http(s)://, hf://, s3:// or gs://. NAME=PATH names it. Without one, "
+        "the bundled examples are served.",
     ),
 ]
 
 
 def serve(paths: Paths = None, **flags: Any) -> None:
     """Serve models over HTTP and gRPC. Each option is also a JITSERVE_* variable."""
-    try:
-        settings = Settings(**{name: value for name, value in flags.items() if value is not None})
-    except ValidationError as error:
-        raise Error(
-            f"a flag or JITSERVE_* variable is wrong: {describe_mistakes(error)}."
-        ) from None
+    settings = Settings.read(**flags)
     logs.configure(settings.log_format, settings.log_level)
     # Until the server takes over. A container's first process loses a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jitserve.cli.pull import fetched
 from jitserve.logs import printable
 from jitserve_engines.errors import Error, LoadError
 
@@ -16,7 +17,7 @@ def _tolerance(value: float) -> float:
 
 
 def verify(
-    path: Annotated[str, typer.Argument(help="A prefix, a file, a model's folder or many.")],
+    path: Annotated[str, typer.Argument(help="A model or many, as for serve.")],
     function: Annotated[
         list[str] | None, typer.Option("--function", "-f", help="Only this function. Repeatable.")
     ] = None,
@@ -44,7 +45,7 @@ def verify(
 ) -> None:
     """Compare a layer with Paddle and with its stored samples. Exits 1 unless all match."""
     from jitserve.cli.verifying import VerifyOptions, verify_model
-    from jitserve.repository.scan import Root, scan
+    from jitserve.repository.scan import scan
     from jitserve_engines.verification.sample_file import Tolerance
 
     options = VerifyOptions(
@@ -58,9 +59,12 @@ def verify(
         tolerance=Tolerance(rtol, atol),
         timeout=timeout,
     )
-    found = scan([Root.parse(path)], allow_python=True)  # A model's Python is never imported here.
+    source = fetched(path)
+    found = scan([source.root], allow_python=True)  # A model's Python is never imported here.
     if not found.models:
-        raise LoadError(" ".join(found.unreadable.values()) or f"found no model in {path}.")
+        raise LoadError(
+            " ".join(found.unreadable.values()) or f"found no model in {source.location}."
+        )
     passed = True
     for model in found.models.values():
         try:

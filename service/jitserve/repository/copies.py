@@ -24,7 +24,7 @@ _PART_SUFFIXES = (
     ".meta",
     ".samples.npz",
     ".py",
-    "tokenizer.json",
+    ".safetensors",
 )
 # Python code may read any file beside it, but these it keeps open itself.
 _ALWAYS_OPEN = re.compile(r"(.*[-_.]|worker)?(logs?|err|db|sqlite3?|lock|pid)([-_.].*)?", re.I)

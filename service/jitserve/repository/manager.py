@@ -15,7 +15,8 @@ from jitserve.repository import copies, ocr_models, writers
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.plan import LoadVersion, next_step
-from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, as_text, scan
+from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, as_text, scan
+from jitserve.repository.sources.source import Source
 from jitserve.shared_files import shared_file
 from jitserve.tasks.ocr.parts import TASK
 from jitserve.wire.signature import not_found
@@ -37,8 +38,10 @@ class Workers(Protocol):
 class Repository:
     """Use it only on the supervisor's event loop. Models change side by side."""
 
-    def __init__(self, roots: Sequence[Root], workers: Workers, allow_python: bool = False) -> None:
-        self.roots = roots
+    def __init__(
+        self, sources: Sequence[Source], workers: Workers, allow_python: bool = False
+    ) -> None:
+        self.sources = sources
         self.models: dict[str, ManagedModel] = {}
         self.unreadable: list[str] = []
         self.left_out: frozenset[Path] = frozenset()
@@ -78,11 +81,16 @@ class Repository:
         return {name for name, model in self.models.items() if model.awaits_copy}
 
     async def scan(self, recheck: str = "") -> Scan:
-        sources = (model.source for model in self.models.values())
-        known = {each.name: each for each in sources if each and not each.is_implied}
-        found = await in_daemon_thread(scan, self.roots, self._allow_python, self._repositories)
+        last = (model.source for model in self.models.values())
+        known = {each.name: each for each in last if each and not each.is_implied}
+
+        def look() -> Scan:
+            roots = [source.root for source in self.sources]
+            found = scan(roots, self._allow_python, self._repositories)
+            return copies.mark_unfinished(found, known, recheck)
+
+        found = await in_daemon_thread(look)
         self._repositories = found.repositories
-        found = await in_daemon_thread(copies.mark_unfinished, found, known, recheck)
         if implied := ocr_models.implied_model(self.models):
             return replace(found, models={implied.name: implied, **found.models})
         return found
@@ -99,7 +107,7 @@ class Repository:
 
         Raises `LoadError` only if two models have one name.
         """
-        found = await self.scan()
+        found = await self._fetch_and_scan(self.sources)
         if found.clashes:
             raise LoadError(found.clashes[0])
         self._missing_at_start = set(map(str, found.unreadable))
@@ -119,11 +127,13 @@ class Repository:
         for note in sorted(found.skipped - self._skipped):
             log.warning("%s", note)
         self._skipped = found.skipped
-        for reason in set(found.unreadable.values()) - set(self.unreadable):
+        unfetched = {source.path: source.problem for source in self.sources if source.problem}
+        reasons = list({**found.unreadable, **unfetched}.values())
+        for reason in set(reasons) - set(self.unreadable):
             log.error("%s", reason)
-        if self.unreadable != list(found.unreadable.values()):
+        if self.unreadable != reasons:
             self.publish_soon()
-        self.unreadable = list(found.unreadable.values())
+        self.unreadable = reasons
         self._missing_at_start &= set(map(str, found.unreadable))
 
     def start_update(
@@ -146,11 +156,14 @@ class Repository:
 
     async def load(self, name: str) -> None:
         """Load a model, or load it again. Raises `LoadError` if any part of that fails."""
-        found = await self.scan(recheck=name)
-        if name in found.models and copies.is_only_recent(found.models[name]):
-            await asyncio.sleep(writers.QUIET_SECONDS)
-            found = await self.scan(recheck=name)
+        known = self.models[name].source if name in self.models else None
+        sources = [s for s in self.sources if not known or known.path.is_relative_to(s.path)]
+        found = await self._fetch_and_scan(sources, recheck=name)
         self.note_omissions(found)
+        origin = found.models[name].path if name in found.models else None
+        for source in sources:
+            if source.problem and (origin is None or origin.is_relative_to(source.path)):
+                raise LoadError(source.problem)
         if name not in found.models:
             raise not_found("the repository has no model", name, sorted(found.models))
         await self.start_update(name, found.models[name], again=True)
@@ -174,6 +187,15 @@ class Repository:
             del model.versions[number]
             model.fail(load.source, Obstacle(as_text(reason)))
             self._change(model, lambda: None)
+
+    async def _fetch_and_scan(self, sources: Sequence[Source], recheck: str = "") -> Scan:
+        """It waits for files that are probably finished, where only time can tell."""
+        await asyncio.gather(*(in_daemon_thread(source.refresh) for source in sources))
+        found = await self.scan(recheck)
+        if any(copies.is_only_recent(m) for n, m in found.models.items() if recheck in ("", n)):
+            await asyncio.sleep(writers.QUIET_SECONDS)
+            found = await self.scan(recheck)
+        return found
 
     async def _finish_start(self, updates: Sequence[Awaitable[None]]) -> None:
         await asyncio.gather(*updates)

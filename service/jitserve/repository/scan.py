@@ -27,17 +27,10 @@ from jitserve_engines.formats.versions import (
 
 @dataclass(frozen=True)
 class Root:
-    """A path that is served, as the command line gives it."""
+    """Where a source's files lie, and the name that its model is given."""
 
     path: Path
     name: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "Root":
-        name, equals, path = text.partition("=")
-        if equals and name and path and "/" not in name and not os.path.lexists(text):
-            return cls(_absolute(path), name)
-        return cls(_absolute(text))
 
 
 @dataclass(frozen=True)
@@ -130,11 +123,6 @@ def as_text(name: str) -> str:
 
 def _obstacle(cause: object) -> Obstacle:
     return Obstacle(as_text(str(cause)))
-
-
-def _absolute(text: str) -> Path:
-    """Links stay unresolved: they name the model, and may be swapped while it is served."""
-    return Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
 
 
 class _Scanner:

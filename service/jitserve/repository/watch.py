@@ -1,4 +1,4 @@
-"""Follows the model folders.
+"""Follows the sources, and the folders that hold their files.
 
 It polls, because change notifications do not cross network file systems or a swapped link.
 """
@@ -9,8 +9,10 @@ import math
 from collections.abc import Mapping
 from time import monotonic
 
+from jitserve.background import in_daemon_thread
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import ModelSource, Scan
+from jitserve.repository.sources.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,17 @@ def _is_out_of_sight(model: ModelSource | None, found: Scan) -> bool:
 
 async def watch(repository: Repository, everything: bool) -> None:
     """Without `everything`, it follows a model only while a copy of it is in progress."""
+    sources = repository.sources if everything else ()
+    await asyncio.gather(_follow_files(repository, everything), *map(_follow_source, sources))
+
+
+async def _follow_source(source: Source) -> None:
+    while source.poll_seconds is not None:
+        await asyncio.sleep(source.poll_seconds)
+        await in_daemon_thread(source.refresh)
+
+
+async def _follow_files(repository: Repository, everything: bool) -> None:
     settling = Settling()
     while True:
         while not everything and not repository.awaited:

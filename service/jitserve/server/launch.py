@@ -34,11 +34,11 @@ def serve(paths: Sequence[str], settings: Settings) -> None:
     listeners = listen(settings)
     processes = [WorkerProcess() for _ in range(settings.workers or default_workers(settings))]
     try:
-        from jitserve.repository.scan import Root
+        from jitserve.repository.sources.registry import open_source
         from jitserve.server.supervisor import Supervisor
 
         setups = worker_setups(settings, access, listeners, len(processes))
-        supervisor = Supervisor([Root.parse(path) for path in paths], setups, relays)
+        supervisor = Supervisor([open_source(path, settings) for path in paths], setups, relays)
         asyncio.new_event_loop().run_until_complete(supervisor.run(processes))
     finally:
         for process in processes:

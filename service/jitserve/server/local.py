@@ -14,7 +14,7 @@ from jitserve.core.crashes import Crash
 from jitserve.core.request import Request
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import Root
+from jitserve.repository.sources.source import Source
 from jitserve.scheduling.cores import Cores
 from jitserve.server.launch import worker_setups
 from jitserve.server.worker import SupervisorLink, Worker
@@ -41,11 +41,11 @@ class _NoSupervisor(SupervisorLink):
 class LocalServer:
     """Calls take the same path as a server's. It lasts as long as the process."""
 
-    def __init__(self, root: Root, settings: Settings) -> None:
+    def __init__(self, source: Source, settings: Settings) -> None:
         """Returns once every model has been tried. Raises `LoadError` if the path is no model."""
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="jitserve-loop", daemon=True).start()
-        asyncio.run_coroutine_threadsafe(self._start(root, settings), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._start(source, settings), self._loop).result()
 
     @property
     def catalog(self) -> Catalog:
@@ -64,14 +64,14 @@ class LocalServer:
     async def publish(self) -> None:
         self._worker.apply(self._repository.snapshot())
 
-    async def _start(self, root: Root, settings: Settings) -> None:
+    async def _start(self, source: Source, settings: Settings) -> None:
         (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)
         self._worker = Worker(setup, _NoSupervisor())
         await self._worker.start()
-        self._repository = Repository([root], self)
+        self._repository = Repository([source], self)
         await (await self._repository.start())
         if not self._repository.models:
-            raise LoadError(f"found no model in {root.path}.")
+            raise LoadError(source.problem or f"found no model in {source.location}.")
 
     def _submit(
         self, model: str, function: str, inputs: Mapping[str, Any], outcome: "Future[Any]"

@@ -11,7 +11,7 @@ from jitserve.core.crashes import Crash
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import Root
+from jitserve.repository.sources.source import Source
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.handle import LoadTimeout, WorkerHandle
 from jitserve.server.load_blame import LoadBlame
@@ -26,8 +26,8 @@ _RETRY_PAUSES = (0.1, 1.0, 3.0)  # In seconds, between the tries of a restore.
 class Replication:
     """The `Workers` of its repository."""
 
-    def __init__(self, roots: Sequence[Root], allow_python: bool) -> None:
-        self.repository = Repository(roots, self, allow_python)
+    def __init__(self, sources: Sequence[Source], allow_python: bool) -> None:
+        self.repository = Repository(sources, self, allow_python)
         self.workers: list[WorkerHandle] = []
         """Those that are in step, and so accept connections."""
         self.processes = Processes()

@@ -12,7 +12,7 @@ from jitserve.core.control import OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.log_relay import Relay
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import Root
+from jitserve.repository.sources.source import Source
 from jitserve.repository.watch import watch
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.fleet import Fleet
@@ -30,12 +30,12 @@ _COUNT_SECONDS = 0.25
 
 class Supervisor:
     def __init__(
-        self, roots: Sequence[Root], setups: Sequence[WorkerSetup], relays: Sequence[Relay]
+        self, sources: Sequence[Source], setups: Sequence[WorkerSetup], relays: Sequence[Relay]
     ) -> None:
         self._relays = relays
         self._settings = setups[0].settings
         self._listeners: Mapping[str, socket.socket] = setups[0].listeners
-        self._replication = Replication(roots, self._settings.allow_python)
+        self._replication = Replication(sources, self._settings.allow_python)
         self._repository = self._replication.repository
         self._fleet = Fleet(setups, self._replication, WorkerRequests(self._replication))
         self._signals: asyncio.Queue[int] = asyncio.Queue()
@@ -150,7 +150,7 @@ def _nothing_to_serve(repository: Repository) -> LoadError:
         return LoadError("no model could be loaded; the causes are above.")
     if repository.left_out:
         return LoadError("found only Python functions. To serve them, add --allow-python.")
-    paths = ", ".join(str(root.path) for root in repository.roots)
+    paths = ", ".join(source.location for source in repository.sources)
     return LoadError(
         f"found no model in {paths}. Expected what paddle.jit.save wrote or an .onnx file, "
         "there or in a folder for each model. To wait for models, add --watch."

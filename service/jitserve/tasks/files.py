@@ -16,12 +16,14 @@ SETTINGS_FILES = ("inference", "infer_cfg", "deploy", "inference_cls")
 _LARGEST = 4 << 20
 _DICTIONARY = re.compile(r".*(dict|keys|alphabet|charset).*\.txt", re.IGNORECASE)
 _TASK_FILE = re.compile(
-    rf"({'|'.join(SETTINGS_FILES)})\.ya?ml|.*(label|class|vocab).*\.txt", re.IGNORECASE
+    rf"({'|'.join(SETTINGS_FILES)})\.ya?ml|.*(label|class|vocab).*\.txt"
+    r"|(tokenizer|modules|(\w+_)?config(_\w+)?)\.json",
+    re.IGNORECASE,
 )
 
 
 def is_task_file(name: str) -> bool:
-    """Whether it is named like settings, labels or an alphabet, which are part of a version."""
+    """Whether it is named like settings, labels, an alphabet or a tokenizer: parts of a version."""
     return _TASK_FILE.fullmatch(name) is not None or is_dictionary(name)
 
 

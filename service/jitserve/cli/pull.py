@@ -1,0 +1,73 @@
+"""`jitserve pull`, and how other commands fetch the source that they are given."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jitserve.logs import TextFormatter, printable
+from jitserve.settings import SourceSettings
+from jitserve_engines.errors import LoadError
+
+if TYPE_CHECKING:
+    from jitserve.repository.sources.source import Source
+
+
+def pull(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="An archive or a URL, as for serve.")
+    ],
+    allow_python: Annotated[
+        bool | None, typer.Option(help="From a hub, also take the files that Python may read.")
+    ] = None,
+    max_download: Annotated[str | None, typer.Option(help="As for serve.")] = None,
+) -> None:
+    """Fill the download cache, so that serve needs no network. Exits 1 if any PATH fails."""
+    from jitserve.repository.scan import scan
+
+    flags = {"allow_python": allow_python, "max_download": max_download}
+    failures = []
+    for source in [opened(path, **flags) for path in paths]:
+        try:
+            source.fetch()
+            if not (models := scan([source.root], allow_python=True).models):
+                raise LoadError(f"found no model in {source.location}.")
+            print(printable(f"{source.location} is at {source.path}: {', '.join(models)}"))
+        except LoadError as error:
+            failures.append(str(error))
+    if failures:
+        raise LoadError(" ".join(failures))
+
+
+def fetched(path: str, allow_python: bool = False) -> "Source":
+    """If it cannot be fetched, its cached copy does. Without one, this raises `LoadError`."""
+    source = opened(path, allow_python=allow_python)
+    source.refresh()
+    if source.problem is not None and not source.has_files:
+        raise LoadError(source.problem)
+    if source.problem is not None:
+        print(printable(source.problem), file=sys.stderr)
+    return source
+
+
+def local_path(path: str) -> str:
+    """Where the files of one layer lie. An archive may hold them in a folder."""
+    from jitserve.repository.scan import scan
+
+    source = fetched(path)
+    if source.poll_seconds is None:
+        return path
+    models = list(scan([source.root]).models.values())
+    return str(models[0].path if len(models) == 1 else source.path)
+
+
+def opened(path: str, **flags: object) -> "Source":
+    """Its downloads will show their progress on standard error."""
+    from jitserve.repository.sources.registry import open_source
+
+    progress = logging.getLogger("jitserve.repository.sources")
+    progress.handlers, progress.propagate = [logging.StreamHandler()], False
+    progress.handlers[0].setFormatter(TextFormatter())
+    progress.setLevel(logging.INFO)
+    return open_source(path, SourceSettings.read(**flags))

@@ -1,0 +1,46 @@
+"""Tells which kind of source a `PATH` is. A kind is imported only once it is named."""
+
+import os
+import pkgutil
+import re
+
+from jitserve.repository.sources.source import Source
+from jitserve.settings import SourceSettings
+from jitserve_engines.errors import LoadError
+
+ARCHIVE_NAME = re.compile(r"(?P<stem>.+)\.(tar(\.gz|\.bz2|\.xz)?|tgz|zip)", re.IGNORECASE)
+
+_BY_SCHEME = {
+    "http": "web:Web",
+    "https": "web:Web",
+    "hf": "hub:Hub",
+    "s3": "s3:S3Bucket",
+    "gs": "gcs:GcsBucket",
+}
+
+
+def open_source(text: str, settings: SourceSettings) -> Source:
+    """For `PATH` or `NAME=PATH`. Raises `LoadError` if it is malformed, or lacks its library."""
+    name, equals, rest = text.partition("=")
+    is_named = bool(equals and name and rest) and "/" not in name and not os.path.lexists(text)
+    text = rest if is_named else text
+    try:
+        kind = pkgutil.resolve_name(f"{__package__}.{_kind_of(text)}")
+    except ImportError as error:
+        raise LoadError(
+            f"{text.partition('://')[0]}:// needs the extra 'remote', since {error.name} is "
+            "missing. In jitserve's clone, run: pip install '.[remote]'"
+        ) from error
+    source: Source = kind(text, settings)
+    source.name = name if is_named else None
+    return source
+
+
+def _kind_of(text: str) -> str:
+    if not (url := re.match(r"\s*([a-z][a-z0-9+]*)://", text, re.IGNORECASE)):
+        is_file = os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
+        return "archive:Archive" if is_file and ARCHIVE_NAME.fullmatch(text) else "folder:Folder"
+    if (scheme := url[1].lower()) not in _BY_SCHEME:
+        known = ", ".join(f"{each}://" for each in _BY_SCHEME)
+        raise LoadError(f"{scheme}:// is no kind of source. Expected a path, or one of: {known}.")
+    return _BY_SCHEME[scheme]
