@@ -78,14 +78,14 @@ def test_plain_requests_of_one_level_run_in_the_order_of_arrival(queue, seed):
         names = [call.id for call in queue.calls if call.id != "B"]
         assert names == sorted(names, key=lambda name: (name not in arrived[1], int(name)))
     take(queue)
-    assert not queue.has_inner_calls
+    assert not queue._last_turns
 
 
 def slow_rows(rig, engine):
     """A lane in which 10 rows make a slice."""
     lane = rig.lane(engine, max_bytes=10_000)
     lane.batching = Batching(True, "")
-    lane.pools[0].costs.record(((),), 1 << 20, False, (1 << 20) * 0.00099)
+    lane.pools[0].costs.record(((),), 1 << 20, False, (1 << 20) * 0.00149)
     return lane
 
 
@@ -100,7 +100,7 @@ async def test_a_call_of_very_many_rows_lets_others_run_between_its_slices():
     engine.go.set()
     assert (await short, await long) == ([1554], list(range(0, 200, 2)))
     assert engine.runs[:3] == [list(range(10)), [777], list(range(10, 20))]
-    assert (lane.queue.depth, lane.queue.nbytes, lane.queue.has_inner_calls) == (0, 0, False)
+    assert (lane.queue.depth, lane.queue.nbytes) == (0, 0)
 
 
 @on_loop
@@ -115,6 +115,24 @@ async def test_slices_end_with_the_first_error_or_when_the_caller_leaves():
     assert isinstance(await rig.call(lane, np.arange(1000) - 5), InputError)
     await asyncio.sleep(0)
     assert (lane.queue.depth, lane.queue.nbytes) == (0, 0)
+
+
+@on_loop
+async def test_a_bulk_call_joins_fewer_rows_only_while_others_use_its_function():
+    rig, engine = Rig(), Puppet(held=False)
+    lane = slow_rows(rig, engine)
+    lane.pools[0].costs.record = lambda *_: None
+    lane.pools[0].costs.rows_worth_joining = lambda key, rows, most: most
+    for is_shared, most_rows in ((False, 40), (True, 10)):
+        parent = SimpleNamespace(call=Call())
+        for _ in range(40):
+            call = Call(arrays=[np.array([1])], parent=parent, is_bulk=True, done=id)
+            rig.scheduler.submit(lane, call)
+        if is_shared:
+            rig.call(lane, [2])
+        engine.runs.clear()
+        await until(lambda: not lane.queue.calls and not lane.runs)
+        assert max(map(len, engine.runs)) == most_rows
 
 
 @on_loop

@@ -143,6 +143,9 @@ class Dispatcher:
             self.fail(request, UnavailableError(request.function.quarantine))
             return True
         request.done = self._computed
+        request.is_bulk = has_siblings or (
+            request.parent is not None and request.parent.call.is_bulk
+        )
         try:
             request.function.submit(request, not has_siblings and len(self._deadlines.watched) == 1)
         except UnavailableError:

@@ -55,6 +55,8 @@ class Call:
     """A lower level goes first, and 0 means `DEFAULT_LEVEL`. Inner calls go by their request's."""
     parent: Parent | None = None
     """For an inner call: the run of the function that made it."""
+    is_bulk: bool = False
+    """Whether it is one of many that its request makes at once."""
     blocks_a_loop: bool = False
     """For an inner call: whether an async function above it waits without `await`."""
     nbytes: int = 0

@@ -12,8 +12,8 @@ from jitserve.scheduling.slicing import SlicedRun
 
 _FADE = 0.99
 _WORTH_A_CORE_SECONDS = 0.002
-_SLICE_SECONDS = 0.01  # A request with much work keeps a clone for about so long at a time.
-_FEWEST_SLICES = 4  # A shorter call holds nobody up for long, and is quicker in one piece.
+_SLICE_SECONDS = 0.015  # Beside other calls, a bulk call keeps a clone so long at a time.
+_FEWEST_SLICES = 3  # A shorter call holds nobody up for long, and is quicker in one piece.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Lane:
         if not self.batching.forced:
             rows = pool.costs.rows_worth_joining(first.key, first.rows, rows)
             rows = min(rows, self._share(pool, first) or rows)
-            if self.queue.has_inner_calls:
+            if self.queue.is_mixed:
                 rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))
         return self.queue.next_batch(rows)
 

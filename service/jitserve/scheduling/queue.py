@@ -4,13 +4,15 @@ from bisect import insort, insort_left
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import attrgetter
+from time import monotonic
 
 from jitserve.scheduling.call import DEFAULT_LEVEL, Call
 from jitserve.scheduling.shared import Table
 from jitserve_engines.errors import UnavailableError
 
 _LOOK_AHEAD = 256  # Keeps taking a batch cheap when a long queue has many shapes.
-_CALLS, _BYTES = range(2)
+_CALLS, _BYTES, _SMALL_CALL_AT = range(3)
+_LATELY_SECONDS = 5.0
 _RANK = attrgetter("rank")
 # One request's calls are so many turns apart. The turn between two is for those who came while the
 # first ran, so a newcomer goes next, and a stream of newcomers still starves nobody.
@@ -28,9 +30,10 @@ class CallQueue:
         self.max_bytes = max_bytes
         self._open_turns: dict[int, int] = {}  # By level: the turn that a newcomer gets.
         self._last_turns: dict[Call, int] = {}  # By request: that of its last inner call here.
-        cells = table.gauges(2)
+        cells = table.gauges(3)
         self._own = cells.own
         self._depths, self._sizes = cells.column(_CALLS), cells.column(_BYTES)
+        self._small_call_at = cells.column(_SMALL_CALL_AT)
 
     @property
     def depth(self) -> int:
@@ -46,8 +49,10 @@ class CallQueue:
         return self.calls[0].rank[0] if self.calls else DEFAULT_LEVEL
 
     @property
-    def has_inner_calls(self) -> bool:
-        return bool(self._last_turns)
+    def is_mixed(self) -> bool:
+        """Whether bulk calls wait here, and any worker has had other calls lately."""
+        has_bulk = bool(self.calls) and self.calls[-1].is_bulk  # Their turns reach furthest.
+        return has_bulk and monotonic() - max(self._small_call_at) < _LATELY_SECONDS
 
     def has_room(self, nbytes: int = 0) -> bool:
         """An empty queue takes any call, or one above the limit could never run."""
@@ -73,6 +78,8 @@ class CallQueue:
         own = self._own
         own[_CALLS] += 1
         own[_BYTES] += call.nbytes
+        if not call.is_bulk:
+            own[_SMALL_CALL_AT] = call.queued_at
 
     def put_back(self, calls: Sequence[Call]) -> None:
         """At the places that they had."""

@@ -185,7 +185,7 @@ class Scheduler:
 
     def _line_up(self, lane: Lane) -> bool:
         """Give a busy clone its next batch now, so that its core need not wait for the loop."""
-        if len(self._waiting) > 1 or not lane.bounded:
+        if len(self._waiting) > 1 or not lane.bounded or lane.queue.is_mixed:
             return False
         for ahead, pool in lane.runs.items():
             if ahead.follower or pool.failure is not None:

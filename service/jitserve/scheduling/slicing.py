@@ -42,6 +42,7 @@ class SlicedRun(Execution):
             tag=call.tag,
             expires_at=call.expires_at,
             parent=self,
+            is_bulk=True,
             done=self._collect,
             queued_at=call.queued_at,
             arrays=[array[first : first + rows] for array in call.arrays],
