@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from jitserve.functions.definition import Definition
 from jitserve.functions.frame import Bound, Frame, Home, Outputs, Peer
-from jitserve.functions.invocation import Invocation, settle
+from jitserve.functions.invocation import Invocation
 from jitserve.functions.runner import DEVICE, Done
 from jitserve.functions.running import run
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.running import noted
 from jitserve.scheduling.threads import Threads
 from jitserve.wire.signature import Signature
-
-T = TypeVar("T")
 
 
 class Body(Protocol):
@@ -83,23 +81,45 @@ class _LocalFrame(Frame):
         self.loop = asyncio.get_running_loop()
         self._invocation = invocation
 
-    def _find(self, name: str) -> Future[Peer]:
-        def find(future: Future[Peer]) -> None:
+    def _find(self, name: str, waits: bool) -> Future[Peer]:
+        future: Future[Peer] = Future()
+
+        def find() -> None:
             version, function = self._invocation.find(name)
-            future.set_result(Peer(function.label, function.signature, None, version.task_steps))
+            peer = Peer(function.label, function.signature, None, version.task_steps)
+            _settle(future, peer, None)
 
         if self._invocation.own_function(name) is None:
-            return self._on_loop(find)
-        found: Future[Peer] = Future()
-        find(found)
-        return found
+            self._on_loop(find, future)
+        else:
+            find()
+        return future
 
     def _start_calls(
-        self, name: str, peer: Peer, calls: list[Bound], blocks_a_loop: bool
+        self, name: str, peer: Peer, calls: list[Bound], waits: bool, blocks_a_loop: bool
     ) -> Future[Outputs]:
-        return self._on_loop(partial(self._invocation.start_calls, name, calls, blocks_a_loop))
+        future: Future[Outputs] = Future()
 
-    def _on_loop(self, step: Callable[[Future[T]], None]) -> Future[T]:
-        future: Future[T] = Future()
-        self.loop.call_soon_threadsafe(settle, future, step)
+        def start() -> None:
+            done = partial(_settle, future)
+            self._invocation.inner_calls(name, calls, blocks_a_loop, done).start()
+
+        self._on_loop(start, future)
         return future
+
+    def _on_loop(self, step: Callable[[], None], future: Future[Any]) -> None:
+        def run() -> None:
+            try:
+                step()
+            except Exception as error:
+                _settle(future, None, error)
+
+        self.loop.call_soon_threadsafe(run)
+
+
+def _settle(future: Future[Any], value: Any, error: BaseException | None) -> None:
+    with contextlib.suppress(InvalidStateError):  # Its task was cancelled.
+        if error is None:
+            future.set_result(value)
+        else:
+            future.set_exception(error)

@@ -29,13 +29,13 @@ class Context:
 
     def call(self, name: str, /, *arrays: Any, **named: Any) -> list[Any]:
         """A saved function's outputs in order, or a list with a Python function's result."""
-        peer = self._frame.find(name).result()
-        return self._frame.start_calls(name, peer, [(arrays, named)], _is_on_a_loop()).result()[0]
+        peer = self._frame.find(name, waits=True).result()
+        return self._frame.start_calls(name, peer, [(arrays, named)], waits=True).result()[0]
 
     async def acall(self, name: str, /, *arrays: Any, **named: Any) -> list[Any]:
         """`call` for async functions."""
-        peer = await _awaited(self._frame.find(name))
-        started = self._frame.start_calls(name, peer, [(arrays, named)], False)
+        peer = await _awaited(self._frame.find(name, waits=False))
+        started = self._frame.start_calls(name, peer, [(arrays, named)], waits=False)
         return (await asyncio.wrap_future(started))[0]
 
     def call_many(self, name: str, calls: Iterable[Any]) -> list[list[Any]]:
@@ -43,15 +43,15 @@ class Context:
 
         Each item is a tuple of inputs, or the bare input if there is one.
         """
-        peer = self._frame.find(name).result()
+        peer = self._frame.find(name, waits=True).result()
         spread = _spread(peer.signature, calls)
-        return self._frame.start_calls(name, peer, spread, _is_on_a_loop()).result()
+        return self._frame.start_calls(name, peer, spread, waits=True).result()
 
     async def acall_many(self, name: str, calls: Iterable[Any]) -> list[list[Any]]:
         """`call_many` for async functions."""
-        peer = await _awaited(self._frame.find(name))
+        peer = await _awaited(self._frame.find(name, waits=False))
         spread = _spread(peer.signature, calls)
-        return await asyncio.wrap_future(self._frame.start_calls(name, peer, spread, False))
+        return await asyncio.wrap_future(self._frame.start_calls(name, peer, spread, waits=False))
 
     @property
     def model(self) -> str:
@@ -93,19 +93,11 @@ class Context:
 
 def steps_of(context: Context, name: str) -> object:
     """For built-in tasks: those of the very version that `context.call(name)` reaches."""
-    return context._frame.find(name).result().task_steps
+    return context._frame.find(name, waits=True).result().task_steps
 
 
 async def _awaited(future: "Future[Any]") -> Any:
     return future.result() if future.done() else await asyncio.wrap_future(future)
-
-
-def _is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _spread(signature: Signature, calls: Iterable[Any]) -> list[Arguments]:

@@ -1,5 +1,6 @@
 """One call of a Python function, as seen from where its code runs."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -78,25 +79,26 @@ class Frame(ABC):
         if (on_end := self.on_end) is not None:
             on_end()
 
-    def find(self, name: str) -> Future[Peer]:
+    def find(self, name: str, waits: bool) -> Future[Peer]:
+        """`waits` says that this thread will block on the future."""
         known = self._peers.get(name)
         if known is None or not known.done() or known.cancelled() or known.exception():
-            known = self._peers[name] = self._find(name)
+            known = self._peers[name] = self._find(name, waits)
         return known
 
     def start_calls(
-        self, name: str, peer: Peer, calls: Sequence[Arguments], blocks_a_loop: bool
+        self, name: str, peer: Peer, calls: Sequence[Arguments], waits: bool
     ) -> Future[Outputs]:
-        """`peer` is what `name` was found to be. Cancelling the future stops the calls."""
+        """`peer` is what `name` was found to be."""
         bound = [self._bind(peer, arguments) for arguments in calls]
-        return self._start_calls(name, peer, bound, blocks_a_loop)
+        return self._start_calls(name, peer, bound, waits, waits and _is_on_a_loop())
 
     @abstractmethod
-    def _find(self, name: str) -> Future[Peer]: ...
+    def _find(self, name: str, waits: bool) -> Future[Peer]: ...
 
     @abstractmethod
     def _start_calls(
-        self, name: str, peer: Peer, calls: list[Bound], blocks_a_loop: bool
+        self, name: str, peer: Peer, calls: list[Bound], waits: bool, blocks_a_loop: bool
     ) -> Future[Outputs]: ...
 
     def _bind(self, peer: Peer, arguments: Arguments) -> Bound:
@@ -115,3 +117,11 @@ class Frame(ABC):
                     refusal = InputError(f"calling '{peer.label}': {error}")
                     raise blame(refusal, name in given) from None
         return Bound(inputs, seed, given)
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

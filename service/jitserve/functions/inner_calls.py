@@ -1,20 +1,21 @@
 """Feeds the calls of one `call_many` to the dispatcher, and collects their outputs."""
 
 import asyncio
-import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Request
-from jitserve_engines.errors import DeadlineError
 
 _MOST_IN_FLIGHT = 128
 _RETRY_SECONDS = 0.005
+
+
+Finished = Callable[[list[list[Any]], BaseException | None], None]
+"""Takes the outputs of each call, or the first error."""
 
 
 class InnerCall(NamedTuple):
@@ -34,12 +35,12 @@ class InnerCalls:
         self,
         dispatcher: Dispatcher,
         calls: Sequence[InnerCall],
-        future: "Future[list[list[Any]]]",
+        done: Finished,
         on_end: "Callable[[InnerCalls], None]",
     ) -> None:
         self._dispatcher = dispatcher
         self._loop = asyncio.get_running_loop()
-        self._future = future
+        self._done = done
         self._on_end = on_end
         self._backlog = deque(enumerate(calls))
         self._in_flight: set[Request] = set()
@@ -48,8 +49,10 @@ class InnerCalls:
         self._is_feeding = self._has_ended = False
 
     def start(self) -> None:
-        self._future.add_done_callback(self._stop_if_cancelled)
-        self._feed()
+        try:
+            self._feed()
+        except Exception as error:
+            self.stop(error)
 
     def stop(self, error: BaseException) -> None:
         if self._has_ended:
@@ -57,12 +60,7 @@ class InnerCalls:
         self._backlog.clear()
         while self._in_flight:
             self._dispatcher.cancel(self._in_flight.pop())
-        self._end(partial(self._future.set_exception, error))
-
-    def _stop_if_cancelled(self, future: "Future[Any]") -> None:
-        if future.cancelled():
-            with contextlib.suppress(RuntimeError):  # The server has stopped.
-                self._loop.call_soon_threadsafe(self.stop, DeadlineError("cancelled"))
+        self._end([], error)
 
     def _feed(self) -> None:
         if self._is_feeding:  # Submitting can run, and so finish, this call and earlier ones.
@@ -76,7 +74,7 @@ class InnerCalls:
         if self._backlog:
             self._timer = self._loop.call_later(_RETRY_SECONDS, self._feed)
         else:
-            self._end(partial(self._future.set_result, self._outputs))
+            self._end(self._outputs, None)
 
     def _has_share(self) -> bool:
         function = self._backlog[0][1].request.function
@@ -113,10 +111,9 @@ class InnerCalls:
             self._outputs[index] = list(request.outputs)
             self._feed()
 
-    def _end(self, settle: Callable[[], None]) -> None:
+    def _end(self, outputs: list[list[Any]], error: BaseException | None) -> None:
         self._has_ended, self._outputs = True, []
         if self._timer is not None:
             self._timer.cancel()
         self._on_end(self)
-        with contextlib.suppress(InvalidStateError):  # Its task was cancelled.
-            settle()
+        self._done(outputs, error)

@@ -1,12 +1,9 @@
 """One call of a Python function, and the inner calls that it makes, as the worker sees them."""
 
-import contextlib
 import random
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
@@ -14,13 +11,11 @@ from jitserve.core.errors import CallError
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
 from jitserve.functions.errors import blame, ended
-from jitserve.functions.frame import Bound, Order, Outputs
-from jitserve.functions.inner_calls import InnerCall, InnerCalls
+from jitserve.functions.frame import Bound, Order
+from jitserve.functions.inner_calls import Finished, InnerCall, InnerCalls
 from jitserve.functions.leases import Callee, Leases
 from jitserve.functions.runner import DEVICE, PythonRun, Runner
 from jitserve.scheduling.call import Call
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -74,10 +69,10 @@ class Invocation(PythonRun):
             self._callees[name] = self._leases.find(name)
         return self._callees[name]
 
-    def start_calls(
-        self, name: str, calls: Sequence[Bound], blocks_a_loop: bool, future: Future[Outputs]
-    ) -> None:
-        """Raises if they cannot start. Otherwise `future` gets their outputs, or an error."""
+    def inner_calls(
+        self, name: str, calls: Sequence[Bound], blocks_a_loop: bool, done: Finished
+    ) -> InnerCalls:
+        """They are ready to start. Raises `Error` if they may not."""
         self._check_is_wanted()
         callee = self.find(name)
         if callee.function in (chain := self.chain):
@@ -86,9 +81,9 @@ class Invocation(PythonRun):
         target = Target(callee.version.model, callee.version.name, callee.function.name)
         blocks_a_loop |= self.call.blocks_a_loop
         prepared = [self._prepare(callee, target, each, blocks_a_loop) for each in calls]
-        inner = InnerCalls(self.dispatcher, prepared, future, self._pending.discard)
+        inner = InnerCalls(self.dispatcher, prepared, done, self._pending.discard)
         self._pending.add(inner)
-        inner.start()
+        return inner
 
     def end(self) -> None:
         """Stop its inner calls. Later ones raise `DeadlineError`."""
@@ -124,12 +119,3 @@ class Invocation(PythonRun):
         )
         tensors = (name for name in call.inputs if parameters[name].kind == "tensor")
         return InnerCall(request, partial(blame, are_given=call.given.issuperset(tensors)))
-
-
-def settle(future: Future[T], step: Callable[[Future[T]], None]) -> None:
-    """`step` sees to it that `future` ends, unless it raises."""
-    try:
-        step(future)
-    except Exception as error:
-        with contextlib.suppress(InvalidStateError):  # Its task was cancelled.
-            future.set_exception(error)

@@ -7,6 +7,7 @@ then uses the same pages again, since fresh ones cost several times as much as t
 
 import mmap
 import os
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
@@ -28,29 +29,31 @@ class Block(NamedTuple):
 
 
 class ArenaWriter:
-    """For one thread at a time, except `fill`."""
+    """Thread-safe, as is the reader."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self._lock = threading.Lock()
         self._blocks: list[Block] = []  # In order.
         self._reach = 0  # How far blocks have reached since the last trim.
         self._grow(mmap.PAGESIZE)
 
     def reserve(self, sizes: Sequence[int]) -> list[Block]:
-        gaps, blocks = self._gaps(), []
-        start, end = next(gaps)
-        for size in sizes:
-            while (block := Block(start, size)).end > end:
-                start, end = next(gaps)
-            blocks.append(block)
-            start = block.end
-        if start > len(self._memory):
-            self._grow(2 * start)  # Only pages that are used take memory.
-        for block in blocks:
-            self._memory[block.start] = 1
-        self._blocks = sorted(self._blocks + blocks)
-        self._reach = max(self._reach, start)
-        return blocks
+        with self._lock:
+            gaps, blocks = self._gaps(), []
+            start, end = next(gaps)
+            for size in sizes:
+                while (block := Block(start, size)).end > end:
+                    start, end = next(gaps)
+                blocks.append(block)
+                start = block.end
+            if start > len(self._memory):
+                self._grow(2 * start)  # Only pages that are used take memory.
+            for block in blocks:
+                self._memory[block.start] = 1
+            self._blocks = sorted(self._blocks + blocks)
+            self._reach = max(self._reach, start)
+            return blocks
 
     def fill(self, block: Block, offset: int, data: memoryview) -> None:
         target = np.frombuffer(self._memory, np.uint8, len(data), block.start + _HEAD + offset)
@@ -58,11 +61,12 @@ class ArenaWriter:
 
     def trim(self) -> None:
         """Give the system back the free pages that were not needed since the last time."""
-        for start, end in self._gaps():
-            start, end = max(start, self._reach), min(end, len(self._memory))
-            if start < end and hasattr(mmap, "MADV_REMOVE"):
-                self._memory.madvise(mmap.MADV_REMOVE, start, end - start)
-        self._reach = 0
+        with self._lock:
+            for start, end in self._gaps():
+                start, end = max(start, self._reach), min(end, len(self._memory))
+                if start < end and hasattr(mmap, "MADV_REMOVE"):
+                    self._memory.madvise(mmap.MADV_REMOVE, start, end - start)
+            self._reach = 0
 
     def _gaps(self) -> Iterator[tuple[int, int]]:
         self._blocks = [block for block in self._blocks if self._memory[block.start]]
@@ -81,10 +85,10 @@ class ArenaReader:
 
     def take(self, block: Block) -> memoryview:
         """Its contents, for as long as anything refers to them, even if the writer dies."""
-        if self._memory is None or block.end > len(self._memory):
-            self._memory = mmap.mmap(self._file.fileno(), 0)
-        contents = np.frombuffer(self._memory, np.uint8, block.size, block.start + _HEAD)
-        weakref.finalize(contents, _release, self._memory, block.start, os.getpid())
+        if (memory := self._memory) is None or block.end > len(memory):
+            memory = self._memory = mmap.mmap(self._file.fileno(), 0)
+        contents = np.frombuffer(memory, np.uint8, block.size, block.start + _HEAD)
+        weakref.finalize(contents, _release, memory, block.start, os.getpid()).atexit = False
         return contents.data
 
 

@@ -1,50 +1,49 @@
-"""The worker's end of the channel to a Python process. It never waits for the other end."""
+"""The worker's end of a socket to a Python process. It never waits for the other end."""
 
 import asyncio
 import contextlib
+import socket
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import IO, Any, cast
+from typing import Any
 
 from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
-from jitserve.functions.processes.messages import Kind, Message, Packed, Parser
+from jitserve.functions.processes.messages import READ_BYTES, Kind, Message, Packed, Parser
 from jitserve_engines.runtime import ledger
 
 _STEP_BYTES = 1 << 20  # What is copied in one step of the event loop.
 
 
-class Channel(asyncio.Protocol):
+class Channel:
     def __init__(
-        self, incoming: IO[bytes], outgoing: IO[bytes], take: Callable[[Message], None]
+        self,
+        stream: socket.socket,
+        incoming: ArenaReader,
+        outgoing: ArenaWriter,
+        take: "Callable[[Message, Channel], None]",
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        self.closed: asyncio.Future[None] = self._loop.create_future()
-        self._parser = Parser(ArenaReader(incoming))
-        self._arena = ArenaWriter(outgoing)
+        self._stream = stream
+        self._parser = Parser(incoming)
+        self._arena = outgoing
         self._take = take
-        self._transport: asyncio.Transport | None = None
         self._steps: deque[tuple[int, Callable[[], None]]] = deque()
         """What is left to do for the messages that were sent, in order, with its bytes."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        for message in self._parser.feed(data):
-            self._take(message)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.closed.set_result(None)
+        self._unsent = bytearray()
+        self._is_open = True
+        stream.setblocking(False)
+        self._loop.add_reader(stream.fileno(), self._read)
 
     def send(self, kind: Kind, call: int = 0, value: Any = None, question: int = 0) -> None:
         """Raises if there is no memory for its arrays, which are copied in later steps."""
+        if not self._is_open:
+            return
         packed = Packed.of(value)
         if not packed.large and not self._steps:
             self._write(packed.frame(kind, call, question, ()))
             return
-        was_idle = not self._steps
-        sizes = [each.nbytes for each in packed.large]
+        was_idle, sizes = not self._steps, [each.nbytes for each in packed.large]
         with contextlib.ExitStack() as until_copied:
             if sum(sizes) > _STEP_BYTES:
                 what = "passing the arrays to a Python function"
@@ -60,16 +59,49 @@ class Channel(asyncio.Protocol):
         if was_idle:
             self._go_on()
 
-    def trim(self) -> None:
-        self._arena.trim()
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.shutdown(socket.SHUT_WR)
 
-    def close(self) -> None:
-        if self._transport is not None:
-            self._transport.abort()
+    def drain(self) -> None:
+        """Take what a process that has ended had still sent, and close."""
+        while self._is_open and self._read():
+            pass
+        self._close()
+
+    def _read(self) -> bool:
+        try:
+            data = self._stream.recv(READ_BYTES)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._close()
+        for message in self._parser.feed(data):
+            self._take(message, self)
+        return bool(data)
 
     def _write(self, frame: bytes) -> None:
-        if self._transport is not None and not self._transport.is_closing():
-            self._transport.write(frame)
+        was_waiting = bool(self._unsent)
+        self._unsent += frame
+        if self._is_open and not was_waiting:
+            self._flush()
+            if self._unsent:
+                self._loop.add_writer(self._stream.fileno(), self._write_rest)
+
+    def _write_rest(self) -> None:
+        self._flush()
+        if not self._unsent:
+            self._loop.remove_writer(self._stream.fileno())
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: self._stream.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The process has ended.
+            self._unsent.clear()
 
     def _go_on(self) -> None:
         steps, copied = self._steps, 0
@@ -79,3 +111,10 @@ class Channel(asyncio.Protocol):
             copied += nbytes
         if steps:
             self._loop.call_soon(self._go_on)
+
+    def _close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._loop.remove_reader(self._stream.fileno())
+            self._loop.remove_writer(self._stream.fileno())
+            self._stream.close()

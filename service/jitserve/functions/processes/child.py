@@ -23,12 +23,15 @@ class Child:
             self.stream, stream = socket.socketpair()
             own.enter_context(self.stream)
             theirs.enter_context(stream)
+            self._sockets, sockets = socket.socketpair()
+            own.enter_context(self._sockets).setblocking(False)
+            theirs.enter_context(sockets)
             files = [own.enter_context(shared_file()) for _ in range(3)]
             self.outgoing, self.incoming, self._last_words = files
             lifeline, held = os.pipe()
             own.callback(os.close, held)
             theirs.callback(os.close, lifeline)
-            numbers = [stream.fileno(), *(file.fileno() for file in files), lifeline]
+            numbers = [*(each.fileno() for each in (stream, sockets, *files)), lifeline]
             program = [sys.executable, "-P", "-u", "-m", f"{__package__}.main"]
             self._process = subprocess.Popen(
                 [*program, *map(str, numbers)],
@@ -42,13 +45,17 @@ class Child:
         with contextlib.suppress(OSError):  # Out of memory, the kernel takes it before a worker.
             Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
 
-    def hang_up(self) -> None:
-        """It runs its exit handlers and ends, if it can."""
-        with contextlib.suppress(OSError):
-            self.stream.shutdown(socket.SHUT_WR)
+    def connect(self) -> socket.socket:
+        """Pass it one end of a new socket, and return the other."""
+        own, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(own)
+            with contextlib.suppress(ConnectionError):  # Its death is noticed in a moment.
+                socket.send_fds(self._sockets, [b"\0"], [theirs.fileno()])
+            on_failure.pop_all()
+        return own
 
     def kill(self) -> None:
-        """Any thread may call it."""
         if self._process.returncode is None:
             self._kill_group()
             self._process.kill()  # It may have left its group.

@@ -3,7 +3,7 @@
 import itertools
 import math
 import pickle
-from concurrent.futures import Future
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -11,16 +11,20 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from jitserve.core.servable import Servable
-from jitserve.functions.frame import Peer
-from jitserve.functions.invocation import Invocation, settle
+from jitserve.functions.errors import ended
+from jitserve.functions.frame import Bound, Outputs, Peer
+from jitserve.functions.inner_calls import InnerCalls
+from jitserve.functions.invocation import Invocation
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.messages import Kind, Message
-from jitserve.functions.processes.values import Failure
+from jitserve.functions.processes.values import Failure, flatten, restore
 from jitserve.functions.runner import Done
 from jitserve.functions.servable import PythonFunction
 
 GRACE_SECONDS = 1.0
 """For code to end by itself once it is told to."""
+
+Reply = Callable[[Any, BaseException | None], None]
 
 _numbers = itertools.count(1)
 _peers: WeakKeyDictionary[Servable, bytes] = WeakKeyDictionary()
@@ -39,8 +43,8 @@ class Profile:
         if not self.is_async:
             self.cpu_seconds = (self.cpu_seconds + cpu_seconds) / 2
 
-    def suspect(self, cpu_seconds: float) -> None:
-        """A call that is still running may have taken so much."""
+    def note_so_far(self, cpu_seconds: float) -> None:
+        """A call that is still running has taken so much."""
         if not self.is_async:
             self.cpu_seconds = max(self.cpu_seconds, cpu_seconds)
 
@@ -57,7 +61,7 @@ class Job:
         """The one that its code began on."""
         self.tries = 0
         self.ended_at = math.inf
-        self._questions: dict[int, Future[Any]] = {}
+        self._questions: dict[int, InnerCalls] = {}
 
     def __str__(self) -> str:
         return f"'{self.invocation.function.label}' (request {self.invocation.call.id})"
@@ -84,39 +88,55 @@ class Job:
     def send(self, channel: Channel) -> None:
         invocation = self.invocation
         caller = invocation.caller and _package_of(invocation.caller.function)
-        channel.send(Kind.CALL, self.number, (invocation.function.name, invocation.order, caller))
+        inputs, *rest = invocation.order
+        flat = {name: flatten(value) for name, value in inputs.items()}
+        channel.send(Kind.CALL, self.number, (invocation.function.name, caller, flat, *rest))
 
     def answer(self, message: Message, channel: Channel) -> None:
         """Take a question of its code."""
-        number, future = message.question, Future[Any]()
-
-        def reply(_: Future[Any]) -> None:
-            del self._questions[number]
-            try:
-                if not future.cancelled():
-                    channel.send(Kind.ANSWER, self.number, future.result(), number)
-            except Exception as error:
-                channel.send(Kind.ANSWER, self.number, Failure.of(error), number)
-                error.__traceback__ = None  # Its frames hold the call's arrays, in a cycle.
-
-        self._questions[number] = future
-        future.add_done_callback(reply)
-        settle(future, partial(self._start, message))
+        reply = partial(self._reply, channel, message.question)
+        try:
+            value = message.value.load(may_import=False)
+            if message.kind == Kind.FIND:
+                reply(self._find(value), None)
+            else:
+                self._start_calls(message.question, reply, *value)
+        except Exception as error:
+            reply(None, error)
 
     def cancel(self, question: int) -> None:
-        if (future := self._questions.get(question)) is not None:
-            future.cancel()
+        if (calls := self._questions.get(question)) is not None:
+            calls.stop(ended())
 
-    def _start(self, message: Message, future: Future[Any]) -> None:
-        value = message.value.load(may_import=False)
-        if message.kind == Kind.INNER_CALLS:
-            name, calls, blocks_a_loop = value
-            self.invocation.start_calls(name, calls, blocks_a_loop, future)
-            return
-        callee = self.invocation.find(value)
+    def _find(self, name: str) -> tuple[bytes, bool]:
+        """The function, and whether the name will always mean that one."""
+        callee = self.invocation.find(name)
         # A model's name means one thing to a function of that name, and another to the rest.
-        is_lasting = self.invocation.own_function(value) and value != callee.version.model
-        future.set_result((_pickled_peer(callee.function), bool(is_lasting)))
+        is_lasting = self.invocation.own_function(name) is not None and name != callee.version.model
+        return _pickled_peer(callee.function), is_lasting
+
+    def _start_calls(
+        self, question: int, reply: Reply, name: str, flat: list[Any], blocks_a_loop: bool
+    ) -> None:
+        def done(outputs: Outputs, error: BaseException | None) -> None:
+            reply([[flatten(value) for value in each] for each in outputs], error)
+
+        bound = [
+            Bound({key: restore(value) for key, value in inputs.items()}, *rest)
+            for inputs, *rest in flat
+        ]
+        calls = self.invocation.inner_calls(name, bound, blocks_a_loop, done)
+        self._questions[question] = calls
+        calls.start()
+
+    def _reply(
+        self, channel: Channel, question: int, value: Any, error: BaseException | None
+    ) -> None:
+        self._questions.pop(question, None)
+        try:
+            channel.send(Kind.ANSWER, self.number, Failure.of(error) if error else value, question)
+        except Exception as failure:
+            channel.send(Kind.ANSWER, self.number, Failure.of(failure), question)
 
 
 def _pickled_peer(function: Servable) -> bytes:

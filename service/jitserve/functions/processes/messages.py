@@ -1,7 +1,8 @@
 """What a worker and one of its Python processes tell each other, and how that is written.
 
-Each message names its call, and no side ever waits for an answer before it reads on. So calls share
-one socket, and a call may exchange any number of messages between its `CALL` and its `RESULT`.
+A call has a line to itself, a socket that its thread reads, from its `CALL` to its `RESULT`. Any
+number of messages may lie between the two. What must reach the process while that thread is busy,
+and the questions of other threads and of async code, take the main line.
 """
 
 import enum
@@ -10,7 +11,7 @@ import itertools
 import pickle
 import struct
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ from jitserve.wire.signature import Signature
 
 _HEADER = struct.Struct("<BQQII")  # Kind, call, question, number of blocks, bytes that follow them.
 _BLOCK = struct.Struct("<QQ")
-_LARGE = 32 << 10
+LARGE_BYTES = 32 << 10
+"""A buffer of this size goes through shared memory."""
+READ_BYTES = 1 << 16
 
 _packages = itertools.count(1)
 
@@ -31,8 +34,9 @@ class Kind(enum.IntEnum):
 
     # To the process:
     SETUP = enum.auto()  # A `Setup`.
-    CALL = enum.auto()  # The function's name, its `Order`, and the calling function's package.
-    ANSWER = enum.auto()  # To a question.
+    LINE = enum.auto()  # The socket of a new one has been passed.
+    CALL = enum.auto()  # The function's name, the calling function's package, and the `Order`.
+    ANSWER = enum.auto()  # To a question, on the line that it came by.
     END = enum.auto()  # Nobody waits for the call.
     INTERRUPT = enum.auto()  # The call has had its grace.
     WITHDRAW = enum.auto()  # Do not run the call, if it has not begun.
@@ -47,7 +51,7 @@ class Kind(enum.IntEnum):
     CANCEL = enum.auto()  # A question.
     RESULT = enum.auto()  # The result, and the CPU seconds that its thread took.
     EXHAUSTED = enum.auto()  # What its calls have left behind leaves no memory for more.
-    ALIVE = enum.auto()  # The interpreter has answered a probe: the process's CPU seconds.
+    ALIVE = enum.auto()  # The interpreter has answered a probe: each call's CPU seconds.
     LOOP_ALIVE = enum.auto()  # So has the event loop of the async functions.
 
 
@@ -86,12 +90,12 @@ class Packed(NamedTuple):
         large: list[memoryview] = []
 
         def is_small(buffer: pickle.PickleBuffer) -> bool:
-            if (raw := buffer.raw()).nbytes >= _LARGE:
+            if (raw := buffer.raw()).nbytes >= LARGE_BYTES:
                 large.append(raw)
-            return raw.nbytes < _LARGE
+            return raw.nbytes < LARGE_BYTES
 
         data = pickle.dumps(value, 5, buffer_callback=is_small)
-        return cls(data, large) if len(data) < _LARGE else cls(b"", [*large, memoryview(data)])
+        return cls(data, large) if len(data) < LARGE_BYTES else cls(b"", [*large, memoryview(data)])
 
     def frame(self, kind: Kind, call: int, question: int, blocks: Sequence[Block]) -> bytes:
         """What goes through the socket, once `large` is in those blocks."""
@@ -126,10 +130,13 @@ class Parser:
             if len(unread) < start + size:
                 return
             blocks = _BLOCK.iter_unpack(unread[_HEADER.size : start]) if count else ()
-            large = [self._arena.take(Block(*block)) for block in blocks]
             small = bytes(unread[start : start + size])
             del unread[: start + size]
-            yield Message(kind, call, question, Packed(small, large))
+            # No variable holds the blocks, or they would stay in use until the next message.
+            yield Message(kind, call, question, Packed(small, self._take(blocks)))
+
+    def _take(self, blocks: Iterable[tuple[int, int]]) -> list[memoryview]:
+        return [self._arena.take(Block(*block)) for block in blocks]
 
 
 class _WithoutImports(pickle.Unpickler):

@@ -7,13 +7,14 @@ from time import monotonic
 from typing import Protocol
 
 from jitserve.functions.errors import FunctionError, ended
+from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.child import Child
 from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import GRACE_SECONDS, Job
 from jitserve.functions.processes.messages import Imported, Kind, Message, Setup
 from jitserve.functions.processes.probes import Probes
-from jitserve.functions.processes.values import Failure
+from jitserve.functions.processes.values import Failure, restore
 from jitserve_engines.errors import LoadError
 
 IMPORT_SECONDS = 120.0
@@ -48,7 +49,11 @@ class Process:
         self._owner = owner
         self._child = child = Child()
         self.pid = child.pid
-        self._channel = Channel(child.incoming, child.outgoing, self._take)
+        self._arenas = ArenaReader(child.incoming), ArenaWriter(child.outgoing)
+        self._main = Channel(child.stream, *self._arenas, self._take)
+        self._lines: list[Channel] = []
+        self._free_lines: list[Channel] = []
+        self._main.send(Kind.SETUP, value=setup)
         self.life = asyncio.create_task(self._live())
         _living.add(self)
 
@@ -81,27 +86,27 @@ class Process:
 
     def probe(self) -> None:
         if self.is_ready and self.probes.ask():
-            self._channel.send(Kind.PROBE)
+            self._main.send(Kind.PROBE)
 
     def trim(self) -> None:
         if self.is_ready:
-            self._channel.trim()
-            self._channel.send(Kind.TRIM)
+            self._arenas[1].trim()
+            self._main.send(Kind.TRIM)
 
     def give_up(self, job: Job) -> None:
         """Free an overdue call's slot, and stop its code as far as a thread can be stopped."""
-        self._channel.send(Kind.INTERRUPT, job.number)
+        self._main.send(Kind.INTERRUPT, job.number)
         del self.jobs[job.number]
         job.done(None, ended())
 
     def withdraw_unbegun(self) -> None:
         for job in self.jobs.values():
             if not job.has_begun:
-                self._channel.send(Kind.WITHDRAW, job.number)
+                self._main.send(Kind.WITHDRAW, job.number)
 
     def stop(self) -> None:
         """For one that has no calls."""
-        self._child.hang_up()
+        self._main.hang_up()
         asyncio.get_running_loop().call_later(GRACE_SECONDS * self.is_ready, self._child.kill)
 
     def replace(self, cause: str, why: str) -> None:
@@ -113,19 +118,12 @@ class Process:
         self._child.kill()
 
     async def _live(self) -> None:
-        loop, child, channel = asyncio.get_running_loop(), self._child, self._channel
-        limit = loop.call_later(IMPORT_SECONDS, self._check_is_imported)
-        try:
-            await loop.create_unix_connection(lambda: channel, sock=child.stream.dup())
-            channel.send(Kind.SETUP, value=self._setup)
-            # Its code may close the socket. One that is ending has the time to do so by itself.
-            channel.closed.add_done_callback(lambda _: loop.call_later(GRACE_SECONDS, child.kill))
-        except OSError as error:
-            self._fail_import(LoadError(f"its Python process cannot be reached: {error}."))
+        child = self._child
+        limit = asyncio.get_running_loop().call_later(IMPORT_SECONDS, self._check_is_imported)
         code = await child.wait()
         limit.cancel()
-        await asyncio.wait([channel.closed], timeout=GRACE_SECONDS)  # Its last messages count.
-        channel.close()
+        for channel in (self._main, *self._lines):
+            channel.drain()
         death = Death(code, child.last_words())
         child.close()
         _living.discard(self)
@@ -147,9 +145,17 @@ class Process:
     def _send(self, job: Job) -> None:
         job.tries += 1
         try:
-            job.send(self._channel)
+            if not self._free_lines:
+                self._add_line()
+            job.send(self._free_lines[-1])
+            self._free_lines.pop()
         except Exception as error:
             self._drop(job, error)
+
+    def _add_line(self) -> None:
+        self._lines.append(Channel(self._child.connect(), *self._arenas, self._take))
+        self._main.send(Kind.LINE)
+        self._free_lines.append(self._lines[-1])
 
     def _drop(self, job: Job, error: Exception) -> None:
         """For a call that the process knows nothing of."""
@@ -160,20 +166,21 @@ class Process:
     def _end(self, job: Job) -> None:
         job.ended_at = monotonic()
         if self.is_ready:
-            self._channel.send(Kind.END, job.number)
+            self._main.send(Kind.END, job.number)
         elif job.number in self.jobs:
             self._drop(job, ended())
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Message, channel: Channel) -> None:
         job = self.jobs.get(message.call)
         match message.kind:
             case Kind.INNER_CALLS | Kind.FIND if job:
-                job.answer(message, self._channel)
+                job.answer(message, channel)
             case Kind.INNER_CALLS | Kind.FIND:
-                self._channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
+                channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
             case Kind.BEGUN if job:
-                job.thread, self.has_served = message.value.load(may_import=False), True
+                self._note_begun(job, message.value.load(may_import=False))
             case Kind.RESULT if job:
+                self._free_lines.append(channel)
                 self._finish(job, message)
             case Kind.CANCEL if job:
                 job.cancel(message.question)
@@ -188,11 +195,15 @@ class Process:
             case Kind.READY:
                 self._note_import(message)
 
-    def _note_alive(self, cpu_seconds: float) -> None:
-        """A long computation shows before its call has ended, though not whose it is."""
-        self.probes.note_alive(cpu_seconds)
+    def _note_begun(self, job: Job, thread: int) -> None:
+        job.thread, self.has_served = thread, True
+        if not job.is_wanted:  # That news may have overtaken the call.
+            self._main.send(Kind.END, job.number)
+
+    def _note_alive(self, cpu_seconds: dict[int, float]) -> None:
+        self.probes.note_alive()
         for job in self.jobs.values():
-            job.profile.suspect(self.probes.computed / len(self.jobs))
+            job.profile.note_so_far(cpu_seconds.get(job.number, 0.0))
 
     def _note_import(self, message: Message) -> None:
         try:
@@ -211,12 +222,12 @@ class Process:
         del self.jobs[job.number]
         self.used_at = monotonic()
         try:
-            result, cpu_seconds = message.value.load(may_import=False)
+            flat, cpu_seconds = message.value.load(may_import=False)
         except Exception as error:
             job.done(None, FunctionError(f"{job} returned what cannot be sent: {error}."))
             return
         job.profile.note(cpu_seconds)
-        if isinstance(result, Failure):
+        if isinstance(result := restore(flat), Failure):
             job.done(None, result.error())
         else:
             job.done(result, None)
@@ -230,8 +241,8 @@ def running() -> list[Process]:
 @atexit.register
 def _stop_all() -> None:
     """Gives users' exit handlers a moment before the worker's end kills their processes."""
-    children, until = [process._child for process in _living], monotonic() + GRACE_SECONDS / 2
-    for child in children:
-        child.hang_up()
-    for child in children:
-        child.join(until - monotonic())
+    until = monotonic() + GRACE_SECONDS / 2
+    for process in _living:
+        process._main.hang_up()
+    for process in _living:
+        process._child.join(until - monotonic())

@@ -1,4 +1,4 @@
-"""Values and errors whose classes only a user's process has."""
+"""How values and errors travel, also those whose classes only a user's process has."""
 
 import pickle
 import sys
@@ -10,7 +10,10 @@ import numpy as np
 
 from jitserve.core.errors import CallError
 from jitserve.functions.errors import FunctionError, InnerInputError
+from jitserve.functions.processes.messages import LARGE_BYTES
 from jitserve_engines import errors
+
+Flat = tuple[Any, ...]
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _KINDS = frozenset(
@@ -20,6 +23,18 @@ _KINDS = frozenset(
         *(CallError, FunctionError, InnerInputError, MemoryError, Exception),
     }
 )
+
+
+def flatten(value: Any) -> Flat:
+    """A small array as plain data. Pickling it as numpy does would double a call's cost."""
+    is_array = type(value) is np.ndarray and value.dtype.kind in "biufc"
+    if is_array and 0 < value.nbytes < LARGE_BYTES:
+        return bytearray(value.tobytes()), value.dtype.str, value.shape
+    return (value,)
+
+
+def restore(flat: Flat) -> Any:
+    return flat[0] if len(flat) == 1 else np.frombuffer(flat[0], flat[1]).reshape(flat[2])
 
 
 @dataclass(frozen=True)
