@@ -7,10 +7,11 @@ spec:
   predictor:
     minReplicas: 2
     maxReplicas: 10
+    # serviceAccountName: models # An account that may read the bucket.
     model:
       runtime: jitserve
       modelFormat:
         name: paddle
       protocolVersion: v2
-      # One model's folder, with or without version folders. s3:// and gs:// work too.
-      storageUri: pvc://models/digits
+      # One model's folder, with or without version folders. gs:// and pvc:// work too.
+      storageUri: s3://YOUR-BUCKET/models/digits

@@ -89,6 +89,15 @@ def test_no_pod_starts_without_keys_unless_that_is_chosen(name):
         assert "optional" not in yaml.safe_dump(container)
 
 
+def test_a_bucket_is_followed_and_downloaded_to_a_volume():
+    pod = pod_of("with-bucket")
+    (container,) = pod["containers"]
+    assert container["args"] == ["serve", "s3://YOUR-BUCKET/models", "--watch"]
+    (mount,) = (each for each in container["volumeMounts"] if "/var/cache" in each["mountPath"])
+    assert f"JITSERVE_CACHE_DIR={mount['mountPath']}" in (ROOT / "Dockerfile").read_text()
+    assert mount["name"] in [each["name"] for each in pod["volumes"] if "emptyDir" in each]
+
+
 def test_a_pod_is_given_time_to_drain():
     pod = pod_of("base")
     assert seconds_to_stop(pod["containers"][0]) < pod["terminationGracePeriodSeconds"]
