@@ -64,7 +64,9 @@ def _jobs(
         content = _read(file)
         with open_document(content, pages) as document:
             numbers = document.numbers
-        places = [drawings and drawings.place_for(file, n, len(numbers) == 1) for n in numbers]
+        places = [
+            drawings.place_for(file, n, len(numbers) == 1) if drawings else None for n in numbers
+        ]
     except Error as error:
         return [(partial(Outcome, file, error=as_text(str(error))), 1.0)]
     outcomes = [Outcome(file, number, numbers != [0]) for number in numbers]

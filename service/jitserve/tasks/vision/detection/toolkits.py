@@ -196,7 +196,7 @@ _DETECTION = Toolkit(
         "im_shape": lambda picture: picture.unpadded[::-1],
     },
 )
-_PADDLEX_STEPS = {
+_PADDLEX_STEPS: dict[str, type[Step]] = {
     "Resize": PaddleXResize,
     "NormalizeImage": PaddleXNormalize,
     "Pad": PaddleXPad,
@@ -218,7 +218,7 @@ def toolkit_of(source: TaskSource) -> Toolkit:
         return _PADDLEX if is_for_paddlex(source) else _DETECTION
     arch = source.setting("arch")
     keeps_ratio = arch in ("RCNN", "RetinaNet", "FCOS")
-    steps = {
+    steps: dict[str, type[Step]] = {
         **_DETECTION.steps,
         "Resize": FluidResizeByRatio if keeps_ratio else FluidResize,
         "Normalize": NormalizeImage,

@@ -8,7 +8,9 @@ from pydantic import Field
 from jitserve.transports.http.apis.files import FileField
 from jitserve.transports.http.apis.paddlex_envelope import PaddleXCall
 from jitserve.wire.json_writing import tensor_json
+from jitserve_engines.runtime import ledger
 
+_BYTES_AN_ID = 8  # Its digits and a comma, and their copy in the reply.
 _PIPELINE_TOP_K = 5
 _OTHER_CLASSES_THRESHOLD = 0.5
 
@@ -96,4 +98,5 @@ class SemanticSegmentation(_ImageCall):
 
         ids = mask_in(result)
         assert ids is not None
-        return {"labelMap": tensor_json(ids.ravel()), "size": ids.shape}
+        with ledger.reserve(_BYTES_AN_ID * ids.size, "writing the label map"):
+            return {"labelMap": tensor_json(ids.ravel()), "size": ids.shape}
