@@ -76,7 +76,7 @@ def _tint(pixels: Array, mark: Mark, scale: Array) -> None:
 
 
 def _annotate(image: Image.Image, marks: list[Mark], scale: Array) -> None:
-    pen, height = ImageDraw.Draw(image), max(12, min(image.size) // 40)
+    pen, height = ImageDraw.Draw(image), _caption_height(image, marks, scale)
     font, legend_top = _font(height), 0.0
     for mark in marks:
         if mark.outline is not None:
@@ -92,6 +92,14 @@ def _annotate(image: Image.Image, marks: list[Mark], scale: Array) -> None:
             left, top = max(0, min(left, image.width - width)), max(0, top - depth - 1)
         pen.rectangle((left, top, left + width + 1, top + depth + 1), _colour(mark.number))
         pen.text((left + 2, top + 1), caption, "white", font)
+
+
+def _caption_height(image: Image.Image, marks: list[Mark], scale: Array) -> int:
+    """Above lines of text, captions are small enough to leave most of the print visible."""
+    lines = [mark.outline / scale for mark in marks if mark.is_text and mark.outline is not None]
+    depths = [np.hypot(*np.diff(corners, axis=0).T).min() for corners in lines]
+    half_a_line = int(np.median(depths)) // 2 if depths else image.height
+    return max(10, min(min(image.size) // 40, half_a_line))
 
 
 def _caption(mark: Mark, font: Font) -> str:
