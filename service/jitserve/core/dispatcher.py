@@ -86,7 +86,7 @@ class Dispatcher:
         version.leases += 1
         self.check_size(size)
         if self.memory.budget.is_full:
-            raise self.memory.refuse(size or 1, "the call")
+            raise self.memory.budget.refusal(size or 1, "the call")
         if function is not None and not function.queue.has_room():
             function.check_room()
 

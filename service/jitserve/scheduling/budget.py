@@ -91,14 +91,13 @@ class Budget(Ledger):
     def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
         if max(nbytes, up_to) <= TRIFLE_BYTES // 2:
             return Reservation(max(nbytes, up_to))
-        gives_up_at = monotonic() + PATIENCE_SECONDS if wait else -math.inf
+        gives_up_at = monotonic() + PATIENCE_SECONDS
         while (reservation := self._claim(nbytes, max(nbytes, up_to))) is None:
-            refusal = self.refusal(nbytes, what)
-            if isinstance(refusal, TooLargeError) or not wait:
-                raise refusal
-            if monotonic() >= gives_up_at:
-                self.refusals.add("no_room")
-                raise refusal
+            if nbytes > self.ceiling or monotonic() >= gives_up_at:
+                raise self.refusal(nbytes, what)
+            shortage = self._shortage(nbytes, what)
+            if not wait:
+                raise shortage  # It does not count as a refusal, since its caller may try again.
             sleep(_POLL_SECONDS)
         return reservation
 
@@ -106,15 +105,13 @@ class Budget(Ledger):
         return self._claim(nbytes, nbytes)
 
     def refusal(self, nbytes: int, what: str) -> TooLargeError | ShortageError:
-        """For work that has found no room. If it can fit later, all workers make room for it."""
-        need, limit = f"{what} needs {mebibytes(nbytes)} of memory or more", mebibytes(self.limit)
-        if nbytes > (ceiling := self.ceiling):
-            self.refusals.add("too_large")
-            return TooLargeError(
-                f"{need}, and --max-memory of {limit} leaves {mebibytes(ceiling)}."
-            )
-        self.want(nbytes)
-        return ShortageError(f"{need}, and others are using it. Try again shortly.", nbytes)
+        """The last word to work that has found no room."""
+        if nbytes <= (ceiling := self.ceiling):
+            self.refusals.add("no_room")
+            return self._shortage(nbytes, what)
+        self.refusals.add("too_large")
+        limit = f"--max-memory of {mebibytes(self.limit)} leaves {mebibytes(ceiling)}"
+        return TooLargeError(f"{what} needs {mebibytes(nbytes)} of memory or more, and {limit}.")
 
     def want(self, nbytes: int) -> None:
         self._own[_WANTED], self._own[_WANTED_AT] = nbytes, monotonic()
@@ -146,6 +143,12 @@ class Budget(Ledger):
             self.survey()
             with self._lock:
                 self._own[_IDLE] += max(0, self._own[_USED] - before)
+
+    def _shortage(self, nbytes: int, what: str) -> ShortageError:
+        """All workers now try to make room."""
+        self.want(nbytes)
+        need = f"{what} needs {mebibytes(nbytes)} of memory or more"
+        return ShortageError(f"{need}, and others are using it. Try again shortly.", nbytes)
 
     def _claim(self, least: int, most: int) -> Reservation | None:
         with self._lock:

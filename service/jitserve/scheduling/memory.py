@@ -45,12 +45,7 @@ class Memory:
             self._received_bytes = 0
             self.budget.measure()
             if held + more > self.budget.room():
-                raise self.refuse(held + more, "the body")
-
-    def refuse(self, nbytes: int, what: str) -> Exception:
-        """For what cannot wait."""
-        self.budget.refusals.add("no_room", nbytes <= self.budget.ceiling)
-        return self.budget.refusal(nbytes, what)
+                raise self.budget.refusal(held + more, "the body")
 
     def _tick(self) -> None:
         seconds = _TICK_SECONDS

@@ -13,25 +13,28 @@ _SHARE_OF_DEADLINE = 0.8  # A refusal that names its cause is better than a time
 
 
 class MemoryWait(Execution):
-    __slots__ = ("_waits", "ends_at", "give_up", "nbytes", "retry")
+    """`held` is what its call has already, which must fit together with `nbytes`."""
+
+    __slots__ = ("_waits", "ends_at", "fail", "held", "nbytes", "retry")
 
     def __init__(
         self,
         waits: "set[MemoryWait]",
         nbytes: int,
+        held: int,
         ends_at: float,
         retry: Callable[[], None],
-        give_up: Callable[[], None],
+        fail: Callable[[Exception], None],
     ) -> None:
         super().__init__("")
         self._waits = waits
-        self.nbytes, self.ends_at = nbytes, ends_at
-        self.retry, self.give_up = retry, give_up
+        self.nbytes, self.held, self.ends_at = nbytes, held, ends_at
+        self.retry, self.fail = retry, fail
 
     def cancel(self) -> None:
         """It lets go of its call's data at once."""
         self._waits.discard(self)
-        self.retry = self.give_up = lambda: None
+        self.retry = self.fail = lambda *_: None
 
     stop_if_unwanted = cancel
 
@@ -53,19 +56,17 @@ class MemoryQueue:
         self,
         call: Call,
         shortage: ShortageError,
+        held: int,
         retry: Callable[[], None],
-        fail: Callable[[ShortageError], None],
+        fail: Callable[[Exception], None],
     ) -> MemoryWait:
         """One of the two is called later, unless the wait is cancelled."""
         if not call.waits_until:
             now = monotonic()
             seconds = min(PATIENCE_SECONDS, _SHARE_OF_DEADLINE * (call.expires_at - now))
             call.waits_until = now + seconds
-        # A new one, because the frames of the old one hold what the last try had allocated.
-        refusal = ShortageError(str(shortage), shortage.nbytes)
-        wait = MemoryWait(
-            self.waits, refusal.nbytes, call.waits_until, retry, lambda: fail(refusal)
-        )
+        shortage.__traceback__ = None  # Its frames hold what the last try took, in a cycle.
+        wait = MemoryWait(self.waits, shortage.nbytes, held, call.waits_until, retry, fail)
         self.waits.add(wait)
         return wait
 
@@ -80,19 +81,18 @@ class MemoryQueue:
         budget, now, unmet = self._budget, monotonic(), 0
         room, ceiling = budget.room(), budget.ceiling
         for wait in sorted(self.waits, key=attrgetter("ends_at")):
-            if now >= wait.ends_at:
-                budget.refusals.add("no_room")
-                step = wait.give_up
-            elif wait.nbytes <= room:
-                room, step = room - wait.nbytes, wait.retry
-            elif wait.nbytes > ceiling:  # A load has taken its room, and it will be told so.
-                step = wait.retry
+            if wait not in self.waits:  # An earlier step has cancelled it.
+                continue
+            retry, fail, whole = wait.retry, wait.fail, wait.nbytes + wait.held
+            if wait.nbytes <= room and now < wait.ends_at:
+                room -= wait.nbytes
+                wait.cancel()
+                retry()
+            elif whole > ceiling or now >= wait.ends_at:
+                wait.cancel()
+                fail(budget.refusal(whole, "the call"))
             else:
                 unmet = max(unmet, wait.nbytes)
-                continue
-            if wait in self.waits:
-                wait.cancel()
-                step()
         if unmet:
             budget.want(unmet)
         self._lengths.own[0] = len(self.waits)

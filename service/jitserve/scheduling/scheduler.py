@@ -273,8 +273,8 @@ class Scheduler:
             if isinstance(shortage := call.error, ShortageError) and call.done is not None:
                 call.error, call.memory = None, shortage.nbytes
                 retry = partial(self._put_back, lane, [call])
-                call.execution = self._memory.queue.add(call, shortage, retry, call.fail)
-                shortage.__traceback__ = None  # Its frames hold the batch, in a cycle.
+                queue = self._memory.queue
+                call.execution = queue.add(call, shortage, call.nbytes, retry, call.fail)
 
     def _leave_device(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
         pool.cores.failure = str(batch.error)

@@ -21,11 +21,13 @@ import numpy as np
 from jitserve.shared_files import shared_file
 from jitserve.wire.datatypes import Buffer
 from jitserve_engines.errors import TooLargeError
+from jitserve_engines.runtime import ledger
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_PROCESS_BYTES = 32 << 20
 _SOCKET_BUFFER = 4 << 20
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -88,7 +90,13 @@ class DecodingProcesses:
     def __init__(self) -> None:
         self._idle: list[DecodingProcess] = []
 
-    def decode(self, decoder: Callable[[Buffer], T], body: Buffer) -> T:
+    def decode(self, decoder: Callable[[Buffer], T], body: Buffer, peak_bytes: int) -> T:
+        """Raises `ShortageError` unless `peak_bytes` are free."""
+        nbytes = peak_bytes + (0 if self._idle else _PROCESS_BYTES)
+        with ledger.reserve(nbytes, "decoding the body", wait=False):
+            return self._decode(decoder, body)
+
+    def _decode(self, decoder: Callable[[Buffer], T], body: Buffer) -> T:
         while True:
             idle = self._take_idle()
             try:

@@ -14,10 +14,12 @@ from jitserve.transports.decoding_process import DecodingProcesses
 from jitserve.transports.fair_executor import Done, FairExecutor, Job
 from jitserve.wire.datatypes import Buffer
 from jitserve_engines.errors import TooLargeError
+from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.memory import release_heap
 
 _IDLE_SECONDS = 10.0
 _SIZE_CLASSES = (128 << 10, 1 << 20, 8 << 20, math.inf)  # The most bytes of a job in each.
+_BEST_RATIO = 1032  # Of deflate.
 _OUTGROWN = object()
 
 
@@ -48,6 +50,10 @@ class Offload:
     def encode(self, model: str, nbytes: int, encode: Callable[[], Any], done: Done) -> Job:
         return self._encoders[_class_of(nbytes)].submit(model, self._noted(encode), done)
 
+    def give_back(self, wanted: int) -> None:
+        """For a shortage of memory."""
+        asyncio.get_running_loop().run_in_executor(None, self.processes.close_idle)
+
     def close(self) -> None:
         for executor in (*self._decoders, *self._encoders):
             executor.close()
@@ -66,12 +72,15 @@ class Offload:
         return self._decoders[size_class].add(model, job)
 
     def _inflate(self, body: Buffer, decode: Callable[[bytes], Any], most: float) -> Any:
-        try:
-            inflated = decompress(body, int(min(most, self._max_body)))
-        except TooLargeError:
-            if most < self._max_body:
-                return _OUTGROWN
-            raise
+        limit = int(min(most, self._max_body))
+        peak_bytes = 2 * min(limit, _BEST_RATIO * len(body))  # Its parts, and then the whole.
+        with ledger.reserve(peak_bytes, "inflating the body", wait=False):
+            try:
+                inflated = decompress(body, limit)
+            except TooLargeError:
+                if most < self._max_body:
+                    return _OUTGROWN
+                raise
         return decode(inflated)
 
     def _noted(self, work: Callable[[], Any]) -> Callable[[], Any]:

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from jitserve_engines.errors import InputError
+from jitserve_engines.runtime import ledger
 from jitserve_engines.tensors.signature import Array, DType
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -24,6 +25,7 @@ DATATYPES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 JSON_LENGTH_HEADER = b"inference-header-content-length"
 """Over HTTP: how much of a body is JSON, before the bytes of its tensors."""
 
+_STRINGS_A_CHECK, _STRING_BYTES = 1 << 16, 64
 _LENGTH = struct.Struct("<I")
 
 
@@ -72,4 +74,7 @@ def _strings(name: str, data: memoryview) -> Array:
             )
         items.append(bytes(data[start:end]))
         position = end
+        if not len(items) % _STRINGS_A_CHECK:  # Short ones take many times their bytes.
+            to_come = len(items) * (len(data) - position) // position
+            ledger.reserve(to_come * _STRING_BYTES, f"tensor '{name}'", wait=False).release()
     return np.fromiter(items, object, len(items))

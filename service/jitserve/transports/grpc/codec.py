@@ -63,6 +63,7 @@ class Parsed:
 class Decoded:
     """A valid call."""
 
+    function: str
     inputs: Mapping[str, Any]
     outputs: Sequence[tuple[Parameter, int]]
     """The chosen outputs, and their positions among the results."""
@@ -136,11 +137,17 @@ def decode(signature: Signature, parsed: Parsed) -> Decoded:
         if output.parameters:
             _parameters(output, f"output '{output.name}'")
     if not message.parameters:
-        return Decoded(inputs, outputs, None, None, message.id)
+        return Decoded(signature.name, inputs, outputs, None, None, message.id)
     parameters = _parameters(message, "the request")
     seed = checked_seed(parameters.get("seed"))
     return Decoded(
-        inputs, outputs, timeout_of(parameters), seed, message.id, priority_of(parameters)
+        signature.name,
+        inputs,
+        outputs,
+        timeout_of(parameters),
+        seed,
+        message.id,
+        priority_of(parameters),
     )
 
 

@@ -1,7 +1,6 @@
 """One inference call over gRPC: its message to a `Request`, and its result to a reply."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Origin, Request
-from jitserve.transports import inline, timeouts
-from jitserve.transports.fair_executor import Job
+from jitserve.transports import inline, timeouts, weighing
+from jitserve.transports.exchange import BaseExchange
 from jitserve.transports.grpc import codec
 from jitserve.transports.grpc.rpc import Rpc, not_one_message
 from jitserve.transports.grpc.statuses import status_for
@@ -19,7 +18,6 @@ from jitserve.wire.datatypes import Buffer
 from jitserve.wire.grpc.calls import PREFIX, Code, parse_timeout
 from jitserve.wire.grpc.headers import Headers
 from jitserve.wire.grpc.http2 import Http2
-from jitserve.wire.values import count_bytes
 
 _SPAN_ATTRIBUTES = {"rpc.system.name": "grpc", "rpc.method": codec.PATH[1:].decode()}
 _LONGEST_NAMES = 512
@@ -37,9 +35,8 @@ _kept_route = lru_cache(maxsize=1024)(_route)
 _NO_TARGET, _NO_ORIGIN = _route("", "")
 
 
-class Exchange(Rpc):
-    __slots__ = ("_body", "_decoded", "_dispatcher", "_job", "_offload", "_request", "_size")
-    _decoded: codec.Decoded
+class Exchange(BaseExchange[codec.Decoded], Rpc):
+    _body: bytearray | None
 
     def __init__(
         self,
@@ -54,9 +51,8 @@ class Exchange(Rpc):
         self._offload = offload
         self._request = Request(_NO_TARGET, self._reply, monotonic(), _NO_ORIGIN, fields)
         self._request.id = self.request_id
-        self._body: bytearray | None = None
+        self._body = None
         self._size: int | None = None  # As its prefix announces it.
-        self._job: Job | None = None
 
     def start(self) -> None:
         fields, request = self.headers, self._request
@@ -104,9 +100,6 @@ class Exchange(Rpc):
         request.status = (Code.DEADLINE_EXCEEDED if is_late else Code.CANCELLED).name
         self._dispatcher.cancel(request, is_late)
 
-    def fail(self, error: BaseException) -> None:
-        self._dispatcher.fail(self._request, error)
-
     def _gather(self, data: bytes) -> None:
         """Whatever can be refused is, as soon as the message's first bytes show it."""
         body = self._body = self._body or bytearray()
@@ -138,8 +131,9 @@ class Exchange(Rpc):
             return
         if body[0]:
             self.check_encoding()
-            model, done = self._start_decoding(size), partial(self._resume, self._decode)
-            self._job = self._offload.inflate(model, data, codec.parse_request, done)
+            model = self._start_decoding(size)
+            start = partial(self._offload.inflate, model, data, codec.parse_request)
+            self._offload_job(start, self._decode)
         else:
             self._in_thread(partial(codec.parse_request, data), size, self._decode)
 
@@ -150,7 +144,8 @@ class Exchange(Rpc):
         signature, request.nbytes = request.function.signature, parsed.size
         if parsed.unparsed is not None:
             decode = partial(codec.decode_whole, signature)
-            work = partial(self._offload.processes.decode, decode, parsed.unparsed)
+            peak = weighing.of_message(signature, parsed.unparsed)
+            work = partial(self._offload.processes.decode, decode, parsed.unparsed, peak)
             self._in_thread(work, parsed.size, self._submit)
         elif parsed.size <= inline.INLINE_JSON_BYTES or (
             parsed.raw and inline.is_quick_to_read(signature, parsed.size)
@@ -173,7 +168,7 @@ class Exchange(Rpc):
 
     def _in_thread(self, work: Callable[[], Any], size: int, step: Callable[[Any], None]) -> None:
         model = self._start_decoding(size)
-        self._job = self._offload.decode(model, size, work, partial(self._resume, step))
+        self._offload_job(partial(self._offload.decode, model, size, work), step)
 
     def _start_decoding(self, size: int) -> str:
         """It counts as an upload meanwhile. Returns its model, if that is known."""
@@ -183,16 +178,6 @@ class Exchange(Rpc):
             self._dispatcher.count_upload(request, more)
         self._dispatcher.start_decoding(request)
         return request.version.model if request.version else ""
-
-    def _submit(self, decoded: codec.Decoded) -> None:
-        request = self._request
-        assert request.function is not None
-        self._decoded = decoded
-        request.inputs, request.seed = decoded.inputs, decoded.seed
-        request.priority = decoded.priority
-        if decoded.timeout is not None and decoded.timeout < request.timeout:
-            request.timeout = decoded.timeout
-        self._dispatcher.submit(request, request.function.name)
 
     def _reply(self, request: Request) -> None:
         if request.error is not None:
@@ -206,12 +191,11 @@ class Exchange(Rpc):
         arguments = self._decoded, request.target.model, version.name, results
         try:
             if inline.is_quick_to_write(results) or inline.is_quick_to_copy(results):
+                self._check_room_to_copy()
                 self._succeed(codec.encode(*arguments))
                 return
-            self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
-            done = partial(self._resume, self._succeed)
-            encode = partial(codec.encode, *arguments)
-            self._job = self._offload.encode(version.model, request.output_bytes, encode, done)
+            weigh = partial(weighing.of_bytes, copies=0)
+            self._encode_on_thread(partial(codec.encode, *arguments), weigh, self._succeed)
         except Exception as error:
             self.fail(error)
 
@@ -219,15 +203,3 @@ class Exchange(Rpc):
         self._request.status = "OK"
         self._dispatcher.finish(self._request)
         self.send(pieces, is_last=True)
-
-    def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
-        self._job = None
-        try:
-            step(work.result())
-        except Exception as error:
-            self.fail(error)
-
-    def _stop_work(self) -> None:
-        self._body = None
-        if self._job is not None:
-            self._job.cancel()

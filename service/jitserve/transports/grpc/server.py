@@ -25,6 +25,7 @@ class GrpcTransport:
         self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
         self._offload = Offload(cores, self.settings.max_body, self.settings.scratch_idle)
+        dispatcher.memory.on_shortage.append(self._offload.give_back)
         self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Rpc]] = {
             codec.PATH: partial(Exchange, self._offload),
             HEALTH.path("Check"): health.Check,

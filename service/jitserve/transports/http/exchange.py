@@ -1,18 +1,16 @@
 """One inference request over HTTP: its body to a `Request`, and its result to a reply."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Any
 
 from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Request
-from jitserve.transports import inline, timeouts
+from jitserve.transports import inline, timeouts, weighing
 from jitserve.transports.compression import is_compressed
-from jitserve.transports.fair_executor import Job
+from jitserve.transports.exchange import BaseExchange
 from jitserve.transports.http.body import Body
 from jitserve.transports.http.codecs.file_inputs import is_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
@@ -23,24 +21,20 @@ from jitserve.transports.http.statuses import error_reply
 from jitserve.transports.offload import Offload
 from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
 from jitserve.wire.signature import quote
-from jitserve.wire.values import count_bytes
 from jitserve_engines.errors import InputError
 
 Respond = Callable[[Reply, str], None]
 """Takes the reply and the request's id."""
 
 _ENCODING_HEADER = b"content-encoding"
+_weigh_binary = partial(weighing.of_bytes, copies=1)
 _CALLER_LEFT = 499  # As nginx logs it. It is never sent.
 
 
-class Exchange:
+class Exchange(BaseExchange[Decoded]):
     """`respond` is called once, perhaps before `start` returns, unless the caller leaves."""
 
-    __slots__ = (
-        *("_dispatcher", "_offload", "_route", "_headers", "_respond", "_request"),
-        *("_body", "_compressed", "_json_length", "_job", "_decoded"),
-    )
-    _decoded: Decoded
+    _body: Body | None
 
     def __init__(
         self,
@@ -57,10 +51,9 @@ class Exchange:
         self._respond = respond
         self._request = Request(route.target, self._reply, monotonic(), route.origin, headers)
         self._request.id = request_ids.request_id(headers.get(request_ids.HEADER))
-        self._body: Body | None = None
+        self._body = None
         self._compressed = False
         self._json_length: int | None = None
-        self._job: Job | None = None
 
     def start(self, body: bytes | None) -> None:
         """`body` is all of it, if it came with the headers. Otherwise `feed` it, and `end`."""
@@ -91,7 +84,7 @@ class Exchange:
                 self._dispatcher.count_upload(self._request, len(chunk))
                 self._body.add(chunk)
         except Exception as error:
-            self._dispatcher.fail(self._request, error)
+            self.fail(error)
 
     def room(self) -> memoryview | None:
         """Where the connection may put the rest of the body itself, and then call `received`."""
@@ -103,7 +96,7 @@ class Exchange:
                 self._dispatcher.count_upload(self._request, count)
                 self._body.size += count
         except Exception as error:
-            self._dispatcher.fail(self._request, error)
+            self.fail(error)
 
     def end(self) -> None:
         """The whole body has arrived."""
@@ -112,7 +105,7 @@ class Exchange:
             if body is not None:
                 self._decode(self._envelope(body.contents()))
         except Exception as error:
-            self._dispatcher.fail(self._request, error)
+            self.fail(error)
 
     def abandon(self) -> None:
         """The caller has gone."""
@@ -153,23 +146,26 @@ class Exchange:
             self._submit(decoder(envelope))
             return
         self._dispatcher.start_decoding(request)
-        done = partial(self._resume, self._submit)
         model = "" if request.version is None else request.version.model
         body, work = envelope.body, partial(self._decode_on_thread, replace(envelope, body=b""))
         if self._compressed:
-            self._job = self._offload.inflate(model, body, work, done)
+            start = partial(self._offload.inflate, model, body, work)
         else:
-            self._job = self._offload.decode(model, len(body), partial(work, body), done)
+            start = partial(self._offload.decode, model, len(body), partial(work, body))
+        self._offload_job(start, self._submit)
 
     def _decode_on_thread(self, envelope: Envelope, body: Buffer) -> Decoded:
         """Much JSON goes on to another process."""
         decode = partial(envelope.decode_with, self._route.decoder)
-        if replace(envelope, body=body).json_bytes <= inline.INLINE_JSON_BYTES or (
+        json_bytes = replace(envelope, body=body).json_bytes
+        if json_bytes <= inline.INLINE_JSON_BYTES or (
             self._route.decoder is decode_call
             and is_upload(envelope.signatures[envelope.function], envelope.content_type, body)
         ):
             return decode(body)
-        return self._offload.processes.decode(decode, body)
+        return self._offload.processes.decode(
+            decode, body, weighing.of_json(memoryview(body)[:json_bytes])
+        )
 
     def _is_quick(self, envelope: Envelope) -> bool:
         size = len(envelope.body)
@@ -177,15 +173,6 @@ class Exchange:
             envelope.json_bytes <= inline.INLINE_JSON_BYTES
             and inline.is_quick_to_read(envelope.signatures[envelope.function], size)
         )
-
-    def _submit(self, decoded: Decoded) -> None:
-        request = self._request
-        self._decoded = decoded
-        request.inputs, request.seed = decoded.inputs, decoded.seed
-        request.priority = decoded.priority
-        if decoded.timeout is not None and decoded.timeout < request.timeout:
-            request.timeout = decoded.timeout
-        self._dispatcher.submit(request, decoded.function)
 
     def _reply(self, request: Request) -> None:
         if request.error is not None:
@@ -195,19 +182,20 @@ class Exchange:
             self._respond(reply, request.id)
             return
         assert request.version is not None
-        results, decoded, version = request.outputs, self._decoded, request.version
+        results, decoded = request.outputs, self._decoded
+        model, version = request.target.model, request.version.name
         try:
-            if (inline.is_quick_to_write(results) and not decoded.is_slow_to_encode) or (
-                decoded.is_all_binary and inline.is_quick_to_copy(results)
-            ):
-                self._succeed(decoded.encode(request.target.model, version.name, results))
-                return
-            self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
-            encode = partial(decoded.encode, request.target.model, version.name, results)
-            done = partial(self._resume, self._succeed)
-            self._job = self._offload.encode(version.model, request.output_bytes, encode, done)
+            if inline.is_quick_to_write(results) and not decoded.is_slow_to_encode:
+                self._succeed(decoded.encode(model, version, results))
+            elif decoded.is_all_binary and inline.is_quick_to_copy(results):
+                self._check_room_to_copy()
+                self._succeed(decoded.encode(model, version, results))
+            else:
+                encode = partial(decoded.encode, model, version, results)
+                weigh = _weigh_binary if decoded.is_all_binary else weighing.of_text
+                self._encode_on_thread(encode, weigh, self._succeed)
         except Exception as error:
-            self._dispatcher.fail(request, error)
+            self.fail(error)
 
     def _succeed(self, reply: Reply) -> None:
         self._request.status = reply.status
@@ -215,18 +203,6 @@ class Exchange:
             self._respond(reply, self._request.id)
         finally:
             self._dispatcher.finish(self._request)
-
-    def _resume(self, step: Callable[[Any], None], work: "Future[Any]") -> None:
-        self._job = None
-        try:
-            step(work.result())
-        except Exception as error:
-            self._dispatcher.fail(self._request, error)
-
-    def _stop_work(self) -> None:
-        self._body = None
-        if self._job is not None:
-            self._job.cancel()
 
 
 def _parse_length(value: bytes) -> int:

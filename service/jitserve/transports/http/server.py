@@ -33,6 +33,7 @@ class HttpTransport:
         self.unread = dispatcher.memory.unread
         self._dispatcher = dispatcher
         self._offload = Offload(cores, settings.max_body, settings.scratch_idle)
+        dispatcher.memory.on_shortage.append(self._offload.give_back)
         self._api = make_api(dispatcher)
         self._cors = Cors(settings.cors_origins) if settings.cors_origins else None
         self.connections: set[Connection] = set()

@@ -1,0 +1,100 @@
+"""What one inference call does on any transport, from its decoded inputs to its reply."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.request import Request
+from jitserve.scheduling.memory_queue import MemoryWait
+from jitserve.transports.fair_executor import Done, Job
+from jitserve.transports.offload import Offload
+from jitserve.wire.values import count_bytes
+from jitserve_engines.errors import ShortageError
+from jitserve_engines.runtime import ledger
+
+Start = Callable[[Done], Job]
+"""Gives a job to the `Offload`."""
+
+_SMALL_REPLY_BYTES = 64 << 10
+
+
+class ValidCall(Protocol):
+    function: str
+    inputs: Mapping[str, Any]
+    timeout: float | None
+    seed: int | None
+    priority: int
+
+
+D = TypeVar("D", bound=ValidCall)
+
+
+class BaseExchange(Generic[D]):
+    """A subclass sets the attributes itself, since a call to `__init__` would cost each request."""
+
+    _dispatcher: Dispatcher
+    _offload: Offload
+    _request: Request
+    _decoded: D
+    _body: object
+    """What has arrived, until all has."""
+    _job: Job | MemoryWait | None = None
+
+    def fail(self, error: BaseException) -> None:
+        self._dispatcher.fail(self._request, error)
+
+    def _submit(self, decoded: D) -> None:
+        request = self._request
+        self._decoded = decoded
+        request.inputs, request.seed = decoded.inputs, decoded.seed
+        request.priority = decoded.priority
+        if decoded.timeout is not None and decoded.timeout < request.timeout:
+            request.timeout = decoded.timeout
+        self._dispatcher.submit(request, decoded.function)
+
+    def _check_room_to_copy(self) -> None:
+        """For a reply that is made on the event loop. Its client may never read it."""
+        budget = self._dispatcher.memory.budget
+        if budget.is_tight:
+            nbytes = sum(map(count_bytes, self._request.outputs))
+            if nbytes > _SMALL_REPLY_BYTES:
+                raise budget.refusal(nbytes, "the reply")
+
+    def _encode_on_thread(
+        self, encode: Callable[[], Any], weigh: Callable[[Any], int], step: Callable[[Any], None]
+    ) -> None:
+        """`weigh` takes the results, and says how much memory `encode` needs."""
+        request = self._request
+        assert request.version is not None
+        results = request.outputs
+
+        def work() -> Any:
+            with ledger.reserve(weigh(results), "the reply", wait=False):
+                return encode()
+
+        self._dispatcher.start_encoding(request, sum(map(count_bytes, results)))
+        model, nbytes = request.version.model, request.output_bytes
+        self._offload_job(partial(self._offload.encode, model, nbytes, work), step)
+
+    def _offload_job(self, start: Start, step: Callable[[Any], None]) -> None:
+        """`step` gets its result. A job that finds no memory starts again when there is some."""
+        self._job = start(partial(self._resume, start, step))
+
+    def _resume(self, start: Start, step: Callable[[Any], None], work: "Future[Any]") -> None:
+        self._job, request = None, self._request
+        if isinstance(shortage := work.exception(), ShortageError):
+            again, held = partial(self._offload_job, start, step), request.nbytes
+            queue = self._dispatcher.memory.queue
+            self._job = queue.add(request, shortage, held + request.output_bytes, again, self.fail)
+            return
+        try:
+            step(work.result())
+        except Exception as error:
+            self.fail(error)
+
+    def _stop_work(self) -> None:
+        self._body = None
+        if self._job is not None:
+            self._job.cancel()
