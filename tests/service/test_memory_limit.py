@@ -1,0 +1,212 @@
+"""A real server under `--max-memory`, with callers who ask for more."""
+
+import contextlib
+import gzip
+import os
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from jitserve.wire.grpc import frames, headers
+from jitserve.wire.grpc.calls import PREFIX
+from tests import hungry_models
+from tests.engines.runtime.graphs import LINEAR, random, save
+from tests.hungry_models import MIB, PeakMemory, proportional_bytes
+from tests.onnx_models import adder
+from tests.service import grpc_calls
+from tests.service.functions.folders import post, result, route, write_code
+from tests.service.test_overload import request, send
+from tests.serving import PATIENCE, Server, wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+LIMIT = 704 * MIB
+SCRATCH = 100 * MIB
+ADMIN = {"Authorization": "Bearer key"}
+CODE = """
+import os
+kept = []
+
+@jitserve.function
+def leak(mebibytes: int) -> int:
+    kept.append(b"x" * (mebibytes << 20))
+    return os.getpid()"""
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = hungry_models.save_all(tmp_path_factory.mktemp("models"))
+    adder(root / "adder/1", 1)
+    write_code(root / "code", CODE)
+    return root
+
+
+@pytest.fixture(scope="module")
+def limited(root):
+    flags = f"--workers 2 --grpc-port 0 --allow-python --scratch-idle 0 --scratch-bytes {SCRATCH}"
+    env = {"JITSERVE_MAX_MEMORY": str(LIMIT), "JITSERVE_ADMIN_KEYS": "key"}
+    with Server(root, *flags.split(), env=env) as server:
+        yield server
+
+
+@pytest.fixture
+def server(limited):
+    """Whatever a test does, the limit holds and no worker dies."""
+    with PeakMemory(limited) as peak:
+        yield limited
+    assert peak.bytes <= LIMIT
+    assert limited.metric("jitserve_worker_deaths_total") == 0
+
+
+def take(server, model, nbytes):
+    return post(server, f"{model}.forward", n=[int(nbytes) // 4])
+
+
+def answer(reply):
+    assert reply.status_code == 200, reply.text
+    return reply.json()["outputs"]["y"]
+
+
+def assert_too_large(reply):
+    assert reply.status_code == 413, reply.text
+    assert "--max-memory of 704 MiB" in reply.text
+
+
+def call_limit(server):
+    return server.metric("jitserve_memory_call_limit_bytes")
+
+
+def test_the_metrics_show_the_limit_and_what_the_processes_hold(server):
+    assert server.metric("jitserve_memory_limit_bytes") == LIMIT
+    assert 100 * MIB < call_limit(server) < LIMIT - proportional_bytes(server.process.pid)
+
+    def agree():
+        used = server.metric("jitserve_memory_used_bytes")
+        return used == pytest.approx(proportional_bytes(server.process.pid), rel=0.1)
+
+    wait_until(agree)
+
+
+@pytest.mark.parametrize("model", ["expand", "tile", "range", "loop"])
+def test_a_size_that_is_a_value_is_held_to_the_limit(server, model):
+    assert_too_large(take(server, model, 8 << 30))
+    assert answer(take(server, model, MIB)) == 1
+
+
+def test_long_attention_is_refused_and_its_neighbours_are_answered(server):
+    def attend(tokens):
+        return post(server, "attention.forward", x=[[[2]] * tokens])
+
+    with ThreadPoolExecutor(6) as pool:
+        first, *small, last = pool.map(attend, [40_000, 8, 8, 8, 8, 40_000])
+    assert_too_large(first)
+    assert_too_large(last)
+    assert [answer(reply) for reply in small] == [[[[2]] * 8]] * 4
+    message = grpc_calls.request("attention", x=np.ones((1, 40_000, 1), np.float32))
+    code, details = grpc_calls.refusal(grpc_calls.stub_for(server).ModelInfer, message)
+    assert (code, "--max-memory" in details) == ("RESOURCE_EXHAUSTED", True)
+    assert server.metric("jitserve_memory_refusals_total", cause="too_large") >= 3
+
+
+def test_calls_that_fit_only_one_at_a_time_take_turns(server):
+    nbytes = 0.6 * call_limit(server)
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda model: take(server, model, nbytes), ["expand", "tile"] * 2))
+    assert list(map(answer, replies)) == [1] * 4
+    wait_until(lambda: not server.metric("jitserve_memory_reserved_bytes"))
+
+
+def test_scratch_is_measured_and_goes_back_above_its_limit(server):
+    def scratch():
+        return server.metric("jitserve_scratch_bytes", model="expand")
+
+    assert server.post("/v1/models/expand/scratch/drop", headers=ADMIN).is_success
+    assert answer(take(server, "expand", 40 * MIB)) == 1
+    assert scratch() == pytest.approx(40 * MIB, rel=0.6)
+    before = proportional_bytes(server.process.pid)
+    assert answer(take(server, "expand", 1.3 * SCRATCH)) == 1  # With an input of the same size.
+    wait_until(lambda: scratch() < 2 * MIB and proportional_bytes(server.process.pid) < before)
+
+
+def test_a_reply_or_a_body_that_could_never_be_converted_is_refused(server):
+    assert_too_large(take(server, "ones", 0.4 * call_limit(server)))
+    body = b'{"inputs":{"x":[[' + b"0," * (20 * MIB) + b"0]]}}"
+    options = {"content": gzip.compress(body, 1), "headers": {"Content-Encoding": "gzip"}}
+    assert_too_large(server.post(route("adder.forward"), **options))
+
+
+def ask_over_http(server, count):
+    tensor = {"name": "n", "datatype": "INT64", "shape": [1], "data": [count]}
+    body = {"inputs": [tensor], "parameters": {"binary_data_output": True}}
+    return send(server, request("/v2/models/ones/infer", body))
+
+
+def ask_over_grpc(server, count):
+    message = grpc_calls.request("ones", n=np.int64([count])).SerializeToString()
+    fields = {
+        b":method": b"POST",
+        b":scheme": b"http",
+        b":path": b"/inference.GRPCInferenceService/ModelInfer",
+        b"content-type": b"application/grpc",
+    }
+    host, port = server.grpc_address.split(":")
+    connection = socket.create_connection((host, int(port)), PATIENCE)
+    connection.sendall(
+        frames.PREFACE
+        + frames.frame(frames.SETTINGS, 0, 0)
+        + frames.frame(frames.HEADERS, frames.END_HEADERS, 1, headers.encode(fields.items()))
+        + frames.frame(frames.DATA, frames.END_STREAM, 1, PREFIX.pack(0, len(message)) + message)
+    )
+    return connection
+
+
+@pytest.mark.parametrize(
+    "ask", [ask_over_http, pytest.param(ask_over_grpc, marks=pytest.mark.slow)]
+)
+def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
+    dropped = server.metric("jitserve_memory_evictions_total", kind="reply")
+    with contextlib.ExitStack() as stack:
+        for _ in range(LIMIT // (24 * MIB)):
+            stack.enter_context(ask(server, 4 * MIB))
+        wait_until(lambda: server.metric("jitserve_memory_unread_bytes") > 64 * MIB)
+        assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
+        wait_until(lambda: take(server, "expand", 0.7 * call_limit(server)).status_code == 200)
+        assert server.metric("jitserve_memory_evictions_total", kind="reply") > dropped
+    wait_until(lambda: not server.metric("jitserve_memory_unread_bytes"))
+
+
+def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):
+    file = save(root / "adder/2/model.onnx", LINEAR, w=random(64, 64))
+    os.truncate(file, LIMIT // 2)
+    reply = server.post("/v2/repository/models/adder/load", headers=ADMIN)
+    assert (reply.status_code, "not enough memory" in reply.text) == (400, True), reply.text
+    assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
+
+
+def test_a_leak_in_python_costs_only_its_own_process(server):
+    assert post(server, "code.leak", mebibytes=LIMIT // MIB).status_code == 413
+    most = call_limit(server)
+    leaker = result(post(server, "code.leak", mebibytes=int(0.8 * most) // MIB))
+    assert answer(take(server, "expand", 0.8 * most)) == 1
+    assert result(post(server, "code.leak", mebibytes=0)) != leaker
+    assert server.metric("jitserve_memory_evictions_total", kind="python") == 1
+
+
+@pytest.mark.slow
+def test_openvino_is_held_to_the_limit_too(serve, tmp_path):
+    pytest.importorskip("openvino")
+    save(tmp_path / "attention/model.onnx", hungry_models.GRAPHS["attention"])
+    server = serve(tmp_path, "--devices", "openvino", "--max-memory", LIMIT)
+
+    def attend(tokens):
+        x = np.linspace(1, 2, tokens).reshape(1, -1, 1).tolist()
+        return post(server, "attention.forward", x=x)
+
+    with PeakMemory(server) as peak, ThreadPoolExecutor(4) as pool:
+        assert_too_large(attend(40_000))
+        replies = list(pool.map(attend, [2500, 6000] * 4))
+    assert [reply.status_code for reply in replies] == [200] * 8
+    assert peak.bytes <= LIMIT
