@@ -16,12 +16,9 @@ _BUSY_AFTER_SECONDS = 10.0
 
 
 class Guest(Protocol):
-    @property
-    def pid(self) -> int: ...
-
-    @property
-    def start_bytes(self) -> int:
-        """Its private memory after its imports."""
+    pid: int
+    is_ready: bool
+    """Whether it has finished its imports."""
 
     @property
     def is_busy(self) -> bool: ...
@@ -34,9 +31,9 @@ class Guests:
     """Use it only on the event loop."""
 
     def __init__(self, budget: Budget, running: Callable[[], Iterable[Guest]]) -> None:
-        """`running` gives those that have finished their imports."""
         self._budget = budget
         self._running = running
+        self._starts: dict[Guest, int] = {}  # The size of each at the end of its imports.
         self._growths: dict[Guest, int] = {}
         self._short_since = 0.0
         self._replaced: Guest | None = None  # It takes a moment to end.
@@ -45,10 +42,14 @@ class Guests:
         """Returns whether any may be growing."""
         budget = self._budget
         memories = {guest: budget.footprint.add(guest.pid) for guest in self._running()}
+        sizes = {guest: memory.pages.read().private for guest, memory in memories.items()}
+        self._starts = {
+            guest: self._starts.get(guest, size) if guest.is_ready else size
+            for guest, size in sizes.items()
+        }
         before = sum(self._growths.values())
         self._growths = {
-            guest: memory.pages.read().private - guest.start_bytes
-            for guest, memory in memories.items()
+            guest: size - self._starts[guest] * guest.is_ready for guest, size in sizes.items()
         }
         for guest, memory in memories.items():
             _limit_growth(memory, max(budget.headroom, budget.ceiling - self._growths[guest]))
@@ -56,7 +57,7 @@ class Guests:
             self._make_room()
         if memories:
             self._replace_if_due(max(memories, key=self._growths.__getitem__))
-        return any(guest.is_busy for guest in memories)
+        return any(map(_is_working, memories))
 
     def _make_room(self) -> None:
         """They cannot wait for it, so others must give back what they can in good time."""
@@ -67,12 +68,16 @@ class Guests:
         budget, growth, now = self._budget, self._growths[guest], monotonic()
         is_short = budget.wanted > budget.room() + budget.reserved  # Waiting will not help.
         self._short_since = (self._short_since or now) if is_short else 0.0
-        patience = _BUSY_AFTER_SECONDS if guest.is_busy else _IDLE_AFTER_SECONDS
+        patience = _BUSY_AFTER_SECONDS if _is_working(guest) else _IDLE_AFTER_SECONDS
         is_due = budget.is_full or (is_short and now - self._short_since >= patience)
         if is_due and growth > budget.headroom and guest != self._replaced:
             budget.evictions.add("python")
             self._short_since, self._replaced = 0.0, guest
             guest.replace("memory", f"it has grown by {mebibytes(growth)}, and memory is short")
+
+
+def _is_working(guest: Guest) -> bool:
+    return guest.is_busy or not guest.is_ready
 
 
 def _limit_growth(memory: ProcessMemory, nbytes: int) -> None:

@@ -17,9 +17,9 @@ _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", 
 _GUARD = re.compile(r"expects: (.*) #\d+", re.DOTALL)
 _NAMED = re.compile(r"named: (.*?) #\d+", re.DOTALL)
 _NO_MEMORY = re.compile(
-    r"Failed to allocate|bad_alloc|bad_array_new_length|Integer overflow|[Ss]ize overflow"
+    r"[Ff]ailed to allocate|bad_alloc|bad_array_new_length|Integer overflow|[Ss]ize overflow"
     r"|out of memory|ALLOC(?:ATION)?_FAILED|Available memory of|length_error|max_size\(\)"
-    r"|CUBLAS failure 3\b"
+    r"|CUBLAS failure 3\b|would require more than \d+ bytes"
 )
 _UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered")
 

@@ -111,8 +111,11 @@ class Process:
 
     def replace(self, cause: str, why: str) -> None:
         """End it now. `cause` is for the metric, and `why` for the log and its calls."""
-        self._owner.retire(self, cause, why)
-        self.kill()
+        if self.is_ready:
+            self._owner.retire(self, cause, why)
+            self.kill()
+        else:
+            self._fail_import(LoadError(f"importing {self._setup.file.name} was stopped: {why}."))
 
     def kill(self) -> None:
         self._child.kill()
@@ -234,8 +237,8 @@ class Process:
 
 
 def running() -> list[Process]:
-    """Those of this worker that have imported their code."""
-    return [process for process in _living if process.is_ready]
+    """Those of this worker."""
+    return list(_living)
 
 
 @atexit.register
