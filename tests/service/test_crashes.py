@@ -3,15 +3,19 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 
 import httpx
 import pytest
 
 from jitserve.core.crashes import Crash
 from jitserve.repository.loads import Load
+from jitserve.scheduling import running
 from jitserve.scheduling.running import Note, Work
 from jitserve.server import quarantine
 from jitserve.server.load_blame import LoadBlame
+from jitserve.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 from tests.onnx_models import ENDLESS, adder, counter
 from tests.service.functions.folders import post, write_code
@@ -59,6 +63,20 @@ def test_the_thread_that_crashed_or_else_the_innermost_call_is_the_culprit():
     assert Crash.of("", True, [Note(GUILTY, ["a"], has_crashed=True), beside]).culprit == GUILTY
     assert Crash.of("", True, [Note(GUILTY, ["a"]), beside]).culprit is None
     assert Crash.of("", True, [Note(GUILTY, ["a", "b"], depth=1), beside]).culprit == GUILTY
+
+
+def test_a_crash_on_a_thread_that_a_task_started_is_that_tasks():
+    code = f"""import ctypes
+from jitserve.scheduling import call, running
+running.share(open(0, "r+b"))
+running.begin([call.Call(id="beside", tag={BUSY.tag!r})])
+with running.noted(call.Call(id="a", tag={GUILTY.tag!r})), running.thread_pool(1, "") as threads:
+    threads.submit(ctypes.string_at, 0)"""
+    with shared_file() as notes:
+        assert (
+            subprocess.run([sys.executable, "-c", code], stdin=notes).returncode == -signal.SIGSEGV
+        )
+        assert Crash.of("", True, running.read(notes)).suspects == {GUILTY: ["a"]}
 
 
 @pytest.mark.parametrize(

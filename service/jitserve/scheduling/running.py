@@ -10,7 +10,8 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from threading import get_ident
+from concurrent.futures import ThreadPoolExecutor
+from threading import get_ident, local
 from typing import IO, NamedTuple
 
 from jitserve.scheduling.call import Call
@@ -23,6 +24,7 @@ _CRASHED_THREAD = re.compile(rb"Current thread (0x[0-9a-f]+)")
 
 _memory = mmap.mmap(-1, _SIZE)
 _free = list(reversed(range(0, _SIZE, _NOTE.size)))
+_own = local()
 
 
 class Work(NamedTuple):
@@ -76,11 +78,25 @@ def end(place: int | None) -> None:
 
 @contextlib.contextmanager
 def noted(what: Call | Work) -> Iterator[None]:
-    place = begin([what]) if isinstance(what, Call) else _write(what.tag, "", 0)
+    place = _take_up(what)
     try:
         yield
     finally:
         end(place)
+        _own.what = None
+
+
+@contextlib.contextmanager
+def thread_pool(size: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """Its threads count as doing what this one has `noted`."""
+    what: Call | Work | None = getattr(_own, "what", None)
+    places: list[int | None] = []
+    try:
+        with ThreadPoolExecutor(size, name, lambda: places.append(_take_up(what))) as threads:
+            yield threads
+    finally:
+        for place in places:
+            end(place)
 
 
 def read(file: IO[bytes]) -> list[Note]:
@@ -94,6 +110,13 @@ def read(file: IO[bytes]) -> list[Note]:
             with contextlib.suppress(ValueError, TypeError):  # The crash may have garbled it.
                 notes.append(Note(Work.from_tag(tag), ids.split(), depth, thread == crashed))
     return notes
+
+
+def _take_up(what: Call | Work | None) -> int | None:
+    _own.what = what
+    if what is None:
+        return None
+    return begin([what]) if isinstance(what, Call) else _write(what.tag, "", 0)
 
 
 def _write(tag: str, ids: str, depth: int) -> int | None:

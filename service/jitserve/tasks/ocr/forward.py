@@ -1,10 +1,10 @@
 """Calls a part's layer, and keeps several cores busy with such calls."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from jitserve.functions.context import Context
+from jitserve.scheduling.running import thread_pool
 from jitserve_engines.runtime.cores import usable_cores
 from jitserve_engines.tensors.signature import Array
 
@@ -26,5 +26,5 @@ def side_by_side(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     more than there are cores, none idles meanwhile, and few outputs exist at once."""
     if len(jobs) < 2:
         return list(map(work, jobs))
-    with ThreadPoolExecutor(min(usable_cores() + 1, _MOST_THREADS), "ocr") as threads:
+    with thread_pool(min(usable_cores() + 1, _MOST_THREADS), "ocr") as threads:
         return list(threads.map(work, jobs))

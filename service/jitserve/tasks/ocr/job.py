@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from jitserve.functions.context import Context
 from jitserve.functions.errors import ended
+from jitserve.scheduling.running import thread_pool
 from jitserve.tasks.documents import Document, Page
 from jitserve.tasks.ocr.boxes import heights
 from jitserve.tasks.ocr.page import Found, PageReader
@@ -32,7 +32,7 @@ class Job:
 
     def pages(self, document: Document) -> Iterator[ReadPage]:
         """Each as soon as it and those before it are read."""
-        with ThreadPoolExecutor(_PAGES_AT_ONCE, "ocr-page") as threads:
+        with thread_pool(_PAGES_AT_ONCE, "ocr-page") as threads:
             yield from threads.map(lambda number: self._read(document, number), document.numbers)
 
     def _read(self, document: Document, number: int) -> ReadPage:
