@@ -6,7 +6,6 @@ from jitserve.repository.fingerprint import stamps
 from jitserve.repository.sources.folder import absolute
 from jitserve.repository.sources.mirror import Mirror
 from jitserve.repository.sources.mirrored import Mirrored
-from jitserve.repository.sources.unpacking import unpack
 from jitserve.repository.writers import QUIET_SECONDS, Writers
 from jitserve.settings import SourceSettings
 from jitserve_engines.errors import LoadError
@@ -24,11 +23,9 @@ class Archive(Mirrored):
         if state == self._stamp():
             return
         self._wait_for_writer()
-        stamp = self._stamp()
-        with open_regular(self._file), self._mirror.new_tree(stamp) as tree:
-            unpack(self._file, tree / self._place, self._largest)
-            if self._stamp() != stamp:
-                raise LoadError("it changed while it was being unpacked.")
+        with open_regular(self._file):
+            pass  # It says why a file cannot be read.
+        self._unpack(self._file, self._stamp())
 
     def _stamp(self) -> str:
         return str(sorted(stamps([self._file])))

@@ -4,6 +4,7 @@ import hashlib
 import io
 import logging
 import os
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ class Download(io.BufferedWriter):
 
 def download(path: Path, label: str, largest: int, copy: Callable[[Download], None]) -> None:
     """The file appears at `path` only once it is whole and checked."""
-    partial = path.with_name(f"{path.name}.part")
+    partial = path.with_name(f"{secrets.token_hex(8)}.part")
     log.info("downloading %s", label)
     try:
         with Download(partial, label, largest) as file:

@@ -69,7 +69,9 @@ class Mirror:
         """An empty folder, which becomes the current one unless the block raises."""
         tree = self._folder / "trees" / secrets.token_hex(8)
         tree.mkdir(parents=True)
+        descriptor = os.open(tree, os.O_RDONLY)
         try:
+            folders.hold(descriptor)  # Another process gives up waiting for the lock in the end.
             yield tree
             sizes = {str(file.relative_to(tree)): file.stat().st_size for file in files_in(tree)}
             (tree / _SIZES_FILE).write_text(json.dumps(sizes))
@@ -80,12 +82,14 @@ class Mirror:
         except BaseException:
             shutil.rmtree(tree, ignore_errors=True)
             raise
+        finally:
+            os.close(descriptor)
         with contextlib.suppress(OSError):
             self._keep_only({tree.name, earlier.name})  # A load may still be reading the earlier.
 
     def _keep_only(self, names: set[str]) -> None:
         for tree in (self._folder / "trees").iterdir():
-            if tree.name not in names:
+            if tree.name not in names and not folders.is_held(tree):
                 shutil.rmtree(tree)
         links = (file for file in files_in(self._folder / "trees") if file.is_symlink())
         used = {link.readlink().name for link in links}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from jitserve.repository.fingerprint import stamps
 from jitserve.repository.sources.download import Download, download
 from jitserve.repository.sources.failures import retried, translated
 from jitserve.repository.sources.mirror import Mirror
@@ -30,6 +31,7 @@ class Mirrored(Source):
         self._place = inside(archive["stem"] if archive else place)
         self._mirror, self._largest = mirror, settings.max_download
         self._fetching = threading.Lock()
+        self._refused: tuple[object, str] | None = None
         super().__init__(location, mirror.current / self._place)
 
     def fetch(self) -> None:
@@ -66,8 +68,18 @@ class Mirrored(Source):
         return blob
 
     def _unpack(self, archive: Path, state: object) -> None:
+        """A refusal is remembered, so that `--watch` does not read a bad archive over and over."""
+        if self._refused is not None and self._refused[0] == state:
+            raise LoadError(self._refused[1])
         with self._mirror.new_tree(state) as tree:
-            unpack(archive, tree / self._place, self._largest)
+            stamp = stamps([archive])
+            try:
+                unpack(archive, tree / self._place, self._largest)
+            except LoadError as error:
+                self._refused = state, str(error)
+                raise
+            if stamps([archive]) != stamp:
+                raise LoadError("it changed while it was being unpacked.")
 
 
 def inside(name: str) -> PurePosixPath:

@@ -37,7 +37,7 @@ class _Member:
 
 
 def unpack(archive: Path, folder: Path, largest: int) -> None:
-    """Raises `LoadError`, and may then have written a part."""
+    """Raises `LoadError` for a bad archive, and `OSError` for a bad disk. A part may be left."""
     limit = min(largest, max(_ANY_GROWTH_UP_TO, _MOST_GROWTH * archive.stat().st_size))
     folder.mkdir(parents=True)
     try:
@@ -50,8 +50,9 @@ def unpack(archive: Path, folder: Path, largest: int) -> None:
             with _open_tar(archive) as tar:
                 _write(_checked(_tar_members(tar), limit), folder, limit)
     except (*_DAMAGE, OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or cut off ({error})"
-        raise LoadError(f"the archive cannot be unpacked: {cause}.") from error
+        if getattr(error, "errno", None):
+            raise
+        raise LoadError(f"the archive is damaged or cut off: {error}.") from error
     _remove_wrappers(folder)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from urllib.parse import unquote
 
 import httpx
@@ -58,14 +59,19 @@ class Web(Mirrored):
             download(blob, self.location, self._largest, lambda f: receive(reply, f, *self._pinned))
         with blob.open("rb") as file:
             state["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
-        if state == known:  # This server cannot say whether a file has changed.
-            blob.unlink()
-        elif self._place.suffix == ".onnx":
-            with self._mirror.new_tree(state) as tree:
-                (tree / self._place).parent.mkdir(exist_ok=True)
-                blob.replace(tree / self._place)
-        else:
+        try:
+            if state != known:  # Not every server can say whether a file has changed.
+                self._publish(blob, state)
+        finally:
+            blob.unlink(missing_ok=True)
+
+    def _publish(self, blob: Path, state: object) -> None:
+        if self._place.suffix != ".onnx":
             self._unpack(blob, state)
+            return
+        with self._mirror.new_tree(state) as tree:
+            (tree / self._place).parent.mkdir(exist_ok=True)
+            blob.replace(tree / self._place)
 
 
 @contextlib.contextmanager
