@@ -10,7 +10,6 @@ turns, so that a busy moment falls on all of them.
 import argparse
 import itertools
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -21,10 +20,9 @@ import numpy as np
 
 from benchmarks import backend_samples
 from benchmarks.environments import CACHE
-from tests.published import published
+from tests.published import MINILM, from_hub, published
 
 FOLDER = CACHE / "backends"
-TRANSFORMER = "Xenova/all-MiniLM-L6-v2"
 TITLES = {
     "ppocrv4_det": "PP-OCRv4 detection, 640x640",
     "ppocrv4_rec": "PP-OCRv4 recognition, 48x320",
@@ -36,24 +34,14 @@ VARIANTS = {"fp16": ("fp16", 0.05), "int8 within 0.05": ("int8", 0.05), "int8, a
 BACK_ENDS = {"cpu": "onnxruntime", "openvino": "OpenVINO"}
 
 
-def downloaded(file):
-    path = FOLDER / "minilm" / file.rpartition("/")[2]
-    if not path.exists():
-        from huggingface_hub import hf_hub_download
-
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(hf_hub_download(TRANSFORMER, file), path.with_suffix(".part")).rename(path)
-    return path
-
-
 def original(model):
-    return downloaded("onnx/model.onnx") if model == "minilm" else published(model)
+    return from_hub(MINILM) / "onnx/model.onnx" if model == "minilm" else published(model)
 
 
 def samples(model, seed):
     count = SAMPLE_COUNTS[model]
     if model == "minilm":
-        return backend_samples.sentences(count, seed, downloaded("tokenizer.json"))
+        return backend_samples.sentences(count, seed, from_hub(MINILM) / "tokenizer.json")
     draw = backend_samples.pages if model == "ppocrv4_det" else backend_samples.lines
     return draw(count, seed)
 

@@ -28,12 +28,18 @@ class ModelConfig(_Excerpt):
     hidden_size: int | None = None
     vocab_size: int | None = None
     max_position_embeddings: int = 0
+    position_embedding_type: str = ""
     pad_token_id: int | None = None
     id2label: dict[str, Any] = Field({})
 
     @property
     def first_position(self) -> int:
         return 2 if self.model_type in _LATE_POSITIONS else 0
+
+    @property
+    def has_position_table(self) -> bool:
+        """Rotary and relative positions go on beyond `max_position_embeddings`."""
+        return self.position_embedding_type == "absolute" or self.first_position > 0
 
 
 class TokenizerConfig(_Excerpt):

@@ -35,10 +35,11 @@ class TextReader:
         """`fixed_length` is the only one that the graph takes, if so. Raises `TaskError`."""
         own = read_settings(TokenizerConfig, source, "tokenizer_config.json")
         sentence = read_settings(SentenceConfig, source, "sentence_bert_config.json")
+        positions = config.max_position_embeddings - config.first_position
         # The length in tokenizer.json is a leftover of training, which its own libraries ignore.
         limits = (
             sentence.max_seq_length or own.model_max_length,
-            config.max_position_embeddings - config.first_position,
+            positions if config.has_position_table or not sentence.max_seq_length else 0,
             fixed_length or 0,
         )
         self.longest = int(min((n for n in limits if 0 < n < _ENDLESS), default=_USUAL_LENGTH))
