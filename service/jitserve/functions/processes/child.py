@@ -31,7 +31,7 @@ class Child:
             lifeline, held = os.pipe()
             own.callback(os.close, held)
             theirs.callback(os.close, lifeline)
-            numbers = [*(each.fileno() for each in (stream, sockets, *files)), lifeline]
+            numbers = [stream.fileno(), sockets.fileno(), *(f.fileno() for f in files), lifeline]
             program = [sys.executable, "-P", "-u", "-m", f"{__package__}.main"]
             self._process = subprocess.Popen(
                 [*program, *map(str, numbers)],

@@ -90,7 +90,8 @@ class Failure:
     def of(cls, error: BaseException) -> "Failure":
         kind = next((each for each in type(error).__mro__ if each in _KINDS), Exception)
         cause = error if kind is Exception else error.__cause__
-        return cls(kind, str(error), cause and "".join(traceback.format_exception(cause)))
+        text = None if cause is None else "".join(traceback.format_exception(cause))
+        return cls(kind, str(error), text)
 
     def error(self) -> Exception:
         error = self.kind(self.message)
