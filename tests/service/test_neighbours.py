@@ -22,7 +22,7 @@ from tests.service.functions.folders import result, route, write_code
 from tests.service.test_overload import read_to_end, request, send
 from tests.serving import PATIENCE, Server, children, wait_until
 
-CODE = """
+CODE = f"""
 @jitserve.function
 def count(n: int, context: jitserve.Context) -> int:
     return int(context.call("counter.forward", n)[0])
