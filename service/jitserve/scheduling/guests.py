@@ -69,7 +69,10 @@ class Guests:
         is_short = budget.wanted > budget.room() + budget.reserved  # Waiting will not help.
         self._short_since = (self._short_since or now) if is_short else 0.0
         patience = _BUSY_AFTER_SECONDS if _is_working(guest) else _IDLE_AFTER_SECONDS
-        is_due = budget.is_full or (is_short and now - self._short_since >= patience)
+        is_urgent = budget.is_full or (
+            budget.is_tight and sum(self._growths.values()) > budget.ceiling
+        )
+        is_due = is_urgent or (is_short and now - self._short_since >= patience)
         if is_due and growth > budget.headroom and guest != self._replaced:
             budget.evictions.add("python")
             self._short_since, self._replaced = 0.0, guest

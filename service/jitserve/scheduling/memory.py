@@ -34,6 +34,15 @@ class Memory:
         self._surveyed_bytes = (0, 0)
         self._survey: asyncio.Future[None] | None = None
 
+    @property
+    def is_clogged(self) -> bool:
+        """Whether a large result waits already, and for clients who do not read.
+
+        More of them would wait for seconds too, and hold up their functions' queues meanwhile.
+        """
+        is_stalled = self.unread.stalled_bytes > self.budget.headroom
+        return is_stalled and any(wait.held > TRIFLE_BYTES for wait in self.queue.waits)
+
     def start(self) -> None:
         self._tick()
 

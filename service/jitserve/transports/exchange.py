@@ -83,16 +83,21 @@ class BaseExchange(Generic[D]):
         self._job = start(partial(self._resume, start, step))
 
     def _resume(self, start: Start, step: Callable[[Any], None], work: "Future[Any]") -> None:
-        self._job, request = None, self._request
-        if isinstance(shortage := work.exception(), ShortageError):
-            again, held = partial(self._offload_job, start, step), request.nbytes
-            queue = self._dispatcher.memory.queue
-            self._job = queue.add(request, shortage, held + request.output_bytes, again, self.fail)
-            return
+        self._job = None
         try:
-            step(work.result())
+            if isinstance(shortage := work.exception(), ShortageError):
+                self._wait_for_memory(shortage, partial(self._offload_job, start, step))
+            else:
+                step(work.result())
         except Exception as error:
             self.fail(error)
+
+    def _wait_for_memory(self, shortage: ShortageError, retry: Callable[[], None]) -> None:
+        memory, request = self._dispatcher.memory, self._request
+        held = request.nbytes + request.output_bytes
+        if request.output_bytes > ledger.TRIFLE_BYTES and memory.is_clogged:
+            raise memory.budget.refusal(held + shortage.nbytes, "the reply")
+        self._job = memory.queue.add(request, shortage, held, retry, self.fail)
 
     def _stop_work(self) -> None:
         self._body = None
