@@ -130,6 +130,7 @@ def test_a_server_whose_secret_is_unset_does_not_start():
     assert "JITSERVE_API_KEYS is given but holds no key" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_key_file_that_is_emptied_opens_nothing_even_in_a_new_worker(serve, tmp_path):
     (tmp_path / "keys").write_text("one")
     server = serve(adder(tmp_path / "adder", 1), "--api-keys-file", tmp_path / "keys")

@@ -120,6 +120,7 @@ def test_every_kind_of_file_is_waited_for_and_closing_it_is_enough(server, root)
         await_answer(server, model, (2, 2))
 
 
+@pytest.mark.slow
 def test_a_server_without_watch_waits_for_the_copies_that_it_starts_with(serve, tmp_path):
     for folder, amount in (("a/1", 1), ("a/2", 2), ("b", 3)):
         adder(tmp_path / folder, amount)

@@ -207,20 +207,24 @@ class _Scanner:
     def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ModelSource:
         model = ModelSource(as_text(name), path)
         try:
-            places = (path, *versions.values())
-            model = replace(model, settings_files=stamps(chain(*map(settings_files, places))))
-            settings = read_model_settings(path)
+            files = {place: settings_files(place) for place in {path, *versions.values()}}
+            model = replace(model, settings_files=stamps(chain(*files.values())))
+            settings = read_model_settings(path) if files[path] else model.settings
         except LoadError as error:
             return replace(model, obstacle=_obstacle(error))
-        if _joins_parts(path):
+        if files[path] and _joins_parts(path):
             settings = settings.model_copy(update={"task": TASK})
         model = replace(model, settings=settings)
         if not leaves_version_open(path):
             model = replace(model, settings=settings.of_engines())
-        sources = {n: self._version(model, n, where) for n, where in versions.items()}
+        sources = {
+            n: self._version(model, n, at, files[at] != files[path]) for n, at in versions.items()
+        }
         return replace(model, versions=sources)
 
-    def _version(self, model: ModelSource, number: int, path: Path) -> VersionSource:
+    def _version(
+        self, model: ModelSource, number: int, path: Path, has_settings: bool
+    ) -> VersionSource:
         above = model.path if leaves_version_open(model.path) else model.path.parent
         code = self._code(path, above)
         needs_layer = code is None and model.settings.task != TASK
@@ -237,20 +241,19 @@ class _Scanner:
             if code is not None:
                 with open_regular(code):
                     pass
-            return replace(source, settings=self._settings_of(model, path).of_engines())
+            return (
+                replace(source, settings=self._settings_of(model, path)) if has_settings else source
+            )
         except LoadError as error:
             return replace(source, obstacle=_obstacle(error))
 
     def _settings_of(self, model: ModelSource, version: Path) -> ModelSettings:
-        """The model's, unless the version has a file of its own."""
-        files = () if version == model.path else settings_files(version)
-        if not files or files[-1].parent != version:
-            return model.settings
         own = read_model_settings(version)
         if (own.versions, own.keep) != (model.settings.versions, model.settings.keep):
-            note = f"{files[-1]} cannot choose versions. Set `versions` or `keep` in {model.path}."
+            file = settings_files(version)[-1]
+            note = f"{file} cannot choose versions. Set `versions` or `keep` in {model.path}."
             self.skipped.add(note)
-        return own
+        return own.of_engines()
 
 
 def _joins_parts(folder: Path) -> bool:

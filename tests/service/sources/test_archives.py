@@ -130,6 +130,7 @@ def test_the_cache_may_be_off_and_lost_files_come_back(tmp_path, adds, monkeypat
     assert amounts(fetched(archive)) == {"m": 1}
 
 
+@pytest.mark.slow
 def test_a_missing_library_is_named_and_a_folder_imports_none(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     monkeypatch.delitem(sys.modules, "jitserve.repository.sources.s3", raising=False)

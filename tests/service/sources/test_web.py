@@ -137,6 +137,7 @@ def test_the_hubs_failures_are_named(the_hub, adds):
             fetched(f"hf://org/{name}")
 
 
+@pytest.mark.slow
 def test_what_was_pulled_is_served_without_the_network_and_no_key_shows(
     serve, the_hub, url, adds, capsys
 ):
