@@ -98,11 +98,11 @@ def _all_columns(rows: list[_Row]) -> Iterator[_Columns]:
 
 
 def _gutters(rows: list[_Row]) -> list[float]:
-    """The left edges of prose. Those within a line's height of each other count as one."""
+    """Just before the left edges of prose. Those that are close to each other count as one."""
     edges: list[float] = []
     for line in sorted(line for row in rows for line in row if line.is_prose):
-        if not edges or line.left > edges[-1] + line.height:
-            edges.append(line.left)
+        if not edges or line.left > edges[-1] + 1.5 * line.height:
+            edges.append(line.left - 0.4 * line.height)
     return edges[1:]
 
 

@@ -12,7 +12,7 @@ def resized(pixels: Array, width: float, height: float) -> Array:
     size = max(1, round(width)), max(1, round(height))
     while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
         pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
-    return cv2.resize(pixels, size)
+    return pixels if size == pixels.shape[1::-1] else cv2.resize(pixels, size)
 
 
 def scaled(pixels: Array, scale: float) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ def _as_range(pages: Any) -> Any:
 
 
 Pages = Annotated[
-    str | None, BeforeValidator(_as_range), Field(description="Such as 0-4,7,9-. All, if left out")
+    str | None, BeforeValidator(_as_range), Field(description="Such as 0-4,7,9-, counted from 0")
 ]
 
 _THRESHOLDS = Thresholds(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)

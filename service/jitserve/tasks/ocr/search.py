@@ -28,6 +28,8 @@ _MOST_PIXELS_ON_A_HUNCH = 4_000_000
 _MARGIN = 16
 """Of paper around all that the detector sees, since it misses text that touches the edge."""
 _CONTRAST = 24
+_LINE_IN_ITS_BOX = 3.5
+"""A box is at most so many times as high as the letters of its one line."""
 
 Place = tuple[slice, slice]
 """Rows and columns."""
@@ -83,20 +85,24 @@ def _with_small_print(pixels: Array, boxes: Array, scale: float) -> list[Place]:
 
 
 def _unexplained_ink(pixels: Array, boxes: Array, scale: float) -> Array:
-    """Boxes around what looks like lines of print that are too small to have been noticed."""
-    closer, back = scaled(pixels, min(1, 2 * scale))
+    """Boxes around what looks like print that is too small for the detector. That either sees
+    nothing there, or takes a whole paragraph for one line."""
+    closer, back = scaled(pixels, min(1, 4 * scale))
+    zoom = scale * back[1]
+    box_heights = np.zeros([int(side * zoom) + 1 for side in closer.shape[:2]], np.float32)
+    for box, height in zip(boxes * scale, np.minimum(lengths(boxes), heights(boxes)), strict=True):
+        cv2.fillConvexPoly(box_heights, box.round().astype(np.int32), (height / back[1],))
     strokes = _edges(closer, np.ones((1, 2)), _CONTRAST)  # Rules have none that stand upright.
-    for box in (boxes / back).round().astype(np.int32):
-        cv2.fillConvexPoly(strokes, box, (0,))
     words = cv2.morphologyEx(strokes, cv2.MORPH_CLOSE, np.ones((1, 7), np.uint8))
     outlines = cv2.findContours(words, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    found = [
-        [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
-        for x, y, width, height in map(cv2.boundingRect, outlines)
-        if 4 <= height < 2 * _SMALL_PRINT
-        and width > 4 * height
-        and np.count_nonzero(strokes[y : y + height, x : x + width]) > 0.3 * width * height
-    ]
+    found = []
+    for x, y, width, height in map(cv2.boundingRect, outlines):
+        if not 5 <= height < min(_SMALL_PRINT / zoom, width / 4):
+            continue
+        around = box_heights[int((y + height / 2) * zoom), int((x + width / 2) * zoom)]
+        is_dense = strokes[y : y + height, x : x + width].mean() > 0.3
+        if is_dense and not 0 < around < _LINE_IN_ITS_BOX * height:
+            found.append([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
     return np.asarray(np.reshape(found, (-1, 4, 2)) * back)
 
 
