@@ -33,7 +33,7 @@ PACKAGES = (
 )
 MODEL = "all-MiniLM-L6-v2"
 LEAST_RATIO, MOST_WAIT = 1.5, 0.1
-LOADS = ((1, 1), (32, 1), (1, 32), (32, 8))
+LOADS = ((1, 1), (32, 1), (1, 32), (32, 4))
 """Callers, and texts in a request."""
 WORDS = "the of a river city was built in between two markets and its people trade salt for wool"
 
@@ -46,12 +46,14 @@ def make_texts(count, seed, length=None):
 
 
 def infinity(program, folder, port):
-    """With its faster engine for a CPU."""
+    """With onnxruntime. It finds a local graph only at the top of the folder that it runs in."""
+    (folder / "onnx/model.onnx").rename(folder / "model.onnx")
     flags = f"--engine optimum --device cpu --host 127.0.0.1 --port {port} --url-prefix /v1"
-    flags += f" --served-model-name {MODEL} --no-model-warmup --log-level warning"
+    flags += f" --served-model-name {MODEL} --pooling-method mean --no-model-warmup"
     quiet = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_OFFLINE": "1"}
-    command = [str(program), "v2", "--model-id", str(folder), *flags.split()]
-    return command, {**quiet, "INFINITY_HOME": str(folder.parent), "PYTHONPATH": ""}
+    command = ["env", "-C", str(folder), str(program.absolute()), "v2", "--model-id", "."]
+    homes = dict.fromkeys(("INFINITY_HOME", "HF_HOME", "HF_HUB_CACHE"), str(folder.parent))
+    return command + flags.split(), {**quiet, **homes, "PYTHONPATH": ""}
 
 
 def embed(client, texts):
@@ -128,7 +130,7 @@ def main():
     program = arguments.infinity or venv_python("infinity", *PACKAGES).with_name("infinity_emb")
     folder, ports = from_hub(MINILM), (free_port(), free_port())
     with tempfile.TemporaryDirectory() as scratch:
-        copy = copytree(folder, Path(scratch, MODEL))  # Infinity writes beside the model.
+        copy = copytree(folder, Path(scratch, MODEL))
         with (
             serving(jitserve(folder, ports[0]), ports[0], Path(scratch, "ours")) as ours,
             serving(infinity(program, copy, ports[1]), ports[1], Path(scratch, "theirs")) as theirs,
