@@ -90,7 +90,9 @@ def test_the_metrics_show_the_limit_and_what_the_processes_hold(server):
     wait_until(agree)
 
 
-@pytest.mark.parametrize("model", ["expand", "tile", "range", "loop"])
+@pytest.mark.parametrize(
+    "model", ["expand", "tile", "range", pytest.param("loop", marks=pytest.mark.slow)]
+)
 def test_a_size_that_is_a_value_is_held_to_the_limit(server, model):
     assert_too_large(take(server, model, 8 << 30))
     assert answer(take(server, model, MIB)) == 1

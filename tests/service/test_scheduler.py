@@ -12,6 +12,7 @@ from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.costs import Costs
+from jitserve.scheduling.footprint import Footprint, ProcessMemory
 from jitserve.scheduling.lane import Batching, Lane
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.pool import EnginePool
@@ -72,7 +73,8 @@ class Rig:
     def __init__(self, cores=1, **policy):
         self.peers, self.failed = Peers(), []
         self.table = self.peers.table()
-        memory = Memory(Budget(1 << 40, cores, self.table), self.table)
+        budget = Budget(1 << 40, cores, self.table, Footprint(0), ProcessMemory(0))
+        memory = Memory(budget, self.table)
         self.scheduler = Scheduler(ScratchPolicy(**policy), self.peers, memory, self.failed.append)
         self.devices = [Cores(Device(f"d{n}", "cpu", cores), self.table) for n in range(2)]
         self.names = map("f{}".format, itertools.count())

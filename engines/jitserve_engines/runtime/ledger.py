@@ -23,10 +23,15 @@ class Reservation:
         self.nbytes = nbytes
         self._give_back = give_back
 
+    def reduce(self, taken: int) -> None:
+        """The work has taken so much of it, which would otherwise count twice."""
+        if taken := min(taken, self.nbytes):
+            self.nbytes -= taken
+            if self._give_back is not None:
+                self._give_back(taken)
+
     def release(self) -> None:
-        give_back, self._give_back = self._give_back, None
-        if give_back is not None:
-            give_back(self.nbytes)
+        self.reduce(self.nbytes)
 
     def __enter__(self) -> "Reservation":
         return self

@@ -6,9 +6,9 @@ and may still take. A reservation is granted if it fits beside both, over all wo
 
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic, sleep
 
 from jitserve.scheduling.footprint import Footprint, ProcessMemory
@@ -30,7 +30,10 @@ _USED, _IDLE, _LARGE, _SMALL, _WANTED, _WANTED_AT = range(6)
 class Budget(Ledger):
     """A worker's view of it. Thread-safe."""
 
-    def __init__(self, limit: int, cores: int, table: Table) -> None:
+    def __init__(
+        self, limit: int, cores: int, table: Table, footprint: Footprint, supervisor: ProcessMemory
+    ) -> None:
+        """`footprint` is this worker's."""
         self.limit = limit
         # The rest is for what nobody reserves: small objects, and the kernel's own buffers.
         self._usable = limit - limit // 12
@@ -40,8 +43,8 @@ class Budget(Ledger):
         self.arena_bytes = max(limit // (4 * cores), min(256 * _MIB, limit // 8))
         self.is_tight = self.is_full = False
         """Whether half of the headroom was gone at the last look, and whether all of it was."""
-        self.footprint = Footprint(os.getpid())
-        self.supervisor = ProcessMemory(os.getppid())
+        self.footprint = footprint
+        self._supervisor = supervisor
         self.refusals = Counter(("too_large", "no_room"), table)
         self.evictions = Counter(("reply", "run", "python"), table)
         cells = table.gauges(6)
@@ -64,6 +67,11 @@ class Budget(Ledger):
     @property
     def reserved(self) -> int:
         return self._total(_LARGE) + self._total(_SMALL)
+
+    @property
+    def spare(self) -> int:
+        """What is neither used nor reserved, the headroom included."""
+        return self._usable - self.used - self.reserved
 
     @property
     def ceiling(self) -> int:
@@ -127,9 +135,9 @@ class Budget(Ledger):
     def survey(self) -> None:
         """Also measure shared pages and other processes. It blocks for milliseconds."""
         self.footprint.survey()
-        if self.supervisor.is_stale:
-            self.supervisor.survey()
-        self._supervisor_bytes = self.supervisor.read()
+        if self._supervisor.is_stale:
+            self._supervisor.survey()
+        self._supervisor_bytes = self._supervisor.read()
         self.measure()
 
     @contextlib.contextmanager
@@ -155,20 +163,18 @@ class Budget(Ledger):
             self.measure()
             if (nbytes := min(most, self.room())) < least:
                 return None
+            kind = _LARGE if nbytes > self._small else _SMALL
             # Claim first and look second, so that two workers cannot both miss the other's claim.
-            self._add(nbytes, nbytes)
-            if nbytes > self._small and self.used + self.reserved + self.headroom > self._usable:
-                self._add(nbytes, -nbytes)
+            self._own[kind] += nbytes
+            if kind == _LARGE and self.spare < self.headroom:
+                self._own[kind] -= nbytes
                 return None
-        return Reservation(nbytes, self._release)
+        return Reservation(nbytes, partial(self._release, kind))
 
-    def _release(self, nbytes: int) -> None:
+    def _release(self, kind: int, nbytes: int) -> None:
         with self._lock:
             self.measure()  # What the work has left must count before its reservation ends.
-            self._add(nbytes, -nbytes)
-
-    def _add(self, size: int, change: int) -> None:
-        self._own[_LARGE if size > self._small else _SMALL] += change
+            self._own[kind] -= nbytes
 
     def _total(self, position: int) -> int:
         return int(sum(self._columns[position]))

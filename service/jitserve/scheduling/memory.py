@@ -47,14 +47,20 @@ class Memory:
         self._tick()
 
     def admit_bytes(self, held: int, more: int) -> None:
-        """For a body that grows from `held`. Raises unless there is room for it once more, which
-        its run will need at least."""
+        """For a body that grows from `held`. Its run will need as much again at least.
+
+        It cannot wait for that room, so it lives on the headroom while others make some.
+        """
         self._received_bytes += more
-        if self._received_bytes >= TRIFLE_BYTES // 2:
-            self._received_bytes = 0
-            self.budget.measure()
-            if held + more > self.budget.room():
-                raise self.budget.refusal(held + more, "the body")
+        if self._received_bytes < TRIFLE_BYTES // 2:
+            return
+        self._received_bytes = 0
+        budget = self.budget
+        budget.measure()
+        if (nbytes := held + more) > budget.room():
+            if budget.spare < budget.headroom // 2:
+                raise budget.refusal(nbytes, "the body")
+            budget.want(nbytes)
 
     def _tick(self) -> None:
         seconds = _TICK_SECONDS

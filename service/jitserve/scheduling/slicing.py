@@ -69,10 +69,11 @@ class SlicedRun(Execution):
             self.stop_if_unwanted()
 
     def _copy(self, outputs: Sequence[Array], rows: slice) -> None:
+        row_bytes = sum(each[:1].nbytes for each in outputs)
         if not self._outputs:
             count = self.call.rows
-            nbytes = count * sum(each[:1].nbytes for each in outputs)
-            self._reservation = ledger.reserve(nbytes, "the call's result", wait=False)
+            self._reservation = ledger.reserve(count * row_bytes, "the call's result", wait=False)
             self._outputs = [np.empty((count, *each.shape[1:]), each.dtype) for each in outputs]
         for whole, output in zip(self._outputs, outputs, strict=True):
             whole[rows] = output
+        self._reservation.reduce((rows.stop - rows.start) * row_bytes)

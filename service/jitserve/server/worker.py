@@ -21,6 +21,7 @@ from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling import running
 from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.cores import Cores
+from jitserve.scheduling.footprint import Footprint, ProcessMemory
 from jitserve.scheduling.guests import Guests
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.scheduler import Scheduler
@@ -83,7 +84,9 @@ class Worker:
         self._supervisor = supervisor
         self._peers = Peers(setup.index, setup.wake_pipes)
         self._table = self._peers.table(setup.table)
-        budget = Budget(settings.max_memory or memory_limit(), usable_cores(), self._table)
+        limit = settings.max_memory or memory_limit()
+        processes = Footprint(os.getpid()), ProcessMemory(os.getppid())
+        budget = Budget(limit, usable_cores(), self._table, *processes)
         ledger.install(budget)
         self._memory = Memory(budget, self._table)
         self._memory.on_tick.append(Guests(budget, process.running).check)
