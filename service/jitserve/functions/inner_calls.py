@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -34,17 +35,20 @@ class InnerCalls:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        calls: Sequence[InnerCall],
+        calls: Iterable[InnerCall],
         done: Finished,
         on_end: "Callable[[InnerCalls], None]",
     ) -> None:
+        """`calls` is read as they are submitted, so that thousands do not hold up the loop."""
         self._dispatcher = dispatcher
         self._loop = asyncio.get_running_loop()
         self._done = done
         self._on_end = on_end
-        self._backlog = deque(enumerate(calls))
+        self._upcoming = enumerate(calls)
+        self._backlog = deque(islice(self._upcoming, 2))  # Two show that there are several.
+        self._has_siblings = len(self._backlog) > 1
         self._in_flight: set[Request] = set()
-        self._outputs: list[list[Any]] = [[]] * len(calls)
+        self._outputs: dict[int, list[Any]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._is_feeding = self._has_ended = False
 
@@ -74,7 +78,7 @@ class InnerCalls:
         if self._backlog:
             self._timer = self._loop.call_later(_RETRY_SECONDS, self._feed)
         else:
-            self._end(self._outputs, None)
+            self._end([self._outputs[n] for n in range(len(self._outputs))], None)
 
     def _has_share(self) -> bool:
         function = self._backlog[0][1].request.function
@@ -86,9 +90,11 @@ class InnerCalls:
 
     def _submit_next(self) -> bool:
         index, call = self._backlog.popleft()
+        if not self._backlog:
+            self._backlog.extend(islice(self._upcoming, 1))
         request = call.request
         request.started_at, request.reply = monotonic(), partial(self._finish, index, call.blame)
-        is_taken = self._dispatcher.submit_inner(request, has_siblings=len(self._outputs) > 1)
+        is_taken = self._dispatcher.submit_inner(request, self._has_siblings)
         if self._has_ended:
             if is_taken:
                 self._dispatcher.cancel(request)
@@ -112,7 +118,7 @@ class InnerCalls:
             self._feed()
 
     def _end(self, outputs: list[list[Any]], error: BaseException | None) -> None:
-        self._has_ended, self._outputs = True, []
+        self._has_ended, self._outputs = True, {}
         if self._timer is not None:
             self._timer.cancel()
         self._on_end(self)

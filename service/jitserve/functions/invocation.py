@@ -1,7 +1,7 @@
 """One call of a Python function, and the inner calls that it makes, as the worker sees them."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -70,7 +70,7 @@ class Invocation(PythonRun):
         return self._callees[name]
 
     def inner_calls(
-        self, name: str, calls: Sequence[Bound], blocks_a_loop: bool, done: Finished
+        self, name: str, calls: Iterable[Bound], blocks_a_loop: bool, done: Finished
     ) -> InnerCalls:
         """They are ready to start. Raises `Error` if they may not."""
         self._check_is_wanted()
@@ -80,8 +80,9 @@ class Invocation(PythonRun):
             raise CallError(f"functions call each other in a cycle: {names}.")
         target = Target(callee.version.model, callee.version.name, callee.function.name)
         blocks_a_loop |= self.call.blocks_a_loop
-        prepared = [self._prepare(callee, target, each, blocks_a_loop) for each in calls]
-        inner = InnerCalls(self.dispatcher, prepared, done, self._pending.discard)
+        prepared = (self._prepare(callee, target, each, blocks_a_loop) for each in calls)
+        seeded = prepared if self._seeds is None else list(prepared)  # Seeds go by their order.
+        inner = InnerCalls(self.dispatcher, seeded, done, self._pending.discard)
         self._pending.add(inner)
         return inner
 

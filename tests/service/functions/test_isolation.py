@@ -54,7 +54,7 @@ def restarts(server, cause):
 
 def test_the_code_keeps_its_state_in_a_small_process_of_its_own(server, pid, pool):
     assert pid not in (server.process.pid, *server.workers)
-    counts = pool.map(lambda _: result(post(server, "calm.count")), range(20))
+    counts = pool.map(lambda _: result(post(server, "m.count")), range(20))
     assert sorted(counts) == list(range(1, 21))
     heavy = {"onnxruntime", "onnx", "fastapi", "uvloop", "pydantic_settings", "jitserve.server"}
     assert heavy.isdisjoint(result(post(server, "m.modules")))

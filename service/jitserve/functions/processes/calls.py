@@ -48,8 +48,9 @@ class Calls:
             case Kind.INTERRUPT if frame:
                 _raise_in(frame.thread)
             case Kind.PROBE:
-                spent = {call: clock() for call, clock in self._clocks.copy().items()}
-                self._main.send(Kind.ALIVE, value=spent if _CLOCKS_ARE_SHARED else {})
+                clocks = self._clocks.copy() if _CLOCKS_ARE_SHARED else {}
+                spent = {call: clock() for call, clock in clocks.items()}
+                self._main.send(Kind.ALIVE, value=(time.process_time(), spent))
                 self._code.loop.when_free(partial(self._main.send, Kind.LOOP_ALIVE))
             case Kind.TRIM:
                 self._main.outgoing.trim()
@@ -65,7 +66,9 @@ class Calls:
             for message in line.messages:
                 self._answer(line, message)
                 del message  # It holds the call's arrays.
-        except MemoryError:  # After a leak of small objects, not even the error can be described.
+        except ConnectionError:  # The worker has hung up.
+            pass
+        except Exception:  # Its code has closed the line, or left no memory even for an error.
             os._exit(1)
 
     def _answer(self, line: Line, message: Message) -> None:

@@ -121,10 +121,10 @@ class Job:
         def done(outputs: Outputs, error: BaseException | None) -> None:
             reply([[flatten(value) for value in each] for each in outputs], error)
 
-        bound = [
+        bound = (
             Bound({key: restore(value) for key, value in inputs.items()}, *rest)
             for inputs, *rest in flat
-        ]
+        )
         calls = self.invocation.inner_calls(name, bound, blocks_a_loop, done)
         self._questions[question] = calls
         calls.start()

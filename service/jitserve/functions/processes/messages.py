@@ -51,7 +51,7 @@ class Kind(enum.IntEnum):
     CANCEL = enum.auto()  # A question.
     RESULT = enum.auto()  # The result, and the CPU seconds that its thread took.
     EXHAUSTED = enum.auto()  # What its calls have left behind leaves no memory for more.
-    ALIVE = enum.auto()  # The interpreter has answered a probe: each call's CPU seconds.
+    ALIVE = enum.auto()  # The interpreter has answered a probe: its CPU seconds, and each call's.
     LOOP_ALIVE = enum.auto()  # So has the event loop of the async functions.
 
 

@@ -24,9 +24,8 @@ log = logging.getLogger(__name__)
 _WATCH_SECONDS, _TIDY_SECONDS = 0.1, 2.0
 _IDLE_SECONDS = 60.0  # After which a process other than the first ends.
 _PAUSE_SECONDS = 1.0  # After the only process could not start.
-_LIGHT_CALL = 0.001  # In CPU seconds, as the next two.
-_LONG_BACKLOG = 0.005
-_LONG_CALL = 0.1
+# In CPU seconds. Light calls never spread, and those below heavy only from a saturated process.
+_LIGHT_CALL, _HEAVY_CALL, _LONG_CALL = 0.001, 0.01, 0.1
 _MOST_TRIES = 3
 _MOST_RETIRED = 4
 
@@ -128,9 +127,10 @@ class ProcessPool:
         free = [each for each in self._serving if not each.probes.is_stalled()]
         if not free:
             return self._grow() or self._serving[0]
-        if job.profile.cpu_seconds < _LIGHT_CALL:
-            return next((each for each in free if each.is_ready), free[0])
-        if all(each.backlog >= _LONG_BACKLOG for each in free) and (new := self._grow()):
+        first = next((each for each in free if each.is_ready), free[0])
+        if not _is_crowded(first, job):
+            return first
+        if all(_is_crowded(each, job) for each in free) and (new := self._grow()):
             free.append(new)
         return min(free, key=lambda each: each.backlog + self._start_seconds * (not each.is_ready))
 
@@ -212,3 +212,11 @@ class ProcessPool:
             log.error("cannot start a Python process of %s: %s", self._name, error)
         else:
             self._opened.set_exception(error)
+
+
+def _is_crowded(process: Process, job: Job) -> bool:
+    """Whether the call would do better in another process."""
+    seconds = job.profile.cpu_seconds
+    if seconds < _LIGHT_CALL or process.backlog < _LIGHT_CALL:
+        return False
+    return seconds >= _HEAVY_CALL or process.probes.was_saturated

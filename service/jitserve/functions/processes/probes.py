@@ -4,6 +4,8 @@ import math
 from time import monotonic
 
 _STALL_SECONDS = 0.6
+_SATURATED_SHARE = 0.6  # Of a core.
+_SATURATED_SECONDS = 2.0  # So long that is remembered.
 
 
 class Probes:
@@ -11,6 +13,13 @@ class Probes:
 
     def __init__(self) -> None:
         self._asked_at = self._loop_asked_at = math.inf
+        self._answered_at = self._saturated_at = -math.inf
+        self._cpu_seconds = 0.0
+
+    @property
+    def was_saturated(self) -> bool:
+        """Whether its interpreter has lately had little time to spare."""
+        return monotonic() - self._saturated_at < _SATURATED_SECONDS
 
     def ask(self) -> bool:
         """Whether to send a probe."""
@@ -20,8 +29,11 @@ class Probes:
         self._loop_asked_at = min(self._loop_asked_at, self._asked_at)
         return True
 
-    def note_alive(self) -> None:
-        self._asked_at = math.inf
+    def note_alive(self, cpu_seconds: float) -> None:
+        now = monotonic()
+        if cpu_seconds - self._cpu_seconds > _SATURATED_SHARE * (now - self._answered_at):
+            self._saturated_at = now
+        self._asked_at, self._answered_at, self._cpu_seconds = math.inf, now, cpu_seconds
 
     def note_loop_alive(self) -> None:
         self._loop_asked_at = math.inf

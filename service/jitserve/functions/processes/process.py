@@ -192,7 +192,7 @@ class Process:
             case Kind.WITHDRAWN if job:
                 self._owner.place(self.jobs.pop(job.number))
             case Kind.ALIVE:
-                self._note_alive(message.value.load(may_import=False))
+                self._note_alive(*message.value.load(may_import=False))
             case Kind.LOOP_ALIVE:
                 self.probes.note_loop_alive()
             case Kind.EXHAUSTED:
@@ -205,10 +205,10 @@ class Process:
         if not job.is_wanted:  # That news may have overtaken the call.
             self._main.send(Kind.END, job.number)
 
-    def _note_alive(self, cpu_seconds: dict[int, float]) -> None:
-        self.probes.note_alive()
+    def _note_alive(self, cpu_seconds: float, by_call: dict[int, float]) -> None:
+        self.probes.note_alive(cpu_seconds)
         for job in self.jobs.values():
-            job.profile.note_so_far(cpu_seconds.get(job.number, 0.0))
+            job.profile.note_so_far(by_call.get(job.number, 0.0))
 
     def _note_import(self, message: Message) -> None:
         try:

@@ -90,10 +90,12 @@ class Failure:
     def of(cls, error: BaseException) -> "Failure":
         kind = next((each for each in type(error).__mro__ if each in _KINDS), Exception)
         cause = error if kind is Exception else error.__cause__
-        text = None if cause is None else "".join(traceback.format_exception(cause))
+        if cause is None or isinstance(cause, RemoteError):
+            return cls(kind, str(error), None if cause is None else str(cause))
+        text = "\n" + "".join(traceback.format_exception(cause)).rstrip()
         return cls(kind, str(error), text)
 
     def error(self) -> Exception:
         error = self.kind(self.message)
-        error.__cause__ = RemoteError(f"\n{self.cause.rstrip()}") if self.cause else None
+        error.__cause__ = RemoteError(self.cause) if self.cause else None
         return error

@@ -73,9 +73,10 @@ async def hang_async(mark: Path) -> None:
 def wait(mark: Path, context: jitserve.Context) -> int:
     """Until the mark is removed, or nobody waits."""
     mark.touch()
-    while mark.exists() and context.seconds_left:
+    while mark.exists():
+        if not context.seconds_left:
+            raise jitserve.DeadlineError("out of time")
         time.sleep(0.01)
-    mark.unlink(missing_ok=True)
     return os.getpid()
 
 
