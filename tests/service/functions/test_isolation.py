@@ -21,7 +21,7 @@ SOON = {"x-request-timeout": "1"}
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("faults")
-    settings = "processes = 2\n[functions.hang]\nengines = 2"
+    settings = "processes = 2\n[functions.hang]\nengines = 2\n[functions.nap]\nengines = 1"
     (copy_code("faults", root / "m") / "jitserve.toml").write_text(settings)
     (copy_code("faults", root / "calm") / "jitserve.toml").write_text("processes = 1")
     onnx_models.adder(root / "adder", 1)
@@ -114,6 +114,14 @@ def test_code_that_ends_by_itself_keeps_its_process(server, pid, tmp_path):
     assert result(post(server, "m.pid")) == pid
 
 
+@pytest.mark.slow
+def test_a_call_that_is_late_only_because_it_waited_keeps_its_process(server, pid, pool):
+    first = pool.submit(post, server, "m.nap", seconds=4)
+    wait_until(lambda: server.metric("jitserve_engines_busy", function="nap"))
+    assert post(server, "m.nap", {"x-request-timeout": "4.2"}, seconds=4.5).status_code == 504
+    assert result(first.result()) == result(post(server, "m.nap", seconds=0)) == pid
+
+
 def test_a_held_interpreter_stalls_no_other_model_and_loses_no_later_call(
     server, pid, pool, tmp_path
 ):
@@ -128,6 +136,7 @@ def test_a_held_interpreter_stalls_no_other_model_and_loses_no_later_call(
     wait_until(lambda: not is_alive(pid))
 
 
+@pytest.mark.slow
 def test_a_blocked_event_loop_loses_no_later_call(server, pid, tmp_path):
     assert post(server, "m.hang_async", SOON, mark=str(tmp_path / "mark")).status_code == 504
     assert result(post(server, "m.pid_async")) != pid

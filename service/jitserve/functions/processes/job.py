@@ -37,9 +37,12 @@ class Profile:
     is_async: bool
     cpu_seconds: float = 0.0
     """What a call takes, lately. Async ones stay on one event loop, and so count for nothing."""
+    seconds: float = 0.0
+    """How long a call lasts, lately."""
 
-    def note(self, cpu_seconds: float) -> None:
-        """A call has taken so much."""
+    def note(self, cpu_seconds: float, seconds: float) -> None:
+        """A call has ended by itself."""
+        self.seconds = max(seconds, (self.seconds + seconds) / 2)
         if not self.is_async:
             self.cpu_seconds = (self.cpu_seconds + cpu_seconds) / 2
 
@@ -76,13 +79,20 @@ class Job:
         return not self.invocation.has_ended
 
     @property
+    def grace(self) -> float:
+        """Under overload, sound calls begin just before their deadline. They are not hung, so they
+        get back the time that they waited, up to twice what such a call lasts."""
+        waited = self.invocation.started_at - self.invocation.call.queued_at
+        return GRACE_SECONDS + min(waited, 2 * self.profile.seconds)
+
+    @property
     def has_had_its_grace(self) -> bool:
-        return monotonic() > self.ended_at + GRACE_SECONDS
+        return monotonic() > self.ended_at + self.grace
 
     @property
     def is_overdue(self) -> bool:
         """A call whose caller left may go on until its deadline, unless others need its slot."""
-        is_late = monotonic() > self.invocation.call.expires_at + GRACE_SECONDS
+        is_late = monotonic() > self.invocation.call.expires_at + self.grace
         return self.has_had_its_grace and (is_late or self.invocation.function.queue.depth > 0)
 
     def send(self, channel: Channel) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 from functools import partial
 from time import monotonic
 from typing import Protocol
@@ -51,11 +52,14 @@ class Process:
         self._owner = owner
         self._child = child = Child()
         self.pid = child.pid
-        self._arenas = ArenaReader(child.incoming), ArenaWriter(child.outgoing)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(child.close)
+            on_failure.callback(child.kill)
+            self._arenas = ArenaReader(child.incoming), ArenaWriter(child.outgoing)
+            on_failure.pop_all()
         self._main = Channel(child.stream, *self._arenas, self._take)
         self._lines: list[Channel] = []
         self._free_lines: list[Channel] = []
-        self._main.send(Kind.SETUP, value=setup)
         self.life = asyncio.create_task(self._live())
         _living.add(self)
 
@@ -125,6 +129,10 @@ class Process:
     async def _live(self) -> None:
         child = self._child
         limit = asyncio.get_running_loop().call_later(IMPORT_SECONDS, self._check_is_imported)
+        try:
+            self._main.send(Kind.SETUP, value=self._setup)
+        except Exception as error:  # There is no memory for its source.
+            self._fail_import(error)
         code = await child.wait()
         limit.cancel()
         for channel in (self._main, *self._lines):
@@ -231,7 +239,7 @@ class Process:
         except Exception as error:
             job.done(None, FunctionError(f"{job} returned what cannot be sent: {error}."))
             return
-        job.profile.note(cpu_seconds)
+        job.profile.note(cpu_seconds, self.used_at - job.invocation.started_at)
         if isinstance(result := restore(flat), Failure):
             job.done(None, result.error())
         else:

@@ -81,6 +81,12 @@ def wait(mark: Path, context: jitserve.Context) -> int:
 
 
 @jitserve.function
+def nap(seconds: float) -> int:
+    time.sleep(seconds)
+    return os.getpid()
+
+
+@jitserve.function
 def compute(seconds: float) -> int:
     until = time.thread_time() + seconds
     while time.thread_time() < until:
