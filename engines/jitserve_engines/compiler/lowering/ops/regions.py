@@ -23,6 +23,7 @@ from jitserve_engines.tensors.signature import DType
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
 # roi_align takes about 50 bytes a pixel of a box, however small the feature map is.
 _LARGEST_REGION = 2**22
+_MOST_LEVELS = 64  # Each halves the image.
 _ONE_IMAGE = "for several images, the boxes' counts are an operand or come from the boxes' op"
 
 
@@ -226,6 +227,8 @@ def distribute_fpn_proposals(
     refer_scale: int,
     pixel_offset: bool = True,
 ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    if not 0 <= max_level - min_level < _MOST_LEVELS:
+        raise Refusal(f"its levels run from {min_level} to {max_level}")
     scales = g.op("Sqrt", area(g, boxes, int(pixel_offset))) / refer_scale + 1e-6
     exponents = g.cast(g.op("Log", g.cast(scales, "float64")) / math.log(2), boxes.dtype)
     levels = g.cast(g.op("Floor", exponents + refer_level), "int64")
