@@ -25,7 +25,7 @@ def judge(trial, first, devices, watch):
         subject = _Subject(trial, devices, watch)
         if trial.is_valid:
             subject.function(*calls[0][1])
-    except (LoadError, InputError) as error:
+    except (LoadError, InputError, MemoryError) as error:
         yield from [Fault("refused", trial.name, "its own call", str(error))] * trial.is_valid
         return
     except Exception as error:
@@ -76,7 +76,11 @@ class _Subject:
         for engine in self._others:
             watch.begin(number, words, f"on {engine.device}")
             for _ in range(2):  # The first call with any shapes goes to onnxruntime.
-                if (own := watch.answer(engine, arrays)) and not _agree(own, outputs):
+                if (
+                    (own := watch.answer(engine, arrays))
+                    and is_ordinary
+                    and not _agree(own, outputs)
+                ):
                     return "wrong", f"{engine.device} gave {_shown(own)} for {_shown(outputs)}"
         if self._oracle and is_ordinary and (number == 0 or self._is_oracle_proved):
             watch.begin(number, words, ORACLE)

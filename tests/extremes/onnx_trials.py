@@ -5,6 +5,7 @@ import random
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx.reference
 
@@ -16,6 +17,7 @@ from tests.extremes.trial import Trial
 
 _OTHER_TYPES = ("float64", "float16", "int32", "int64")
 _INT, _INTS, _FLOATS = (getattr(onnx.AttributeProto, kind) for kind in ("INT", "INTS", "FLOATS"))
+_SLICE_TAKES_OPERANDS = 10
 _EMPTY_CALLS_OF_AN_ATTRIBUTE = 8
 # Inputs whose sizes onnxruntime must know at load.
 _FIXED_INPUTS = {
@@ -171,7 +173,22 @@ def _with_call(model, call, fed):
     for value, array in zip(model.graph.input, arrays, strict=False):
         for size, length in zip(value.type.tensor_type.shape.dim, array.shape, strict=False):
             size.dim_value = length
+    _slice_the_output(model)
     return _with_weights(model, arrays, fed)
+
+
+def _slice_the_output(model):
+    """Another op must then work with what is inferred for it."""
+    if model.graph.output[0].type.tensor_type.shape.dim and _opset(model) >= _SLICE_TAKES_OPERANDS:
+        bounds = [onnx.numpy_helper.from_array(np.array([n]), f"bound{n}") for n in (1, 9, -1)]
+        model.graph.initializer.extend(bounds)
+        operands = [model.graph.output[0].name, *(each.name for each in bounds)]
+        model.graph.node.append(onnx.helper.make_node("Slice", operands, ["sliced"]))
+        model.graph.output[0].name = "sliced"
+
+
+def _opset(model):
+    return next((each.version for each in model.opset_import if not each.domain), 0)
 
 
 def _main_node(model):

@@ -80,6 +80,26 @@ def test_an_attribute_that_would_crash_a_call_is_refused_at_load(line, words):
         compile_model(ir.from_proto(parse(line)[0]))
 
 
+@pytest.mark.parametrize(
+    ("op", "operand"),
+    [
+        ("Conv", random(1, 1, 7)),
+        ("Pad", np.array([0, 0, -2, 0, 0, -3])),
+        ("Expand", np.array([-3])),
+    ],
+)
+def test_a_size_below_0_is_refused_at_load(op, operand):
+    text = f"(float[n, 1, 1] x) => (float[] y) {{ a = {op}(x, w)  y = Slice(a, at, at, at) }}"
+    with pytest.raises(UnsupportedError, match=f"{op} with a result of the sizes"):
+        engine_for(text, w=operand, at=np.array([2]))
+
+
+def test_a_size_that_is_declared_as_minus_1_is_open():
+    text = "(float[1, 1, -1] x) => (float[] y) { a = Conv(x, w)  y = Slice(a, one, two, two) }"
+    engine = engine_for(text, w=random(1, 1, 7), one=np.array([1]), two=np.array([2]))
+    assert engine.run([random(1, 1, 9)])[0].shape == (1, 1, 1)
+
+
 def test_a_file_without_standard_ops_gets_an_opset_for_its_guard():
     model, _ = parse("1 f ml.FeatureVectorizer<inputdimensions=[4]>(f[1,4])")
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"

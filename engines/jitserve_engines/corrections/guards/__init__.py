@@ -6,7 +6,13 @@ Each answers a fault of onnxruntime 1.32 that `python -m tests.extremes` finds w
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
-from jitserve_engines.corrections.guards import attributes, division, empty_operands, joins
+from jitserve_engines.corrections.guards import (
+    attributes,
+    division,
+    empty_operands,
+    joins,
+    negative_sizes,
+)
 from jitserve_engines.corrections.guards.needs import check_needs
 from jitserve_engines.corrections.guards.rules import RECURRENT, RULES
 from jitserve_engines.errors import UnsupportedError
@@ -16,9 +22,10 @@ _PADS_AS_OPERAND = 11
 
 
 def protect(name: str, model: ir.Model) -> None:
-    """Change `model` in place. Raises `UnsupportedError` for attributes that no call survives."""
+    """Change `model` in place. Raises `UnsupportedError` for what no call would survive."""
     nodes = list(all_nodes(model.graph))
-    if problems := [problem for node in nodes for problem in attributes.problems_of(node)]:
+    problems = [problem for node in nodes for problem in attributes.problems_of(node)]
+    if problems := problems or negative_sizes.problems_of(model, nodes):
         raise UnsupportedError({name: problems})
     editor = Editor("guard")
     division.guard_divisions(model, nodes, editor)
