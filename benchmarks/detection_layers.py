@@ -160,6 +160,26 @@ LAYERS = {
             *np.full((5, 16), 1000, "int32"),
         ),
     ),
+    "multiclass_nms3, 8,400 boxes of 80 classes, few above the threshold": lambda: (
+        multiclass_nms(0.3, 1000, 100, 0.6),
+        (boxes(1, 8400), scores(1, 80, 8400, rarity=10_000)),
+    ),
+    "matrix_nms, 22,743 boxes of 80 classes, few above the threshold": lambda: (
+        matrix_nms(-1),
+        (boxes(1, 22743), scores(1, 80, 22743, rarity=10_000)),
+    ),
+    "adaptive average pool, 512 x 65 x 129 to 6 x 6": lambda: (
+        lambda x: paddle.nn.functional.adaptive_avg_pool2d(x, 6),
+        (uniform(1, 512, 65, 129),),
+    ),
+    "adaptive average pool, 8 images of 512 x 10 x 13 to 7 x 7": lambda: (
+        lambda x: paddle.nn.functional.adaptive_avg_pool2d(x, 7),
+        (uniform(8, 512, 10, 13),),
+    ),
+    "adaptive max pool, 512 x 65 x 129 to 6 x 6": lambda: (
+        lambda x: paddle.nn.functional.adaptive_max_pool2d(x, 6),
+        (uniform(1, 512, 65, 129),),
+    ),
 }
 
 

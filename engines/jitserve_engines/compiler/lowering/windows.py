@@ -2,12 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.sizes import from_axis
+from jitserve_engines.compiler.lowering.sizes import from_axis, permute
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 # Paddle's maximum starts from this in every dtype, so it is also that of an empty window.
@@ -56,24 +56,52 @@ def fractional_windows(
 
 
 def window_max(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
-    for each in windows:
-        x = g.op("ReduceMax", _gather(g, x, each, _LOWEST), [each.axis + 1], keepdims=0)
-    return x
+    def of_axis(x: Tensor, each: Windows) -> Tensor:
+        # An element that is taken twice changes no maximum, so nothing need be masked.
+        first, end = _inside(g, x, each)
+        indices = g.op("Max", g.op("Min", _steps(g, each.width) + first, end - 1), 0)
+        elements = g.op("Gather", x, indices, axis=each.axis)
+        best = g.op("Max", g.op("ReduceMax", elements, [each.axis], keepdims=0), _LOWEST)
+        return _masked(g, best, first < end, each.axis, _LOWEST)
+
+    return _by_axis(g, x, windows, of_axis)
 
 
 def window_sum(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    def of_axis(x: Tensor, each: Windows) -> Tensor:
+        # Masking is slow, so it is kept to the elements that not every window has.
+        first, end = _inside(g, x, each)
+        shared = g.op("Max", g.op("ReduceMin", g.sizes([end - first, each.width]), keepdims=0), 0)
+        rest = replace(each, starts=first + shared, width=each.width - shared)
+        parts = g.op("Gather", x, _steps(g, shared) + first, axis=each.axis), _gather(g, x, rest, 0)
+        return g.op("Add", *(g.op("ReduceSum", part, [each.axis], keepdims=0) for part in parts))
+
+    return _by_axis(g, x, windows, of_axis)
+
+
+def _by_axis(
+    g: GraphBuilder,
+    x: Tensor,
+    windows: Sequence[Windows],
+    pool: Callable[[Tensor, Windows], Tensor],
+) -> Tensor:
+    """Along the last axis, Gather would copy numbers one by one. So that axis moves forward."""
+    last = x.rank - 1
     for each in windows:
-        x = g.op("ReduceSum", _gather(g, x, each, 0), [each.axis + 1], keepdims=0)
+        if each.axis < last:
+            x = pool(x, each)
+        else:
+            pooled = pool(permute(g, x, [0, last, *range(1, last)]), replace(each, axis=1))
+            x = permute(g, pooled, [0, *range(2, last + 1), 1])
     return x
 
 
 def window_mean(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
     counts = []
     for each in windows:
-        inside = g.op("Min", each.ends, g.size(x, each.axis)) - g.op("Max", each.starts, 0)
-        counts.append(
-            from_axis(g, inside if each.divisors is None else each.divisors, each.axis, x.rank)
-        )
+        first, end = _inside(g, x, each)
+        divisors = end - first if each.divisors is None else each.divisors
+        counts.append(from_axis(g, divisors, each.axis, x.rank))
     return window_sum(g, x, windows) / g.cast(functools.reduce(operator.mul, counts), x.dtype)
 
 
@@ -83,7 +111,7 @@ def window_argmax(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Ten
     positions = g.reshape(g.arange(g.op("ReduceProd", plane, keepdims=0)), plane)
     positions = g.op("Expand", g.cast(positions, "int32"), g.shape(x)).set_shape(x.shape)
     for each in reversed(windows):  # The last axis first, so that ties go to the earliest row.
-        inner = each.axis + 1
+        inner = each.axis
         values = _gather(g, x, each, _LOWEST)
         best = g.op("ArgMax", values, axis=inner)
         chosen = g.op("GatherElements", _gather(g, positions, each, -1), best, axis=inner)
@@ -93,12 +121,23 @@ def window_argmax(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Ten
 
 
 def _gather(g: GraphBuilder, x: Tensor, windows: Windows, filler: float) -> Tensor:
-    """Replace the axis with two: the windows, and the elements of each."""
-    size = g.size(x, windows.axis)
-    indices = g.op("Unsqueeze", windows.starts, [1]) + g.arange(windows.width)
-    ends = g.op("Unsqueeze", g.op("Min", windows.ends, size), [1])
-    is_inside = (indices >= 0) & (indices < ends)
+    """Replace the axis with two: the elements of a window, and the windows."""
+    indices = _steps(g, windows.width) + windows.starts
+    is_inside = (indices >= 0) & (indices < _inside(g, x, windows)[1])
     gathered = g.op("Gather", x, g.op("Where", is_inside, indices, 0), axis=windows.axis)
-    if is_inside.constant is not None and is_inside.constant.all():
-        return gathered
-    return g.op("Where", from_axis(g, is_inside, windows.axis, x.rank + 1), gathered, filler)
+    return _masked(g, gathered, is_inside, windows.axis, filler)
+
+
+def _inside(g: GraphBuilder, x: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
+    """Where each window starts and ends within the axis."""
+    return g.op("Max", windows.starts, 0), g.op("Min", windows.ends, g.size(x, windows.axis))
+
+
+def _steps(g: GraphBuilder, count: Tensor | int) -> Tensor:
+    return g.op("Unsqueeze", g.arange(count), [1])
+
+
+def _masked(g: GraphBuilder, x: Tensor, keeps: Tensor, axis: int, filler: float) -> Tensor:
+    if keeps.constant is not None and keeps.constant.all():
+        return x
+    return g.op("Where", from_axis(g, keeps, axis, x.rank), x, filler)

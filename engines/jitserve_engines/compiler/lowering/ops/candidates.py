@@ -11,15 +11,18 @@ from typing import NamedTuple, TypeAlias
 from jitserve_engines.compiler.lowering.ops.suppression import (
     best,
     checked_counts,
+    count,
     count_by_image,
     in_parts,
     largest,
     select,
 )
+from jitserve_engines.compiler.lowering.sizes import flat
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 _SCORES_AT_ONCE = 1 << 16
 _PARTS_OF_MANY_SCORES = 16
+_FEW_BOXES_ARE_ONE_IN = 8
 
 Rescoring: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """Given boxes and scores as [groups, candidates], best first and padded with scores of -inf, it
@@ -61,13 +64,15 @@ class Candidates:
     def detect(self, floor: float, limit: int, background: int, rescore: Rescoring) -> Detections:
         """What `rescore` keeps of each group's `limit` best above `floor`, in order of group."""
         g = self._g
+        threshold = g.cast(g.constant(floor, "float32"), self._scores.dtype)
+        promising, chosen = self._promising(threshold, background), self._promising_boxes(threshold)
 
         def among(groups: Tensor) -> list[Tensor]:
-            scores = g.op("Gather", self._scores, groups)
-            threshold = g.cast(g.constant(floor, "float32"), scores.dtype)
+            scores = self._scores_at(groups, chosen)
             top, places = best(g, g.op("Where", scores > threshold, scores, -math.inf), limit)
             groups = g.op("Unsqueeze", groups, [1])
-            rows = places + g.op("Gather", self._starts, groups / self.classes)
+            starts = g.op("Gather", self._starts, groups / self.classes)
+            rows = g.op("Gather", chosen, places) + starts
             if self.has_box_per_class:
                 rows = rows * self.classes + g.op("Mod", groups, self.classes)
                 rows = g.op("Where", top > -math.inf, rows, 0)
@@ -76,18 +81,38 @@ class Candidates:
             return [select(g, column, top > -math.inf) for column in columns]
 
         at_once = g.op("Max", g.op("Size", self._scores) / _PARTS_OF_MANY_SCORES, _SCORES_AT_ONCE)
-        part = g.op("Max", at_once / g.op("Max", self._width, 1), 1)
+        part = g.op("Max", at_once / g.op("Max", g.size(chosen, 0), 1), 1)
         dtypes = "int64", self._scores.dtype, "int64"
-        groups, scores, rows = in_parts(g, self._promising(floor, background), part, dtypes, among)
+        groups, scores, rows = in_parts(g, promising, part, dtypes, among)
         return Detections(groups / self.classes, g.op("Mod", groups, self.classes), scores, rows)
 
-    def _promising(self, floor: float, background: int) -> Tensor:
-        """The groups that may have a score above `floor`. A NaN could hide it from ReduceMax."""
+    def _promising(self, threshold: Tensor, background: int) -> Tensor:
+        """The groups that may have a score that passes. A NaN could hide it from ReduceMax."""
         g = self._g
         top, total = (g.op(op, self._scores, [1], keepdims=0) for op in ("ReduceMax", "ReduceSum"))
-        may_pass = (top > g.cast(g.constant(floor, "float32"), top.dtype)) | g.op("IsNaN", total)
+        may_pass = (top > threshold) | g.op("IsNaN", total)
         labels = g.op("Mod", g.arange(g.size(top, 0)), g.op("Max", self.classes, 1))
         return g.op("Gather", g.op("NonZero", may_pass & ~g.op("Equal", labels, background)), 0)
+
+    def _promising_boxes(self, threshold: Tensor) -> Tensor:
+        """Those with a score that passes. If they are many, it is quicker to take all."""
+        g = self._g
+        # onnxruntime has no maximum of no booleans, so a row is added.
+        flags = g.op("Pad", self._scores > threshold, [0, 0, 1, 0])
+        passes = g.op("ReduceMax", flags, [0], keepdims=0)
+        are_many = count(g, passes) * _FEW_BOXES_ARE_ONE_IN > self._width
+        return g.op("Gather", g.op("NonZero", passes | are_many), 0)
+
+    def _scores_at(self, groups: Tensor, columns: Tensor) -> Tensor:
+        g = self._g
+
+        def one_by_one() -> list[Tensor]:
+            places = g.op("Unsqueeze", groups * self._width, [1]) + columns
+            scores = g.op("GatherElements", flat(g, self._scores), flat(g, places))
+            return [g.reshape(scores, g.shape(places))]
+
+        is_whole = g.op("Equal", g.size(columns, 0), self._width)
+        return g.if_(is_whole, lambda: [g.op("Gather", self._scores, groups)], one_by_one)[0]
 
     def best_of_each_image(self, found: Detections, limit: int) -> Tensor:
         """Positions in `found`, by image and then from the best score down."""

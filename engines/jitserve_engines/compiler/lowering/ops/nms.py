@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from jitserve_engines.compiler.lowering.ops.candidates import Candidates
+from jitserve_engines.compiler.lowering.ops.decay import decay_of_groups
 from jitserve_engines.compiler.lowering.ops.polygons import POLYGON_SIZES, suppress_polygons
 from jitserve_engines.compiler.lowering.ops.suppression import (
     area,
@@ -16,8 +17,6 @@ from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.formats.program import Variable
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
-
-_OVERLAPS_AT_ONCE = 1 << 15
 
 
 @lowers("nms")
@@ -117,46 +116,12 @@ def matrix_nms(
     margin, sigma = 0 if normalized else 1, gaussian_sigma if use_gaussian else None
 
     def lower_scores(members: Tensor, top: Tensor) -> Tensor:
-        sizes = count(g, top > -math.inf, 1)
-
-        def of_group(group: Tensor) -> list[Tensor]:
-            size = g.sizes([g.op("Gather", sizes, group)])
-            decay = _decay(
-                g, g.op("Slice", g.op("Gather", members, group), [0], size), margin, sigma
-            )
-            return [g.op("Pad", decay, g.sizes([0, g.size(top, 1) - size]), 1)]
-
-        decayed = top * g.loop(g.size(top, 0), [], of_group)[0]
-        return g.op("Where", decayed > post_threshold, decayed, -math.inf)
+        is_box = top > -math.inf
+        sizes, order = g.ops("TopK", 2, count(g, is_box, 1), g.shape(top, 0, 1))
+        decay = decay_of_groups(g, g.op("Gather", members, order), sizes, margin, sigma)
+        decayed = top * g.op("Gather", decay, ascending(g, order))
+        return g.op("Where", is_box & (decayed > post_threshold), decayed, -math.inf)
 
     candidates = Candidates(g, boxes, scores, None, _box_size(boxes, None, (4,)))
     found = candidates.detect(score_threshold, nms_top_k, background_label, lower_scores)
     return candidates.results(found.at(g, candidates.best_of_each_image(found, keep_top_k)))
-
-
-def _decay(g: GraphBuilder, boxes: Tensor, margin: int, sigma: float | None) -> Tensor:
-    """The factor by which better boxes lower each box's score. NaN counts for nothing.
-
-    It takes the matrix of overlaps a few rows at a time, each as far as the diagonal.
-    """
-    size = g.size(boxes, 0)
-    rows = g.op("Max", _OVERLAPS_AT_ONCE / g.op("Max", size, 1), 1)
-
-    def next_rows(step: Tensor, worst: Tensor, decays: Tensor) -> list[Tensor]:
-        start = step * rows
-        so_far = g.op("Slice", boxes, [0], g.sizes([start + rows]))
-        own = g.op("Slice", so_far, g.sizes([start]), g.sizes([size]))
-        ratio = overlap(g, g.op("Unsqueeze", own, [1]), so_far, margin)
-        order = g.arange(g.size(so_far, 0))
-        is_better = order < g.op("Unsqueeze", g.arange(g.size(own, 0)) + start, [1])
-        own_worst = g.op("Where", is_better & (ratio > 0), ratio, 0)
-        worst = g.op("Concat", worst, g.op("ReduceMax", own_worst, [1], keepdims=0), axis=0)
-        if sigma is None:
-            decay = (1 - ratio) / (1 - worst)
-        else:
-            decay = g.op("Exp", (worst * worst - ratio * ratio) * sigma)
-        decay = g.op("ReduceMin", g.op("Where", is_better & (decay < 1), decay, 1), [1], keepdims=0)
-        return [worst, g.op("Concat", decays, decay, axis=0)]
-
-    nothing = g.constant([], boxes.dtype)
-    return g.loop((size + rows - 1) / rows, [nothing, nothing], next_rows)[1]

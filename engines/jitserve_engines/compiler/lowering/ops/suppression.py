@@ -29,21 +29,33 @@ def area(g: GraphBuilder, boxes: Tensor, margin: int) -> Tensor:
     return g.op("Where", (right < left) | (bottom < top), 0, product)
 
 
+def outline(g: GraphBuilder, boxes: Tensor, margin: int) -> list[Tensor]:
+    """The four coordinates, and the area."""
+    return [*coordinates(g, boxes), area(g, boxes, margin)]
+
+
 def overlap(g: GraphBuilder, first: Tensor, second: Tensor, margin: int) -> Tensor:
     """Intersection over union, broadcast. As in Paddle, it is NaN for empty boxes that touch."""
-    a, b = coordinates(g, first), coordinates(g, second)
-    width, height = (
-        g.op("Min", a[axis + 2], b[axis + 2]) - g.op("Max", a[axis], b[axis]) + margin
-        for axis in (0, 1)
-    )
+    return overlap_of_outlines(g, outline(g, first, margin), outline(g, second, margin), margin)
+
+
+def overlap_of_outlines(g: GraphBuilder, a: list[Tensor], b: list[Tensor], margin: int) -> Tensor:
+    width, height = (side + margin for side in shared_sides(g, a, b))
     shared = width * height
-    ratio = shared / (area(g, first, margin) + area(g, second, margin) - shared)
+    ratio = shared / (a[4] + b[4] - shared)
     apart = (b[0] > a[2]) | (b[2] < a[0]) | (b[1] > a[3]) | (b[3] < a[1])
     return g.op("Where", apart, 0, ratio)
 
 
+def shared_sides(g: GraphBuilder, a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
+    """The width and height of two outlines' intersection. One is negative if they are apart."""
+    return [g.op("Min", a[n + 2], b[n + 2]) - g.op("Max", a[n], b[n]) for n in (0, 1)]
+
+
 def count(g: GraphBuilder, flags: Tensor, axis: int | None = None) -> Tensor:
-    return g.op("ReduceSum", g.cast(flags, "int64"), None if axis is None else [axis], keepdims=0)
+    """onnxruntime sums floats several times as fast as integers."""
+    axes = None if axis is None else [axis]
+    return g.cast(g.op("ReduceSum", g.cast(flags, "float64"), axes, keepdims=0), "int64")
 
 
 def largest(g: GraphBuilder, counts: Tensor) -> Tensor:
