@@ -17,8 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from tests.pages import draw, encoded, sentences
 from tests.onnx_models import save
+from tests.pages import draw, encoded, sentences
 from tests.published import published
 from tests.service.functions.folders import post, result, route, write_code
 from tests.serving import Server, children

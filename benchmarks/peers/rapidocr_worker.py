@@ -4,7 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from rapidocr import EngineType, RapidOCR
+sys.modules["openvino_telemetry"] = None  # Else importing OpenVINO sends an analytics event.
+
+from rapidocr import EngineType, RapidOCR  # noqa: E402
 
 settings = {f"{part}.engine_type": EngineType.OPENVINO for part in ("Det", "Cls", "Rec")}
 settings["EngineConfig.openvino.inference_num_threads"] = int(sys.argv[1])

@@ -36,7 +36,8 @@ Pages = Annotated[
     str | None, BeforeValidator(_as_range), Field(description="Such as 0-4,7,9-, counted from 0")
 ]
 
-_THRESHOLDS = Thresholds(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)
+_THRESHOLDS = Thresholds(0.3, 0.5, 1.6, use_dilation=True, score_mode="slow")
+"""For any detector, as PaddleX's pipeline has its own too. `fast` would drop curved lines."""
 
 
 def build(source: TaskSource) -> Task:
