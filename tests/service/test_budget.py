@@ -79,7 +79,7 @@ def test_only_what_an_idle_server_could_not_hold_is_too_large(budgets):
     with pytest.raises(TooLargeError, match="1,536 MiB leaves 990 MiB"):
         reserve(second, 1000)
     hold(first, 100)
-    with first.for_good():
+    with first.loading():
         hold(first, 600)
     with pytest.raises(TooLargeError):
         reserve(second, 900)

@@ -18,9 +18,10 @@ from jitserve_engines.errors import ShortageError, TooLargeError
 from jitserve_engines.runtime.ledger import TRIFLE_BYTES, Ledger, Reservation
 
 PATIENCE_SECONDS = 20.0
-"""The longest that anything waits for memory."""
+"""The longest that a call waits for memory."""
 
 _MIB = 1 << 20
+_LOAD_PATIENCE_SECONDS = 120.0  # It may have to wait for other loads.
 _POLL_SECONDS = 0.02
 _SHORTAGE_SECONDS = 0.3  # A shortage is over once nobody has met it for so long.
 _SMALL_PER_FREE = 4  # So that the smallest work is the last to find no room.
@@ -52,8 +53,9 @@ class Budget(Ledger):
         self._columns = list(map(cells.column, range(6)))
         self._supervisor_bytes = 0
         self._lock = threading.RLock()
-        self._own[_IDLE] = limit
+        self._thread = threading.local()
         self.survey()
+        self._own[_IDLE] = self._own[_USED]
 
     @property
     def used(self) -> int:
@@ -99,7 +101,7 @@ class Budget(Ledger):
     def reserve(self, nbytes: int, what: str, wait: bool, up_to: int) -> Reservation:
         if max(nbytes, up_to) <= TRIFLE_BYTES // 2:
             return Reservation(max(nbytes, up_to))
-        gives_up_at = monotonic() + PATIENCE_SECONDS
+        gives_up_at = monotonic() + getattr(self._thread, "patience", PATIENCE_SECONDS)
         while (reservation := self._claim(nbytes, max(nbytes, up_to))) is None:
             if nbytes > self.ceiling or monotonic() >= gives_up_at:
                 raise self.refusal(nbytes, what)
@@ -141,13 +143,15 @@ class Budget(Ledger):
         self.measure()
 
     @contextlib.contextmanager
-    def for_good(self) -> Iterator[None]:
-        """What the worker gains in it will not be given back to make room. It blocks."""
+    def loading(self) -> Iterator[None]:
+        """For a thread that loads. What the worker gains meanwhile will not be given back."""
+        self._thread.patience = _LOAD_PATIENCE_SECONDS
         self.survey()
         before = self._own[_USED]
         try:
             yield
         finally:
+            del self._thread.patience
             self.survey()
             with self._lock:
                 self._own[_IDLE] += max(0, self._own[_USED] - before)

@@ -1,6 +1,7 @@
 """Measures the memory of a process and its descendants, as a container's limit would count it."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +21,7 @@ class ProcessMemory:
         self.pid = pid
         self.pages = Pages(pid)
         self._share = self._shared_then = 0
-        self._surveyed_at = -_FRESH_SECONDS
+        self._surveyed_at = -math.inf
 
     def read(self) -> int:
         private = self.pages.read().private
@@ -30,6 +31,9 @@ class ProcessMemory:
     def is_stale(self) -> bool:
         has_changed = abs(self.pages.read().shared - self._shared_then) >= _WORTH_A_SURVEY
         return has_changed or monotonic() - self._surveyed_at >= _FRESH_SECONDS
+
+    def expire(self) -> None:
+        self._surveyed_at = -math.inf
 
     def survey(self) -> None:
         """The kernel walks all its pages for this, which takes milliseconds."""

@@ -139,6 +139,7 @@ class Worker:
 
     def apply(self, snapshot: Snapshot) -> None:
         self._catalog.apply(snapshot)
+        self._memory.budget.footprint.root.expire()  # Other workers may share its weights now.
         for cores in self._cores.values():
             cores.failure = cores.failure or snapshot.failed_devices.get(cores.device.name)
 
@@ -185,7 +186,7 @@ class Worker:
 
     def _load_within_budget(self, loader: VersionLoader) -> LoadResult:
         try:
-            with self._memory.budget.for_good():
+            with self._memory.budget.loading():
                 return loader.load()
         except (TooLargeError, ShortageError, MemoryError) as error:
             raise LoadError(f"there is not enough memory: {error}".rstrip(": ")) from None
