@@ -6,7 +6,7 @@ ARG DEVICES=cpu
 FROM ${BASE_IMAGE} AS build
 ARG DEVICES
 # Extras of pyproject.toml, with commas. It always gets grpc.
-ARG EXTRAS=otel,remote
+ARG EXTRAS=otel,remote,text,vision
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 WORKDIR /src
 

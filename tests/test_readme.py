@@ -1,13 +1,34 @@
 """The README's example runs, its links hold, and the docs list the whole public surface."""
 
+import json
 import re
+import subprocess
 from pathlib import Path
 
 import jitserve
 from jitserve.settings import Settings
+from tests.published import published
+from tests.service.sources.servers import Site, files_of, running
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+
+
+def test_the_opening_commands_read_a_page(serve):
+    """A hub on loopback offers PP-OCRv4's published folders under the README's names."""
+    text = PAGES[0].read_text()
+    detector, recogniser = re.search(r"^jitserve serve (hf:\S+) (hf:\S+)$", text, re.M).groups()
+    alphabet = published("ppocr_alphabet").read_text().split("\n")
+    settings = {"PostProcess": {"name": "CTCLabelDecode", "character_dict": alphabet}}
+    yml = {"inference.yml": json.dumps(settings, ensure_ascii=False).encode()}
+    hub = Site()
+    hub.add_repository(detector.removeprefix("hf://"), files_of(published("ppocrv4_det")))
+    hub.add_repository(recogniser.removeprefix("hf://"), files_of(published("ppocrv4_rec")) | yml)
+    with running(hub) as url:
+        server = serve(detector, recogniser, env={"HF_ENDPOINT": url})
+    curl = re.search(r"^curl .*/ocr/.*", text, re.M)[0].replace("127.0.0.1:8000", server.address)
+    reply = json.loads(subprocess.check_output(curl.split(), cwd=ROOT))
+    assert reply["outputs"]["result"][0]["text"] == "CORNER BAKERY"
 
 
 def test_the_python_example_prints_a_label(monkeypatch, capsys):

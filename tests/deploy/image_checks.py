@@ -16,6 +16,7 @@ import pytest
 
 import jitserve
 from tests.deploy.programs import ROOT, output
+from tests.published import published
 from tests.service.grpc_calls import request, stub_for
 from tests.serving import Server
 
@@ -24,6 +25,8 @@ BUILDAH = ("buildah", f"--root={WORK}/storage", f"--runroot={WORK}/run", "--stor
 DIGITS = ROOT / "models" / "digits"
 LOOPBACK = ("JITSERVE_HOST=127.0.0.1", "JITSERVE_PORT=0", "JITSERVE_GRPC_PORT=0")
 MOST_MEGABYTES = 300
+# What the extras `vision`, `text` and `remote` add is their makers' to decide.
+EXTRAS = "cv2 opencv PIL pillow pi_heif pypdfium2 tokenizers safetensors boto google/cloud hf_xet"
 
 CONFINE = """
 root=$1 user=$2 models=$3; shift 3
@@ -112,8 +115,10 @@ def check_digits(server, name):
 def test_it_is_small_compiled_and_has_no_compiler_or_paddle(container):
     home = container.root / "opt" / "jitserve"
     base, whole = megabytes("jitserve-base"), megabytes("jitserve")
-    print(f"\nuncompressed: base {base:.0f} MB, and {whole - base:.0f} MB above it")
-    assert whole - base < MOST_MEGABYTES
+    parts = (home.glob(f"lib/*/site-packages/{name}*/**/*") for name in EXTRAS.split())
+    extras = sum(file.stat().st_size for files in parts for file in files) / 1e6
+    print(f"\nuncompressed: base {base:.0f} MB, {whole - base:.0f} MB above it, {extras:.0f} extras")
+    assert whole - base - extras < MOST_MEGABYTES
     assert len(list(home.rglob("*.py"))) == len(list(home.rglob("*.pyc"))) + 1  # The health check.
     assert not [*container.root.glob("usr/bin/*cc"), *home.glob("lib/*/site-packages/paddle*")]
 
@@ -163,6 +168,15 @@ def test_it_serves_what_is_mounted_instead(container, start, tmp_path):
     assert server.get("/v1/models").json()["models"] == ["mine"]
     check_digits(server, "mine")
     assert container.is_healthy(server, tmp_path)
+
+
+def test_it_reads_a_page_with_published_folders(start, tmp_path):
+    for name in ("ppocrv4_det", "ppocrv4_rec", "ppocr_alphabet"):
+        output("cp", "-r", published(name), tmp_path)
+    output("chmod", "-R", "a+rX", tmp_path)
+    page = (ROOT / "examples/receipts/receipt.png").read_bytes()
+    reply = start(tmp_path).post("/v1/models/ocr/functions/read", files={"image": page})
+    assert reply.json()["outputs"]["result"][0]["text"] == "CORNER BAKERY"
 
 
 @pytest.mark.parametrize(
