@@ -117,7 +117,9 @@ def test_it_is_small_compiled_and_has_no_compiler_or_paddle(container):
     base, whole = megabytes("jitserve-base"), megabytes("jitserve")
     parts = (home.glob(f"lib/*/site-packages/{name}*/**/*") for name in EXTRAS.split())
     extras = sum(file.stat().st_size for files in parts for file in files) / 1e6
-    print(f"\nuncompressed: base {base:.0f} MB, {whole - base:.0f} MB above it, {extras:.0f} extras")
+    print(
+        f"\nuncompressed: base {base:.0f} MB, {whole - base:.0f} MB above it, {extras:.0f} extras"
+    )
     assert whole - base - extras < MOST_MEGABYTES
     assert len(list(home.rglob("*.py"))) == len(list(home.rglob("*.pyc"))) + 1  # The health check.
     assert not [*container.root.glob("usr/bin/*cc"), *home.glob("lib/*/site-packages/paddle*")]
