@@ -172,16 +172,14 @@ def test_uploads_are_limited_over_all_workers(server):
             server.post("/v1/models/adder:predict", content=iter([b"{", b"}"])).status_code == 503
         )
 
-    with callers(server) as both:
+    with callers(server) as both, callers(server) as others:  # Or the first would stall meanwhile.
         for caller in both:
             caller.http.sock.sendall(b"POST /v1/models/adder:predict HTTP/1.1\r\n")
             caller.http.sock.sendall(b"Content-Length: 9\r\n\r\n{")
-        with callers(server) as others:
-            for caller in others:
-                caller.http.request(
-                    "POST", "/v1/models/adder:predict", None, {"Content-Length": "9"}
-                )
-                assert caller.http.getresponse().status == 503
+        server.get("/metrics")  # Both workers have read by its end.
+        for caller in others:
+            caller.http.request("POST", "/v1/models/adder:predict", None, {"Content-Length": "9"})
+            assert caller.http.getresponse().status == 503
     wait_until(lambda: not is_refused())
 
 

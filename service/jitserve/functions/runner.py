@@ -78,7 +78,7 @@ class Runner:
         """The call that has been given a slot, if any."""
         slots = self._slots
         if slots.acquire(self._start_waiting, self._queue.level):
-            return self._queue.oldest()
+            return self._queue.first()
         if slots.held >= slots.size:
             return None
         # An inner call does not wait for other workers, whose calls might be waiting for it.

@@ -55,7 +55,7 @@ class Lane:
         return sorted((p for p in pools if p.free and p.cores.failure is None), key=_load)
 
     def next_batch(self, pool: EnginePool) -> list[Call]:
-        first = self.queue.oldest()
+        first = self.queue.first()
         if first.rows > self.batching.max_rows or type(first.parent) is SlicedRun:
             first = self._first_slice(pool, first)
         if len(self.queue.calls) == 1 or not first.rows:
@@ -76,7 +76,7 @@ class Lane:
                 run.cut(call, rows)
         elif call.rows >= _FEWEST_SLICES * rows and not self.batching.forced:
             SlicedRun(call, self.queue, pool.device).cut(call, rows)
-        return self.queue.oldest()
+        return self.queue.first()
 
     def _share(self, pool: EnginePool, first: Call) -> int | None:
         """One core's part of the callers, in rows, if that is a run long enough to be worth it.

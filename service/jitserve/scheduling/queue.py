@@ -120,7 +120,7 @@ class CallQueue:
         else:
             call.execution.stop_if_unwanted()
 
-    def oldest(self) -> Call:
+    def first(self) -> Call:
         """The call whose turn it is."""
         return self.calls[0]
 

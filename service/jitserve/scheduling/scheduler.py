@@ -210,7 +210,7 @@ class Scheduler:
         self._peers.wait(self._dispatch)
         if any(pool.slots.busy for pool in lane.pools):
             return False
-        since, limit = lane.queue.oldest().queued_at, _STARVED_SECONDS
+        since, limit = lane.queue.first().queued_at, _STARVED_SECONDS
         if not cores.has_one_holder:
             since, limit = max(since, cores.changed_at), _STALLED_SECONDS
         return monotonic() - since >= limit
@@ -298,7 +298,7 @@ class Scheduler:
         if any(pool.failure is None for pool in lane.pools):
             return False
         causes = "; ".join(f"{pool.device}: {pool.failure}" for pool in lane.pools)
-        call = lane.queue.oldest()
+        call = lane.queue.first()
         lane.queue.remove([call])
         call.fail(UnavailableError(f"every device of '{lane.name}' has failed ({causes})."))
         return True
