@@ -125,7 +125,7 @@ def embeddings(root, options):
     _set_up(options, "embeddings", root)
     ratios = []
     with both(root, options) as servers:
-        for count, callers, each in ((1, 1, 20), (1, 8, 8), (32, 1, 2)):
+        for count, callers, each in ((32, 1, 1), (1, 1, 10), (1, 8, 4)):
             texts = sentences(count, seed=7)
             send = lambda server, texts=texts: post(server, "embeddings.embed", texts=texts)  # noqa: E731
             name = f"Embedding {count} text{'s' * (count > 1)}"
