@@ -36,8 +36,9 @@ class ScratchMeter:
 
     def stop(self, started: tuple[int, int], bound: Callable[[], float]) -> None:
         """`bound` may be slow. It is asked only after some growth."""
-        # What another thread frees hides growth from the first, and huge pages from the second.
-        self._unsettled += max(private_bytes() - started[0], _faulted_bytes() - started[1])
+        if faulted := _faulted_bytes() - started[1]:
+            # What another thread frees hides growth from the first, and huge pages from the second.
+            self._unsettled += max(private_bytes() - started[0], faulted)
         if self._unsettled >= _WORTH_SETTLING:
             self.settle(bound())
 

@@ -164,7 +164,6 @@ class Budget(Ledger):
 
     def _claim(self, least: int, most: int) -> Reservation | None:
         with self._lock:
-            self.measure()
             if (nbytes := min(most, self.room())) < least:
                 return None
             kind = _LARGE if nbytes > self._small else _SMALL
