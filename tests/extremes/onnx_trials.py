@@ -23,6 +23,7 @@ _EMPTY_CALLS_OF_AN_ATTRIBUTE = 8
 _FIXED_INPUTS = {
     "CausalConvWithState": (1,),
     "EmbedLayerNormalization": range(2, 7),
+    "MatMulNBits": (5,),
     "QEmbedLayerNormalization": range(2, 7),
     "Resize": range(1, 4),
 }
@@ -36,6 +37,7 @@ _WITHOUT_AN_ORACLE = (
     *("nllloss", "quantizelinear"),  # a negative class, a scale of 0,
     *("string_split", "strnorm"),  # empty strings.
     "lstm_with_peepholes",  # It ignores the lengths of sequences.
+    "SequenceInsert",  # It takes a place after the last item for the first.
     "maxpool_with_argmax",  # For a window larger than the image, ONNX's inference contradicts it.
     "resize_tf_crop_and_resize",  # A point on the edge may be rounded to either side.
 )

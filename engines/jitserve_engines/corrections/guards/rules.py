@@ -185,12 +185,13 @@ _STANDARD: dict[str, list[Rule]] = {
 }
 _EMBEDDING = [_ranks(2, 0, 1, 2, 3, 4, 7), _ranks(1, 5, 6)]
 _MICROSOFT: dict[str, list[Rule]] = {
+    "DecoderMaskedMultiHeadAttention": [_filled("lengths that are not empty", 7, 8)],
     "DynamicQuantizeMatMul": [_terms_to_sum(1)],
     "EmbedLayerNormalization": [*_EMBEDDING, _ranks(2, 8)],
     "FusedConv": [_weights(1)],
     "GatherBlockQuantized": [_rows_of_the_table],
     "GridSample": [_ranks(3)],
-    "GroupQueryAttention": [_FIRST_INPUT],
+    "GroupQueryAttention": [_FIRST_INPUT, _ranks(2, 9)],
     "Inverse": [_ranks(2), _square],
     "MatMulIntegerToFloat": [_terms_to_sum(1)],
     "MultiHeadAttention": [_features(0, 1, 2)],

@@ -14,6 +14,8 @@ from jitserve_engines.compiler.lowering.spatial import (
 )
 from jitserve_engines.graph import GraphBuilder, Tensor
 
+_MOST_POWER_ITERATIONS = 1000  # Each is written out.
+
 
 def _widened(g: GraphBuilder, x: Tensor) -> Tensor:
     """Paddle normalises half-precision tensors in float32, with parameters of either type."""
@@ -227,6 +229,8 @@ def spectral_norm(
     def unit(column: Tensor) -> Tensor:
         return column / (g.op("Sqrt", g.op("ReduceSum", column * column)) + eps)
 
+    if power_iters > _MOST_POWER_ITERATIONS:
+        raise Refusal(f"it has {power_iters} power iterations, above {_MOST_POWER_ITERATIONS}")
     order = [dim, *(axis for axis in range(weight.rank) if axis != dim)]
     matrix = g.op("Flatten", g.op("Transpose", weight, perm=order), axis=1)
     u, v = g.reshape(u, [-1, 1]), g.reshape(v, [-1, 1])
