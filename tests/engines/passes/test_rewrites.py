@@ -192,6 +192,12 @@ def test_rewrite_on_tables(name):
     assert_rewritten(graph("float[N, 4] x", body), normal(3, 4), ops)
 
 
+def test_a_gelu_stays_whole_where_the_opset_has_no_such_op():
+    gelu = "d = Div(a, root_2)  e = Erf(d)  g = Add(e, one)  m = Mul(a, g)  h = Mul(m, half)"
+    model = graph(IMAGE, f"a = Conv(x, w)  {gelu}  y = Conv(h, point)", opset=13)
+    assert_rewritten(model, normal(2, 4, 5, 6), None)
+
+
 def test_odd_channel_counts_are_padded():
     model = graph(IMAGE, "a = Conv(x, to_9)  r = Sigmoid(a)  y = Conv(r, from_9)")
     assert_rewritten(model, normal(2, 4, 5, 6), "Conv Sigmoid Conv")

@@ -26,6 +26,8 @@ class Editor:
     def __init__(self, model: ir.Model) -> None:
         self.opset = opset_of(model)
         self.replacements = 0
+        self.kept: set[ir.Node] = set()
+        """Nodes that later rewrites pass over."""
         self._model = model
         self._types = certain_types(model)
         self._names = _fresh_names(model)

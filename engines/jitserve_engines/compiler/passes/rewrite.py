@@ -65,7 +65,7 @@ def rewrite(model: ir.Model, rewrites: Sequence[Rewrite] = REWRITES) -> None:
         for each in rewrites:
             before = editor.replacements
             for node in nodes:
-                if node.graph is not None and _is_free(node):
+                if node.graph is not None and _is_free(node) and node not in editor.kept:
                     _try(each, editor, node)
             if editor.replacements > before:
                 nodes = list(all_nodes(model.graph))

@@ -17,13 +17,24 @@ from jitserve_engines.graph.reading import kind_of
 
 def fuse_gelu(editor: Editor, node: ir.Node) -> None:
     result = node.outputs[0]
-    if editor.opset < 20 or kind_of(node) not in ("Mul", "Div"):
+    if kind_of(node) not in ("Mul", "Div"):
         return
     for x, gate in product_of(result).pairs(0.5):
         form = _form(plus(gate, 1), x)
         if form and editor.dtype(x) == ir.DataType.FLOAT and editor.shape(x):
-            editor.replace(result, editor.op("Gelu", x, approximate=form))
+            if editor.opset >= 20:
+                editor.replace(result, editor.op("Gelu", x, approximate=form))
+            else:
+                _keep_whole(editor, result, x)
             return
+
+
+def _keep_whole(editor: Editor, value: ir.Value | None, x: ir.Value) -> None:
+    """The opset has no such op, but back ends fuse the formula if its constants stay in it."""
+    if value is not None and value is not x and (node := value.producer()) is not None:
+        editor.kept.add(node)
+        for operand in node.inputs:
+            _keep_whole(editor, operand, x)
 
 
 def _form(curve: ir.Value | None, x: ir.Value) -> str | None:
