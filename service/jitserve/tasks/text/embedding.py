@@ -34,8 +34,10 @@ class Embeddings(TypedDict):
 
 def build(source: TaskSource) -> Task:
     embedder = Embedder(source)
-    functions = {"embed": embedder.embed, "embed_with_usage": embedder.embed_with_usage}
-    return Task(functions, embedder.encoder.attributes)
+    return Task(
+        {"embed": embedder.embed, "embed_with_usage": embedder.embed_with_usage},
+        embedder.encoder.attributes,
+    )
 
 
 class Embedder:

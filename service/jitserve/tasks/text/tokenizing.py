@@ -19,7 +19,6 @@ MOST_CHARACTERS = 1_000_000
 _LARGEST_TOKENIZER = 64 << 20
 _USUAL_LENGTH = 512
 _ENDLESS = 1e9
-_ASK_TO_CUT = "Shorten it, or set 'truncate' to true."
 
 
 class Tokens(NamedTuple):
@@ -46,7 +45,8 @@ class TextReader:
         self._side = own.truncation_side
         self._lowers = sentence.do_lower_case
         self._tokenizer = _read_tokenizer(source)
-        self._vocabulary = min(self._tokenizer.get_vocab_size(), config.vocab_size or _ENDLESS)
+        known = self._tokenizer.get_vocab_size()
+        self._vocabulary = min(known, config.vocab_size or known)
         self._opening, self._closing = self._special_tokens()
 
     def read(self, text: str, truncate: bool, what: str) -> Tokens:
@@ -64,9 +64,10 @@ class TextReader:
 
     def read_ids(self, given: Sequence[int], truncate: bool, what: str) -> Tokens:
         """They may come with or without the special tokens that stand around every text."""
-        if strays := [each for each in given if not 0 <= each < self._vocabulary]:
+        stray = next((each for each in given if not 0 <= each < self._vocabulary), None)
+        if stray is not None:
             raise InputError(
-                f"{what} has the token {strays[0]}, but this model's are 0 to "
+                f"{what} has the token {stray}, but this model's are 0 to "
                 f"{self._vocabulary - 1}. Send text, or tokens from this model's own tokenizer."
             )
         ids, opening, closing = list(given), self._opening, self._closing
@@ -103,7 +104,10 @@ class TextReader:
         return Truncation(length or self.longest, strategy, self._side)
 
     def _encode(self, text: str | tuple[str, str], cut: Truncation | None) -> Encoding:
-        return self._tokenizer.encode(text, padding=None, truncation=cut)
+        try:
+            return self._tokenizer.encode(text, padding=None, truncation=cut)
+        except ValueError as error:  # Such as for an unknown word, where there is no [UNK].
+            raise InputError(f"the tokenizer refuses a text: {error}.") from error
 
     def _checked(self, encoding: Encoding, what: str) -> Tokens:
         self._check_length(len(encoding), what)
@@ -113,14 +117,17 @@ class TextReader:
         if count > self.longest:
             raise InputError(
                 f"{what} is too long: it has {count:,} tokens, and the model's limit is "
-                f"{self.longest}. {_ASK_TO_CUT}"
+                f"{self.longest}. Shorten it, or set 'truncate' to true."
             )
         if not count:
             raise InputError(f"{what} has no tokens.")
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         """Those before and those after every text."""
-        around, word = self._encode("", None).ids, self._encode("a", None).ids
+        try:
+            around, word = self._encode("", None).ids, self._encode("a", None).ids
+        except InputError as error:
+            raise TaskError(str(error)) from error
         shared = (n for n, pair in enumerate(zip(around, word, strict=False)) if pair[0] != pair[1])
         before = next(shared, len(around))
         return around[:before], around[before:]

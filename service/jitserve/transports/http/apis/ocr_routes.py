@@ -18,6 +18,7 @@ _NOT_ASKED = -1
 # PaddleHub answers every error with 200. It has no keys, limits or deadlines, so those keep theirs.
 _HUB_CODES = {400: "101", 404: HUB_NO_MODULE, 500: "101"}
 _HUB_NOT_JSON = "112"
+_HUB_MOST_IMAGES = 1000
 
 
 class Ocr(PaddleXCall):
@@ -112,7 +113,7 @@ class OcrSystem(ApiCall):
     task: ClassVar[str] = "ocr"
     function: ClassVar[str] = "read_files"
 
-    images: list[HubImage] = Field(min_length=1, fail_fast=True)
+    images: list[HubImage] = Field(min_length=1, max_length=_HUB_MOST_IMAGES, fail_fast=True)
 
     def inputs(self) -> dict[str, Any]:
         return {"images": self.images, "skip_unreadable": True}
