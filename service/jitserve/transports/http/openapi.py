@@ -104,7 +104,10 @@ def _api_operation(api: type[ApiCall]) -> Schema:
     summary, _, description = request.pop("description").partition("\n\n")
     operation = _operation(summary.rstrip("."), api.product, request, _object())
     operation["description"] = description
-    operation["responses"]["default"] = {"description": f"An error, as {api.product} writes it"}
+    operation["responses"]["default"] = {
+        "description": f"An error, as {api.product} writes it",
+        "content": {"application/json": {"schema": _object()}},
+    }
     return operation
 
 
