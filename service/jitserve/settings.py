@@ -2,6 +2,7 @@
 
 import os
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -33,9 +34,13 @@ def split_commas(value: Any) -> Any:
 def _parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if not (match := re.fullmatch(r"(\d+)\s*(?:([kmg])i?)?b?", value.strip().lower())):
+    if not (
+        match := re.fullmatch(
+            r"(\d+(?:\.\d+(?=\s*[kmgt]))?)\s*(?:([kmgt])i?)?b?", value.strip().lower()
+        )
+    ):
         raise ValueError("expected a number of bytes, or a size such as 64MiB")
-    return int(match[1]) << 10 * " kmg".index(match[2] or " ")
+    return int(Decimal(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 
 def _bare_host(text: str) -> str:

@@ -11,6 +11,8 @@ from jitserve.scheduling.memory_queue import MemoryQueue
 from jitserve.scheduling.runaways import Runaways
 from jitserve.scheduling.shared import Peers
 from jitserve.scheduling.unread import UnreadReplies
+from jitserve.server.launch import default_workers
+from jitserve.settings import Settings
 from jitserve.shared_files import shared_file
 from jitserve.transports import weighing
 from jitserve.wire.json_writing import flat_json
@@ -24,10 +26,10 @@ class Holdings:
     """Stands in for the measurement of processes."""
 
     def __init__(self, mebibytes):
-        self.mebibytes, self.is_stale = mebibytes, False
+        self.private, self.is_stale, self.root = mebibytes * MIB, False, self
 
     def read(self):
-        return self.mebibytes * MIB
+        return self.private
 
     def survey(self):
         pass
@@ -53,7 +55,7 @@ def reserve(budget, mebibytes, up_to=0):
 
 
 def hold(budget, mebibytes):
-    budget.footprint.mebibytes = mebibytes
+    budget.footprint.private = mebibytes * MIB
     budget.measure()
 
 
@@ -167,3 +169,9 @@ def test_the_run_that_fills_memory_outside_its_arena_is_stopped(budgets):
 def test_the_estimate_of_a_reply_follows_the_length_of_its_numbers(scale):
     array = scale * np.random.default_rng(0).random(50_000)
     assert 3 < weighing.of_text([array]) / len(flat_json(array)) < 3.5
+
+
+@pytest.mark.parametrize("size", ["1.5GiB", "1.5 gb", "1536Mi", "1536M", "1610612736"])
+def test_the_limit_is_read_as_people_write_it_and_bounds_the_default_workers(size):
+    settings = Settings(max_memory=size)
+    assert (settings.max_memory, default_workers(settings, cores=64)) == (1536 * MIB, 4)

@@ -94,8 +94,12 @@ def test_the_metrics_show_the_limit_and_what_the_processes_hold(server):
     "model", ["expand", "tile", "range", pytest.param("loop", marks=pytest.mark.slow)]
 )
 def test_a_size_that_is_a_value_is_held_to_the_limit(server, model):
-    assert_too_large(take(server, model, 8 << 30))
+    assert_too_large(take(server, model, 2 << 30))
     assert answer(take(server, model, MIB)) == 1
+
+
+def test_a_size_that_onnxruntime_itself_refuses_is_too_large_as_well(server):
+    assert take(server, "tile", 8 << 30).status_code == 413
 
 
 def test_long_attention_is_refused_and_its_neighbours_are_answered(server):

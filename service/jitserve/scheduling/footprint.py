@@ -20,12 +20,14 @@ class ProcessMemory:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.pages = Pages(pid)
+        self.private = 0
+        """As last read."""
         self._share = self._shared_then = 0
         self._surveyed_at = -math.inf
 
     def read(self) -> int:
-        private = self.pages.read().private
-        return private and private + self._share
+        self.private = self.pages.read().private
+        return self.private and self.private + self._share
 
     @property
     def is_stale(self) -> bool:

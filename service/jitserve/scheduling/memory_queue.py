@@ -34,7 +34,7 @@ class MemoryWait(Execution):
     def cancel(self) -> None:
         """It lets go of its call's data at once."""
         self._waits.discard(self)
-        self.retry = self.fail = lambda *_: None
+        self.retry, self.fail = lambda: None, lambda _: None
 
     stop_if_unwanted = cancel
 

@@ -16,9 +16,10 @@ class Runaways:
         self.runs: dict[Batch, int] = {}
         """Those whose sizes depend on values, each with what the worker held at its start."""
         self._budget = budget
+        self._worker = budget.footprint.root
 
     def watch(self, batch: Batch) -> None:
-        self.runs[batch] = self._budget.own_used
+        self.runs[batch] = self._worker.private
 
     def check(self) -> bool:
         """Once memory is tight, stop the run during which the worker has grown most.
@@ -28,7 +29,7 @@ class Runaways:
         budget = self._budget
         if budget.is_tight and self.runs:
             batch = min(self.runs, key=self.runs.__getitem__)
-            if (growth := budget.own_used - self.runs[batch]) > 2 * budget.headroom:
+            if (growth := self._worker.private - self.runs[batch]) > 2 * budget.headroom:
                 self._stop(batch, growth)
         return bool(self.runs)
 

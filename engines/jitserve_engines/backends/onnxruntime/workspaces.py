@@ -74,9 +74,11 @@ class Workspaces:
         if usual.limit is None:
             return usual.run(execute)
         need = self.need(inputs)
-        least = run.memory or (need if need and need > usual.limit else 0)
-        up_to = need or usual.limit
-        if not least:
+        least, up_to = run.memory, need or usual.limit
+        if up_to > usual.limit:
+            # The figure may be too high, so it is no reason to wait.
+            least = least or (up_to if ledger.has_room(up_to) else 0)
+        elif not least:
             try:
                 if (outputs := self._run_usually(usual, need, inputs, run, execute)) is not None:
                     return outputs
@@ -181,7 +183,7 @@ class Workspaces:
         shrinks = workspace.shrinks
         outputs = workspace.run(execute)
         if self._function.traits.bounded and shrinks == workspace.shrinks and not shrinks % 2:
-            self._note_need(inputs, int(workspace.size) + _LEAST_BYTES)
+            self._note_need(inputs, min(int(workspace.size) + _LEAST_BYTES, workspace.limit or 0))
         return outputs
 
     def _refused_bytes(self, error: Exception) -> int:
