@@ -4,7 +4,7 @@
 
 Each figure comes from a fresh process on one thread, which loads a layer of one op and its inputs.
 Memory is how far the first call then raises the peak resident size, outputs included. Time is the
-processor time of a second call. Paddle 3 is installed under `.cache/` unless a Python is named.
+least processor time of three more. Paddle 3 is installed under `.cache/` unless a Python is named.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +61,9 @@ def measure(runtime, folder):
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status("VmRSS")
     call(inputs)
-    grown, start = status("VmHWM") - before, time.process_time()
-    outputs = call(inputs)
-    np.savez(folder / f"{runtime}.npz", grown / MB, time.process_time() - start, *outputs)
+    grown = status("VmHWM") - before
+    seconds = min(timeit.repeat(lambda: call(inputs), timer=time.process_time, repeat=3, number=1))
+    np.savez(folder / f"{runtime}.npz", grown / MB, seconds, *call(inputs))
 
 
 def measured(python, runtime, folder):
@@ -80,7 +81,7 @@ def row(folder, paddle_results, own_results):
     )
     return (
         f"| {folder.name[3:]} | {theirs:.1f} | {ours:.1f} | {ours / theirs:.2f} "
-        f"| {their_time * 1000:.0f} | {our_time * 1000:.0f} | {'yes' if same else 'NO'} |"
+        f"| {their_time * 1000:.1f} | {our_time * 1000:.1f} | {'yes' if same else 'NO'} |"
     )
 
 

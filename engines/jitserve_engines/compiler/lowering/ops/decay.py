@@ -64,8 +64,8 @@ def _row_by_row(g: GraphBuilder, sides: _Outline, sizes: Tensor, rows_of: _Rows)
         decay = g.op("Pad", decay, g.sizes([0, 0, groups - active, 0]), 1)
         return [end < size, widened, g.op("Concat", decays, decay, axis=1)]
 
-    nothing = [g.full(shape, 0, sides[0].dtype) for shape in ([groups, 1, 0], [groups, 0])]
-    return g.loop(size, nothing, next_rows, size > 0)[1]
+    nothing = g.full([groups, 0], 0, sides[0].dtype)
+    return g.loop(size, [g.op("Unsqueeze", nothing, [1]), nothing], next_rows, size > 0)[1]
 
 
 def _any_rows(
