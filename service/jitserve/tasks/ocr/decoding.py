@@ -10,6 +10,8 @@ import numpy as np
 
 from jitserve_engines.tensors.signature import Array
 
+_CLASSES_OF_OLDER_CHINESE = 6625
+"""Those of PP-OCRv2 to v4 for Chinese, which drop spaces. Newer ones lose by the remedy."""
 _LIKELY_SPACE, _POSSIBLE_SPACE = 0.2, 0.005
 _WORD_GAP = 0.28
 """As a share of the print's height."""
@@ -93,7 +95,7 @@ def decode(steps: Steps, classes: Sequence[str], strip: Array, columns_a_step: f
     places: list[float] = []
     for n, step in enumerate(kept):
         letter = classes[steps.classes[step]]
-        if n and classes[-1] == " " and _may_be_parted(letters[-1], letter):
+        if n and len(classes) == _CLASSES_OF_OLDER_CHINESE and _may_be_parted(letters[-1], letter):
             chance = steps.spaces[kept[n - 1] : step + 1].max()
             if _is_space(chance, strip, int(columns[n - 1]), int(columns[n])):
                 letters.append(" ")
@@ -108,7 +110,7 @@ def _may_be_parted(first: str, second: str) -> bool:
 
 
 def _is_space(chance: float, strip: Array, start: int, end: int) -> bool:
-    """Trained mostly on Chinese, a recogniser often ranks a real space below the blank.
+    """Trained mostly on Chinese, such a recogniser often ranks a real space below the blank.
 
     So a space that it thinks possible between two columns counts, if the print has a gap there.
     """

@@ -108,11 +108,14 @@ class _View:
         ways = [(n, int(self._shapes[n] * _TALL < 1)) for n in numbers]
         crops = self._crops(ways)
         best = dict(zip(numbers, self._found_in(ways, crops), strict=True))
-        suggested = self._seem_upside_down(crops) if may_turn else [False] * len(numbers)
+        scores = {n: line.reading.score for n, line in best.items()}
+        doubtful = {n for n in numbers if scores[n] < _DOUBTFUL}
+        if may_turn:
+            cut = zip(numbers, crops, strict=True)
+            doubtful |= self._seem_upside_down({n: crop for n, crop in cut if scores[n] < _SURE})
         ways = [
             (n, corner)
-            for n, is_suggested in zip(numbers, suggested, strict=True)
-            if best[n].reading.score < (1 - _CLEARLY_BETTER / 2 if is_suggested else _DOUBTFUL)
+            for n in sorted(doubtful)
             for corner in self._other_corners(n, best[n].corner, may_turn)
         ]
         for (n, _), other in zip(ways, self._found_in(ways, self._crops(ways)), strict=True):
@@ -127,10 +130,11 @@ class _View:
             corners += [2] * (shape > 1.3) + [3] * (shape < 1 / 1.3)
         return [corner for corner in corners if corner != tried]
 
-    def _seem_upside_down(self, crops: list[Array]) -> list[bool]:
+    def _seem_upside_down(self, crops: dict[int, Array]) -> set[int]:
         if self._reader.line_orientation is None or not crops:
-            return [False] * len(crops)
-        return list(self._reader.line_orientation(crops)[:, 1] > 0.5)
+            return set()
+        chances = self._reader.line_orientation(list(crops.values()))[:, 1]
+        return {n for n, chance in zip(crops, chances, strict=True) if chance > 0.5}
 
     def _crops(self, ways: list[tuple[int, int]]) -> list[Array]:
         return [cut_out(self._pixels, from_corner(self.boxes[n], corner)) for n, corner in ways]

@@ -6,6 +6,8 @@ import numpy as np
 from jitserve.tasks.ocr.boxes import heights, lengths, rotation
 from jitserve_engines.tensors.signature import Array
 
+_LINE_HEIGHT = 48
+
 
 def resized(pixels: Array, width: float, height: float) -> Array:
     """It loses no thin strokes, as plain bilinear would, and is far quicker than averaging."""
@@ -40,10 +42,11 @@ def turned(pixels: Array, degrees: float) -> tuple[Array, Array]:
 
 
 def cut_out(pixels: Array, box: Array) -> Array:
-    """What is in the box, upright and at its own size."""
-    width, height = (max(1, round(float(side))) for side in (lengths(box), heights(box)))
+    """What is in the box, upright. Small print is enlarged at once, which blurs it least."""
+    zoom = max(1, _LINE_HEIGHT / heights(box))
+    width, height = (max(1, round(float(zoom * side))) for side in (lengths(box), heights(box)))
     across, down = (box[1] - box[0]) / width, (box[3] - box[0]) / height
-    matrix = np.column_stack([across, down, box[0]])
+    matrix = np.column_stack([across, down, box[0] + (across + down - 1) / 2])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(
         pixels, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE

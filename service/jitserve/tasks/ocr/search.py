@@ -20,7 +20,7 @@ _LONGEST_SHAPE = 3
 """A page that is longer than this for its width counts as several, like a long receipt."""
 _SMALL_PRINT = 11
 """The height of a box in the detector's pixels, below which it starts to make mistakes."""
-_LARGEST_SCALE = 2.0
+_LARGEST_FIRST_SCALE, _LARGEST_SCALE = 1.5, 2.0
 _MOST_PIXELS = 24_000_000
 """Of one closer look."""
 _MOST_PIXELS_ON_A_HUNCH = 4_000_000
@@ -43,8 +43,8 @@ class Search:
 
     def boxes(self, pixels: Array) -> Array:
         short, long = sorted(pixels.shape[:2])
-        scale = min(1, math.sqrt(_FIRST_PIXELS / (short * min(long, _LONGEST_SHAPE * short))))
-        return self._closer_and_closer(pixels, scale)
+        scale = math.sqrt(_FIRST_PIXELS / (short * min(long, _LONGEST_SHAPE * short)))
+        return self._closer_and_closer(pixels, min(scale, _LARGEST_FIRST_SCALE))
 
     def boxes_at(self, pixels: Array, scale: float) -> Array:
         """In one pass, which leaves out the blank margins."""

@@ -15,7 +15,8 @@ from jitserve_engines.tensors.signature import Array
 STEP = 32
 """A detector takes sides that are multiples of this."""
 
-_LARGEST = (1600, 1280)
+_LARGEST = (1600, 704)
+"""An ordinary page is two tiles, so that even a lone one keeps two cores busy."""
 _CONTEXT = 32
 """What a tile sees beyond the part that it answers for."""
 
