@@ -18,13 +18,13 @@ class SavedFunction(Servable):
     def __init__(
         self,
         function: Function,
+        signature: Signature,
         lane: Lane,
         scheduler: Scheduler,
         timeout: float,
         example: Sequence[Array] | None,
         table: Table,
     ) -> None:
-        signature = Signature.of_tensors(function.name, function.inputs, function.outputs)
         super().__init__(signature, lane.queue, lane.pools, lane.batching, timeout, table)
         self.precision = function.traits.precision
         self._required = [each.name for each in signature.required]

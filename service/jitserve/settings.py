@@ -126,6 +126,14 @@ class Settings(SourceSettings):
     scratch_runs: int = Field(0, ge=0, description="Drop it every so many runs; 0 never.")
     scratch_bytes: Size = Field(1024 * MIB, ge=0, description="Drop it above this size; 0 never.")
 
+    sequence_idle: float = Field(
+        60, gt=0, le=10**8, description="Seconds without a step after which a sequence expires."
+    )
+    max_sequences: int = Field(1024, ge=1, le=100_000, description="Sequences that may be open.")
+    max_sequence_bytes: Size | None = Field(
+        None, gt=0, description="Bytes of all their states; else a quarter of the memory."
+    )
+
     api_keys: SecretStr | None = Field(None, description="Keys that callers need, with commas.")
     api_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
     admin_keys: SecretStr | None = Field(None, description="Keys for routes that change state.")

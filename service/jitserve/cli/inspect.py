@@ -101,7 +101,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
 
 
 def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
-    from jitserve.repository.function_rules import choose_batching
+    from jitserve.repository.function_rules import choose_batching, signature_of
     from jitserve_engines.tools.inspection import inspect_layer
 
     settings = source.settings
@@ -118,6 +118,8 @@ def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
     print_table(("function", "inputs", "outputs", "batches", "precision"), rows)
     _describe_attributes(report.attributes)
     for function in report.functions:
+        for state in signature_of(function.name, function.inputs, function.outputs, source).state:
+            print(printable(f"state of {function.name}: {state.input} from {state.output}"))
         for problem in function.unsupported:
             print(printable(f"unsupported in {function.name}: {problem}"))
     for note in report.files.notes:

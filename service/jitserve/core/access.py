@@ -32,6 +32,10 @@ class Access:
         if self.is_guarded and not _matches(_presented(authorization, reads_only), self._callers):
             raise _unauthorized(authorization)
 
+    def identity(self, authorization: bytes | None) -> bytes:
+        """The same for all calls with one key, and for all calls if none is needed."""
+        return _presented(authorization, False) if self.is_guarded else b""
+
     def check_admin(self, authorization: bytes | None) -> None:
         if not self._admins:
             raise ForbiddenError(

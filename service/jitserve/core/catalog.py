@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class ServedVersion:
     """Called off the event loop, once it has drained."""
     python_restarts: Counter | None = None
     """Of the processes of its `functions.py`, if it has one."""
+    load_id: int = 0
     leases: int = 0
     """Requests in progress. A version that was replaced is closed when the last has ended."""
 
@@ -184,6 +186,30 @@ class Catalog:
             self._resolved[target] = found
         return found
 
+    def resolve_held(self, target: Target) -> tuple[ServedVersion, Servable] | None:
+        """Among the versions that serve only their sequences, for what `resolve` does not find."""
+        readings = [(target.model, target.function or "forward")]
+        readings += splits(target.model) if target.is_dotted else ()
+        for version, (model, name) in product(self.held(), readings):
+            if version.model == model and model in self.models and name in version.functions:
+                return version, version.functions[name]
+        return None
+
+    def held(self) -> Iterator[ServedVersion]:
+        return map(self._loaded.__getitem__, self.snapshot.held)
+
+    def loaded(self, load_id: int) -> ServedVersion | None:
+        return self._loaded.get(load_id)
+
+    def serves(self, version: ServedVersion) -> bool:
+        model = self.models.get(version.model)
+        return model is not None and version in model.versions.values()
+
+    def stateful_functions(self, model: str) -> set[str]:
+        """In any of its versions."""
+        versions = (each for each in self._loaded.values() if each.model == model)
+        return {each.name for v in versions for each in v.signatures.values() if each.state}
+
     def split_name(self, name: str) -> tuple[Model, str | None]:
         """V2 calls function `f` of model `m` by the name `m.f`."""
         exact = self.models.get(name)
@@ -196,7 +222,7 @@ class Catalog:
 
     def add(self, load_id: int, version: ServedVersion) -> None:
         """Keep a version that has loaded. It serves once a snapshot names it."""
-        self._loaded[load_id] = version
+        self._loaded[load_id], version.load_id = version, load_id
         for function in version.functions.values():
             function.tag = Work(load_id, version.model, version.name, function.name).tag
 

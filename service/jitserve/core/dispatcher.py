@@ -15,6 +15,7 @@ from jitserve.core.crashes import Crash
 from jitserve.core.deadlines import Deadlines
 from jitserve.core.errors import SlowUploadError, outcome_of
 from jitserve.core.request import Request
+from jitserve.core.sequences.steps import Sequences
 from jitserve.core.uploads import Uploads
 from jitserve.scheduling.barrier import Barrier
 from jitserve.scheduling.call import Call
@@ -22,7 +23,7 @@ from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.running import Note, Work
 from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
-from jitserve_engines.errors import DeadlineError, TooLargeError, UnavailableError
+from jitserve_engines.errors import DeadlineError, NotFoundError, TooLargeError, UnavailableError
 
 Observer = Callable[[Request], None]
 """Is shown every request from outside, once it has ended."""
@@ -37,11 +38,13 @@ class Dispatcher:
         control: Control,
         table: Table,
         memory: Memory,
+        sequences: Sequences,
         observers: Sequence[Observer] = (),
     ) -> None:
         self.settings = settings
         self.catalog = catalog
         self.memory = memory
+        self.sequences = sequences
         self.barrier = Barrier(table)
         """Wait for it before reading statistics."""
         self._access = access
@@ -77,7 +80,13 @@ class Dispatcher:
         """Refuse what can be refused before `size` bytes are read, and lease a version."""
         if self._access.is_guarded:
             self._access.check(request.headers.get(b"authorization") if request.headers else None)
-        version, function = self.catalog.resolve(request.target)
+        try:
+            version, function = self.catalog.resolve(request.target)
+            request.refusal = None
+        except NotFoundError as error:  # Only its body can show that it is a step.
+            if (held := self.catalog.resolve_held(request.target)) is None:
+                raise
+            (version, function), request.refusal = held, error.with_traceback(None)
         if request.upload_bytes is not None:  # Its target came with its body.
             self._uploads.close(request)
         if request.version is not None:  # Its body names another target than its start did.
@@ -125,9 +134,16 @@ class Dispatcher:
         self._deadlines.watch(request, function.timeout)
         if monotonic() >= request.expires_at:
             raise self._lateness(request)
+        done = self._computed
+        if request.step is not None:
+            if not self.sequences.make_ready(request, self):
+                return
+            function, done = request.function, self._step_computed
+        elif request.refusal is not None:
+            raise request.refusal
         if function.quarantine is not None:
             raise UnavailableError(function.quarantine)
-        request.done, request.tag = self._computed, function.tag
+        request.done, request.tag = done, function.tag
         function.submit(request, len(self._deadlines.watched) == 1)
 
     def submit_inner(self, request: Request, has_siblings: bool) -> bool:
@@ -192,6 +208,16 @@ class Dispatcher:
         elif request.reply is not None:
             request.reply(request)
 
+    def _step_computed(self, request: Request) -> None:
+        try:
+            if monotonic() >= request.expires_at:  # Its caller will take it for failed.
+                raise self._lateness(request)
+            if request.error is None:
+                self.sequences.take_state(request)
+        except Exception as error:
+            request.error = error
+        self._computed(request)
+
     def _expire(self, request: Request) -> None:
         self.fail(request, self._lateness(request))
 
@@ -212,6 +238,8 @@ class Dispatcher:
             function.cancel(request)
         if function is not None and request.output_bytes:
             function.count_outputs(-request.output_bytes)
+        if request.step is not None:
+            self.sequences.finish(request, is_answered=outcome == "ok")
         if request.version is not None:
             request.version.leases -= 1
             _count(request, outcome)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.servable import Servable
 from jitserve.scheduling.call import Call
+from jitserve.wire.steps import Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +40,15 @@ class Request(Call):
     """When all of its bytes had arrived."""
     status: int | str = 0
     """What the transport answered, in its own terms."""
+    step: Step | None = None
+    """Its place in a sequence. Its inputs then go by its signature's `of_steps`."""
+    decode_again: Callable[[], None] | None = None
+    """For a step whose sequence's version has another signature: decode and submit it anew."""
 
     version: ServedVersion | None = None
     function: Servable | None = None
+    refusal: Exception | None = None
+    """What it gets unless it is a step, because its target is kept only for sequences."""
     upload_bytes: int | None = None
     """What it holds of the limits on uploads, while it does."""
     output_bytes: int = 0

@@ -58,9 +58,11 @@ class Snapshot:
     quarantines: Mapping[Work, str] = field(default_factory=dict)
     """Why each function that is in quarantine is."""
     processes: Processes = field(default_factory=Processes)
+    held: frozenset[int] = frozenset()
+    """Loads that serve only the sequences which began on them."""
 
     @property
     def load_ids(self) -> set[int]:
         """All that a worker keeps."""
         serving = (load for each in self.models.values() for load in each.versions.values())
-        return {*serving, *self.pending}
+        return {*serving, *self.pending, *self.held}

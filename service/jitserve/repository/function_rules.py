@@ -1,14 +1,16 @@
 """What a model's settings mean for its functions. `serve` and `inspect` both go by it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from jitserve.repository.model_settings import FunctionSettings
 from jitserve.repository.scan import CODE_FILE, VersionSource
+from jitserve.repository.state_settings import with_state
 from jitserve.scheduling.lane import Batching
 from jitserve.tasks.registry import Finding
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.settings_file import FILE_NAME
-from jitserve_engines.tensors.signature import Traits
+from jitserve_engines.tensors.signature import TensorSpec, Traits
 
 
 def check_function_names(
@@ -27,10 +29,10 @@ def check_function_names(
         advice = f"{CODE_FILE} has nothing to serve. Mark a function @jitserve.function."
         raise LoadError(found.refusal or advice)
     declared = own.declarations
-    if misplaced := {*declared.shapes, *declared.outputs} & set(written):
+    if misplaced := {*declared.shapes, *declared.outputs, *own.states} & set(written):
         raise LoadError(
-            f"{FILE_NAME} has `shapes` or `outputs` for the Python function '{min(misplaced)}'. "
-            "They are for saved functions."
+            f"{FILE_NAME} has `state`, `shapes` or `outputs` for the Python function "
+            f"'{min(misplaced)}'. They are for saved functions."
         )
     unknown = own.functions.keys() - {*saved, *written, *own.exclude}
     if unknown and not source.has_unread_code and found.refusal is None:
@@ -38,6 +40,14 @@ def check_function_names(
             f"{FILE_NAME} has settings for function '{min(unknown)}', "
             f"but the functions are: {', '.join([*saved, *written])}."
         )
+
+
+def signature_of(
+    name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], source: VersionSource
+) -> Signature:
+    """A saved function's. Raises `LoadError` if its state does not fit."""
+    signature = Signature.of_tensors(name, inputs, outputs)
+    return with_state(signature, source.settings.states.get(name, {}))
 
 
 def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:

@@ -12,6 +12,7 @@ from jitserve.background import in_daemon_thread
 from jitserve.core.control import OnDisk
 from jitserve.core.snapshot import Snapshot
 from jitserve.repository import copies, ocr_models, writers
+from jitserve.repository.held import HeldVersions
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.plan import LoadVersion, next_step
@@ -34,6 +35,8 @@ class Workers(Protocol):
     async def publish(self) -> None:
         """Returns once every worker follows the repository's snapshot."""
 
+    def has_sequences(self, load_id: int) -> bool: ...
+
 
 class Repository:
     """Use it only on the supervisor's event loop. Models change side by side."""
@@ -50,6 +53,7 @@ class Repository:
         self._started = False
         self._load_ids = itertools.count(1)
         self._pending: set[int] = set()
+        self._held = HeldVersions(workers.has_sequences, workers.publish)
         self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
@@ -64,11 +68,16 @@ class Repository:
             self._started,
             self._started and not is_lacking,
             tuple(self.unreadable),
+            held=frozenset(self._held.loads),
         )
 
     def serving(self) -> Iterator[Load]:
         for model in self.models.values():
             yield from model.versions.values()
+
+    def kept(self) -> list[Load]:
+        """All that every worker must have."""
+        return [*self.serving(), *self._held.loads.values()]
 
     def model(self, name: str) -> ManagedModel:
         if name not in self.models:
@@ -182,6 +191,8 @@ class Repository:
 
     def give_up(self, load: Load, reason: str) -> None:
         """A new worker cannot load a version that serves, so no worker may serve it."""
+        if self._held.loads.pop(load.id, None):
+            log.error("the sequences on an earlier version of %s are lost: %s", load.model, reason)
         model, number = self.models.get(load.model), load.source.number
         if model is not None and number in model.versions and model.versions[number].id == load.id:
             del model.versions[number]
@@ -254,6 +265,7 @@ class Repository:
                 async with self._loading:
                     await self._load(model, step.source, is_loss_meant=again)
             else:
+                self._held.take(model.versions[step.number])
                 model.retire(step.number)
                 await self._workers.publish()
                 log.info("%s version %d is no longer served", model.name, step.number)
@@ -285,6 +297,7 @@ class Repository:
         if isinstance(outcome, Obstacle):
             model.fail(source, outcome)
             return
+        self._held.take(model.versions.get(source.number))
         model.add(outcome)
         await self._workers.publish()
         log.info("%s version %d is ready (%.2f s)", model.name, source.number, outcome.seconds)

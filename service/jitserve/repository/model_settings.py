@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from jitserve.repository.state_settings import StateTable
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK
 from jitserve_engines.errors import LoadError
@@ -53,6 +54,7 @@ class FunctionTable(FunctionSettings):
 
     shapes: dict[str, list[int]] | None = None
     outputs: list[str] | None = None
+    state: dict[str, StateTable] = {}
 
 
 class ModelSettings(FunctionSettings):
@@ -82,6 +84,11 @@ class ModelSettings(FunctionSettings):
         shapes = {name: own.shapes for name, own in tables if own.shapes is not None}
         outputs = {name: own.outputs for name, own in tables if own.outputs is not None}
         return Declarations.checked(self.skip_forward, shapes, outputs)
+
+    @property
+    def states(self) -> dict[str, dict[str, StateTable]]:
+        """Of the functions that have any."""
+        return {name: own.state for name, own in self.functions.items() if own.state}
 
     def for_function(self, name: str) -> FunctionSettings:
         own = self.functions.get(name)

@@ -16,7 +16,7 @@ from jitserve.functions.importing import read_sources
 from jitserve.functions.processes.body import UserCode
 from jitserve.functions.processes.messages import Setup
 from jitserve.functions.servable import PythonFunction
-from jitserve.repository.function_rules import check_function_names, choose_batching
+from jitserve.repository.function_rules import check_function_names, choose_batching, signature_of
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
 from jitserve.repository.version_task import as_its_task_needs, task_of, with_task_attributes
@@ -159,6 +159,7 @@ class VersionLoader:
         """`copies` has the function once for each device."""
         function, table, settings = copies[0], self.version.table, self._settings
         self._saved.append(function)
+        signature = signature_of(function.name, function.inputs, function.outputs, self._source)
         example = self._warmer.warm(function.name, [copy.engine for copy in copies])
         pools = [
             EnginePool(copy.engine, cores, table, own.engines or settings.engines)
@@ -167,7 +168,8 @@ class VersionLoader:
         batching = choose_batching(function.traits, own)
         lane = Lane(self._queue(function.name), pools, batching, function.traits.bounded)
         timeout = own.timeout or settings.timeout
-        self.version.add(SavedFunction(function, lane, self._scheduler, timeout, example, table))
+        saved = SavedFunction(function, signature, lane, self._scheduler, timeout, example, table)
+        self.version.add(saved)
 
     def _add_task(self, found: Finding) -> None:
         """It comes last, since saved functions and the owner's Python win a clash of names."""

@@ -45,6 +45,8 @@ class Budget(Ledger):
         self.is_tight = self.is_full = False
         """Whether half of the headroom was gone at the last look, and whether all of it was."""
         self.footprint = footprint
+        self.unmapped_bytes = 0
+        """Shared memory that is in no process's footprint."""
         self._supervisor = supervisor
         self.refusals = Counter(("too_large", "no_room"), table)
         self.evictions = Counter(("reply", "run", "python"), table)
@@ -59,7 +61,7 @@ class Budget(Ledger):
 
     @property
     def used(self) -> int:
-        return self._supervisor_bytes + self._total(_USED)
+        return self._supervisor_bytes + self.unmapped_bytes + self._total(_USED)
 
     @property
     def own_used(self) -> int:

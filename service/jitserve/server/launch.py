@@ -61,10 +61,10 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
 def worker_setups(
     settings: Settings, access: Access, listeners: Mapping[str, socket.socket], count: int
 ) -> list[WorkerSetup]:
-    table = shared_file()
+    table, sequences = shared_file(), (shared_file(), shared_file())
     readers, writers = zip(*(_pipe() for _ in range(count)), strict=True)
     return [
-        WorkerSetup(index, settings, access, sys.path, listeners, table, writers, reader)
+        WorkerSetup(index, settings, access, sys.path, listeners, table, sequences, writers, reader)
         for index, reader in enumerate(readers)
     ]
 

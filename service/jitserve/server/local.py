@@ -64,6 +64,9 @@ class LocalServer:
     async def publish(self) -> None:
         self._worker.apply(self._repository.snapshot())
 
+    def has_sequences(self, load_id: int) -> bool:
+        return False
+
     async def _start(self, source: Source, settings: Settings) -> None:
         (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)
         self._worker = Worker(setup, _NoSupervisor())

@@ -12,6 +12,7 @@ from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
 from jitserve.repository.sources.source import Source
+from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.handle import LoadTimeout, WorkerHandle
 from jitserve.server.load_blame import LoadBlame
@@ -26,7 +27,10 @@ _RETRY_PAUSES = (0.1, 1.0, 3.0)  # In seconds, between the tries of a restore.
 class Replication:
     """The `Workers` of its repository."""
 
-    def __init__(self, sources: Sequence[Source], allow_python: bool) -> None:
+    def __init__(
+        self, sources: Sequence[Source], allow_python: bool, sequences: SequenceTable
+    ) -> None:
+        self._sequences = sequences
         self.repository = Repository(sources, self, allow_python)
         self.workers: list[WorkerHandle] = []
         """Those that are in step, and so accept connections."""
@@ -72,6 +76,9 @@ class Replication:
     async def publish(self) -> None:
         await on_all(map(self._catch_up, self.workers))
 
+    def has_sequences(self, load_id: int) -> bool:
+        return self._sequences.holds(load_id)
+
     async def least_busy(self) -> WorkerHandle:
         """It waits for a worker if there is none."""
         while not (living := self._living()):
@@ -104,7 +111,7 @@ class Replication:
             await self._restore_some(worker, missing)
 
     def _missing(self, worker: WorkerHandle) -> list[Load]:
-        return [each for each in self.repository.serving() if each.id not in worker.load_ids]
+        return [each for each in self.repository.kept() if each.id not in worker.load_ids]
 
     async def _restore_some(self, worker: WorkerHandle, missing: Sequence[Load]) -> None:
         """Side by side. Suspects go last and alone, so that a second death names the culprit."""

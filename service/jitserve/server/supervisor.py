@@ -14,6 +14,7 @@ from jitserve.log_relay import Relay
 from jitserve.repository.manager import Repository
 from jitserve.repository.sources.source import Source
 from jitserve.repository.watch import watch
+from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.fleet import Fleet
 from jitserve.server.listeners import address_of
@@ -35,7 +36,8 @@ class Supervisor:
         self._relays = relays
         self._settings = setups[0].settings
         self._listeners: Mapping[str, socket.socket] = setups[0].listeners
-        self._replication = Replication(sources, self._settings.allow_python)
+        sequences = SequenceTable(setups[0].sequences, self._settings.max_sequences)
+        self._replication = Replication(sources, self._settings.allow_python, sequences)
         self._repository = self._replication.repository
         self._fleet = Fleet(setups, self._replication, WorkerRequests(self._replication))
         self._signals: asyncio.Queue[int] = asyncio.Queue()

@@ -14,6 +14,9 @@ from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.core.dispatcher import Dispatcher, Observer
+from jitserve.core.sequences.lines import Lines
+from jitserve.core.sequences.records import Records
+from jitserve.core.sequences.steps import Sequences
 from jitserve.core.snapshot import Snapshot
 from jitserve.functions.processes import process
 from jitserve.repository.loads import Load, LoadResult
@@ -26,6 +29,7 @@ from jitserve.scheduling.guests import Guests
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
+from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.scheduling.shared import Peers, Table
 from jitserve.server.acceptor import Acceptor
 from jitserve.server.announcement import announce
@@ -91,6 +95,10 @@ class Worker:
         self._memory = Memory(budget, self._table)
         self._memory.on_tick.append(Guests(budget, process.running).check)
         self._catalog = Catalog()
+        shared = SequenceTable(setup.sequences, settings.max_sequences)
+        lines = Lines(shared.tickets, settings, self._table)
+        records = Records(shared, lines, settings, budget, self._table)
+        self._memory.on_tick.append(records.tick)
         self.dispatcher = Dispatcher(
             settings,
             setup.access,
@@ -98,6 +106,7 @@ class Worker:
             supervisor,
             self._table,
             self._memory,
+            Sequences(settings, setup.access, self._catalog, lines, records),
             _observers(settings),
         )
         policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)

@@ -23,6 +23,8 @@ class WorkerSetup:
     """By the name of their transport."""
     table: IO[bytes]
     """Where the workers count connections and uploads."""
+    sequences: tuple[IO[bytes], IO[bytes]]
+    """The files of the `SequenceTable`."""
     wake_pipes: Sequence[IO[bytes]]
     own_wake_pipe: IO[bytes]
     """The end to read."""

@@ -18,21 +18,24 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from jitserve.core.catalog import Catalog
+from jitserve.core.sequences.steps import Sequences
 from jitserve.core.servable import Servable
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.statistics import Histogram
 from jitserve.telemetry.processes import memory_metrics, process_metrics
+from jitserve.telemetry.sequences import sequence_metrics
 
 _LABELS = ("model", "version", "function", "device")
 
 
-async def metrics_text(catalog: Catalog, memory: Memory) -> bytes:
+async def metrics_text(catalog: Catalog, memory: Memory, sequences: Sequences) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
     metrics.append(_python_restarts(catalog))
     metrics += process_metrics(catalog.snapshot.processes)
     metrics += memory_metrics(memory)
+    metrics += sequence_metrics(catalog, sequences)
     return await asyncio.to_thread(generate_latest, _Collected(metrics))
 
 
@@ -45,7 +48,9 @@ class _Collected(Collector):
 
 
 def _functions(catalog: Catalog) -> Iterator[tuple[list[str], Servable]]:
-    for version in catalog.versions():
+    """A version that is held for its sequences shows too, unless it has been loaded again."""
+    versions = {(each.model, each.name): each for each in (*catalog.held(), *catalog.versions())}
+    for version in versions.values():
         for function in version.functions.values():
             yield [version.model, version.name, function.name], function
 

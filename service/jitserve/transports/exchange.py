@@ -10,6 +10,7 @@ from jitserve.core.request import Request
 from jitserve.scheduling.memory_queue import MemoryWait
 from jitserve.transports.fair_executor import Done, Job
 from jitserve.transports.offload import Offload
+from jitserve.wire.steps import Step
 from jitserve.wire.values import count_bytes
 from jitserve_engines.errors import ShortageError
 from jitserve_engines.runtime import ledger
@@ -26,6 +27,7 @@ class ValidCall(Protocol):
     timeout: float | None
     seed: int | None
     priority: int
+    step: Step | None
 
 
 D = TypeVar("D", bound=ValidCall)
@@ -40,6 +42,8 @@ class BaseExchange(Generic[D]):
     _decoded: D
     _body: object
     """What has arrived, until all has."""
+    _source: Any = None
+    """What is being decoded, in the form that `_decode_again` takes."""
     _job: Job | MemoryWait | None = None
 
     def fail(self, error: BaseException) -> None:
@@ -52,7 +56,15 @@ class BaseExchange(Generic[D]):
         request.priority = decoded.priority
         if decoded.timeout is not None and decoded.timeout < request.timeout:
             request.timeout = decoded.timeout
+        if decoded.step is not None:
+            request.step = decoded.step
+            request.decode_again = partial(self._decode_again, self._source)
+        self._source = None
         self._dispatcher.submit(request, decoded.function)
+
+    def _decode_again(self, source: Any) -> None:
+        """For the version that the request has now. It ends in `_submit`."""
+        raise NotImplementedError
 
     def _check_room_to_copy(self) -> None:
         """For a reply that is made on the event loop. Its client may never read it."""
@@ -100,6 +112,6 @@ class BaseExchange(Generic[D]):
         self._job = memory.queue.add(request, shortage, held, retry, self.fail)
 
     def _stop_work(self) -> None:
-        self._body = None
+        self._body = self._source = None
         if self._job is not None:
             self._job.cancel()

@@ -12,15 +12,24 @@ from jitserve.core.catalog import Catalog, Model, ServedVersion
 from jitserve.core.control import OnDisk
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus
+from jitserve.settings import Settings
 from jitserve.version import __version__
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.json_writing import plain_numbers
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import ForbiddenError, UnavailableError
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 Answer = dict[str, Any]
 
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
+_EXTENSIONS = [
+    "binary_tensor_data",
+    "model_configuration",
+    "model_repository",
+    "sequence",
+    "sequence(string_id)",
+    "statistics",
+]
 
 
 def server_metadata() -> Answer:
@@ -46,13 +55,13 @@ def model_metadata(catalog: Catalog, name: str, version: str | None) -> Answer:
         "name": name,
         "versions": catalog.model(served.model).version_names,
         "platform": served.platform,
-        "inputs": list(map(_tensor, function.signature.inputs)),
-        "outputs": list(map(_tensor, function.signature.outputs)),
+        "inputs": list(map(_tensor, function.signature.of_steps.inputs)),
+        "outputs": list(map(_tensor, function.signature.of_steps.outputs)),
         "properties": _properties(served, function),
     }
 
 
-def model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
+def model_config(catalog: Catalog, settings: Settings, name: str, version: str | None) -> Answer:
     """Triton's ModelConfig, which perf_analyzer needs."""
     served, function = _find(catalog, name, version)
     signature, batching = function.signature, function.batching
@@ -64,8 +73,8 @@ def model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
         "platform": served.platform,
         "backend": "jitserve",
         "max_batch_size": batching.max_rows if has_rows else 0,
-        "input": [_configured(spec, has_rows) for spec in signature.inputs],
-        "output": [_configured(spec, has_rows) for spec in signature.outputs],
+        "input": [_configured(spec, has_rows) for spec in signature.of_steps.inputs],
+        "output": [_configured(spec, has_rows) for spec in signature.of_steps.outputs],
         "instance_group": [
             {
                 "name": pool.device,
@@ -74,7 +83,7 @@ def model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
             }
             for pool in function.pools
         ],
-        **({"dynamic_batching": {"max_queue_delay_microseconds": 0}} if has_rows else {}),
+        **_scheduling(signature, has_rows, settings),
         "parameters": {key: {"string_value": value} for key, value in properties.items()},
     }
 
@@ -138,6 +147,24 @@ def _configured(spec: TensorSpec, has_rows: bool) -> Answer:
     data_type = "TYPE_" + DATATYPES[spec.dtype].replace("BYTES", "STRING")
     dims = _sizes(spec)[has_rows:]
     return {"name": spec.name, "data_type": data_type, "dims": dims} | _optional(spec)
+
+
+def _scheduling(signature: Signature, has_rows: bool, settings: Settings) -> Answer:
+    """As in Triton, a state is listed here, and not among the inputs and outputs."""
+    if not signature.state:
+        return {"dynamic_batching": {"max_queue_delay_microseconds": 0}} if has_rows else {}
+    states = []
+    for each in signature.state:
+        tensor = _configured(signature.by_name[each.input].spec, has_rows)
+        names = {"input_name": each.input, "output_name": each.output}
+        states.append({**names, "data_type": tensor["data_type"], "dims": tensor["dims"]})
+    return {
+        "sequence_batching": {
+            "max_sequence_idle_microseconds": int(settings.sequence_idle * 1e6),
+            "oldest": {"max_candidate_sequences": settings.max_sequences},
+            "state": states,
+        }
+    }
 
 
 def _optional(spec: TensorSpec) -> Answer:

@@ -1,8 +1,9 @@
 """A function as its callers see it."""
 
+import math
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -70,6 +71,17 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class State:
+    """An input that, in a sequence, the server fills with an output of the step before."""
+
+    input: str
+    output: str
+    shape: tuple[int, ...]
+    value: Any = 0
+    """With `shape`, what the first step gets."""
+
+
+@dataclass(frozen=True)
 class Signature:
     name: str
     parameters: tuple[Parameter, ...]
@@ -77,6 +89,7 @@ class Signature:
     description: str = field(default="", compare=False)
     definitions: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The JSON schemas that those of its parameters refer to."""
+    state: tuple[State, ...] = ()
 
     @classmethod
     def of_tensors(
@@ -117,8 +130,28 @@ class Signature:
         found = [each for each in found if each.required] or found
         return found[0] if len(found) == 1 else None
 
+    @cached_property
+    def of_steps(self) -> "Signature":
+        """As the steps of a sequence see it: they neither send nor receive the state."""
+        inputs, outputs = {each.input for each in self.state}, {each.output for each in self.state}
+        return replace(
+            self,
+            parameters=tuple(each for each in self.parameters if each.name not in inputs),
+            results=tuple(each for each in self.results if each.name not in outputs),
+        )
+
+    @cached_property
+    def first_state_bytes(self) -> int:
+        specs = {each.name: each for each in self.inputs}
+        return sum(math.prod(each.shape) * specs[each.input].dtype.itemsize for each in self.state)
+
+    def is_called_like(self, other: "Signature") -> bool:
+        return self is other or (self.parameters, self.results) == (other.parameters, other.results)
+
     def describe_inputs(self) -> str:
-        return f"Function '{self.name}' takes ({describe_all(self.parameters)})."
+        text = f"Function '{self.name}' takes ({describe_all(self.parameters)})."
+        kept = ", ".join(f"'{each.input}'" for each in self.state)
+        return f"{text} With a 'sequence_id', the server keeps {kept}." if kept else text
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """A call's values by name. Raises `InputError` if one is missing or has no place."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -24,6 +24,7 @@ from jitserve.wire.open_inference import (
     timeout_of,
 )
 from jitserve.wire.signature import Parameter, Signature, quote
+from jitserve.wire.steps import Step, step_of
 from jitserve.wire.values import from_tensor
 from jitserve_engines.errors import InputError, TooLargeError
 from jitserve_engines.tensors.conversion import fit
@@ -71,6 +72,7 @@ class Decoded:
     seed: int | None
     id: str
     priority: int = 0
+    step: Step | None = None
 
 
 def names_at_start(start: bytes) -> tuple[str, str] | None:
@@ -115,6 +117,21 @@ def decode_whole(signature: Signature, data: Buffer) -> Decoded:
 
 
 def decode(signature: Signature, parsed: Parsed) -> Decoded:
+    message = parsed.message
+    if not message.parameters:
+        return _decode_tensors(parsed, signature)
+    parameters = _parameters(message, "the request")
+    if (step := step_of(parameters)) is None:
+        call = _decode_tensors(parsed, signature)
+    else:
+        unread = Decoded(signature.name, {}, (), None, None, message.id)
+        call = step.decoded(signature, partial(_decode_tensors, parsed)) or unread
+    call.timeout, call.priority = timeout_of(parameters), priority_of(parameters)
+    call.seed, call.step = checked_seed(parameters.get("seed")), step
+    return call
+
+
+def _decode_tensors(parsed: Parsed, signature: Signature) -> Decoded:
     message, raw = parsed.message, parsed.raw
     tensors = message.inputs[:]
     given = {tensor.name: tensor for tensor in tensors}
@@ -136,19 +153,7 @@ def decode(signature: Signature, parsed: Parsed) -> Decoded:
     for output in asked:
         if output.parameters:
             _parameters(output, f"output '{output.name}'")
-    if not message.parameters:
-        return Decoded(signature.name, inputs, outputs, None, None, message.id)
-    parameters = _parameters(message, "the request")
-    seed = checked_seed(parameters.get("seed"))
-    return Decoded(
-        signature.name,
-        inputs,
-        outputs,
-        timeout_of(parameters),
-        seed,
-        message.id,
-        priority_of(parameters),
-    )
+    return Decoded(signature.name, inputs, outputs, None, None, message.id)
 
 
 def encode(call: Decoded, model: str, version: str, results: Sequence[Any]) -> list[Buffer]:

@@ -142,6 +142,7 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         self._admit(message.model_name, message.model_version, parsed.size)
         assert request.function is not None
         signature, request.nbytes = request.function.signature, parsed.size
+        self._source = parsed
         if parsed.unparsed is not None:
             decode = partial(codec.decode_whole, signature)
             peak = weighing.of_message(signature, parsed.unparsed)
@@ -153,6 +154,8 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
             self._submit(codec.decode(signature, parsed))
         else:
             self._in_thread(partial(codec.decode, signature, parsed), parsed.size, self._submit)
+
+    _decode_again = _decode
 
     def _admit(self, model: str, version: str, size: int) -> None:
         request = self._request

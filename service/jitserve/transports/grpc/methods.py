@@ -19,14 +19,9 @@ def _model_ready(catalog: Catalog, name: str, version: str | None) -> Answer:
     return {"ready": health.is_ready(catalog, name, version) or False}
 
 
-def _model_config(catalog: Catalog, name: str, version: str | None) -> Answer:
-    return {"config": open_inference.model_config(catalog, name, version)}
-
-
 _ABOUT_A_MODEL: dict[bytes, Callable[[Catalog, str, str | None], Answer]] = {
     INFERENCE.path("ModelReady"): _model_ready,
     INFERENCE.path("ModelMetadata"): open_inference.model_metadata,
-    INFERENCE.path("ModelConfig"): _model_config,
 }
 
 
@@ -47,6 +42,13 @@ class AboutAModel(SmallRpc):
     def on_message(self, message: Any) -> None:
         describe = _ABOUT_A_MODEL[self.path]
         self.answer(describe(self.dispatcher.catalog, message.name, message.version or None))
+
+
+class Config(SmallRpc):
+    def on_message(self, message: Any) -> None:
+        catalog, settings = self.dispatcher.catalog, self.dispatcher.settings
+        name, version = message.name, message.version or None
+        self.answer({"config": open_inference.model_config(catalog, settings, name, version)})
 
 
 class WaitingRpc(SmallRpc):
@@ -112,6 +114,7 @@ METHODS: dict[bytes, type[SmallRpc]] = {
     INFERENCE.path("ServerReady"): Probe,
     INFERENCE.path("ServerMetadata"): ServerMetadata,
     **dict.fromkeys(_ABOUT_A_MODEL, AboutAModel),
+    INFERENCE.path("ModelConfig"): Config,
     INFERENCE.path("ModelStatistics"): Statistics,
     INFERENCE.path("RepositoryIndex"): Index,
     INFERENCE.path("RepositoryModelLoad"): Load,

@@ -131,6 +131,7 @@ class Exchange(BaseExchange[Decoded]):
     def _envelope(self, body: Buffer) -> Envelope:
         request = self._request
         request.received_at, request.nbytes = monotonic(), len(body)
+        self._source = body
         return Envelope(
             body,
             self._json_length,
@@ -153,6 +154,10 @@ class Exchange(BaseExchange[Decoded]):
         else:
             start = partial(self._offload.decode, model, len(body), partial(work, body))
         self._offload_job(start, self._submit)
+
+    def _decode_again(self, source: Buffer) -> None:
+        self._dispatcher.start_upload(self._request, len(source))
+        self._decode(self._envelope(source))
 
     def _decode_on_thread(self, envelope: Envelope, body: Buffer) -> Decoded:
         """Much JSON goes on to another process."""

@@ -74,12 +74,18 @@ INFERENCE = Schema(
             repeated ModelInput input = 5; repeated ModelOutput output = 6;
             repeated ModelInstanceGroup instance_group = 7;
             ModelDynamicBatching dynamic_batching = 11; map ModelParameter parameters = 14;
-            string backend = 17""",
+            ModelSequenceBatching sequence_batching = 13; string backend = 17""",
         "ModelInput": """string name = 1; DataType data_type = 2; repeated int64 dims = 4;
             bool optional = 8""",
         "ModelOutput": "string name = 1; DataType data_type = 2; repeated int64 dims = 3",
         "ModelInstanceGroup": "string name = 1; int32 count = 2; ModelInstanceGroup.Kind kind = 4",
         "ModelDynamicBatching": "uint64 max_queue_delay_microseconds = 2",
+        "ModelSequenceBatching": """uint64 max_sequence_idle_microseconds = 1;
+            ModelSequenceBatching.StrategyOldest oldest = 4;
+            repeated ModelSequenceBatching.State state = 5""",
+        "ModelSequenceBatching.StrategyOldest": "int32 max_candidate_sequences = 1",
+        "ModelSequenceBatching.State": """string input_name = 1; string output_name = 2;
+            DataType data_type = 3; repeated int64 dims = 4""",
         "ModelParameter": "string string_value = 1",
         "ModelStatisticsRequest": _MODEL,
         "ModelStatisticsResponse": "repeated ModelStatistics model_stats = 1",

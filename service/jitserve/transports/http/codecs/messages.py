@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import Parameter, Signature
+from jitserve.wire.steps import Step
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.feeding import checked_seed
 
@@ -54,6 +55,7 @@ class Decoded:
     timeout: float | None
     seed: int | None
     priority: int = field(default=0, kw_only=True)
+    step: Step | None = field(default=None, kw_only=True)
 
     @property
     def is_all_binary(self) -> bool:
@@ -69,6 +71,14 @@ class Decoded:
 
 
 Decoder: TypeAlias = Callable[[Envelope], Decoded]
+
+
+def decode_step(
+    signature: Signature, step: Step, decode: Callable[[Signature], Decoded]
+) -> Decoded:
+    call = step.decoded(signature, decode) or Decoded(signature.name, {}, (), None, None)
+    call.step = step
+    return call
 
 
 def one_seed(query: Query | None, *given: Any) -> int | None:

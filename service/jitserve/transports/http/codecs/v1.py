@@ -3,20 +3,22 @@
 import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jitserve.transports.http.codecs.file_inputs import is_upload, read_upload
-from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
+from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_writing import dumps
 from jitserve.wire.signature import Parameter, Signature, not_found, quote
 from jitserve.wire.spellings import is_b64
+from jitserve.wire.steps import STEP_KEYS, Step, step_of
 from jitserve.wire.values import from_json, length_of, to_fragment
 from jitserve_engines.errors import InputError
 
-_CALL_KEYS = {"inputs", "instances", "outputs", "id", "parameters", "seed"}
+_CALL_KEYS = {"inputs", "instances", "outputs", "id", "parameters", "seed", *STEP_KEYS}
 _DEFAULT_SIGNATURES = (None, "", "serving_default")
 
 
@@ -57,6 +59,12 @@ def decode_call(envelope: Envelope) -> Decoded:
         return FunctionCall(signature.name, inputs, signature.choose_outputs(None), None, seed)
     may_be_empty = not envelope.body and not signature.required
     body = {} if may_be_empty else parse_object(envelope.body, unique_keys=True)
+    if step := _step(body):
+        return decode_step(signature, step, partial(_call, envelope, body))
+    return _call(envelope, body, signature)
+
+
+def _call(envelope: Envelope, body: dict[str, Any], signature: Signature) -> Decoded:
     inputs = _inputs(signature, body)
     if unknown := body.keys() - _CALL_KEYS:
         raise _unknown_key(min(unknown), "'outputs' and 'seed'")
@@ -77,10 +85,25 @@ def decode_predict(envelope: Envelope) -> Decoded:
         what = "'signature_name' must name a function, and the model has no"
         raise not_found(what, str(name), list(envelope.signatures))
     signature = envelope.signatures[str(name)]
+    if step := _step(body):
+        return decode_step(signature, step, partial(_prediction, envelope, body))
+    return _prediction(envelope, body, signature)
+
+
+def _prediction(envelope: Envelope, body: dict[str, Any], signature: Signature) -> Decoded:
     inputs = _inputs(signature, body)
     instances = len(body["instances"]) if "instances" in body else None
     outputs = signature.choose_outputs(body.get("outputs"))
     return Prediction(signature.name, inputs, outputs, None, _seed(envelope, body), instances)
+
+
+def _step(body: dict[str, Any]) -> Step | None:
+    """Its keys may stand beside the inputs, or under `parameters` as in V2."""
+    if type(parameters := body.get("parameters")) is not dict:
+        return step_of(body)
+    if twice := STEP_KEYS & body.keys() & parameters.keys():
+        raise InputError(f"the body has '{min(twice)}' in two places. Give it once.")
+    return step_of(parameters | body)
 
 
 def _seed(envelope: Envelope, body: dict[str, Any]) -> int | None:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from jitserve.transports.http.codecs.file_inputs import with_query
 from jitserve.transports.http.codecs.frames import Frames
-from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, one_seed
+from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
 from jitserve.wire.datatypes import (
     DATATYPES,
     JSON_LENGTH_HEADER,
@@ -30,12 +30,14 @@ from jitserve.wire.open_inference import (
     timeout_of,
 )
 from jitserve.wire.signature import Parameter, Signature, quote
+from jitserve.wire.steps import step_of
 from jitserve.wire.values import from_tensor
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import SHAPES_ADVICE
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _NOTHING: dict[str, Any] = {}
+_PLAIN = None, None, 0, None  # A frame has no id, seed, priority or step.
 _NOT_TEXT = (
     "the result is bytes that are not UTF-8, so JSON cannot carry it. "
     "Ask for it with 'binary_data', or use the V1 route."
@@ -110,7 +112,7 @@ def decode_inference(envelope: Envelope) -> Decoded:
     if (known := _frames.recall(signature, body)) is not None:
         return Inference(signature.name, known[0], *known[1])
     call = _decode(signature, envelope, parse_object(body), None)
-    if call.id is None and call.seed is None and not call.priority:  # A frame has none of them.
+    if isinstance(call, Inference) and (call.id, call.seed, call.priority, call.step) == _PLAIN:
         rest = call.outputs, call.timeout, None, None, call.binary
         _frames.remember(signature, body, call.inputs, rest)
     return call
@@ -118,8 +120,20 @@ def decode_inference(envelope: Envelope) -> Decoded:
 
 def _decode(
     signature: Signature, envelope: Envelope, body: dict[str, Any], tail: memoryview | None
-) -> Inference:
+) -> Decoded:
     parameters = _parameters(body, "the request")
+    if parameters and (step := step_of(parameters)):
+        return decode_step(signature, step, partial(_inference, envelope, body, tail, parameters))
+    return _inference(envelope, body, tail, parameters, signature)
+
+
+def _inference(
+    envelope: Envelope,
+    body: dict[str, Any],
+    tail: memoryview | None,
+    parameters: dict[str, Any],
+    signature: Signature,
+) -> Inference:
     given = _by_name(_tensors(body, "inputs"), tail)
     signature.check_names(given)
     inputs = {name: _input(signature.by_name[name], *parts) for name, parts in given.items()}

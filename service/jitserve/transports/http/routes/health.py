@@ -117,7 +117,7 @@ async def health(catalog: TheCatalog, response: Response) -> Health:
 @router.get("/metrics", response_class=Response)
 async def metrics(catalog: CountedCatalog, dispatcher: TheDispatcher) -> Response:
     """In Prometheus's text format."""
-    text = await metrics_text(catalog, dispatcher.memory)
+    text = await metrics_text(catalog, dispatcher.memory, dispatcher.sequences)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -70,10 +70,18 @@ class Python(BaseModel):
     result: PythonValue
 
 
+class State(BaseModel):
+    input: str
+    output: str
+    shape: list[int]
+
+
 class Function(BaseModel):
     name: str
     inputs: list[OptionalTensor | Tensor]
     outputs: list[Tensor]
+    state: list[State]
+    """What the steps of a sequence neither send nor receive."""
     batching: Batching
     precision: str | None
     pools: list[Pool]
@@ -173,6 +181,7 @@ def _function(function: Servable) -> Function:
         name=function.name,
         inputs=list(map(_input, signature.parameters)),
         outputs=list(map(_tensor, signature.outputs)),
+        state=[State(input=s.input, output=s.output, shape=[*s.shape]) for s in signature.state],
         batching=Batching(
             enabled=batching.enabled, reason=batching.reason, max_rows=batching.max_rows
         ),

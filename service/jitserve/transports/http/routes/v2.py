@@ -9,6 +9,7 @@ from jitserve.transports import open_inference
 from jitserve.transports.http.routes.context import (
     CountedCatalog,
     TheCatalog,
+    TheDispatcher,
     VersionName,
     model_route,
 )
@@ -62,9 +63,11 @@ async def model_metadata(model: str, version: VersionName, catalog: TheCatalog) 
 
 
 @model_route(router, "/config")
-async def model_config(model: str, version: VersionName, catalog: TheCatalog) -> dict[str, Any]:
+async def model_config(
+    model: str, version: VersionName, dispatcher: TheDispatcher
+) -> dict[str, Any]:
     """Triton's ModelConfig, which perf_analyzer needs."""
-    return open_inference.model_config(catalog, model, version)
+    return open_inference.model_config(dispatcher.catalog, dispatcher.settings, model, version)
 
 
 @model_route(router, "/stats")

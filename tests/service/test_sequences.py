@@ -1,0 +1,357 @@
+"""State on the server, with two workers. Each answer shows all that its sequence has been sent."""
+
+import json
+import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton_grpc
+import tritonclient.http as triton_http
+from tritonclient.utils import InferenceServerException
+
+from tests import onnx_models
+from tests.service.test_workers import kill_and_await
+from tests.service.updating import load
+from tests.serving import PATIENCE, Server, wait_until
+
+KEY = {"Authorization": "Bearer one"}
+OTHER_KEY = {"Authorization": "Bearer two"}
+STATE = '[functions.forward.state]\nseen = { from = "new_seen", shape = [1, 0] }\n'
+MOST_BYTES = 16 << 20
+
+
+def recorder(folder, amount=0, name="x", settings=STATE):
+    """`y` is all `x` so far, plus `amount`. It has `plus`, a function without state, too."""
+
+    def build(g):
+        x, seen = g.input(name, "float32", [-1, -1]), g.input("seen", "float32", [-1, -1])
+        seen = g.op("Concat", seen, x, axis=1)
+        g.output("new_seen", seen)
+        g.output("y", seen + amount)
+
+    onnx_models.save(folder / "model.onnx", build)
+    onnx_models.adder(folder, amount, "model.plus.onnx")
+    (folder / "jitserve.toml").write_text(settings)
+
+
+def slow(folder):
+    """Counts to `n`, and answers how many steps have succeeded, from 100."""
+
+    def build(g):
+        n, steps = g.input("n", "int64", []), g.input("steps", "int64", [])
+        (count,) = g.while_(n > 0, [g.constant(0)], lambda count: (count + 1 < n, count + 1))
+        g.output("y", steps + 1 + count - n)
+        g.output("new_steps", steps + 1)
+
+    onnx_models.save(folder / "model.onnx", build)
+    (folder / "jitserve.toml").write_text(
+        '[functions.forward.state]\nsteps = { from = "new_steps", value = 100 }'
+    )
+
+
+def delay(folder):
+    """Answers the text of the step before."""
+
+    def build(g):
+        g.output("next", g.input("x", object, [-1]))
+        g.output("y", g.input("last", object, [-1]))
+
+    onnx_models.save(folder / "model.onnx", build)
+    (folder / "jitserve.toml").write_text('functions.forward.state.last = {from="next", shape=[1]}')
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sequences")
+    for name in ("m", "reloaded", "renamed", "crashing"):
+        recorder(root / name)
+    recorder(root / "batched", settings=f"batching = true\n{STATE}")
+    recorder(root / "versioned" / "1")
+    slow(root / "slow")
+    delay(root / "delay")
+    return root
+
+
+@pytest.fixture(scope="module")
+def server(root):
+    env = {"JITSERVE_API_KEYS": "one,two", "JITSERVE_ADMIN_KEYS": "root"}
+    flags = "--workers", 2, "--grpc-port", 0, "--max-sequence-bytes", MOST_BYTES
+    with Server(root, *flags, "--sequence-idle", 600, env=env) as server:
+        server.http.headers.update(KEY)
+        yield server
+
+
+def post(server, path, name, inputs, start=False, end=False, headers=None):
+    """On a new connection."""
+    model, _, function = path.partition(".")
+    parameters = {"sequence_id": name, "sequence_start": start, "sequence_end": end}
+    return server.post(
+        f"/v1/models/{model}/functions/{function or 'forward'}",
+        {"inputs": inputs, "parameters": parameters},
+        headers={"Connection": "close", **(headers or {})},
+    )
+
+
+def step(server, path, name, x, **options):
+    """The answer, or the status and the error."""
+    reply = post(server, path, name, x if isinstance(x, dict) else [[x]], **options)
+    if reply.status_code != 200:
+        return f"{reply.status_code} {reply.json()['error']}"
+    ((output, y),) = reply.json()["outputs"].items()
+    assert output == "y"
+    return y[0] if isinstance(y, list) else y
+
+
+def triton_client(server, triton):
+    return triton.InferenceServerClient(
+        server.address if triton is triton_http else server.grpc_address
+    )
+
+
+def triton_step(server, triton, model, name, x, input_name="x", **options):
+    array = np.array(x, "float32").reshape(1, -1)
+    inputs = [triton.InferInput(input_name, list(array.shape), "FP32").set_data_from_numpy(array)]
+    headers = {"authorization": KEY["Authorization"]}
+    with triton_client(server, triton) as client:
+        result = client.infer(model, inputs, sequence_id=name, headers=headers, **options)
+    assert result.as_numpy("new_seen") is None
+    return result.as_numpy("y")[0]
+
+
+def raw_step(server, model, name, inputs):
+    """Returns the connection, without waiting for the answer."""
+    body = json.dumps({"inputs": inputs, "sequence_id": name})
+    connection = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
+    connection.sendall(
+        f"POST /v1/models/{model}/functions/forward HTTP/1.1\r\nHost: test\r\n"
+        f"Authorization: {KEY['Authorization']}\r\nConnection: close\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
+    return connection
+
+
+def raw_answer(connection):
+    with connection, connection.makefile("rb") as reply:
+        return json.loads(reply.read().partition(b"\r\n\r\n")[2])["outputs"]["y"]
+
+
+def await_metric(server, name, value, **labels):
+    wait_until(lambda: server.metric(f"jitserve_{name}", **labels) == value, f"{name} {value}")
+
+
+def test_interleaved_sequences_on_new_connections_end_right_through_a_reload(server, root):
+    names = [*range(1, 9), *map(str, range(1, 9))]
+    sent = {name: [] for name in names}
+    rng = random.Random(0)
+
+    def go_on(name, x, last):
+        sent[name].append(x)
+        options = {"sequence_start": len(sent[name]) == 1, "sequence_end": last}
+        triton = (triton_http, triton_grpc)[x % 2]
+        assert triton_step(server, triton, "reloaded", name, x, **options).tolist() == sent[name]
+
+    with ThreadPoolExecutor(5) as pool:
+        for number in range(6):
+            if number == 2:
+                recorder(root / "reloaded", 1000)
+                reload = pool.submit(load, server, "reloaded")
+            if number == 4:
+                assert reload.result().status_code == 200
+                assert server.metric("jitserve_sequences", model="reloaded") == 16
+                assert step(server, "reloaded", 99, 1, start=True, end=True) == [1001]
+            steps = [(name, rng.randrange(100), number == 5) for name in rng.sample(names, 16)]
+            list(pool.map(go_on, *zip(*steps, strict=True)))
+    assert server.metric("jitserve_sequences", model="reloaded") == 0
+    assert server.metric("jitserve_sequence_bytes", model="reloaded") == 0
+
+
+def test_a_version_stays_for_its_sequences_and_goes_after_them(server, root):
+    assert step(server, "versioned", 1, 1, start=True) == [1]
+    assert step(server, "versioned", 2, 5, start=True) == [5]
+    recorder(root / "versioned" / "2", 1000)
+    assert load(server, "versioned").status_code == 200
+
+    assert step(server, "versioned", 1, 2) == [1, 2]
+    assert step(server, "versioned/versions/1", 1, 3) == [1, 2, 3]
+    assert step(server, "versioned.plus", 1, 3) == [3]
+    assert step(server, "versioned.plus", 3, 3) == [1003]
+    assert "is on version 1" in step(server, "versioned/versions/2", 1, 9)
+    assert "404" in step(server, "versioned/versions/1", 3, 1, start=True)
+    assert "404" in step(server, "versioned/versions/1", 0, {"x": [[1]], "seen": [[1]]})
+    assert step(server, "versioned", 2, 6, start=True, end=True) == [1006]
+    assert server.metric("jitserve_model_ready", model="versioned") == 1
+    assert server.metric("jitserve_engines", model="versioned", version="1") > 0
+    assert step(server, "versioned", 1, 4, end=True) == [1, 2, 3, 4]
+    await_metric(server, "engines", 0, model="versioned", version="1")
+
+
+def test_a_sequence_keeps_its_versions_signature(server, root):
+    assert step(server, "renamed", 1, {"x": [[1]]}, start=True) == [1]
+    recorder(root / "renamed", 1000, name="z", settings="")
+    assert load(server, "renamed").status_code == 200
+
+    assert step(server, "renamed", 1, {"x": [[2]]}) == [1, 2]
+    assert triton_step(server, triton_grpc, "renamed", 1, 3).tolist() == [1, 2, 3]
+    assert "no input 'z'" in step(server, "renamed", 1, {"z": [[9]]})
+    long = [0.123456789] * 20_000  # It is decoded in another process.
+    assert step(server, "renamed", 1, {"x": [long]}, end=True)[:4] == pytest.approx(
+        [1, 2, 3, long[0]]
+    )
+
+
+def test_a_call_without_an_id_gives_and_gets_everything(server):
+    path = "/v1/models/m/functions/forward"
+    outputs = server.post(path, {"inputs": {"x": [[2]], "seen": [[1]]}}).json()["outputs"]
+    assert outputs == {"new_seen": [[1, 2]], "y": [[1, 2]]}
+    error = server.post(path, {"inputs": {"x": [[2]]}}).json()["error"]
+    assert "'seen' is missing" in error and "'sequence_id'" in error
+
+
+def test_every_json_route_takes_steps(server):
+    first = {"inputs": [[1]], "sequence_id": "routes", "sequence_start": True}
+    assert server.post("/v1/models/m/functions/forward", first).json()["outputs"] == {"y": [[1]]}
+    second = {"instances": [[2]], "sequence_id": "routes"}
+    assert server.post("/v1/models/m:predict", second).json() == {"predictions": [[1, 2]]}
+    x = {"name": "x", "datatype": "FP32", "shape": [1, 1], "data": [3]}
+    for expected in ([1, 2, 3], [1, 2, 3, 3], [1, 2, 3, 3, 3]):  # The same text each time.
+        body = {"inputs": [x], "parameters": {"sequence_id": "routes"}}
+        assert server.post("/v2/models/m/infer", body).json()["outputs"][0]["data"] == expected
+    assert step(server, "m", "routes", 4, start=True, end=True) == [4]
+
+
+def test_strings_are_state_too(server):
+    words = ["Zürich", "", "東京"]
+    answers = [step(server, "delay", 1, {"x": [w]}, start=w == words[0]) for w in words]
+    assert answers == ["", *words[:-1]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": -1}, "'sequence_id' is -1"),
+        ({"name": True}, "'sequence_id' is True"),
+        ({"name": 1.5}, "'sequence_id' is 1.5"),
+        ({"name": "x" * 257}, "up to 256 characters"),
+        ({"name": 0, "start": True}, "needs a 'sequence_id'"),
+        ({"name": 5, "start": "yes"}, "'sequence_start' is 'yes'"),
+        ({"name": 5, "start": True, "x": {"x": [[1]], "seen": [[1]]}}, "the server keeps 'seen'"),
+    ],
+)
+def test_a_bad_step_is_refused(server, options, message):
+    answer = step(server, "m", **{"x": 1, **options})
+    assert answer.startswith("400") and message in answer
+
+
+def test_an_unknown_or_ended_sequence_never_starts_from_zeros(server):
+    assert "404 sequence 'gone' of 'm.forward' is unknown" in step(server, "m", "gone", 1)
+    assert step(server, "m", "gone", "text", start=True).startswith("400")
+    assert "is unknown" in step(server, "m", "gone", 1)
+    assert step(server, "m", "gone", 1, start=True, end=True) == [1]
+    for triton in (triton_http, triton_grpc):
+        with pytest.raises(InferenceServerException, match="has ended"):
+            triton_step(server, triton, "m", "gone", 1)
+
+
+def test_another_key_can_neither_touch_nor_see_a_sequence(server):
+    unknown = step(server, "m", "mine", 9, headers=OTHER_KEY)
+    assert step(server, "m", "mine", 1, start=True) == [1]
+    assert step(server, "m", "mine", 9, end=True, headers=OTHER_KEY) == unknown
+    assert step(server, "m", "mine", 9, start=True, end=True, headers=OTHER_KEY) == [9]
+    assert step(server, "m", "mine", 2, end=True) == [1, 2]
+
+
+def test_a_failed_late_or_abandoned_step_leaves_the_state(server):
+    endless, brief = {"n": onnx_models.ENDLESS}, {"X-Request-Timeout": "0.05"}
+    assert step(server, "slow", 1, {"n": 0}, start=True) == 101
+    for flags in ({}, {"start": True}, {"end": True}):
+        assert step(server, "slow", 1, {"n": "many"}, **flags).startswith("400")
+        assert step(server, "slow", 1, endless, headers=brief, **flags).startswith("504")
+    await_metric(server, "engines_busy", 0, model="slow")
+    with raw_step(server, "slow", 1, endless):
+        await_metric(server, "engines_busy", 1, model="slow")
+        assert "while waiting" in step(server, "slow", 1, {"n": 0}, headers=brief)
+    assert step(server, "slow", 1, {"n": 0}, end=True) == 102
+
+
+def test_steps_that_wait_run_in_the_order_of_their_arrival_on_any_worker(server):
+    assert step(server, "slow", 2, {"n": 0}, start=True) == 101
+    await_metric(server, "engines_busy", 0, model="slow")
+    waiting = []
+    with raw_step(server, "slow", 2, {"n": onnx_models.ENDLESS}):
+        await_metric(server, "engines_busy", 1, model="slow")
+        for count in range(1, 7):
+            waiting.append(raw_step(server, "slow", 2, {"n": 0}))
+            await_metric(server, "steps_waiting", count)
+    assert list(map(raw_answer, waiting)) == list(range(102, 108))
+
+
+def test_steps_sent_all_at_once_each_see_all_before_them(server):
+    assert step(server, "m", "crowd", 0, start=True) == [0]
+    connections = [raw_step(server, "m", "crowd", [[x]]) for x in range(1, 41)]
+    answers = sorted((raw_answer(each)[0] for each in connections), key=len)
+    assert sorted(answers[-1]) == list(range(41))
+    assert answers == [answers[-1][:count] for count in range(2, 42)]
+
+
+def test_steps_of_different_sequences_batch(server):
+    names = range(1, 17)
+    sent = {name: step(server, "batched", name, name, start=True) for name in names}
+
+    def have_joined():
+        connections = {name: raw_step(server, "batched", name, [[name]]) for name in names}
+        for name, connection in connections.items():
+            sent[name].append(name)
+            assert raw_answer(connection) == [sent[name]]
+        runs = server.metric("jitserve_batch_size_count", model="batched")
+        return server.metric("jitserve_batch_size_sum", model="batched") > runs
+
+    wait_until(have_joined, "a batch")
+
+
+def test_large_states_are_bounded_and_count_in_the_budget(server):
+    chunk = np.arange(MOST_BYTES // 4 * 3 // 8, dtype="float32")
+    for count in (1, 2):
+        y = triton_step(server, triton_http, "m", "large", chunk, sequence_start=count == 1)
+        np.testing.assert_array_equal(y, np.tile(chunk, count))
+    assert server.metric("jitserve_sequence_bytes", model="m") >= 2 * chunk.nbytes
+    with pytest.raises(InferenceServerException, match=r"413.*--max-sequence-bytes"):
+        triton_step(server, triton_http, "m", "large", chunk)
+    with pytest.raises(InferenceServerException, match=r"503.*--max-sequence-bytes"):
+        triton_step(server, triton_http, "m", "second", chunk, sequence_start=True)
+    y = triton_step(server, triton_grpc, "m", "large", 7, sequence_end=True)
+    np.testing.assert_array_equal(y, [*chunk, *chunk, 7])
+    assert server.metric("jitserve_sequence_bytes") < chunk.nbytes
+
+
+def test_the_metadata_is_tritons_for_a_model_with_state(server):
+    headers = {"authorization": KEY["Authorization"]}
+    with triton_client(server, triton_http) as http, triton_client(server, triton_grpc) as grpc:
+        metadata, config = (
+            http.get_model_metadata("m", "", headers),
+            http.get_model_config("m", "", headers),
+        )
+        assert grpc.get_model_config(
+            "m", "", headers
+        ).config == triton_grpc.model_config_pb2.ModelConfig(**config)
+    for described in (metadata["inputs"] + metadata["outputs"], config["input"] + config["output"]):
+        assert [each["name"] for each in described] == ["x", "y"]
+    assert config["sequence_batching"]["max_sequence_idle_microseconds"] == 600e6
+    (state,) = config["sequence_batching"]["state"]
+    assert (state["input_name"], state["output_name"]) == ("seen", "new_seen")
+
+
+@pytest.mark.slow
+def test_sequences_and_their_versions_outlive_all_workers(server, root):
+    assert step(server, "crashing", 1, 1, start=True) == [1]
+    recorder(root / "crashing", 1000)
+    assert load(server, "crashing").status_code == 200
+    assert step(server, "slow", 3, {"n": 0}, start=True) == 101
+    await_metric(server, "engines_busy", 0, model="slow")
+    with raw_step(server, "slow", 3, {"n": onnx_models.ENDLESS}):
+        await_metric(server, "engines_busy", 1, model="slow")
+        for pid in server.workers:
+            kill_and_await(server, pid)
+        assert step(server, "slow", 3, {"n": 0}, end=True) == 102
+    assert step(server, "crashing", 1, 2, end=True) == [1, 2]
