@@ -33,13 +33,20 @@ class SavedFunction(Servable):
         self._lane = lane
         self._scheduler = scheduler
 
+    @property
+    def is_running(self) -> bool:
+        return super().is_running or self._lane in self._scheduler.shadows.running
+
     def submit(self, call: Call, alone: bool) -> None:
         inputs = call.inputs
         if len(inputs) == len(self._required):
             call.arrays = list(map(inputs.__getitem__, self._required))
         else:
             call.arrays, call.overrides = in_engine_order(self.signature.inputs, inputs), True
-        self._scheduler.submit(self._lane, call, alone)
+        if call.is_shadow:
+            self._scheduler.shadows.submit(self._lane, call)
+        else:
+            self._scheduler.submit(self._lane, call, alone)
 
     def cancel(self, call: Call) -> None:
         self._scheduler.cancel(self._lane, call)

@@ -176,5 +176,6 @@ def describe_mistakes(error: ValidationError) -> str:
             findings.append(f"unknown key '{key}'")
         else:
             message = item["msg"].removeprefix("Value error, ")
-            findings.append(f"'{key}' is {item['input']!r}: {message[0].lower()}{message[1:]}")
+            subject = f"'{key}' is {item['input']!r}: " if key else ""
+            findings.append(f"{subject}{message[0].lower()}{message[1:]}")
     return "; ".join(findings)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from jitserve.core.catalog import Catalog, ServedVersion, Target
+from jitserve.core.routing import Routing
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.functions.leases import Leases
 from jitserve.scheduling.shared import Peers
@@ -26,7 +27,8 @@ def test_a_dotted_name_means_the_same_to_callers_and_to_functions(name, model, f
         version = ServedVersion(each, "1", Path(), Peers().table())
         version.functions = {name: SimpleNamespace(name=name) for name in names}
         catalog.add(load, version)
-    catalog.apply(Snapshot({each: ModelStatus(each, {1: n}) for n, each in enumerate(MODELS)}))
+    statuses = (ModelStatus(m, {1: n}, routing=Routing({1: 100})) for n, m in enumerate(MODELS))
+    catalog.apply(Snapshot({each.name: each for each in statuses}))
     outer = catalog.resolve(Target(name, is_dotted=True))
     assert (outer[0].model, outer[1].name) == (model, function)
     assert Leases(catalog, version).find(name) == outer

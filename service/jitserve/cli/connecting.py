@@ -13,7 +13,7 @@ _PANEL = "Connection"
 Url = Annotated[str, typer.Argument(metavar="URL", help="The server, as http://localhost:8000.")]
 Name = Annotated[str, typer.Argument(metavar="MODEL[.FUNCTION]", help="What to call.")]
 Version = Annotated[
-    str | None, typer.Option(help="A version other than the highest.", rich_help_panel=_PANEL)
+    str | None, typer.Option(help="A version's number or label.", rich_help_panel=_PANEL)
 ]
 ApiKey = Annotated[
     str | None,

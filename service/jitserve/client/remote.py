@@ -23,7 +23,8 @@ _LONGEST_TIMEOUT = 1e6
 
 @dataclass(frozen=True)
 class Description:
-    version: str
+    versions: frozenset[str]
+    """Those that may answer a call without this being stale."""
     functions: Mapping[str, Signature]
     attributes: Mapping[str, Any]
 
@@ -113,8 +114,8 @@ class RemoteModel:
             answer = yield from budget.ask(self._path)
             with understanding("jitserve's description of a model"):
                 status = json.loads(answer.body)
-                if status["versions"]:
-                    described = self._known = _description(status)
+                if status["versions"] and status["version"] is not None:
+                    described = self._known = _description(status, self._version is None)
                     return described
                 why = " ".join([f"it is {status['state']}.", *status["errors"]])
             error = UnavailableError(f"model '{self.name}' is not ready, {why}")
@@ -139,7 +140,7 @@ class RemoteModel:
         with understanding("a function's outputs"):
             version, outputs = read_reply(answer.body, answer.headers.get(JSON_LENGTH))
         known = self._known
-        if known and (version != known.version or not _are_as_described(signature, outputs)):
+        if known and (version not in known.versions or not _are_as_described(signature, outputs)):
             self._known = None
         with understanding("a function's outputs"):
             results = {each.name: each for each in signature.results if not each.is_array}
@@ -168,9 +169,11 @@ def _are_as_described(signature: Signature, outputs: Mapping[str, Array]) -> boo
     )
 
 
-def _description(status: Mapping[str, Any]) -> Description:
+def _description(status: Mapping[str, Any], follows_traffic: bool) -> Description:
     functions = {name: _signature(name, each) for name, each in status["functions"].items()}
-    return Description(status["version"], functions, dict(status["attributes"]))
+    shares = status.get("rollout", {}).get("traffic", {}) if follows_traffic else {}
+    versions = frozenset([status["version"], *(name for name, share in shares.items() if share)])
+    return Description(versions, functions, dict(status["attributes"]))
 
 
 def _signature(name: str, function: Mapping[str, Any]) -> Signature:

@@ -2,18 +2,19 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from jitserve.background import in_daemon_thread
+from jitserve.core.routing import KEY_HEADER, Split
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.scheduling.running import Work
 from jitserve.scheduling.shared import Table
-from jitserve.scheduling.statistics import Counter
+from jitserve.scheduling.statistics import GUARD_COUNTS, Counter, ShadowStatistics
 from jitserve.wire.signature import Signature, attribute_named, not_found
 from jitserve_engines.errors import NotFoundError, UnavailableError
 from jitserve_engines.runtime.memory import release_heap
@@ -27,6 +28,7 @@ class Target(NamedTuple):
 
     model: str
     version: str | None = None
+    """Its number or a label."""
     function: str | None = None
     """None if `model` includes it, or if it is known only once the inputs are."""
     is_dotted: bool = False
@@ -61,9 +63,13 @@ class ServedVersion:
     load_id: int = 0
     leases: int = 0
     """Requests in progress. A version that was replaced is closed when the last has ended."""
+    is_watched: bool = False
+    """Whether a shadow or a guard follows its calls."""
 
     def __post_init__(self) -> None:
         self.uploads = self.table.gauges(4)
+        self.shadow_statistics = ShadowStatistics(self.table)
+        self.guarded_calls = Counter(GUARD_COUNTS, self.table)
 
     @property
     def has_devices(self) -> bool:
@@ -93,15 +99,21 @@ class Model:
         self.name = status.name
         self.status = status
         self.versions = versions
-        self._highest = versions[max(versions)] if versions else None
+        routing = self.routing = status.routing.without(status.withdrawn)
+        self.shadow = None if routing.shadow is None else versions[routing.shadow]
+        self._main = None if routing.main is None else versions[routing.main]
+        self.is_split = sum(map(bool, routing.shares.values())) > 1
+        self._split = Split(self.name, routing.shares) if self.is_split else None
+        for version in versions.values():
+            version.is_watched = self.shadow is not None or routing.guard is not None
 
     @property
     def ready(self) -> bool:
-        return self._highest is not None and self._highest.has_devices
+        return self._main is not None and self._main.has_devices
 
     @property
     def state(self) -> str:
-        if self.versions:
+        if self._main is not None:
             return "ready" if self.ready else "failed"
         return (
             "unloaded" if self.status.unloaded else "loading" if self.status.loading else "failed"
@@ -124,19 +136,31 @@ class Model:
 
     @property
     def task(self) -> str | None:
-        return self._highest.task if self._highest else None
+        return self._main.task if self._main else None
 
     def version(self, name: str | None = None) -> ServedVersion:
-        """The named version, or else the highest."""
-        if self._highest is None:
+        """The named version, or else the one with the most traffic."""
+        if self._main is None:
             why = f": {' '.join(self.problems)}" if self.state == "failed" else "."
             raise UnavailableError(f"model '{self.name}' is not ready, it is {self.state}{why}")
         if name is None:
-            return self._highest
+            return self._main
+        number = self.number_of(name)
         for version in self.versions.values():
-            if version.name == (name.lstrip("0") or "0"):
+            if version.name == number:
                 return version
-        raise not_found(f"model '{self.name}' does not serve version", name, self.version_names)
+        known = [*self.version_names, *self.routing.labels]
+        raise not_found(f"model '{self.name}' does not serve version", name, known)
+
+    def number_of(self, name: str) -> str:
+        """The name of the version that a label or a number stands for."""
+        return str(self.routing.labels.get(name, name)).lstrip("0") or "0"
+
+    def choose(self, name: str | None, headers: Mapping[bytes, bytes] | None) -> ServedVersion:
+        """The version that gets a call."""
+        if name is not None or self._split is None:
+            return self.version(name)
+        return self.versions[self._split.choose(headers.get(KEY_HEADER) if headers else None)]
 
 
 class Catalog:
@@ -170,7 +194,9 @@ class Catalog:
             raise UnavailableError("the server is starting. Try again shortly.")
         raise not_found("there is no model", name, sorted(self.models))
 
-    def resolve(self, target: Target) -> tuple[ServedVersion, Servable | None]:
+    def resolve(
+        self, target: Target, headers: Mapping[bytes, bytes] | None = None
+    ) -> tuple[ServedVersion, Servable | None]:
         """The function is None if the target leaves it to the body."""
         if (found := self._resolved.get(target)) is not None:
             return found
@@ -180,9 +206,10 @@ class Catalog:
             model, name = self._model_for(target.task, target.model), target.function
         else:
             model, name = self.model(target.model), target.function
-        version = model.version(target.version)
+        version = model.choose(target.version, headers)
         found = version, version.function(name) if name is not None or target.is_dotted else None
-        if target.version in (None, version.name):  # A number has endless spellings.
+        lasting = (version.name, *model.routing.labels)  # A number has endless spellings.
+        if target.version in lasting or (target.version is None and not model.is_split):
             self._resolved[target] = found
         return found
 

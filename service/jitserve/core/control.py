@@ -15,6 +15,16 @@ class OnDisk:
     problem: str | None
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """A canary has passed one of its guard's bounds."""
+
+    model: str
+    version: int
+    routing_id: int
+    reason: str
+
+
 class Control(Protocol):
     """A change has reached every worker when its method returns."""
 
@@ -28,3 +38,6 @@ class Control(Protocol):
 
     def report_crash(self, crash: Crash) -> None:
         """Of a process that a worker has started. It does not wait for the effect."""
+
+    def report_verdict(self, verdict: Verdict) -> None:
+        """It does not wait for the effect."""

@@ -9,13 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 
 from jitserve.core.access import Access
-from jitserve.core.catalog import Catalog
+from jitserve.core.catalog import Catalog, ServedVersion
 from jitserve.core.control import Control, OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.core.deadlines import Deadlines
 from jitserve.core.errors import SlowUploadError, outcome_of
+from jitserve.core.guard import Guard
 from jitserve.core.request import Request
 from jitserve.core.sequences.steps import Sequences
+from jitserve.core.shadows import Shadows
 from jitserve.core.uploads import Uploads
 from jitserve.scheduling.barrier import Barrier
 from jitserve.scheduling.call import Call
@@ -54,6 +56,9 @@ class Dispatcher:
         self._uploads = Uploads(
             settings.max_uploads, settings.max_upload_bytes, catalog, table, self.fail
         )
+        self._guard = Guard(control.report_verdict)
+        self._shadows = Shadows(self._submit_shadow, self.finish, memory)
+        self._shadow_deadlines = Deadlines(self._expire)  # Apart, since a caller is still alone.
 
     @property
     def needs_keys(self) -> bool:
@@ -81,7 +86,7 @@ class Dispatcher:
         if self._access.is_guarded:
             self._access.check(request.headers.get(b"authorization") if request.headers else None)
         try:
-            version, function = self.catalog.resolve(request.target)
+            version, function = self.catalog.resolve(request.target, request.headers)
             request.refusal = None
         except NotFoundError as error:  # Only its body can show that it is a step.
             if (held := self.catalog.resolve_held(request.target)) is None:
@@ -155,6 +160,7 @@ class Dispatcher:
         assert request.version is not None and request.function is not None
         request.version.leases += 1
         request.received_at, request.tag = request.started_at, request.function.tag
+        request.is_shadow |= request.parent is not None and request.parent.call.is_shadow
         if request.function.quarantine is not None:  # Waiting would not help.
             self.fail(request, UnavailableError(request.function.quarantine))
             return True
@@ -200,6 +206,19 @@ class Dispatcher:
         for request in list(self._deadlines.watched):
             self.fail(request, UnavailableError("the server stopped before this call had ended."))
 
+    def _submit_shadow(self, request: Request) -> None:
+        """The call that it is a copy of has shown the key, and passed the limits."""
+        try:
+            version, function = self.catalog.resolve(request.target)
+        except NotFoundError:
+            raise UnavailableError("the shadow is no longer served.") from None
+        assert function is not None
+        request.version, request.function = version, function
+        self._shadow_deadlines.watch(request, function.timeout)
+        if not self.submit_inner(request, has_siblings=False):
+            self._shadow_deadlines.watched.discard(request)
+            raise UnavailableError("the shadow has no room.")
+
     def _computed(self, request: Request) -> None:
         if (ran := request.execution) is not None:
             request.run = ran.device, ran.started_at, ran.ended_at
@@ -242,12 +261,34 @@ class Dispatcher:
             self.sequences.finish(request, is_answered=outcome == "ok")
         if request.version is not None:
             request.version.leases -= 1
+            if request.is_shadow:
+                self._shadow_deadlines.watched.discard(request)
+                return
             _count(request, outcome)
+            if request.version.is_watched:
+                self._show_to_rollout(request, request.version)
+
+    def _show_to_rollout(self, request: Request, version: ServedVersion) -> None:
+        """Calls between a version's own functions are only parts of another."""
+        model, number = self.catalog.models.get(version.model), int(version.name)
+        if model is None or model.versions.get(number) is not version or _is_within(request):
+            return
+        routing, shadow = model.routing, model.shadow
+        if routing.guard and request.target.version is None and routing.shares.get(number):
+            self._guard.note(request, model, routing.guard)
+        can_repeat = request.outcome == "ok" and request.step is None  # A step needs its state.
+        if can_repeat and shadow is not None and shadow is not version:
+            self._shadows.offer(request, shadow, routing.tolerance)
 
     def _observe(self, request: Request) -> None:
         if request.origin is not None:
             for observe in self._observers:
                 observe(request)
+
+
+def _is_within(request: Request) -> bool:
+    caller = request.parent and request.parent.call
+    return isinstance(caller, Request) and caller.version is request.version
 
 
 def _count(request: Request, outcome: str) -> None:

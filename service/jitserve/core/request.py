@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.servable import Servable
@@ -57,3 +58,8 @@ class Request(Call):
     ended_at: float = 0.0
     run: "tuple[str, float, float] | None" = None
     """The device that ran it, and when that started and ended."""
+
+    @property
+    def outer_headers(self) -> Mapping[bytes, bytes] | None:
+        """Those of the call from outside that caused it."""
+        return cast(Request, self.request).headers

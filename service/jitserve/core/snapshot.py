@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from jitserve.core.routing import Routing
 from jitserve.scheduling.running import Work
 
 
@@ -23,12 +24,21 @@ class ModelStatus:
     """Whether an operator took it out of service."""
     loads: Mapping[str, int] = field(default_factory=dict)
     """How many loads ended `ok`, and how many `failed`."""
+    routing: Routing = field(default_factory=Routing)
+    """It names only versions that serve."""
+    routing_id: int = 0
+    withdrawn: Mapping[int, str] = field(default_factory=dict)
+    """Why the guard took each canary's traffic away."""
+    awaited: tuple[int, ...] = ()
+    """Versions that must serve before its settings replace `routing`."""
+    routing_problem: str | None = None
 
     @property
     def problems(self) -> list[str]:
         found = [f"version {n}: {reason}" for n, reason in sorted(self.failures.items())]
         found += [f"version {n} is pinned, but has no folder." for n in self.missing]
-        return found if self.problem is None else [*found, self.problem]
+        others = self.problem, self.routing_problem, *self.withdrawn.values()
+        return [*found, *filter(None, others)]
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,11 @@ class Invocation(PythonRun):
         self.spare_runners: dict[Servable, Runner] = {}
         """For its inner calls that may not wait for their function's own slots."""
         self.dispatcher = dispatcher
+        headers = call.headers if isinstance(call, Request) else None
         self._leases: Leases = (
-            self.caller._leases if self.caller else Leases(dispatcher.catalog, self.version)
+            self.caller._leases
+            if self.caller
+            else Leases(dispatcher.catalog, self.version, headers)
         )
         self._seeds = None if call.seed is None else random.Random(call.seed)
         """Gives each inner call a seed of its own, in the order in which they are made."""
@@ -78,7 +81,7 @@ class Invocation(PythonRun):
         if callee.function in (chain := self.chain):
             names = " -> ".join(each.label for each in [*chain, callee.function])
             raise CallError(f"functions call each other in a cycle: {names}.")
-        target = Target(callee.version.model, callee.version.name, callee.function.name)
+        target = Target(callee.version.model, None, callee.function.name)
         blocks_a_loop |= self.call.blocks_a_loop
         prepared = (self._prepare(callee, target, each, blocks_a_loop) for each in calls)
         seeded = prepared if self._seeds is None else list(prepared)  # Seeds go by their order.

@@ -1,5 +1,6 @@
 """The versions that one request's inner calls see: one of each model, until it ends."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from jitserve.core.catalog import Catalog, ServedVersion, splits
@@ -17,8 +18,11 @@ class Callee(NamedTuple):
 class Leases:
     """Use it only on the event loop."""
 
-    def __init__(self, catalog: Catalog, own: ServedVersion) -> None:
-        """The request itself holds the lease on `own`."""
+    def __init__(
+        self, catalog: Catalog, own: ServedVersion, headers: Mapping[bytes, bytes] | None = None
+    ) -> None:
+        """The request itself holds the lease on `own`. Its routing key chooses the others."""
+        self._headers = headers
         self.are_released = False
         self._catalog = catalog
         self._versions = {own.model: own}
@@ -50,10 +54,10 @@ class Leases:
         if model in self._versions:
             return function in self._versions[model].functions
         found = self._catalog.models.get(model)
-        return bool(found and found.versions and function in found.version().functions)
+        return bool(found and found.routing.shares and function in found.version().functions)
 
     def _lease(self, model: str) -> ServedVersion:
-        version = self._versions[model] = self._catalog.model(model).version()
+        version = self._versions[model] = self._catalog.model(model).choose(None, self._headers)
         version.leases += 1
         self._leased.append(version)
         return version

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from jitserve.background import in_daemon_thread
-from jitserve.core.control import OnDisk
+from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.snapshot import Snapshot
 from jitserve.repository import copies, ocr_models, writers
 from jitserve.repository.held import HeldVersions
@@ -197,7 +197,13 @@ class Repository:
         if model is not None and number in model.versions and model.versions[number].id == load.id:
             del model.versions[number]
             model.fail(load.source, Obstacle(as_text(reason)))
+            model.route(self._wanted(model))
             self._change(model, lambda: None)
+
+    def withdraw(self, verdict: Verdict) -> None:
+        """Take a canary's traffic away."""
+        if verdict.model in self.models and self.models[verdict.model].rollout.accept(verdict):
+            self.publish_soon()
 
     async def _fetch_and_scan(self, sources: Sequence[Source], recheck: str = "") -> Scan:
         """It waits for files that are probably finished, where only time can tell."""
@@ -255,8 +261,8 @@ class Repository:
         stale = set(model.versions) if again else set()
         while True:
             loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
-            failed = [failure.source for failure in model.failures.values()]
-            step = next_step(self._wanted(model), loaded, failed)
+            model.route(wanted := self._wanted(model))
+            step = next_step(wanted, loaded, model.failed_sources, model.rollout.routing.versions)
             if step is None:
                 return
             if isinstance(step, LoadVersion):
@@ -267,6 +273,7 @@ class Repository:
             else:
                 self._held.take(model.versions[step.number])
                 model.retire(step.number)
+                model.route(wanted)
                 await self._workers.publish()
                 log.info("%s version %d is no longer served", model.name, step.number)
 
@@ -299,6 +306,7 @@ class Repository:
             return
         self._held.take(model.versions.get(source.number))
         model.add(outcome)
+        model.route(self._wanted(model))
         await self._workers.publish()
         log.info("%s version %d is ready (%.2f s)", model.name, source.number, outcome.seconds)
 

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from jitserve.repository.rollout_settings import GuardSettings, RolloutSettings, misplaced_key
 from jitserve.repository.state_settings import StateTable
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK
@@ -34,6 +35,9 @@ def _switch(value: Any) -> Any:
         raise ValueError('expected true, false or "auto"')
     return value
 
+
+VERSION_KEYS = ("versions", "keep", *RolloutSettings.model_fields)
+"""Those that choose among a model's versions."""
 
 Names = Annotated[list[str], BeforeValidator(split_commas)]
 
@@ -57,7 +61,7 @@ class FunctionTable(FunctionSettings):
     state: dict[str, StateTable] = {}
 
 
-class ModelSettings(FunctionSettings):
+class ModelSettings(RolloutSettings, FunctionSettings):
     prefix: str | None = None
     task: str | None = None
     detector: str | None = None
@@ -99,21 +103,31 @@ class ModelSettings(FunctionSettings):
 
     def of_engines(self) -> "ModelSettings":
         """Without the choice of versions, which is no reason to load one again."""
-        return self.model_copy(update={"versions": None, "keep": 1})
+        fields = ModelSettings.model_fields
+        return self.model_copy(update={name: fields[name].default for name in VERSION_KEYS})
+
+
+def _keys() -> str:
+    tables = ModelSettings, FunctionTable, GuardSettings
+    top, function, guard = (", ".join(each.model_fields) for each in tables)
+    return (
+        f" The keys are: {top}. Under [functions.NAME], they are: {function}. "
+        f"Under [guard]: {guard}."
+    )
 
 
 def read_model_settings(path: Path) -> ModelSettings:
     """Those for a model's or a version's path. Raises `LoadError`."""
     files = settings_files(path)
     where = " with ".join(map(str, files))
+    table = read_tables(files)
+    if mistake := misplaced_key(table, ModelSettings.model_fields):
+        raise LoadError(f"{where}: {mistake}")
     try:
-        settings = ModelSettings.model_validate(read_tables(files))
+        settings = ModelSettings.model_validate(table)
     except ValidationError as error:
-        known, own = (", ".join(each.model_fields) for each in (ModelSettings, FunctionTable))
-        raise LoadError(
-            f"{where}: {describe_mistakes(error)}. The keys are: {known}. "
-            f"Under [functions.NAME], they are: {own}."
-        ) from error
+        is_unknown = any(each["type"] == "extra_forbidden" for each in error.errors())
+        raise LoadError(f"{where}: {describe_mistakes(error)}.{_keys() * is_unknown}") from error
     if {"versions", "keep"} <= settings.model_fields_set:
         raise LoadError(f"{where} has both 'versions' and 'keep'. Remove one of them.")
     return settings

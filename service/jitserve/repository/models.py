@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from jitserve.core.snapshot import ModelStatus
 from jitserve.repository.loads import Load
+from jitserve.repository.rollout import Rollout
 from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,13 @@ class ManagedModel:
     """How many are under way or waiting. They take turns by `lock`."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def __post_init__(self) -> None:
+        self.rollout = Rollout(self.name)
+
+    @property
+    def failed_sources(self) -> list[VersionSource]:
+        return [failure.source for failure in self.failures.values()]
+
     @property
     def is_changing(self) -> bool:
         return self.changes > 0
@@ -62,7 +70,20 @@ class ManagedModel:
             loading_version=self.loading_version,
             unloaded=self.unloaded,
             loads=dict(self.loads),
+            routing=self.rollout.routing,
+            routing_id=self.rollout.id,
+            withdrawn=dict(self.rollout.withdrawn),
+            awaited=self.rollout.awaited,
+            routing_problem=self.rollout.problem,
         )
+
+    def route(self, wanted: ModelSource | None) -> None:
+        """Bring the routing in line with what serves. Call it before a change is published."""
+        self.rollout.follow(wanted, self.versions, self.failed_sources)
+        if (main := self.rollout.routing.main) is not None:
+            self.required = False
+            if result := self.versions[main].result:
+                self.role = result.role
 
     def fail(self, source: VersionSource, obstacle: Obstacle) -> None:
         self.failures[source.number] = Failure(source, obstacle)
@@ -77,20 +98,14 @@ class ManagedModel:
 
     def add(self, load: Load) -> None:
         self.versions[load.source.number] = load
-        self._note_role()
-        self.required = False
+        self.rollout.note_load(load.source.number)
         self.loads["ok"] += 1
 
     def retire(self, number: int) -> None:
         """A version that was held back for lacking this one's functions gets a new try."""
         del self.versions[number]
-        self._note_role()
         self.failures = {
             other: failure
             for other, failure in self.failures.items()
             if failure.source.obstacle or not failure.obstacle.will_pass
         }
-
-    def _note_role(self) -> None:
-        if self.versions and (result := self.versions[max(self.versions)].result):
-            self.role = result.role

@@ -22,10 +22,12 @@ def next_step(
     model: ModelSource | None,
     loaded: Mapping[int, VersionSource | None],
     failed: Collection[VersionSource],
+    routed: Collection[int] = (),
 ) -> LoadVersion | RetireVersion | None:
     """`model` is what the files hold now, None if they are gone.
 
     `loaded` has what each serving version came from, or None to load it again regardless.
+    `routed` are those that the routing in force names.
     """
     if model is None:
         return RetireVersion(min(loaded)) if loaded else None
@@ -36,24 +38,38 @@ def next_step(
         source = model.versions[number]
         if loaded.get(number) != source and source not in failed:
             return LoadVersion(source)
-    surplus = [number for number in loaded if number not in wanted]
+    surplus = [number for number in loaded if number not in wanted and number not in routed]
     return RetireVersion(min(surplus)) if wanted and surplus else None
 
 
 def wanted_versions(
     model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
 ) -> list[int]:
-    """The pinned versions, or else the highest few, among those that work. Highest first."""
-    working = (n for n, source in model.versions.items() if n in loaded or source not in failed)
-    pinned = model.settings.versions
-    return preferred(working, pinned)[: None if pinned else model.settings.keep]
+    """The usual versions and those that a rollout names, among those that work. Highest first."""
+    named = model.settings.named_versions & _working(model, loaded, failed)
+    return sorted({*usual_versions(model, loaded, failed), *named}, reverse=True)
+
+
+def usual_versions(
+    model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
+) -> list[int]:
+    """The pinned versions, or else the highest few, among those that work and are no shadow."""
+    settings = model.settings
+    numbers = preferred(_working(model, loaded, failed) - {settings.shadow}, settings.versions)
+    return numbers[: None if settings.versions else settings.keep]
+
+
+def _working(
+    model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
+) -> set[int]:
+    return {n for n, source in model.versions.items() if n in loaded or source not in failed}
 
 
 def first_version(model: ModelSource) -> VersionSource:
-    """The one that a server would try first. Raises `LoadError` if there is none."""
+    """The one that its folder stands for. Raises `LoadError` if there is none."""
     if model.obstacle is not None:
         raise LoadError(model.obstacle.reason)
-    if not (numbers := wanted_versions(model, (), ())):
+    if not (numbers := preferred(model.versions, model.settings.versions)):
         raise LoadError("no pinned version has a folder.")
     if (source := model.versions[numbers[0]]).obstacle is not None:
         raise LoadError(source.obstacle.reason)

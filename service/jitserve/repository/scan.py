@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jitserve.repository import omissions
 from jitserve.repository.fingerprint import Fingerprint, fingerprint, stamps
-from jitserve.repository.model_settings import ModelSettings, read_model_settings
+from jitserve.repository.model_settings import VERSION_KEYS, ModelSettings, read_model_settings
 from jitserve.repository.omissions import CODE_FILE as CODE_FILE
 from jitserve.tasks.ocr.parts import TASK, are_parts
 from jitserve_engines.errors import LoadError
@@ -249,9 +249,9 @@ class _Scanner:
 
     def _settings_of(self, model: ModelSource, version: Path) -> ModelSettings:
         own = read_model_settings(version)
-        if (own.versions, own.keep) != (model.settings.versions, model.settings.keep):
+        if keys := [k for k in VERSION_KEYS if getattr(own, k) != getattr(model.settings, k)]:
             file = settings_files(version)[-1]
-            note = f"{file} cannot choose versions. Set `versions` or `keep` in {model.path}."
+            note = f"{file} cannot choose versions. Set `{keys[0]}` in {model.path}."
             self.skipped.add(note)
         return own.of_engines()
 

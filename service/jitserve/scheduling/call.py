@@ -12,6 +12,8 @@ Shapes = tuple[tuple[int, ...], ...]
 
 DEFAULT_LEVEL = 5
 """Of a request without a priority, so that others can go both before it and after it."""
+SHADOW_LEVEL = 2**64
+"""After any that a caller can ask for."""
 
 _STRINGS_WEIGHED = 4096  # Of more, a sample and the body's size: this is on the event loop.
 
@@ -57,6 +59,8 @@ class Call:
     """For an inner call: the run of the function that made it."""
     is_bulk: bool = False
     """Whether it is one of many that its request makes at once."""
+    is_shadow: bool = False
+    """Whether it is a copy whose answer nobody waits for, or was made by one."""
     blocks_a_loop: bool = False
     """For an inner call: whether an async function above it waits without `await`."""
     nbytes: int = 0

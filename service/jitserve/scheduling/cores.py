@@ -20,6 +20,8 @@ class Cores:
     def __init__(self, device: Device, table: Table) -> None:
         self.device = device
         self.slots = Slots(device.cores, table)
+        self.shadow_slots = Slots(max(1, device.cores // 4), table)
+        """Beside `slots`, so that a shadow's run never keeps a caller's from starting."""
         self.threads = Threads(device.name, device.pin_thread)
         self.failure: str | None = None
         """Why the device left the rotation."""

@@ -13,6 +13,7 @@ from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.runaways import Runaways
 from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
+from jitserve.scheduling.shadow_runs import ShadowRuns
 from jitserve.scheduling.shared import Peers
 from jitserve_engines.errors import DeviceError, ShortageError, UnavailableError
 from jitserve_engines.runtime.engine import Run
@@ -43,6 +44,7 @@ class Scheduler:
         self._peers = peers
         self._memory = memory
         self._runaways = Runaways(memory.budget)
+        self.shadows = ShadowRuns(self.scratch, self._runaways, peers)
         memory.on_shortage.append(self.scratch.give_back)
         memory.on_tick.append(self._runaways.check)
         self._on_device_failure = on_device_failure

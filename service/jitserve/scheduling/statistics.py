@@ -13,6 +13,8 @@ SECONDS = (
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 OUTCOMES = ("ok", "invalid", "overloaded", "timeout", "cancelled", "error")
+SHADOW_OUTCOMES = ("agreed", "differed", "invalid", "timeout", "error", "shed")
+GUARD_COUNTS = ("calls", "failed", "refused", "slow")
 DROP_CAUSES = ("idle", "runs", "size", "request", "shortage")
 RESTART_CAUSES = ("crash", "overrun", "memory")
 
@@ -66,6 +68,24 @@ class RunStatistics:
 
     def note_scratch(self, nbytes: int) -> None:
         self._scratch.own[0] = nbytes
+
+
+class ShadowStatistics:
+    """What became of the copies of calls that were meant for one version."""
+
+    def __init__(self, table: Table) -> None:
+        self.outcomes = Counter(SHADOW_OUTCOMES, table)
+        self.seconds = Histogram(SECONDS, table)
+        self._largest = table.counters(1)
+
+    @property
+    def largest_difference(self) -> float:
+        return max(self._largest.column(0))
+
+    def add_answer(self, seconds: float, agrees: bool, difference: float) -> None:
+        self.seconds.observe(seconds)
+        self._largest.own[0] = max(self._largest.own[0], difference)
+        self.outcomes.add("agreed" if agrees else "differed")
 
 
 class CallSums(NamedTuple):

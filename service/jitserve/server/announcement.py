@@ -47,7 +47,7 @@ def _rows(catalog: Catalog) -> Iterator[list[str | list[str]]]:
 
 
 def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
-    versions = (model.version() for model in catalog.models.values() if model.versions)
+    versions = (model.version() for model in catalog.models.values() if model.routing.shares)
     choices = [(version, each) for version in versions for each in version.functions.values()]
     if not choices:
         return None

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from jitserve.core.access import Access
 from jitserve.core.catalog import Catalog, Target
+from jitserve.core.control import Verdict
 from jitserve.core.crashes import Crash
 from jitserve.core.request import Request
 from jitserve.repository.loads import Load
@@ -36,6 +37,9 @@ class _NoSupervisor(SupervisorLink):
 
     def report_crash(self, crash: Crash) -> None:
         """Only users' Python does, which is not run here."""
+
+    def report_verdict(self, verdict: Verdict) -> None:
+        """One command's calls are no rollout."""
 
 
 class LocalServer:

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from jitserve.core.control import OnDisk
+from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
 from jitserve.log_relay import Relay
 from jitserve.repository.manager import Repository
@@ -134,6 +134,9 @@ class WorkerRequests:
 
     def report_crash(self, crash: Crash) -> None:
         self._replication.note_crash("a process for Python functions", crash)
+
+    def report_verdict(self, verdict: Verdict) -> None:
+        self._repository.withdraw(verdict)
 
     def device_table(self, device: str) -> IO[bytes]:
         if device not in self._device_tables:

@@ -11,7 +11,7 @@ from typing import IO
 
 from jitserve.background import in_daemon_thread
 from jitserve.core.catalog import Catalog
-from jitserve.core.control import OnDisk
+from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.sequences.lines import Lines
@@ -73,6 +73,9 @@ class SupervisorLink:
 
     def report_crash(self, crash: Crash) -> None:
         self._channel.notify("report_crash", crash)
+
+    def report_verdict(self, verdict: Verdict) -> None:
+        self._channel.notify("report_verdict", verdict)
 
     def report_failure(self, cores: Cores) -> None:
         self._channel.notify("device_failed", cores.device.name, cores.failure)

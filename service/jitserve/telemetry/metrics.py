@@ -23,16 +23,18 @@ from jitserve.core.servable import Servable
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.statistics import Histogram
 from jitserve.telemetry.processes import memory_metrics, process_metrics
+from jitserve.telemetry.rollouts import shadow_report
 from jitserve.telemetry.sequences import sequence_metrics
 
-_LABELS = ("model", "version", "function", "device")
+_VERSION = ("model", "version")
+_LABELS = (*_VERSION, "function", "device")
 
 
 async def metrics_text(catalog: Catalog, memory: Memory, sequences: Sequences) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
-    metrics.append(_python_restarts(catalog))
+    metrics += [_python_restarts(catalog), *_routing(catalog), *_shadows(catalog)]
     metrics += process_metrics(catalog.snapshot.processes)
     metrics += memory_metrics(memory)
     metrics += sequence_metrics(catalog, sequences)
@@ -116,6 +118,38 @@ def _models(catalog: Catalog) -> Iterator[Metric]:
     yield from (ready, loads, seconds, failed)
 
 
+def _routing(catalog: Catalog) -> Iterator[Metric]:
+    shares = _gauge("traffic_share", "Its part of the calls that name no version.", _VERSION)
+    labels = _gauge("version_label", "A label that stands for it.", (*_VERSION, "label"))
+    tripped = _gauge("guard_tripped", "Whether the guard took its traffic away.", _VERSION)
+    held = _gauge("routing_held", "Whether its settings wait for a version.", ["model"])
+    for model in catalog.models.values():
+        held.add_metric([model.name], bool(model.status.awaited))
+        for number, share in model.routing.shares.items():
+            shares.add_metric([model.name, str(number)], share / 100)
+            if model.routing.guard is not None:
+                tripped.add_metric([model.name, str(number)], number in model.status.withdrawn)
+        for label, number in model.routing.labels.items():
+            labels.add_metric([model.name, str(number), label], 1)
+    yield from (shares, labels, tripped, held)
+
+
+def _shadows(catalog: Catalog) -> Iterator[Metric]:
+    calls = _counter("shadow_calls", "Copies of calls, by how they ended.", (*_VERSION, "outcome"))
+    seconds = _histogram("shadow_seconds", "Time that a shadow took to answer.", _VERSION)
+    agreement = _gauge("shadow_agreement", "The part of its answers that agreed.", _VERSION)
+    largest = _gauge("shadow_largest_difference", "Between two answers' numbers.", _VERSION)
+    for version in filter(None, (model.shadow for model in catalog.models.values())):
+        labels, statistics = [version.model, version.name], version.shadow_statistics
+        for outcome, count in statistics.outcomes.read().items():
+            calls.add_metric([*labels, outcome], count)
+        _add(seconds, labels, statistics.seconds)
+        largest.add_metric(labels, statistics.largest_difference)
+        if (share := shadow_report(version).agreement) is not None:
+            agreement.add_metric(labels, share)
+    yield from (calls, seconds, agreement, largest)
+
+
 def _python_restarts(catalog: Catalog) -> Metric:
     text = "Processes of users' Python that were replaced."
     restarts = _counter("python_restarts", text, ["model", "version", "cause"])
@@ -136,8 +170,8 @@ def _counter(name: str, text: str, labels: Sequence[str]) -> CounterMetricFamily
     return CounterMetricFamily(f"jitserve_{name}", text, labels=labels)
 
 
-def _histogram(name: str, text: str) -> HistogramMetricFamily:
-    return HistogramMetricFamily(f"jitserve_{name}", text, labels=_LABELS)
+def _histogram(name: str, text: str, labels: Sequence[str] = _LABELS) -> HistogramMetricFamily:
+    return HistogramMetricFamily(f"jitserve_{name}", text, labels=labels)
 
 
 def _add(family: HistogramMetricFamily, labels: Sequence[str], histogram: Histogram) -> None:

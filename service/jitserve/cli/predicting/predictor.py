@@ -48,7 +48,7 @@ def _image_function(model: Model) -> Servable | None:
 
 
 def _why_not(model: Model) -> str:
-    if not model.versions:
+    if not model.routing.shares:
         return f"{model.name} could not be loaded; the cause is above."
     if refusal := model.version().task_refusal:
         return f"{model.name} has no task, because {refusal}"

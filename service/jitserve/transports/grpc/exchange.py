@@ -187,7 +187,7 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
             self._stop_work()
             code, details = status_for(request.error, request.id)
             request.status = code.name
-            self.send_status(code, details)
+            self.send_status(code, details, request.version.name if request.version else None)
             return
         assert request.version is not None
         results, version = request.outputs, request.version

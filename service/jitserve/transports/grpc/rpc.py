@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from jitserve.core import request_ids
+from jitserve.core.routing import VERSION_HEADER
 from jitserve.transports.grpc.statuses import UnimplementedError
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.grpc import headers
@@ -55,11 +56,12 @@ class Rpc(Stream):
         self.is_over = is_last
         self.connection.send_data(self, pieces, _OK + self._id_field if is_last else None)
 
-    def send_status(self, code: Code, details: str) -> None:
+    def send_status(self, code: Code, details: str, version: str | None = None) -> None:
         """With no headers before it, the call counts as unanswered, and a client may retry it."""
         self.is_over = True
         start = b"" if self._has_started else _START + _ACCEPTED
-        trailers = start + headers.encode(status_fields(code, details)) + self._id_field
+        named = [] if version is None else [(VERSION_HEADER, version.encode())]
+        trailers = start + headers.encode([*status_fields(code, details), *named]) + self._id_field
         self.connection.send_data(self, (), trailers)
 
     def count_unsent(self) -> int:

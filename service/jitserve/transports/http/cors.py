@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from jitserve.transports.http.codecs.messages import Headers, Reply
 from jitserve.transports.http.statuses import message_reply
 
-_EXPOSED = b"x-request-id, retry-after, inference-header-content-length"
+_EXPOSED = b"x-request-id, x-model-version, retry-after, inference-header-content-length"
 
 
 class Cors:

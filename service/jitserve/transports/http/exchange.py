@@ -8,6 +8,7 @@ from time import monotonic
 from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Request
+from jitserve.core.routing import VERSION_HEADER
 from jitserve.transports import inline, timeouts, weighing
 from jitserve.transports.compression import is_compressed
 from jitserve.transports.exchange import BaseExchange
@@ -182,9 +183,7 @@ class Exchange(BaseExchange[Decoded]):
     def _reply(self, request: Request) -> None:
         if request.error is not None:
             self._stop_work()
-            reply = self._refusal(request.error)
-            request.status = reply.status
-            self._respond(reply, request.id)
+            self._send(self._refusal(request.error))
             return
         assert request.version is not None
         results, decoded = request.outputs, self._decoded
@@ -203,11 +202,17 @@ class Exchange(BaseExchange[Decoded]):
             self.fail(error)
 
     def _succeed(self, reply: Reply) -> None:
-        self._request.status = reply.status
         try:
-            self._respond(reply, self._request.id)
+            self._send(reply)
         finally:
             self._dispatcher.finish(self._request)
+
+    def _send(self, reply: Reply) -> None:
+        request = self._request
+        request.status = reply.status
+        if request.version is not None:
+            reply.headers += ((VERSION_HEADER, request.version.name.encode()),)
+        self._respond(reply, request.id)
 
 
 def _parse_length(value: bytes) -> int:

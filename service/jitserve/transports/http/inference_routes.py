@@ -15,7 +15,7 @@ from jitserve.transports.http.codecs.messages import Decoder, Query
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
 
-_MODEL = r"/models/(?P<model>[^/]+?)(?:/versions/(?P<version>[^/]+?))?"
+_MODEL = r"/models/(?P<model>[^/]+?)(?:/(?:versions|labels)/(?P<version>[^/]+?))?"
 _PATHS: dict[re.Pattern[str], Decoder] = {
     re.compile(rf"/v2{_MODEL}/infer/?"): decode_inference,
     re.compile(rf"/v1{_MODEL}/functions/(?P<function>[^/]+)/?"): decode_call,

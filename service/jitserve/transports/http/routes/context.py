@@ -39,12 +39,13 @@ VersionName = Annotated[str | None, Depends(_version)]
 
 
 def model_route(router: APIRouter, rest: str, **options: Any) -> Callable[[Handler], Handler]:
-    """Serve GET on `/models/{model}` + `rest`, with and without a version."""
+    """Serve GET on `/models/{model}` + `rest`, alone and with a version or a label."""
 
     def register(handler: Handler) -> Handler:
         router.get(f"/models/{{model}}{rest}", **options)(handler)
-        versioned = f"/models/{{model}}/versions/{{version}}{rest}"
-        router.get(versioned, include_in_schema=False, **options)(handler)
+        for kind in ("versions", "labels"):
+            versioned = f"/models/{{model}}/{kind}/{{version}}{rest}"
+            router.get(versioned, include_in_schema=False, **options)(handler)
         return handler
 
     return register

@@ -53,7 +53,7 @@ async def asset(name: str) -> Response:
 @router.get("/openapi.json")
 async def document(request: Request, dispatcher: TheDispatcher) -> Response:
     models = dispatcher.catalog.models
-    versions = [model.version() for _, model in sorted(models.items()) if model.versions]
+    versions = [model.version() for _, model in sorted(models.items()) if model.routing.shares]
 
     def write() -> bytes:
         fixed = copy.deepcopy(request.app.openapi())

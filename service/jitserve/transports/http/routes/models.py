@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from jitserve.core.catalog import ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.telemetry.rollouts import RolloutReport, rollout_report
 from jitserve.transports.http.examples import example_body
 from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
 from jitserve.transports.http.routes.tf_serving import VersionStatus, version_statuses
@@ -97,6 +98,7 @@ class ModelStatus(ModelEntry):
     versions: list[str]
     model_version_status: list[VersionStatus]
     """The same, as TF Serving has it."""
+    rollout: RolloutReport
     version: str | None = None
     devices: list[str] = []
     parameter_bytes: int = 0
@@ -123,7 +125,7 @@ async def list_models(catalog: TheCatalog) -> ModelList:
 
 @model_route(router, "")
 async def describe_model(model: str, version: VersionName, catalog: TheCatalog) -> ModelStatus:
-    """A model's state, and the functions and attributes of its highest or the named version."""
+    """A model's state, and the functions and attributes of its main or the named version."""
     found = catalog.model(model)
     status = ModelStatus(
         id=model,
@@ -133,8 +135,9 @@ async def describe_model(model: str, version: VersionName, catalog: TheCatalog) 
         errors=found.problems,
         versions=found.version_names,
         model_version_status=version_statuses(found, version),
+        rollout=rollout_report(found),
     )
-    if found.versions:
+    if found.routing.shares:
         served = found.version(version)
         functions = served.functions.values()
         status.version = served.name

@@ -40,7 +40,7 @@ def version_statuses(model: Model, only: str | None) -> list[VersionStatus]:
     for number in sorted(status.failures.keys() - model.versions.keys(), reverse=True):
         failure = LoadStatus(error_code="UNKNOWN", error_message=status.failures[number])
         found.append(VersionStatus(version=str(number), state="END", status=failure))
-    return [each for each in found if only is None or each.version == (only.lstrip("0") or "0")]
+    return [each for each in found if only is None or each.version == model.number_of(only)]
 
 
 @model_route(router, "/metadata")

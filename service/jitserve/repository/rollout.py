@@ -1,0 +1,96 @@
+"""The routing that is in force for one model, and the guard's verdicts on it."""
+
+import logging
+from collections.abc import Collection
+
+from jitserve.core.control import Verdict
+from jitserve.core.routing import Routing
+from jitserve.repository.plan import usual_versions, wanted_versions
+from jitserve.repository.scan import ModelSource, VersionSource
+
+log = logging.getLogger(__name__)
+
+
+class Rollout:
+    """A new routing replaces the old at once and whole, when every version that it names serves."""
+
+    def __init__(self, model: str) -> None:
+        self.routing = Routing()
+        self.id = 0
+        """Changes with the routing, and when a version that has a share is loaded again."""
+        self.withdrawn: dict[int, str] = {}
+        """Why the guard took each canary's traffic away."""
+        self.awaited: tuple[int, ...] = ()
+        """The versions that keep the settings from being in force."""
+        self.problem: str | None = None
+        self._model = model
+
+    def follow(
+        self, source: ModelSource | None, loaded: Collection[int], failed: Collection[VersionSource]
+    ) -> None:
+        """Call it whenever one of these has changed, before the change is published."""
+        routing = self.routing.among(loaded)
+        if source is None:
+            self.awaited, self.problem = (), None
+        elif source.obstacle is None:
+            usual = [n for n in usual_versions(source, loaded, failed) if n in loaded]
+            asked = source.settings.routing(max(usual, default=None))
+            self.awaited = tuple(sorted(asked.versions.difference(loaded)))
+            is_settled = set(wanted_versions(source, loaded, failed)).issubset(loaded)
+            if asked.shares and not self.awaited:
+                routing = asked
+            elif not routing.shares and is_settled:  # There is no earlier routing to keep.
+                routing = asked.among(loaded)
+            self._note_problem(_problem(source, self.awaited, failed), routing != asked, routing)
+        if routing != self.routing:
+            self.routing = routing
+            self._start_afresh()
+            if len(routing.versions) > 1:
+                log.info("%s now has %s", self._model, _describe(routing))
+
+    def note_load(self, number: int) -> None:
+        if number in self.routing.shares:
+            self._start_afresh()
+
+    def accept(self, verdict: Verdict) -> bool:
+        """Whether it is news. Several workers may report one breach, or one that is past."""
+        guard, number = self.routing.guard, verdict.version
+        if guard is None or verdict.routing_id != self.id or number in self.withdrawn:
+            return False
+        self.withdrawn[number] = reason = (
+            f"the guard gave the traffic of version {number} to version {guard.fallback}: "
+            f"{verdict.reason} That holds until its files or the rollout's settings change."
+        )
+        log.error("%s: %s", self._model, reason)
+        return True
+
+    def _start_afresh(self) -> None:
+        self.id, self.withdrawn = self.id + 1, {}
+
+    def _note_problem(self, problem: str | None, is_held: bool, routing: Routing) -> None:
+        if problem is not None and is_held and routing.shares:
+            problem += f" Until that is mended, the model has {_describe(routing)}."
+        if problem is not None and problem != self.problem:
+            log.error("%s: %s", self._model, problem)
+        self.problem = problem
+
+
+def _problem(
+    source: ModelSource, awaited: Collection[int], failed: Collection[VersionSource]
+) -> str | None:
+    settings = source.settings
+    if absent := settings.named_versions - source.versions.keys():
+        present = ", ".join(map(str, sorted(source.versions)))
+        return f"its settings name version {min(absent)}, which has no folder. It has: {present}."
+    if broken := [number for number in awaited if source.versions[number] in failed]:
+        return f"its settings name version {broken[0]}, which has not loaded."
+    if settings.shadow is not None and not (settings.traffic or usual_versions(source, (), ())):
+        return f"version {settings.shadow} is its shadow, and it has no other to answer calls."
+    return None
+
+
+def _describe(routing: Routing) -> str:
+    parts = [f"{share:g}% on version {n}" for n, share in sorted(routing.shares.items())]
+    parts += [f"version {number} as '{label}'" for label, number in routing.labels.items()]
+    parts += [] if routing.shadow is None else [f"version {routing.shadow} as its shadow"]
+    return ", ".join(parts)
