@@ -27,7 +27,7 @@ class Page:
     @property
     def scale(self) -> NDArray[np.float64]:
         """Multiply an x and y of the pixels by this, for those of the upload."""
-        return np.array(self.size) / self.pixels.shape[1::-1]
+        return np.asarray(np.divide(self.size, self.pixels.shape[1::-1]))
 
 
 def check_pixels(size: Size, what: str) -> None:

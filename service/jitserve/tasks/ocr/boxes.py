@@ -33,7 +33,7 @@ class Thresholds:
 
 def boxes_in(chances: Array, thresholds: Thresholds) -> tuple[Array, list[float]]:
     """However many there are, with their scores. Each starts at its top left."""
-    is_text = (chances > thresholds.thresh).view(np.uint8)
+    is_text: Array = (chances > thresholds.thresh).view(np.uint8)
     if thresholds.use_dilation:
         is_text = cv2.dilate(is_text, np.ones((2, 2), np.uint8))
     boxes, scores = [], []

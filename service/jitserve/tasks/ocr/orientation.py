@@ -43,8 +43,8 @@ def build(source: TaskSource) -> Task:
         steps = Orientation(classification.Classifier(source).prepare, takes_batches)
         return replace(classification.build(source), role=role_by_labels(source), steps=steps)
     if (source.forward.outputs[0].shape or ())[1:] == (4,):
-        prepare = classification.Classifier(source).prepare
-        return Task(role="page_orientation", steps=Orientation(prepare, takes_batches))
+        steps = Orientation(classification.Classifier(source).prepare, takes_batches)
+        return Task(role="page_orientation", steps=steps)
     is_newer = input_shape(source)[2] == 80 or "textline" in words_of(source.model)
     prepare = _for_textline_ori(source) if is_newer else _for_cls
     return Task(role="line_orientation", steps=Orientation(prepare, takes_batches))

@@ -19,6 +19,8 @@ from jitserve_engines.tensors.signature import Array
 
 _TILT = 6
 """Degrees. The detector copes with less, and a page with more is straightened."""
+_LONGEST_TO_STRAIGHTEN = 6
+"""For its width. A longer page would grow many times over."""
 _SAMPLE = 6
 """Lines that decide whether a page is upside down."""
 _LINES_AT_ONCE = 256
@@ -51,7 +53,7 @@ class PageReader:
     def __call__(self, pixels: Array) -> tuple[list[Found], float]:
         """The lines, and the degrees by which the page was turned anticlockwise."""
         view = _View(self, pixels, self._suggested_angle(pixels))
-        if angle := self._straightening(slant(view.boxes)):
+        if angle := self._straightening(slant(view.boxes), pixels.shape[:2]):
             view = _View(self, pixels, view.angle + angle)
         if self.turns_page and view.is_upside_down():
             view = _View(self, pixels, view.angle + 180)
@@ -66,9 +68,11 @@ class PageReader:
         (chances,) = self.page_orientation([pixels])
         return 90 * int(chances.argmax()) if chances.max() > _DOUBTFUL else 0
 
-    def _straightening(self, degrees: float) -> float:
+    def _straightening(self, degrees: float, sides: tuple[int, ...]) -> float:
         if abs(degrees) > 90 - _TILT:
             return 90 * self.turns_page  # Also the way that Chinese in columns is read.
+        if max(sides) > _LONGEST_TO_STRAIGHTEN * min(sides):
+            return 0
         return degrees if _TILT < abs(degrees) < (90 if self.turns_page else 45) else 0
 
 

@@ -4,9 +4,15 @@ import cv2
 import numpy as np
 
 from jitserve.tasks.ocr.boxes import heights, lengths, rotation
+from jitserve_engines.runtime import ledger
 from jitserve_engines.tensors.signature import Array
 
 _LINE_HEIGHT = 48
+_QUARTER_TURNS = {
+    90: cv2.ROTATE_90_COUNTERCLOCKWISE,
+    180: cv2.ROTATE_180,
+    270: cv2.ROTATE_90_CLOCKWISE,
+}
 
 
 def resized(pixels: Array, width: float, height: float) -> Array:
@@ -34,11 +40,14 @@ def turned(pixels: Array, degrees: float) -> tuple[Array, Array]:
     height, width = pixels.shape[:2]
     corners = np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ rotation(-degrees)
     back = np.column_stack([rotation(-degrees), corners.min(0) @ rotation(degrees)])
-    if degrees % 90 == 0:
-        return np.ascontiguousarray(np.rot90(pixels, round(degrees / 90))), back
+    if degrees % 360 == 0:
+        return pixels, back
     size = np.ptp(corners, axis=0).round().astype(int).tolist()
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(pixels, back, size, flags=flags, borderValue=paper_of(pixels)), back
+    with ledger.reserve(3 * size[0] * size[1], "turning the page"):
+        if degrees % 90 == 0:
+            return cv2.rotate(pixels, _QUARTER_TURNS[round(degrees) % 360]), back
+        return cv2.warpAffine(pixels, back, size, flags=flags, borderValue=paper_of(pixels)), back
 
 
 def cut_out(pixels: Array, box: Array) -> Array:
@@ -46,8 +55,12 @@ def cut_out(pixels: Array, box: Array) -> Array:
     zoom = max(1, _LINE_HEIGHT / heights(box))
     width, height = (max(1, round(float(zoom * side))) for side in (lengths(box), heights(box)))
     across, down = (box[1] - box[0]) / width, (box[3] - box[0]) / height
-    matrix = np.column_stack([across, down, box[0] + (across + down - 1) / 2])
+    # OpenCV 4 warps no image with a side above 32,767, as a long receipt has.
+    last = np.subtract(pixels.shape[1::-1], 1)
+    low, high = (np.clip(each, 0, last).astype(int) for each in (box.min(0) - 3, box.max(0) + 3))
+    around = pixels[low[1] : high[1] + 1, low[0] : high[0] + 1]
+    matrix = np.column_stack([across, down, box[0] - low + (across + down - 1) / 2])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(
-        pixels, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
+        around, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
     )

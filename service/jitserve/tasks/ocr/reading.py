@@ -86,10 +86,11 @@ class _Reader:
             limit = limit_side_len or (960 if limit_type == "max" else 64), limit_type or "min"
         reader = self._page_reader(context, thresholds, limit, page_orientation, line_orientation)
         settings = Settings(
-            reader.page_orientation is not None,
-            reader.line_orientation is not None,
-            *(limit or (None, None)),
-            *(thresholds.thresh, thresholds.box_thresh, thresholds.unclip_ratio),
+            page_orientation=reader.page_orientation is not None,
+            line_orientation=reader.line_orientation is not None,
+            limit_side_len=limit[0] if limit else None,
+            limit_type=limit[1] if limit else None,
+            **{key: getattr(thresholds, key) for key in given},
         )
         job = Job(context, reader, min_score, word_boxes, draw)
 

@@ -22,7 +22,7 @@ _SMALL_PRINT = 11
 """The height of a box in the detector's pixels, below which it starts to make mistakes."""
 _LARGEST_FIRST_SCALE, _LARGEST_SCALE = 1.5, 2.0
 _MOST_PIXELS = 24_000_000
-"""Of one closer look."""
+"""Of one look."""
 _MOST_PIXELS_ON_A_HUNCH = 4_000_000
 """Of one that only ink calls for, which may be no text."""
 _MARGIN = 16
@@ -44,7 +44,8 @@ class Search:
     def boxes(self, pixels: Array) -> Array:
         short, long = sorted(pixels.shape[:2])
         scale = math.sqrt(_FIRST_PIXELS / (short * min(long, _LONGEST_SHAPE * short)))
-        return self._closer_and_closer(pixels, min(scale, _LARGEST_FIRST_SCALE))
+        most = math.sqrt(_MOST_PIXELS / ((short + 4 * _MARGIN) * long))
+        return self._closer_and_closer(pixels, min(scale, most, _LARGEST_FIRST_SCALE))
 
     def boxes_at(self, pixels: Array, scale: float) -> Array:
         """In one pass, which leaves out the blank margins."""
@@ -53,8 +54,9 @@ class Search:
         if not width:
             return np.zeros((0, 4, 2))
         inked = small[top : top + height, left : left + width]
+        margin, paper = _MARGIN, paper_of(inked)
         padded = cv2.copyMakeBorder(
-            inked, *[_MARGIN] * 4, cv2.BORDER_CONSTANT, value=paper_of(inked)
+            inked, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=paper
         )
         boxes, _ = boxes_in(self.chances(padded), self.thresholds)
         return np.asarray((boxes - _MARGIN + (left, top)) * back)
