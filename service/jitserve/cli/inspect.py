@@ -73,7 +73,8 @@ def _describe_task(model: str, found: "Finding", taken: Collection[str]) -> None
         why = found.refusal or "neither its files nor jitserve.toml name one."
         print(printable(f"{model} has no task, because {why}"))
         return
-    print(printable(f"{model} has the task {found.name}"))
+    part = f", and can be the {found.task.role} of the model ocr" if found.task.role else ""
+    print(printable(f"{model} has the task {found.name}{part}"))
     served = {name: each for name, each in found.task.functions.items() if name not in taken}
     signatures = (Definition(model, name, each).signature for name, each in served.items())
     rows = ((each.name, each.parameters, each.results) for each in signatures)
