@@ -7,6 +7,7 @@ import typer
 from jitserve.cli import (
     bench,
     call,
+    compare,
     devices,
     export,
     inspect,
@@ -25,6 +26,7 @@ app.command()(pull.pull)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
 app.command()(verify.verify)
+app.command()(compare.compare)
 app.command()(export.export)
 app.command()(optimize.optimize)
 app.command()(profile.profile)

@@ -4,7 +4,7 @@ import json
 import sys
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,21 @@ def read_inputs(signature: Signature, arguments: Sequence[str]) -> dict[str, Arr
             raise InputError(f"{path} is one file too many. {signature.describe_inputs()}")
         inputs |= _read(path, signature.name, wanted)
     return inputs
+
+
+def read_calls(
+    signature: Signature,
+    arguments: Sequence[str],
+    read: Callable[[Signature, Sequence[str]], dict[str, Any]] = read_inputs,
+) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Each call's arguments and inputs. It takes as many files as it needs to have them all."""
+    taken: list[str] = []
+    for position, argument in enumerate(arguments, 1):
+        taken.append(argument)
+        inputs = read(signature, taken)
+        if all(each.name in inputs for each in signature.required) or position == len(arguments):
+            yield taken, inputs
+            taken = []
 
 
 def check_output_path(path: Path, names: Sequence[str]) -> None:

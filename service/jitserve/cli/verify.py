@@ -1,19 +1,13 @@
 """`jitserve verify`."""
 
-import math
 from typing import Annotated
 
 import typer
 
+from jitserve.cli.options import checked_tolerance
 from jitserve.cli.pull import fetched
 from jitserve.logs import printable
 from jitserve_engines.errors import Error, LoadError
-
-
-def _tolerance(value: float) -> float:
-    if not 0 <= value < math.inf:
-        raise typer.BadParameter("expected a finite number that is not negative.")
-    return value
 
 
 def verify(
@@ -39,8 +33,12 @@ def verify(
         str | None,
         typer.Option(envvar="JITSERVE_DEVICES", help="Where to run. Default: the model's, or cpu."),
     ] = None,
-    rtol: Annotated[float, typer.Option(callback=_tolerance, help="Relative tolerance.")] = 1e-3,
-    atol: Annotated[float, typer.Option(callback=_tolerance, help="Absolute tolerance.")] = 1e-4,
+    rtol: Annotated[
+        float, typer.Option(callback=checked_tolerance, help="Relative tolerance.")
+    ] = 1e-3,
+    atol: Annotated[
+        float, typer.Option(callback=checked_tolerance, help="Absolute tolerance.")
+    ] = 1e-4,
     timeout: Annotated[float, typer.Option(min=1, max=1e6, help="Seconds for Paddle.")] = 600,
 ) -> None:
     """Compare a layer with Paddle and with its stored samples. Exits 1 unless all match."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jitserve.cli.tensor_files import read_inputs
+from jitserve.cli.tensor_files import read_calls
 from jitserve.logs import printable
 from jitserve.repository.plan import first_version
 from jitserve.repository.scan import ModelSource
@@ -117,17 +117,12 @@ def _calls(layer: Layer, options: VerifyOptions) -> list[Call]:
 
 
 def _given_calls(function: Function, options: VerifyOptions) -> list[Call]:
-    """A call takes as many of the files as it needs to have all its inputs."""
     signature = Signature.of_tensors(function.name, function.inputs, function.outputs)
-    calls, arguments = [], []
-    for position, argument in enumerate(options.inputs, 1):
-        arguments.append(argument)
-        inputs = read_inputs(signature, arguments)
-        if len(inputs) == len(function.inputs) or position == len(options.inputs):
-            arrays = zip(function.inputs, function.bind(**inputs), strict=True)
-            named = {spec.name: array for spec, array in arrays}
-            calls.append(Call(function.name, named, function.traits.random))
-            arguments = []
+    calls = []
+    for _, inputs in read_calls(signature, options.inputs):
+        arrays = zip(function.inputs, function.bind(**inputs), strict=True)
+        named = {spec.name: array for spec, array in arrays}
+        calls.append(Call(function.name, named, function.traits.random))
     return calls
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from time import monotonic
@@ -36,7 +36,7 @@ class _NoSupervisor(SupervisorLink):
         """The calls that it fails say so."""
 
     def report_crash(self, crash: Crash) -> None:
-        """Only users' Python does, which is not run here."""
+        """The calls that it fails say so."""
 
     def report_verdict(self, verdict: Verdict) -> None:
         """One command's calls are no rollout."""
@@ -55,10 +55,12 @@ class LocalServer:
     def catalog(self) -> Catalog:
         return self._worker.dispatcher.catalog
 
-    def call(self, model: str, function: str, inputs: Mapping[str, Any]) -> Any:
-        """Its first result. It blocks, and any thread may call it. Raises `Error`."""
-        outcome: Future[Any] = Future()
-        self._loop.call_soon_threadsafe(self._submit, model, function, inputs, outcome)
+    def run(
+        self, target: Target, inputs: Mapping[str, Any], seed: int | None = None
+    ) -> Sequence[Any]:
+        """The results of a function. It blocks, and any thread may call it. Raises `Error`."""
+        outcome: Future[Sequence[Any]] = Future()
+        self._loop.call_soon_threadsafe(self._submit, target, inputs, seed, outcome)
         return outcome.result()
 
     async def load(self, load: Load) -> Load:
@@ -66,7 +68,7 @@ class LocalServer:
         return replace(load, result=await self._worker.load(load))
 
     async def publish(self) -> None:
-        self._worker.apply(self._repository.snapshot())
+        self._worker.apply(self.repository.snapshot())
 
     def has_sequences(self, load_id: int) -> bool:
         return False
@@ -75,13 +77,13 @@ class LocalServer:
         (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)
         self._worker = Worker(setup, _NoSupervisor())
         await self._worker.start()
-        self._repository = Repository([source], self)
-        await (await self._repository.start())
-        if not self._repository.models:
+        self.repository = Repository([source], self, settings.allow_python)
+        await (await self.repository.start())
+        if not self.repository.models:
             raise LoadError(source.problem or f"found no model in {source.location}.")
 
     def _submit(
-        self, model: str, function: str, inputs: Mapping[str, Any], outcome: "Future[Any]"
+        self, target: Target, inputs: Mapping[str, Any], seed: int | None, outcome: "Future[Any]"
     ) -> None:
         dispatcher = self._worker.dispatcher
 
@@ -89,13 +91,13 @@ class LocalServer:
             if request.error is not None:
                 outcome.set_exception(request.error)
             else:
-                outcome.set_result(request.outputs[0])
+                outcome.set_result(request.outputs)
                 dispatcher.finish(request)
 
         now = monotonic()
-        request = Request(Target(model, None, function), reply, now, received_at=now, inputs=inputs)
+        request = Request(target, reply, now, received_at=now, inputs=inputs, seed=seed)
         try:
             dispatcher.admit(request, 0)
-            dispatcher.submit(request, function)
+            dispatcher.submit(request, target.function or "forward")
         except Exception as error:
             dispatcher.fail(request, error)

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from jitserve.core.catalog import Catalog, Model
+from jitserve.core.catalog import Catalog, Model, Target
 from jitserve.core.servable import Servable
 from jitserve.server.local import LocalServer
 from jitserve.wire.values import to_json
@@ -26,7 +26,8 @@ class Predictor:
     def __call__(self, file: bytes, page: int) -> Any:
         """The result for one page, as JSON has it."""
         inputs = {"image": file, "pages": str(page), **self._options}
-        return orjson.loads(to_json(self._server.call(self._model, self._function.name, inputs)))
+        (result,) = self._server.run(Target(self._model, None, self._function.name), inputs)
+        return orjson.loads(to_json(result))
 
 
 def _obvious_model(catalog: Catalog) -> Model:
