@@ -9,18 +9,17 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.corrections.guards.emptiness import open_axes
-from jitserve_engines.graph.reading import all_nodes, operand, stored_tensor
+from jitserve_engines.graph.reading import all_nodes, constant_of, operand
 
-_SET_SIZES = ("Expand", "Pad", "Resize", "Split", "Tile", "TopK")
-_WINDOWS = (
-    "AveragePool",
-    "Conv",
-    "ConvInteger",
-    "ConvTranspose",
-    "LpPool",
-    "MaxPool",
-    "QLinearConv",
+_SET_SIZES = (
+    *("AffineGrid", "CenterCropPad", "Col2Im", "ConstantOfShape", "DFT", "Expand", "MaxUnpool"),
+    *("OneHot", "Pad", "Resize", "STFT", "Split", "Tile", "TopK", "Upsample"),
 )
+_WINDOWS = (
+    *("AveragePool", "LpPool", "MaxPool"),
+    *("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv"),
+)
+_MOST_SIZES = 32
 
 
 def problems_of(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str]:
@@ -42,8 +41,8 @@ def problems_of(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str]:
 def _is_in_doubt(node: ir.Node) -> bool:
     """Whether a size may be negative: one is given, or a window leaves a fixed one open."""
     if node.op_type in _SET_SIZES:
-        given = (stored_tensor(value) for value in node.inputs[1:])
-        numbers = (each.numpy() for each in given if each is not None and each.dtype.is_integer())
+        given = (constant_of(value, at_most=_MOST_SIZES) for value in node.inputs)
+        numbers = (each for each in given if each is not None and each.dtype.kind == "i")
         return "pads" in node.attributes or any((each < 0).any() for each in numbers)
     if node.op_type not in _WINDOWS or (data := operand(node, 0)) is None:
         return False
