@@ -8,7 +8,8 @@ import pytest
 
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.corrections import guards
-from jitserve_engines.errors import InputError, UnsupportedError
+from jitserve_engines.errors import InputError, TooLargeError, UnsupportedError
+from jitserve_engines.runtime.engine import Run
 from tests.engines.runtime.graphs import engine_for, proto, random
 from tests.extremes.seeds import parse
 
@@ -98,6 +99,12 @@ def test_a_size_that_is_declared_as_minus_1_is_open():
     text = "(float[1, 1, -1] x) => (float[] y) { a = Conv(x, w)  y = Slice(a, one, two, two) }"
     engine = engine_for(text, w=random(1, 1, 7), one=np.array([1]), two=np.array([2]))
     assert engine.run([random(1, 1, 9)])[0].shape == (1, 1, 1)
+
+
+def test_a_size_beyond_any_memory_is_refused():
+    engine = engine_for("(int64[2] sizes) => (float[n, m] y) { y = ConstantOfShape(sizes) }")
+    with pytest.raises(TooLargeError):
+        engine.run([np.full(2, 2**31 - 1)], Run())
 
 
 def test_a_file_without_standard_ops_gets_an_opset_for_its_guard():

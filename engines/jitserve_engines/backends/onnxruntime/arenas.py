@@ -42,9 +42,9 @@ def room_in(session: Any) -> int | None:
 
 
 def refused_bytes(error: BaseException | None) -> int | None:
-    """The size of the block, if this error of onnxruntime's is an arena's refusal."""
+    """The size of the block, if this error of onnxruntime's is one that a larger arena cures."""
     refusal = _REFUSAL.search(str(error))
-    return None if refusal is None else int(refusal[2])
+    return int(refusal[2]) if refusal and int(refusal[2]) < _MORE_THAN_ANY_LIMIT else None
 
 
 def _register(nbytes: int, exact: bool) -> None:
