@@ -382,7 +382,7 @@ def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
     ],
 )
 def test_the_default_follows_the_cores(settings, cores, workers):
-    assert default_workers(Settings(**settings), cores) == workers
+    assert default_workers(Settings(**settings, max_memory="64GiB"), cores) == workers
 
 
 @pytest.mark.parametrize("backend", BACKENDS, ids=lambda each: each.name)

@@ -76,7 +76,8 @@ class ScratchKeeper:
     def _drop_again(self, pool: EnginePool) -> None:
         if pool in self._unfinished:
             self._unfinished.remove(pool)
-            if not pool.runs_since_drop and not pool.slots.held:
+            is_above = 0 < self._policy.above_bytes < pool.engine.scratch_bytes
+            if is_above or not (pool.runs_since_drop or pool.slots.held):
                 self.drop(pool, None)
 
     def _look_again(self, seconds: float) -> None:

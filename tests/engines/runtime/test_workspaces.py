@@ -67,7 +67,7 @@ def test_a_shortage_says_what_to_wait_for_and_spares_small_runs(small):
     assert take(engine, 1, Run()) == [1]
     with pytest.raises(ShortageError) as caught:
         take(engine, 20, Run())
-    assert 20 * MIB <= caught.value.nbytes < 22 * MIB
+    assert 20 * MIB <= caught.value.nbytes < 24 * MIB
 
 
 def test_known_small_shapes_reserve_nothing(small):
@@ -81,8 +81,10 @@ def test_known_small_shapes_reserve_nothing(small):
 def test_weights_that_lie_in_the_arena_leave_it_its_room(small):
     text = "(float[n, 1500] x) => (float[n, 1500] y) { y = MatMul(x, w) }"
     weights, x = random(1500, 1500), random(2, 1500)
-    (y,) = engine_for(text, w=weights).run([x], Run())
-    np.testing.assert_allclose(y, x @ weights, atol=1e-3)
+    engine = engine_for(text, w=weights)
+    np.testing.assert_allclose(engine.run([x], Run())[0], x @ weights, atol=1e-3)
+    with pytest.raises(TooLargeError):
+        engine.run([random(6000, 1500)], Run())
 
 
 def test_a_batch_that_is_too_large_answers_each_of_its_calls(small):

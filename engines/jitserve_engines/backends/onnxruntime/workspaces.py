@@ -51,7 +51,8 @@ class Workspaces:
         nbytes = ledger.arena_bytes()
         with contextlib.suppress(LoadError):
             workspace = self._open(threads, nbytes, exact=False)
-            if (workspace.limit or 0) > nbytes * 3 // 4:
+            if (limit := workspace.limit or 0) > nbytes * 3 // 4:
+                self._weight_bytes += max(0, nbytes - limit)
                 return self.add(workspace)
             del workspace
         # Weights that could not be mapped lie in the arena, which must be larger by that much.
@@ -74,7 +75,7 @@ class Workspaces:
         if usual.limit is None:
             return usual.run(execute)
         need = self.need(inputs)
-        least, up_to = run.memory, need or usual.limit
+        least, up_to = max(0, run.memory - self._weight_bytes), need or usual.limit
         if up_to > usual.limit:
             # The figure may be too high, so it is no reason to wait.
             least = least or (up_to if ledger.has_room(up_to) else 0)
@@ -164,13 +165,16 @@ class Workspaces:
             if suits(idle) and (reservation := ledger.reserve_if_free(growth)):
                 return idle, reservation
             _discard(idle)
-        reservation = ledger.reserve(least + self._weight_bytes, _WHAT, wait=waits, up_to=up_to)
-        try:
-            nbytes = reservation.nbytes - self._weight_bytes
-            return self._open(threads, nbytes, exact=self._has_large_blocks), reservation
-        except LoadError as error:  # It has opened before.
-            reservation.release()
-            raise ShortageError(f"there is no memory for {_WHAT} now.", 2 * least) from error
+        weights = self._weight_bytes
+        reservation = ledger.reserve(least + weights, _WHAT, wait=waits, up_to=up_to + weights)
+        # It has opened before, so only too small an arena can keep it from that or overdraw it.
+        with contextlib.suppress(LoadError):
+            spare = self._open(threads, reservation.nbytes - weights, self._has_large_blocks)
+            if spare.limit is not None:
+                return spare, reservation
+        nbytes = 2 * reservation.nbytes
+        reservation.release()
+        raise ShortageError(f"there is no memory for {_WHAT} now. Try again shortly.", nbytes)
 
     def _open(self, threads: int, nbytes: int, exact: bool) -> Workspace:
         arena = sessions.Arena(nbytes + self._weight_bytes, exact)
