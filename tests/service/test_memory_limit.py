@@ -179,6 +179,9 @@ def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
             stack.enter_context(ask(server, 4 * MIB))
         wait_until(lambda: server.metric("jitserve_memory_unread_bytes") > 64 * MIB)
         assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
+        hurried = {"X-Request-Timeout": "1"}
+        count = int(call_limit(server) - 4 * MIB) // 4
+        assert post(server, "expand.forward", hurried, n=[count]).status_code in (200, 503, 504)
         wait_until(lambda: take(server, "expand", 0.7 * call_limit(server)).status_code == 200)
         assert server.metric("jitserve_memory_evictions_total", kind="reply") > dropped
     wait_until(lambda: not server.metric("jitserve_memory_unread_bytes"))

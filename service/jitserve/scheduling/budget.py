@@ -107,9 +107,9 @@ class Budget(Ledger):
         while (reservation := self._claim(nbytes, max(nbytes, up_to))) is None:
             if nbytes > self.ceiling or monotonic() >= gives_up_at:
                 raise self.refusal(nbytes, what)
-            shortage = self._shortage(nbytes, what)
-            if not wait:
-                raise shortage  # It does not count as a refusal, since its caller may try again.
+            if not wait:  # It does not count as a refusal, since its caller may try again.
+                raise self._shortage(nbytes, what)
+            self.want(nbytes)
             sleep(_POLL_SECONDS)
         return reservation
 
@@ -126,7 +126,10 @@ class Budget(Ledger):
         return TooLargeError(f"{what} needs {mebibytes(nbytes)} of memory or more, and {limit}.")
 
     def want(self, nbytes: int) -> None:
-        self._own[_WANTED], self._own[_WANTED_AT] = nbytes, monotonic()
+        """A smaller wish does not hide a recent larger one."""
+        own, now = self._own, monotonic()
+        if nbytes >= own[_WANTED] or now - own[_WANTED_AT] > _SHORTAGE_SECONDS / 2:
+            own[_WANTED], own[_WANTED_AT] = nbytes, now
 
     def measure(self) -> None:
         """Takes microseconds."""

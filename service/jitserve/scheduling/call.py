@@ -117,10 +117,6 @@ class Call:
         self.nbytes, self.rows = nbytes, rows
         self.key = key if rows else tuple([array.shape for array in self.arrays])
 
-    def fail(self, error: BaseException) -> None:
-        self.error = error
-        self.finish()
-
     def finish(self) -> None:
         done, self.done = self.done, None
         if done is not None:

@@ -1,6 +1,7 @@
 """A worker's memory as its event loop sees it: who waits for some, and who must give some back."""
 
 import asyncio
+import gc
 from collections.abc import Callable
 from time import monotonic
 
@@ -16,6 +17,7 @@ _URGENT_TICK_SECONDS = 0.01
 _SURVEY_SECONDS = 0.25
 _IDLE_SURVEY_SECONDS = 2.0
 _RELIEF_SECONDS = 0.25
+_COLLECTION_SECONDS = 3.0
 
 
 class Memory:
@@ -30,7 +32,7 @@ class Memory:
         self.on_tick: list[Callable[[], bool | None]] = [self.unread.count, self.queue.serve]
         """Each is called after every measurement. If one returns true, the next comes sooner."""
         self._received_bytes = 0
-        self._surveyed_at = self._relieved_at = 0.0
+        self._surveyed_at = self._relieved_at = self._collected_at = 0.0
         self._surveyed_bytes = (0, 0)
         self._survey: asyncio.Future[None] | None = None
 
@@ -94,5 +96,8 @@ class Memory:
 
     def _survey_now(self, is_short: bool) -> None:
         if is_short:
+            if monotonic() >= self._collected_at + _COLLECTION_SECONDS:
+                self._collected_at = monotonic()
+                gc.collect()  # A failure's frames can hold tensors in a cycle.
             release_heap()
         self.budget.survey()

@@ -274,9 +274,9 @@ class Scheduler:
         for call in batch.calls:
             if isinstance(shortage := call.error, ShortageError) and call.done is not None:
                 call.error, call.memory = None, shortage.nbytes
-                retry = partial(self._put_back, lane, [call])
+                retry, fail = partial(self._put_back, lane, [call]), partial(_fail_unrun, call)
                 queue = self._memory.queue
-                call.execution = queue.add(call, shortage, call.nbytes, retry, call.fail)
+                call.execution = queue.add(call, shortage, call.nbytes, retry, fail)
 
     def _leave_device(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
         pool.cores.failure = str(batch.error)
@@ -302,5 +302,10 @@ class Scheduler:
         causes = "; ".join(f"{pool.device}: {pool.failure}" for pool in lane.pools)
         call = lane.queue.first()
         lane.queue.remove([call])
-        call.fail(UnavailableError(f"every device of '{lane.name}' has failed ({causes})."))
+        _fail_unrun(call, UnavailableError(f"every device of '{lane.name}' has failed ({causes})."))
         return True
+
+
+def _fail_unrun(call: Call, error: Exception) -> None:
+    call.execution, call.error = None, error
+    call.finish()
