@@ -2,6 +2,7 @@
 
 A transport calls `admit`, reads and decodes the inputs, and calls `submit`. It gets the request
 back through `reply`, encodes the outputs, and calls `finish`. If a step raises, it calls `fail`.
+A stream is one such request, whose values reach the transport through `take_value` before that.
 These are plain calls, because a task for each request would cost as much as a small model's run.
 """
 
@@ -178,8 +179,8 @@ class Dispatcher:
     def start_encoding(self, request: Request, nbytes: int) -> None:
         """Its outputs take a while to encode, and count against its function meanwhile."""
         assert request.function is not None
+        request.function.count_outputs(nbytes - request.output_bytes)  # A stream has many.
         request.output_bytes = nbytes
-        request.function.count_outputs(nbytes)
 
     def finish(self, request: Request) -> None:
         """Its outputs are encoded. They may have been sent too, in this same step of the loop."""
@@ -267,6 +268,7 @@ class Dispatcher:
             _count(request, outcome)
             if request.version.is_watched:
                 self._show_to_rollout(request, request.version)
+        request.take_value = None  # It leads back to the request.
 
     def _show_to_rollout(self, request: Request, version: ServedVersion) -> None:
         """Calls between a version's own functions are only parts of another."""
@@ -276,7 +278,8 @@ class Dispatcher:
         routing, shadow = model.routing, model.shadow
         if routing.guard and request.target.version is None and routing.shares.get(number):
             self._guard.note(request, model, routing.guard)
-        can_repeat = request.outcome == "ok" and request.step is None  # A step needs its state.
+        # A step needs its state, and a stream has left no outputs to compare.
+        can_repeat = request.outcome == "ok" and request.step is None and not request.take_value
         if can_repeat and shadow is not None and shadow is not version:
             self._shadows.offer(request, shadow, routing.tolerance)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from jitserve.functions.definition import Definition
-from jitserve.functions.frame import Bound, Frame, Home, Outputs, Peer
+from jitserve.functions.frame import Bound, Frame, Home, Opening, Outputs, Peer
+from jitserve.functions.inner_calls import Finished
 from jitserve.functions.invocation import Invocation
 from jitserve.functions.runner import DEVICE, Done
 from jitserve.functions.running import run
@@ -81,6 +82,18 @@ class _LocalFrame(Frame):
         self.loop = asyncio.get_running_loop()
         self._invocation = invocation
 
+    def send_value(self, value: Any, waits: bool) -> Future[None]:
+        return self._ask(partial(self._invocation.pass_on, value))
+
+    def pull(
+        self, stream: int, peer: Peer, opening: Opening | None, waits: bool
+    ) -> Future[Outputs]:
+        return self._ask(partial(self._invocation.pull, stream, opening))
+
+    def close_stream(self, stream: int) -> None:
+        if not self.has_ended:
+            self.loop.call_soon_threadsafe(self._invocation.close_stream, stream)
+
     def _find(self, name: str, waits: bool) -> Future[Peer]:
         future: Future[Peer] = Future()
 
@@ -98,13 +111,12 @@ class _LocalFrame(Frame):
     def _start_calls(
         self, name: str, peer: Peer, calls: list[Bound], waits: bool, blocks_a_loop: bool
     ) -> Future[Outputs]:
-        future: Future[Outputs] = Future()
+        prepare = partial(self._invocation.inner_calls, name, calls, blocks_a_loop)
+        return self._ask(lambda done: prepare(done).start())
 
-        def start() -> None:
-            done = partial(_settle, future)
-            self._invocation.inner_calls(name, calls, blocks_a_loop, done).start()
-
-        self._on_loop(start, future)
+    def _ask(self, step: Callable[[Finished], None]) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._on_loop(partial(step, partial(_settle, future)), future)
         return future
 
     def _on_loop(self, step: Callable[[], None], future: Future[Any]) -> None:

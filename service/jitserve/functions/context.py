@@ -1,7 +1,7 @@
 """What a Python function can ask of the server."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Generator, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from time import monotonic
@@ -52,6 +52,30 @@ class Context:
         peer = await _awaited(self._frame.find(name, waits=False))
         spread = _spread(peer.signature, calls)
         return await asyncio.wrap_future(self._frame.start_calls(name, peer, spread, waits=False))
+
+    def stream(self, name: str, /, *arrays: Any, **named: Any) -> Generator[Any, None, None]:
+        """The values of a function that yields, each as it is made. `call` gives their list."""
+        frame = self._frame
+        peer = frame.find(name, waits=True).result()
+        stream, pulled = frame.open_stream(name, peer, (arrays, named), waits=True)
+        try:
+            while outputs := pulled.result():
+                yield outputs[0][0]
+                pulled = frame.pull(stream, peer, None, waits=True)
+        finally:
+            frame.close_stream(stream)
+
+    async def astream(self, name: str, /, *arrays: Any, **named: Any) -> AsyncGenerator[Any, None]:
+        """`stream` for async functions."""
+        frame = self._frame
+        peer = await _awaited(frame.find(name, waits=False))
+        stream, pulled = frame.open_stream(name, peer, (arrays, named), waits=False)
+        try:
+            while outputs := await asyncio.wrap_future(pulled):
+                yield outputs[0][0]
+                pulled = frame.pull(stream, peer, None, waits=False)
+        finally:
+            frame.close_stream(stream)
 
     @property
     def model(self) -> str:

@@ -6,6 +6,7 @@ import typing
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, get_origin
 
 import numpy as np
@@ -18,7 +19,7 @@ from jitserve.functions import hints
 from jitserve.functions.adapting import adapter_for, to_array
 from jitserve.functions.context import Context
 from jitserve.functions.errors import FunctionError
-from jitserve.wire.signature import RESULT, Signature, quote
+from jitserve.wire.signature import RESULT, Parameter, Signature, quote
 from jitserve_engines.errors import InputError, LoadError
 
 Schema = dict[str, Any]
@@ -35,7 +36,7 @@ class Definition:
         """Raises `LoadError` if the function cannot be served."""
         self.label = f"{model}.{name}"
         self.code = code
-        self.is_async = any(map(inspect.iscoroutinefunction, (code, inspect.unwrap(code))))
+        self.is_async = _is(code, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
         self._contexts: list[str] = []
         self._checkers: dict[str, _Checker] = {}
         self._fields: dict[str, FieldInfo] = {}
@@ -61,7 +62,8 @@ class Definition:
         return self.code(*positional, **named)
 
     def check_result(self, value: Any) -> Any:
-        (result,) = self.signature.results
+        """For a function that yields, it takes each value."""
+        result = self.signature.yields or self.signature.results[0]
         try:
             if result.kind == "array":
                 return to_array(result.dtype, value, RESULT)
@@ -69,14 +71,13 @@ class Definition:
                 value = value.tolist()
             return self._result.validate(value)
         except InputError as error:
-            message = f"'{self.label}' returned what is not {result.hint}: {error}"
+            verb = "yielded" if self.signature.yields else "returned"
+            message = f"'{self.label}' {verb} what is not {result.hint}: {error}"
             raise FunctionError(message) from None
 
     def _read(self, name: str) -> Signature:
         if not re.fullmatch(r"[\w-]+", name):
             raise TypeError("a name may have only letters, digits, '_' and '-'")
-        if inspect.isgeneratorfunction(self.code) or inspect.isasyncgenfunction(self.code):
-            raise TypeError("it yields, but a reply has one result. Return a list")
         annotations = typing.get_type_hints(self.code, include_extras=True)
         declared = inspect.signature(self.code).parameters.values()
         self._positional = [each for each in declared if each.kind is each.POSITIONAL_ONLY]
@@ -97,10 +98,20 @@ class Definition:
                 self._shown_defaults[each.name] = {"default": each.default}
             self._checkers[each.name] = _Checker(each.name, hint)
             parameters.append(hints.describe(each.name, hint, required))
-        hint = annotations.get("return", Any)
-        self._result = _Checker(RESULT, hint)
-        result = hints.describe(RESULT, hint, is_result=True)
-        return Signature(name, tuple(parameters), (result,), inspect.getdoc(self.code) or "")
+        result, yields = self._read_result(annotations.get("return", Any))
+        description = inspect.getdoc(self.code) or ""
+        return Signature(name, tuple(parameters), (result,), description, yields=yields)
+
+    def _read_result(self, hint: Any) -> tuple[Parameter, Parameter | None]:
+        """Also what it yields."""
+        describe = partial(hints.describe, RESULT, is_result=True)
+        is_generator = _is(self.code, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if not (is_generator or hints.is_iterator(hint)):
+            self._result = self._whole = _Checker(RESULT, hint)
+            return describe(hint), None
+        value, whole = hints.yielded(hint)
+        self._result, self._whole = _Checker(RESULT, value), _Checker(RESULT, whole)
+        return describe(whole), describe(value)
 
     def _with_schemas(self, signature: Signature) -> Signature:
         """Add the JSON schemas that OpenAPI shows."""
@@ -109,7 +120,7 @@ class Definition:
             prefix += f"-{zlib.crc32(self.label.encode(errors='replace')):x}"
         wanted: list[tuple[str, JsonSchemaMode, TypeAdapter[Any]]] = [
             *((name, "validation", each.adapter) for name, each in self._checkers.items()),
-            (RESULT, "serialization", self._result.adapter),
+            (RESULT, "serialization", self._whole.adapter),
         ]
         schemas, shared = TypeAdapter.json_schemas(
             wanted,
@@ -173,6 +184,11 @@ class _Checker:
             found = "missing" if item["type"] == "missing" else f"{quote(item['input'])}: {message}"
             findings.append(f"input '{place}' is {found}")
         return "; ".join(findings) + "."
+
+
+def _is(code: Callable[..., Any], *kinds: Callable[[Any], bool]) -> bool:
+    """Also behind a decorator."""
+    return any(is_kind(each) for is_kind in kinds for each in (code, inspect.unwrap(code)))
 
 
 def _type_adapter(hint: Any) -> TypeAdapter[Any]:

@@ -1,12 +1,14 @@
 """One call of a Python function, as seen from where its code runs."""
 
 import asyncio
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jitserve.core.errors import CallError
 from jitserve.functions.errors import InnerInputError, blame
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
@@ -37,6 +39,8 @@ class Order(NamedTuple):
     given: frozenset[str] | None
     """For an inner call: the inputs that came unchanged from the request's sender."""
     blocks_a_loop: bool
+    list_bytes: int | None = None
+    """If it yields and its caller takes no stream: how large the list may be."""
 
 
 class Peer(NamedTuple):
@@ -56,6 +60,17 @@ class Bound(NamedTuple):
     inputs: dict[str, Any]
     seed: int | None
     given: frozenset[str]
+
+
+class Opening(NamedTuple):
+    """An inner call that is read as a stream."""
+
+    name: str
+    call: Bound
+    blocks_a_loop: bool
+
+
+_stream_numbers = itertools.count()
 
 
 class Frame(ABC):
@@ -92,6 +107,29 @@ class Frame(ABC):
         """`peer` is what `name` was found to be."""
         bound = [self._bind(peer, arguments) for arguments in calls]
         return self._start_calls(name, peer, bound, waits, waits and _is_on_a_loop())
+
+    def open_stream(
+        self, name: str, peer: Peer, arguments: Arguments, waits: bool
+    ) -> tuple[int, Future[Outputs]]:
+        """The stream's number, and the first `pull`."""
+        if peer.signature.yields is None:
+            raise CallError(f"a function reads '{peer.label}' as a stream, but it does not yield.")
+        opening = Opening(name, self._bind(peer, arguments), waits and _is_on_a_loop())
+        number = next(_stream_numbers)
+        return number, self.pull(number, peer, opening, waits)
+
+    @abstractmethod
+    def pull(
+        self, stream: int, peer: Peer, opening: Opening | None, waits: bool
+    ) -> Future[Outputs]:
+        """The stream's next value as one call's outputs, or no outputs after its last."""
+
+    @abstractmethod
+    def close_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def send_value(self, value: Any, waits: bool) -> Future[None]:
+        """For one that the function has yielded. The future is done when it may go on."""
 
     @abstractmethod
     def _find(self, name: str, waits: bool) -> Future[Peer]: ...

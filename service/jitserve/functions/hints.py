@@ -3,8 +3,9 @@
 import re
 import types
 import typing
+from collections import abc
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
@@ -19,6 +20,13 @@ _SCALARS: dict[type, tuple[Kind, DType]] = {
     int: ("number", np.dtype(np.int64)),
     float: ("number", np.dtype(np.float64)),
 }
+_ITERATORS = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncGenerator)
+_PART = object()
+
+T = TypeVar("T")
+
+Parts = abc.Iterator[Annotated[list[T], _PART]]
+"""For a function that yields its list in parts. A caller who takes no stream gets them joined."""
 
 
 def bare(hint: Any) -> Any:
@@ -47,6 +55,24 @@ def choices(hint: Any) -> list[Any]:
 def allows_none(hint: Any) -> bool:
     inner = bare(hint)
     return get_origin(inner) in (Union, types.UnionType) and type(None) in get_args(inner)
+
+
+def is_iterator(hint: Any) -> bool:
+    return (get_origin(bare(hint)) or bare(hint)) in _ITERATORS
+
+
+def yielded(hint: Any) -> tuple[Any, Any]:
+    """From a generator's return hint, those of each value and of their list."""
+    hint = bare(hint)
+    is_iterable = (get_origin(hint) or hint) in (abc.Iterable, abc.AsyncIterable)
+    if not (hint is Any or is_iterable or is_iterator(hint)):
+        raise TypeError(
+            f"it yields, but its return hint is {text(hint)}. Write Iterator[...] or "
+            "AsyncIterator[...], with the type of each value"
+        )
+    value = next(iter(get_args(hint)), Any)
+    is_part = any(each is _PART for each in getattr(value, "__metadata__", ()))
+    return value, value if is_part else types.GenericAlias(list, value)
 
 
 def is_array(hint: Any) -> bool:

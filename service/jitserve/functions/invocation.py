@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
@@ -11,11 +12,14 @@ from jitserve.core.errors import CallError
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
 from jitserve.functions.errors import blame, ended
-from jitserve.functions.frame import Bound, Order
+from jitserve.functions.frame import Bound, Opening, Order
 from jitserve.functions.inner_calls import Finished, InnerCall, InnerCalls
+from jitserve.functions.inner_stream import InnerStream
 from jitserve.functions.leases import Callee, Leases
 from jitserve.functions.runner import DEVICE, PythonRun, Runner
-from jitserve.scheduling.call import Call
+from jitserve.scheduling.call import Call, TakeValue
+
+_COPIES_OF_A_LIST = 8  # In its process, on its way, and as a reply.
 
 
 @dataclass(slots=True, eq=False)
@@ -44,12 +48,18 @@ class Invocation(PythonRun):
         """Gives each inner call a seed of its own, in the order in which they are made."""
         self._callees: dict[str, Callee] = {}
         self._pending: set[InnerCalls] = set()
+        self._streams: dict[int, InnerStream] = {}
+        self._paused: Finished | None = None
+        """Lets the function go on from the value that it has yielded."""
 
     @property
     def order(self) -> Order:
         call = self.call
         given = call.given if isinstance(call, _InnerRequest) else None
-        return Order(call.inputs, call.id, call.expires_at, given, call.blocks_a_loop)
+        list_bytes = None
+        if self.function.signature.yields is not None and call.take_value is None:
+            list_bytes = self.dispatcher.memory.budget.ceiling // _COPIES_OF_A_LIST
+        return Order(call.inputs, call.id, call.expires_at, given, call.blocks_a_loop, list_bytes)
 
     @property
     def chain(self) -> list[Servable]:
@@ -73,7 +83,12 @@ class Invocation(PythonRun):
         return self._callees[name]
 
     def inner_calls(
-        self, name: str, calls: Iterable[Bound], blocks_a_loop: bool, done: Finished
+        self,
+        name: str,
+        calls: Iterable[Bound],
+        blocks_a_loop: bool,
+        done: Finished,
+        take_value: TakeValue | None = None,
     ) -> InnerCalls:
         """They are ready to start. Raises `Error` if they may not."""
         self._check_is_wanted()
@@ -83,28 +98,62 @@ class Invocation(PythonRun):
             raise CallError(f"functions call each other in a cycle: {names}.")
         target = Target(callee.version.model, None, callee.function.name)
         blocks_a_loop |= self.call.blocks_a_loop
-        prepared = (self._prepare(callee, target, each, blocks_a_loop) for each in calls)
+        prepared = (
+            self._prepare(callee, target, each, blocks_a_loop, take_value) for each in calls
+        )
         seeded = prepared if self._seeds is None else list(prepared)  # Seeds go by their order.
         inner = InnerCalls(self.dispatcher, seeded, done, self._pending.discard)
         self._pending.add(inner)
         return inner
+
+    def pull(self, stream: int, opening: Opening | None, done: Finished) -> None:
+        """Ask an inner call for its next value. Raises `Error` as `inner_calls` does."""
+        self._check_is_wanted()
+        if opening is not None:
+            name, call, blocks_a_loop = opening
+            prepare = partial(self.inner_calls, name, [call], blocks_a_loop)
+            self._streams[stream] = InnerStream(prepare)
+        self._streams[stream].pull(done)
+
+    def close_stream(self, stream: int) -> None:
+        if stream in self._streams:
+            self._streams.pop(stream).stop()
+
+    def pass_on(self, value: Any, done: Finished) -> None:
+        """Give its caller a value that it has yielded. `done` says whether it may go on."""
+        self._check_is_wanted()
+        assert self.call.take_value is not None
+        self._paused = done
+        self.call.take_value(value, self._resume)
 
     def end(self) -> None:
         """Stop its inner calls. Later ones raise `DeadlineError`."""
         super().end()
         for calls in list(self._pending):
             calls.stop(ended())
+        self._resume(ended() if self._paused else None)
+        self._streams.clear()
         self.spare_runners.clear()
         self._callees.clear()
         if self.caller is None:
             self._leases.release()
+
+    def _resume(self, error: Exception | None = None) -> None:
+        paused, self._paused = self._paused, None
+        if paused is not None:
+            paused([], error)
 
     def _check_is_wanted(self) -> None:
         if self.has_ended or self._leases.are_released:
             raise ended()
 
     def _prepare(
-        self, callee: Callee, target: Target, call: Bound, blocks_a_loop: bool
+        self,
+        callee: Callee,
+        target: Target,
+        call: Bound,
+        blocks_a_loop: bool,
+        take_value: TakeValue | None,
     ) -> InnerCall:
         seeds, parameters = self._seeds, callee.function.signature.by_name
         request = _InnerRequest(
@@ -117,6 +166,7 @@ class Invocation(PythonRun):
             expires_at=self.call.expires_at,
             parent=self,
             blocks_a_loop=blocks_a_loop,
+            take_value=take_value,
             version=callee.version,
             function=callee.function,
             given=call.given,

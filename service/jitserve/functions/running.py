@@ -1,7 +1,7 @@
 """Runs one call of a Python function on the current thread."""
 
 import inspect
-from collections.abc import Awaitable
+from collections.abc import AsyncIterable, Awaitable
 from typing import Any
 
 from jitserve.functions.context import Context
@@ -9,6 +9,7 @@ from jitserve.functions.definition import Definition
 from jitserve.functions.errors import blame, for_caller
 from jitserve.functions.event_loop import EventLoop
 from jitserve.functions.frame import Frame
+from jitserve.functions.yielding import Yielded
 from jitserve.wire.values import JsonText
 from jitserve_engines.errors import InputError
 
@@ -23,6 +24,11 @@ def run(definition: Definition, frame: Frame, loop: EventLoop | None = None) -> 
             result = definition.call(_check(definition, frame), Context(frame))
             if inspect.isawaitable(result):
                 result = _await(result, frame, loop)
+        if definition.signature.yields is not None:
+            yielded = Yielded(definition, frame)
+            if isinstance(result, AsyncIterable):
+                return _await(yielded.drain_async(result), frame, loop)
+            return yielded.drain(result)
         result = definition.check_result(result)
         is_sent = frame.order.given is None and definition.signature.results[0].kind == "json"
         return JsonText.of(result) if is_sent else result

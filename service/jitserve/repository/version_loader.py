@@ -45,7 +45,8 @@ from jitserve_engines.verification.checking import require_stored_samples
 log = logging.getLogger(__name__)
 
 _PLAIN_CALLS = 16
-_ASYNC_CALLS = 64
+_WAITING_CALLS = 64
+"""For async functions, and for those that yield and so wait for their readers."""
 
 
 class VersionLoader:
@@ -196,7 +197,7 @@ class VersionLoader:
         own = (
             settings.functions.get(name) if self._source.has_layer else settings.for_function(name)
         )
-        usual = _ASYNC_CALLS if body.is_async else _PLAIN_CALLS
+        usual = _WAITING_CALLS if body.is_async or body.signature.yields else _PLAIN_CALLS
         return (own and own.engines) or max(usual, 2 * usable_cores())
 
     def _queue(self, function: str) -> CallQueue:

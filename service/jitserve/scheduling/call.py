@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from jitserve_engines.tensors.signature import Array
 
 Shapes = tuple[tuple[int, ...], ...]
+TakeValue = Callable[[Any, Callable[[], None]], None]
+"""Takes a value that a function has yielded, and a way to let it go on to the next."""
 
 DEFAULT_LEVEL = 5
 """Of a request without a priority, so that others can go both before it and after it."""
@@ -65,6 +67,8 @@ class Call:
     """For an inner call: whether an async function above it waits without `await`."""
     nbytes: int = 0
     """What it weighs in a queue."""
+    take_value: TakeValue | None = None
+    """Makes it a stream, if its function yields. Its `outputs` then mean nothing."""
 
     done: Callable[[Any], None] | None = None
     """None once it is cancelled or has been called."""

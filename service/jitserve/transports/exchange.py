@@ -1,6 +1,6 @@
 """What one inference call does on any transport, from its decoded inputs to its reply."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -10,6 +10,7 @@ from jitserve.core.request import Request
 from jitserve.scheduling.memory_queue import MemoryWait
 from jitserve.transports.fair_executor import Done, Job
 from jitserve.transports.offload import Offload
+from jitserve.wire.signature import Parameter
 from jitserve.wire.steps import Step
 from jitserve.wire.values import count_bytes
 from jitserve_engines.errors import ShortageError
@@ -24,6 +25,7 @@ _SMALL_REPLY_BYTES = 64 << 10
 class ValidCall(Protocol):
     function: str
     inputs: Mapping[str, Any]
+    outputs: Sequence[tuple[Parameter, int]]
     timeout: float | None
     seed: int | None
     priority: int
@@ -45,6 +47,7 @@ class BaseExchange(Generic[D]):
     _source: Any = None
     """What is being decoded, in the form that `_decode_again` takes."""
     _job: Job | MemoryWait | None = None
+    _is_stream = False
 
     def fail(self, error: BaseException) -> None:
         self._dispatcher.fail(self._request, error)
@@ -60,7 +63,27 @@ class BaseExchange(Generic[D]):
             request.step = decoded.step
             request.decode_again = partial(self._decode_again, self._source)
         self._source = None
+        assert request.version is not None
+        if (value := request.version.signatures[decoded.function].yields) and self._takes_stream():
+            self._is_stream = True
+            decoded.outputs, request.take_value = [(value, 0)], self._take_value
         self._dispatcher.submit(request, decoded.function)
+
+    def _takes_stream(self) -> bool:
+        """Whether its caller wants the values of a function that yields one by one."""
+        return False
+
+    def _encode(self, step: Callable[[Any], None]) -> None:
+        """`step` gets the request's outputs as a reply, unless the request fails."""
+        raise NotImplementedError
+
+    def _send_value(self, resume: Callable[[], None], reply: Any) -> None:
+        """It calls `resume` once the caller has room for more."""
+        raise NotImplementedError
+
+    def _take_value(self, value: Any, resume: Callable[[], None]) -> None:
+        self._request.outputs = [value]
+        self._encode(partial(self._send_value, resume))
 
     def _decode_again(self, source: Any) -> None:
         """For the version that the request has now. It ends in `_submit`."""

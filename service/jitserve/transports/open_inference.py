@@ -84,6 +84,7 @@ def model_config(catalog: Catalog, settings: Settings, name: str, version: str |
             for pool in function.pools
         ],
         **_scheduling(signature, has_rows, settings),
+        **({"model_transaction_policy": {"decoupled": True}} if signature.yields else {}),
         "parameters": {key: {"string_value": value} for key, value in properties.items()},
     }
 

@@ -89,6 +89,8 @@ class Signature:
     description: str = field(default="", compare=False)
     definitions: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The JSON schemas that those of its parameters refer to."""
+    yields: Parameter | None = field(default=None, kw_only=True)
+    """Each value of its stream, if it has one. Its result is then the list of them."""
     state: tuple[State, ...] = ()
 
     @classmethod
@@ -122,6 +124,11 @@ class Signature:
     @cached_property
     def has_only_tensors(self) -> bool:
         return all(each.kind == "tensor" for each in (*self.parameters, *self.results))
+
+    @cached_property
+    def yields_parts(self) -> bool:
+        """Whether each value of its stream is a list, and its result all of those joined."""
+        return self.yields is not None and self.yields == self.results[0]
 
     @cached_property
     def raw_parameter(self) -> Parameter | None:

@@ -56,7 +56,7 @@ def test_no_code_is_imported_unless_it_is_allowed(serve, tmp_path):
         (f"import socket\n{MARKED}def f(s: socket.socket): pass", "'s' has the type socket"),
         (f"{MARKED}def f(x: 'Unknown'): pass", "'Unknown' is not defined"),
         (f"{MARKED}def f(*values): pass", r"'\*values'"),
-        (f"{MARKED}def f(): yield", "yields"),
+        (f"{MARKED}def f() -> list[int]: yield 1", "Write Iterator"),
         ("@jitserve.function(name='a.b')\ndef f(): pass", "only letters"),
     ],
 )

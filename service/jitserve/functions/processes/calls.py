@@ -92,7 +92,7 @@ class Calls:
         self, line: Line, call: int, name: str, caller: str | None, flat: dict[str, Any], *rest: Any
     ) -> Any:
         order = Order({key: unseal(restore(value)) for key, value in flat.items()}, *rest)
-        frame = self._frames[call] = RemoteFrame(self._setup, call, order, line, self._main)
+        frame = self._frames[call] = RemoteFrame(self._setup, call, order, caller, line, self._main)
         result = run(self._code.definitions[name], frame, self._code.loop)
         return seal(result, self._setup.package, caller)
 

@@ -5,9 +5,10 @@ import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any
 
 from jitserve.functions.errors import ended
-from jitserve.functions.frame import Bound, Frame, Order, Outputs, Peer
+from jitserve.functions.frame import Bound, Frame, Opening, Order, Outputs, Peer
 from jitserve.functions.processes.link import Line, MainLine
 from jitserve.functions.processes.messages import Kind, Setup
 from jitserve.functions.processes.values import Flat, flatten, restore, seal, unseal
@@ -19,10 +20,20 @@ _own_peers: dict[str, Future[Peer]] = {}  # The functions of its own version nev
 class RemoteFrame(Frame):
     """It is made on the thread that runs it, which reads `line`."""
 
-    def __init__(self, setup: Setup, number: int, order: Order, line: Line, main: MainLine) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        number: int,
+        order: Order,
+        caller: str | None,
+        line: Line,
+        main: MainLine,
+    ) -> None:
+        """`caller` is the package of the function that made the call, if that is a user's."""
         super().__init__(setup.home, order)
         self.thread = threading.get_ident()
         self._package = setup.package
+        self._caller = caller
         self._number = number
         self._line = line
         self._main = main
@@ -36,6 +47,20 @@ class RemoteFrame(Frame):
     def withdraw(self) -> None:
         if self._claim.acquire(blocking=False):
             self._line.send(Kind.WITHDRAWN, self._number)
+
+    def send_value(self, value: Any, waits: bool) -> Future[None]:
+        flat = flatten(seal(value, self._package, self._caller))
+        return self._way(waits).ask(Kind.YIELD, self._number, flat, lambda _: None)
+
+    def pull(
+        self, stream: int, peer: Peer, opening: Opening | None, waits: bool
+    ) -> Future[Outputs]:
+        flat = opening and opening._replace(call=self._flattened(opening.call, peer))
+        return self._way(waits).ask(Kind.PULL, self._number, (stream, flat), _outputs)
+
+    def close_stream(self, stream: int) -> None:
+        if not self.has_ended:
+            self._main.send(Kind.CLOSE, self._number, stream)
 
     def _find(self, name: str, waits: bool) -> Future[Peer]:
         def read(answer: tuple[bytes, bool]) -> Peer:
@@ -51,13 +76,13 @@ class RemoteFrame(Frame):
     def _start_calls(
         self, name: str, peer: Peer, calls: list[Bound], waits: bool, blocks_a_loop: bool
     ) -> Future[Outputs]:
-        own, other = self._package, peer.package
-        flat = [
-            ({key: flatten(seal(value, own, other)) for key, value in inputs.items()}, *rest)
-            for inputs, *rest in calls
-        ]
-        question = name, flat, blocks_a_loop
+        question = name, [self._flattened(each, peer) for each in calls], blocks_a_loop
         return self._way(waits).ask(Kind.INNER_CALLS, self._number, question, _outputs)
+
+    def _flattened(self, call: Bound, peer: Peer) -> Any:
+        own, other = self._package, peer.package
+        inputs, *rest = call
+        return {key: flatten(seal(value, own, other)) for key, value in inputs.items()}, *rest
 
     def _way(self, waits: bool) -> Line:
         """A thread that waits anyway reads its own answer, which saves waking another."""

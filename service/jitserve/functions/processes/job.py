@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 from jitserve.core.servable import Servable
 from jitserve.functions.errors import ended
-from jitserve.functions.frame import Bound, Outputs, Peer
-from jitserve.functions.inner_calls import InnerCalls
+from jitserve.functions.frame import Bound, Opening, Outputs, Peer
+from jitserve.functions.inner_calls import Finished, InnerCalls
 from jitserve.functions.invocation import Invocation
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.messages import Kind, Message
@@ -107,10 +107,15 @@ class Job:
         reply = partial(self._reply, channel, message.question)
         try:
             value = message.value.load(may_import=False)
-            if message.kind == Kind.FIND:
-                reply(self._find(value), None)
-            else:
-                self._start_calls(message.question, reply, *value)
+            match message.kind:
+                case Kind.INNER_CALLS:
+                    self._start_calls(message.question, _flattening(reply), *value)
+                case Kind.FIND:
+                    reply(self._find(value), None)
+                case Kind.YIELD:
+                    self.invocation.pass_on(restore(value), reply)
+                case Kind.PULL:
+                    self._pull(_flattening(reply), *value)
         except Exception as error:
             reply(None, error)
 
@@ -126,18 +131,15 @@ class Job:
         return _pickled_peer(callee.function), is_lasting
 
     def _start_calls(
-        self, question: int, reply: Reply, name: str, flat: list[Any], blocks_a_loop: bool
+        self, question: int, done: Finished, name: str, flat: list[Any], blocks_a_loop: bool
     ) -> None:
-        def done(outputs: Outputs, error: BaseException | None) -> None:
-            reply([[flatten(value) for value in each] for each in outputs], error)
-
-        bound = (
-            Bound({key: restore(value) for key, value in inputs.items()}, *rest)
-            for inputs, *rest in flat
-        )
-        calls = self.invocation.inner_calls(name, bound, blocks_a_loop, done)
+        calls = self.invocation.inner_calls(name, map(_restored, flat), blocks_a_loop, done)
         self._questions[question] = calls
         calls.start()
+
+    def _pull(self, done: Finished, stream: int, opening: Opening | None) -> None:
+        restored = opening and opening._replace(call=_restored(opening.call))
+        self.invocation.pull(stream, restored, done)
 
     def _reply(
         self, channel: Channel, question: int, value: Any, error: BaseException | None
@@ -147,6 +149,18 @@ class Job:
             channel.send(Kind.ANSWER, self.number, Failure.of(error) if error else value, question)
         except Exception as failure:
             channel.send(Kind.ANSWER, self.number, Failure.of(failure), question)
+
+
+def _flattening(reply: Reply) -> Finished:
+    def done(outputs: Outputs, error: BaseException | None) -> None:
+        reply([[flatten(value) for value in each] for each in outputs], error)
+
+    return done
+
+
+def _restored(call: Any) -> Bound:
+    inputs, *rest = call
+    return Bound({key: restore(value) for key, value in inputs.items()}, *rest)
 
 
 def _pickled_peer(function: Servable) -> bytes:

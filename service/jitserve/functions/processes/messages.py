@@ -48,11 +48,17 @@ class Kind(enum.IntEnum):
     WITHDRAWN = enum.auto()
     FIND = enum.auto()  # A question: a function's name.
     INNER_CALLS = enum.auto()  # A question: the name, the calls, and whether a loop is blocked.
+    YIELD = enum.auto()  # A question: a value. The answer lets the generator go on.
+    PULL = enum.auto()  # A question: an inner stream's number, and at first its `Opening`.
+    CLOSE = enum.auto()  # An inner stream's number.
     CANCEL = enum.auto()  # A question.
     RESULT = enum.auto()  # The result, and the CPU seconds that its thread took.
     EXHAUSTED = enum.auto()  # What its calls have left behind leaves no memory for more.
     ALIVE = enum.auto()  # The interpreter has answered a probe: its CPU seconds, and each call's.
     LOOP_ALIVE = enum.auto()  # So has the event loop of the async functions.
+
+
+QUESTIONS = frozenset({Kind.FIND, Kind.INNER_CALLS, Kind.YIELD, Kind.PULL})
 
 
 @dataclass(frozen=True)

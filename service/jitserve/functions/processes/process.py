@@ -13,7 +13,7 @@ from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.child import Child
 from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import GRACE_SECONDS, Job
-from jitserve.functions.processes.messages import Imported, Kind, Message, Setup
+from jitserve.functions.processes.messages import QUESTIONS, Imported, Kind, Message, Setup
 from jitserve.functions.processes.probes import Probes
 from jitserve.functions.processes.values import Failure, restore
 from jitserve_engines.errors import LoadError
@@ -186,15 +186,17 @@ class Process:
     def _take(self, message: Message, channel: Channel) -> None:
         job = self.jobs.get(message.call)
         match message.kind:
-            case Kind.INNER_CALLS | Kind.FIND if job:
+            case kind if kind in QUESTIONS and job:
                 job.answer(message, channel)
-            case Kind.INNER_CALLS | Kind.FIND:
+            case kind if kind in QUESTIONS:
                 channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
             case Kind.BEGUN if job:
                 self._note_begun(job, message.value.load(may_import=False))
             case Kind.RESULT if job:
                 self._free_lines.append(channel)
                 self._finish(job, message)
+            case Kind.CLOSE if job:
+                job.invocation.close_stream(message.value.load(may_import=False))
             case Kind.CANCEL if job:
                 job.cancel(message.question)
             case Kind.WITHDRAWN if job:

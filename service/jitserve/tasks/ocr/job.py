@@ -1,7 +1,9 @@
 """Reads a document's pages in order, with two under way at a time."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +32,19 @@ class Job:
     word_boxes: bool = False
     draw: bool = False
 
-    def pages(self, document: Document) -> Iterator[ReadPage]:
-        """Each as soon as it and those before it are read."""
+    def pages(self, document: Document) -> Generator[ReadPage, None, None]:
+        """Each as soon as it and those before it are read. Few are read ahead of their taker."""
+        started: deque[Future[ReadPage]] = deque()
         with thread_pool(_PAGES_AT_ONCE, "ocr-page") as threads:
-            yield from threads.map(lambda number: self._read(document, number), document.numbers)
+            try:
+                for number in document.numbers:
+                    started.append(threads.submit(self._read, document, number))
+                    if len(started) > 2 * _PAGES_AT_ONCE:
+                        yield started.popleft().result()
+                while started:
+                    yield started.popleft().result()
+            finally:
+                threads.shutdown(cancel_futures=True)
 
     def _read(self, document: Document, number: int) -> ReadPage:
         if not self.context.seconds_left:  # A blank page makes no call that would say so.

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from jitserve.core.errors import CallError
 from jitserve.functions.context import Context, steps_of
+from jitserve.functions.hints import Parts
 from jitserve.tasks.documents import open_document
 from jitserve.tasks.ocr.boxes import Thresholds
 from jitserve.tasks.ocr.detection import Chance, LimitType, limited_scale
@@ -53,12 +54,16 @@ class _Reader:
 
     def read(
         self, image: Upload, min_score: Chance = 0.5, pages: Pages = None, *, context: Context
-    ) -> list[Line]:
-        """The lines of text in an image, a TIFF or a PDF, in reading order."""
+    ) -> Parts[Line]:
+        """The lines of text in an image, a TIFF or a PDF, in reading order.
+
+        As a stream, it has an event for each page.
+        """
         with open_document(image, pages) as document:
             job = Job(context, self._page_reader(context, _THRESHOLDS), min_score)
-            lines = (line for page in job.pages(document) for line in page.lines)
-            return [Line(line.text, line.box, line.score, line.page) for line in lines]
+            with contextlib.closing(job.pages(document)) as read:
+                for page in read:
+                    yield [Line(each.text, each.box, each.score, each.page) for each in page.lines]
 
     def read_files(
         self,

@@ -31,7 +31,8 @@ from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.feeding import checked_seed
 from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
-PATH = INFERENCE.path("ModelInfer")
+METHOD = "ModelInfer"
+PATH = INFERENCE.path(METHOD)
 
 _Request, _Response = classes_of(PATH)
 _NAME, _VERSION, _ID, _RAW_OUTPUT, _RAW_INPUT = map(fields.tag_of, (1, 2, 3, 6, 7))
@@ -73,6 +74,8 @@ class Decoded:
     id: str
     priority: int = 0
     step: Step | None = None
+    wants_empty_end: bool = False
+    """Whether a reply without outputs is to follow the last value of a stream."""
 
 
 def names_at_start(start: bytes) -> tuple[str, str] | None:
@@ -128,6 +131,7 @@ def decode(signature: Signature, parsed: Parsed) -> Decoded:
         call = step.decoded(signature, partial(_decode_tensors, parsed)) or unread
     call.timeout, call.priority = timeout_of(parameters), priority_of(parameters)
     call.seed, call.step = checked_seed(parameters.get("seed")), step
+    call.wants_empty_end = bool(parameters.get("triton_enable_empty_final_response"))
     return call
 
 

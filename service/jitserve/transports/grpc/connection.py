@@ -18,6 +18,7 @@ from jitserve_engines.errors import UnavailableError
 MAX_CALLS = 1024
 """At a time, on one connection. A client holds back any more."""
 
+_PACED_WINDOW = 1 << 20
 _GOODBYE_SECONDS = 0.5
 _LINGER_SECONDS = 3  # For a client to close first. If we did, it could lose the end of a reply.
 _PING = frames.frame(frames.PING, 0, 0, bytes(8))
@@ -49,6 +50,7 @@ class Connection(Http2):
         self._new_calls: list[Rpc] = []
         self._active_at = monotonic()
         self._progress = 0
+        self._has_small_windows = False
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -154,8 +156,21 @@ class Connection(Http2):
             why = f"{self.unsent_bytes} bytes of replies wait for this connection to read them."
             call.fail(UnavailableError(why))
         else:
+            if call.is_paced or self._has_small_windows:
+                self._set_window(call)
             call.start()
         return call
+
+    def _set_window(self, new: Rpc) -> None:
+        """No one stream's window can shrink. So all do, and the others get the difference back."""
+        calls = [new]
+        if not self._has_small_windows:
+            self._has_small_windows, calls = True, self.calls
+            setting = frames.SETTING.pack(frames.INITIAL_WINDOW_SIZE, _PACED_WINDOW)
+            self.write(frames.frame(frames.SETTINGS, 0, 0, setting))
+        for call in calls:
+            if not call.is_paced and not call.is_received:
+                self.allow_more(call, frames.LARGEST - _PACED_WINDOW)
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer is not None:

@@ -18,25 +18,27 @@ from jitserve.wire.datatypes import Buffer
 from jitserve.wire.grpc.calls import PREFIX, Code, parse_timeout
 from jitserve.wire.grpc.headers import Headers
 from jitserve.wire.grpc.http2 import Http2
+from jitserve.wire.grpc.messages import INFERENCE
 
-_SPAN_ATTRIBUTES = {"rpc.system.name": "grpc", "rpc.method": codec.PATH[1:].decode()}
 _LONGEST_NAMES = 512
 # A client gives up a little before the deadline that it sent, which it rounded up, passes here.
 _EARLY_SHARE, _EARLY_SECONDS = 0.02, 0.025
 
 
-def _route(model: str, version: str) -> tuple[Target, Origin]:
-    path = f"ModelInfer {model[:_LONGEST_NAMES]}".rstrip()
-    origin = Origin("gRPC", path, _SPAN_ATTRIBUTES, "rpc.response.status_code")
+def _route(method: str, model: str, version: str) -> tuple[Target, Origin]:
+    path = f"{method} {model[:_LONGEST_NAMES]}".rstrip()
+    attributes = {"rpc.system.name": "grpc", "rpc.method": INFERENCE.path(method)[1:].decode()}
+    origin = Origin("gRPC", path, attributes, "rpc.response.status_code")
     return Target(model, version or None, is_dotted=True), origin
 
 
 _kept_route = lru_cache(maxsize=1024)(_route)
-_NO_TARGET, _NO_ORIGIN = _route("", "")
+_NO_TARGET, _NO_ORIGIN = _route(codec.METHOD, "", "")
 
 
 class Exchange(BaseExchange[codec.Decoded], Rpc):
     _body: bytearray | None
+    _method = codec.METHOD
 
     def __init__(
         self,
@@ -160,7 +162,7 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
     def _admit(self, model: str, version: str, size: int) -> None:
         request = self._request
         is_short = len(model) + len(version) <= _LONGEST_NAMES
-        target, request.origin = (_kept_route if is_short else _route)(model, version)
+        target, request.origin = (_kept_route if is_short else _route)(self._method, model, version)
         if request.version is None or target != request.target:
             request.target = target
             self._dispatcher.admit(request, size)
@@ -189,16 +191,20 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
             request.status = code.name
             self.send_status(code, details, request.version.name if request.version else None)
             return
+        self._encode(self._succeed)
+
+    def _encode(self, step: Callable[[Sequence[Buffer]], None]) -> None:
+        request = self._request
         assert request.version is not None
         results, version = request.outputs, request.version
         arguments = self._decoded, request.target.model, version.name, results
         try:
             if inline.is_quick_to_write(results) or inline.is_quick_to_copy(results):
                 self._check_room_to_copy()
-                self._succeed(codec.encode(*arguments))
+                step(codec.encode(*arguments))
                 return
             weigh = partial(weighing.of_bytes, copies=0)
-            self._encode_on_thread(partial(codec.encode, *arguments), weigh, self._succeed)
+            self._encode_on_thread(partial(codec.encode, *arguments), weigh, step)
         except Exception as error:
             self.fail(error)
 

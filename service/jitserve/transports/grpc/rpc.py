@@ -26,6 +26,9 @@ class Rpc(Stream):
 
     __slots__ = ("_has_started", "_id_field", "connection", "headers", "is_over", "request_id")
 
+    is_paced = False
+    """Whether its client may send only so much more than it has passed to `allow_more`."""
+
     def __init__(self, connection: Http2, stream_id: int, fields: Headers) -> None:
         super().__init__(stream_id)
         self.connection = connection

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import islice
 
 from jitserve.core.dispatcher import Dispatcher
-from jitserve.transports.grpc import codec, health, methods, reflection
+from jitserve.transports.grpc import codec, health, methods, reflection, stream_codec
 from jitserve.transports.grpc.connection import Connection
 from jitserve.transports.grpc.exchange import Exchange
+from jitserve.transports.grpc.inference_stream import InferenceStream
 from jitserve.transports.grpc.rpc import Rpc
 from jitserve.transports.offload import Offload
 from jitserve.wire.grpc.headers import Headers
@@ -28,6 +29,7 @@ class GrpcTransport:
         dispatcher.memory.on_shortage.append(self._offload.give_back)
         self._methods: dict[bytes, Callable[[Dispatcher, Http2, int, Headers], Rpc]] = {
             codec.PATH: partial(Exchange, self._offload),
+            stream_codec.PATH: partial(InferenceStream, self._offload),
             HEALTH.path("Check"): health.Check,
             HEALTH.path("Watch"): partial(health.Watch, health.Watchers(dispatcher.catalog)),
             **methods.METHODS,

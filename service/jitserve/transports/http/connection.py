@@ -14,6 +14,7 @@ from jitserve.scheduling.unread import UnreadReplies
 from jitserve.transports.http.codecs.messages import Headers, Reply
 from jitserve.transports.http.direct_reading import BodyTaker, DirectReader
 from jitserve.transports.http.exchange import Respond
+from jitserve.transports.http.open_body import OpenBody
 from jitserve.transports.http.parsing import Message, Parser, header_lines
 
 _ONE_WRITE_BYTES = 64 << 10
@@ -61,6 +62,7 @@ class Connection(asyncio.Protocol):
         self._parser = Parser(self._messages)
         self._handler: Handler | None = None  # Of the first message, until it is answered.
         self._is_answered = False  # While the body of a refused request is still arriving.
+        self._open_body: OpenBody | None = None  # While its handler is still writing it.
         self._is_reading = self._may_write = True
         self._free_since = time.monotonic()
         self._unsent_bytes = 0
@@ -92,6 +94,7 @@ class Connection(asyncio.Protocol):
             self._timer.cancel()
         self._parser.close()
         self._messages.clear()
+        self._open_body = None
         self._abandon()
         self._server.connections.discard(self)
         self._on_close()
@@ -102,6 +105,9 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._may_write = True
+        self._free_since = time.monotonic()
+        if self._open_body is not None:
+            self._open_body.resume()
         self._advance()
 
     def data_received(self, data: bytes) -> None:
@@ -159,6 +165,9 @@ class Connection(asyncio.Protocol):
             handler.abandon()
 
     def _respond(self, reply: Reply, request_id: str) -> None:
+        if reply.open_body is not None:
+            self._open(reply, reply.open_body, request_id)
+            return
         self._handler, self._is_answered = None, True
         if self._transport.is_closing():
             return
@@ -180,6 +189,26 @@ class Connection(asyncio.Protocol):
             self._transport.writelines((head, body))
         self._free_since = time.monotonic()
         self._leave(message)
+
+    def _open(self, reply: Reply, body: OpenBody, request_id: str) -> None:
+        """HTTP/1.0, which some proxies speak, has no chunks. Closing ends the body there."""
+        message, headers = self._messages[0], reply.headers
+        if is_chunked := message.version != "1.0":
+            headers += ((b"transfer-encoding", b"chunked"),)
+        message.keep_alive &= is_chunked and self.keeps_alive and self._server.keeps_alive
+        head = _start_of_head(reply.status, headers, message.keep_alive, int(time.time()))
+        if not self._transport.is_closing():
+            self._transport.write(b"%bx-request-id: %b\r\n\r\n" % (head, request_id.encode()))
+        self._open_body = body
+        body.open(self._transport, is_chunked, lambda: self._may_write, self._end_open_body)
+
+    def _end_open_body(self) -> None:
+        self._handler = self._open_body = None
+        if not self._transport.is_closing():
+            message = self._messages[0]
+            message.keep_alive &= self.keeps_alive and self._server.keeps_alive
+            self._free_since = time.monotonic()
+            self._leave(message)
 
     def _leave(self, message: Message) -> None:
         """Only after its body, since closing on a caller who still sends would lose the reply."""

@@ -7,6 +7,7 @@ from time import monotonic
 
 from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.errors import report
 from jitserve.core.request import Request
 from jitserve.core.routing import VERSION_HEADER
 from jitserve.transports import inline, timeouts, weighing
@@ -18,8 +19,10 @@ from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
 from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference
 from jitserve.transports.http.inference_routes import Route
-from jitserve.transports.http.statuses import error_reply
+from jitserve.transports.http.open_body import OpenBody
+from jitserve.transports.http.statuses import error_reply, status_of
 from jitserve.transports.offload import Offload
+from jitserve.wire import events
 from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
 from jitserve.wire.signature import quote
 from jitserve_engines.errors import InputError
@@ -30,12 +33,19 @@ Respond = Callable[[Reply, str], None]
 _ENCODING_HEADER = b"content-encoding"
 _weigh_binary = partial(weighing.of_bytes, copies=1)
 _CALLER_LEFT = 499  # As nginx logs it. It is never sent.
+_EVENT_HEADERS = (
+    (b"content-type", events.MEDIA_TYPE.encode() + b"; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),  # For nginx.
+)
 
 
 class Exchange(BaseExchange[Decoded]):
     """`respond` is called once, perhaps before `start` returns, unless the caller leaves."""
 
     _body: Body | None
+    _events: OpenBody | None = None
+    """Set at the first event. Until then, an error has its own status."""
 
     def __init__(
         self,
@@ -181,23 +191,30 @@ class Exchange(BaseExchange[Decoded]):
         )
 
     def _reply(self, request: Request) -> None:
+        if self._is_stream and (self._events or request.error is None):
+            self._end_events(request)
+            return
         if request.error is not None:
             self._stop_work()
             self._send(self._refusal(request.error))
             return
+        self._encode(self._succeed)
+
+    def _encode(self, step: Callable[[Reply], None]) -> None:
+        request = self._request
         assert request.version is not None
         results, decoded = request.outputs, self._decoded
         model, version = request.target.model, request.version.name
         try:
             if inline.is_quick_to_write(results) and not decoded.is_slow_to_encode:
-                self._succeed(decoded.encode(model, version, results))
+                step(decoded.encode(model, version, results))
             elif decoded.is_all_binary and inline.is_quick_to_copy(results):
                 self._check_room_to_copy()
-                self._succeed(decoded.encode(model, version, results))
+                step(decoded.encode(model, version, results))
             else:
                 encode = partial(decoded.encode, model, version, results)
                 weigh = _weigh_binary if decoded.is_all_binary else weighing.of_text
-                self._encode_on_thread(encode, weigh, self._succeed)
+                self._encode_on_thread(encode, weigh, step)
         except Exception as error:
             self.fail(error)
 
@@ -213,6 +230,30 @@ class Exchange(BaseExchange[Decoded]):
         if request.version is not None:
             reply.headers += ((VERSION_HEADER, request.version.name.encode()),)
         self._respond(reply, request.id)
+
+    def _takes_stream(self) -> bool:
+        return self._route.api is None and events.are_accepted(self._headers.get(b"accept", b""))
+
+    def _send_value(self, resume: Callable[[], None], reply: Reply) -> None:
+        length = dict(reply.headers).get(JSON_LENGTH_HEADER)
+        event = events.value_event(reply.body, None if length is None else int(length))
+        self._open_events().write(event, resume)
+
+    def _end_events(self, request: Request) -> None:
+        self._stop_work()
+        body, error = self._open_events(), request.error
+        if error is None:
+            body.end(events.END_EVENT)
+            self._dispatcher.finish(request)
+        else:
+            status = request.status = status_of(error)
+            body.end(events.error_event(status, report(error, request.id)))
+
+    def _open_events(self) -> OpenBody:
+        if self._events is None:
+            self._events = OpenBody()
+            self._send(Reply(200, b"", _EVENT_HEADERS, self._events))
+        return self._events
 
 
 def _parse_length(value: bytes) -> int:

@@ -11,6 +11,7 @@ from jitserve.core.servable import Servable
 from jitserve.transports.http.apis import API_CALLS
 from jitserve.transports.http.apis.call import ApiCall
 from jitserve.transports.http.examples import example_body, example_size
+from jitserve.wire import events
 from jitserve.wire.signature import Parameter, Signature
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
@@ -31,6 +32,7 @@ _ERROR: Schema = {
     },
 }
 _NAMES: Schema = {"type": "array", "items": {"type": "string"}}
+_EVENTS = {"type": "string", "description": "An event for each value, and then `end` or `error`"}
 _SEED: Schema = {"type": "integer", "minimum": 0, "description": "Makes random draws repeatable"}
 _FILE: Schema = {"type": "string", "format": "binary"}
 _V2_TENSOR: Schema = {
@@ -83,6 +85,8 @@ def _function_operation(version: ServedVersion, function: Servable) -> Schema:
     reply = _reply(_values(signature.results))
     operation = _operation(f"Call {function.name}", version.model, request, reply)
     operation["description"] = signature.description or _shown(signature)
+    if signature.yields is not None:
+        operation["responses"]["200"]["content"][events.MEDIA_TYPE] = {"schema": _EVENTS}
     body = operation["requestBody"]
     if example_size(function) <= _LARGEST_INLINE_EXAMPLE:
         body["content"]["application/json"]["example"] = json.loads(example_body(function))

@@ -16,15 +16,24 @@ _LONGEST_KEPT_HEAD = 2 << 10
 class Message:
     """A request whose head has arrived."""
 
-    __slots__ = ("chunks", "headers", "is_complete", "keep_alive", "method", "refusal", "url")
+    __slots__ = (
+        *("chunks", "headers", "is_complete", "keep_alive"),
+        *("method", "refusal", "url", "version"),
+    )
 
     def __init__(
-        self, method: bytes, url: bytes, headers: dict[bytes, bytes], keep_alive: bool
+        self,
+        method: bytes,
+        url: bytes,
+        headers: dict[bytes, bytes],
+        keep_alive: bool,
+        version: str = "1.1",
     ) -> None:
         self.method = method
         self.url = url
         self.headers = headers
         self.keep_alive = keep_alive
+        self.version = version
         self.chunks: list[bytes] = []
         """What has arrived of its body and has not been taken yet."""
         self.is_complete = False
@@ -48,13 +57,13 @@ class Parser:
         self._head_bound = 0  # No head that ends in this read can be longer.
         self._is_between = True  # Whether no part of the next message has been read.
         self._last_head, self._last_size = b"", -1  # The size includes the body.
-        self._last_fields: tuple[bytes, bytes, dict[bytes, bytes]] = (b"", b"", {})
+        self._last_fields: tuple[bytes, bytes, dict[bytes, bytes], bool, str]
 
     def feed(self, data: bytes) -> None:
         if not self._is_between:
             self._parse(data)
         elif len(data) == self._last_size and data.startswith(self._last_head):
-            message = Message(*self._last_fields, True)
+            message = Message(*self._last_fields)
             message.chunks.append(data[len(self._last_head) :])
             message.is_complete = True
             self._messages.append(message)
@@ -88,7 +97,8 @@ class Parser:
         if self._head_bound > MAX_HEAD_BYTES and _head_bytes(url, headers) > MAX_HEAD_BYTES:
             self._refuse_long_head()
         elif parser is not None and not parser.should_upgrade():
-            self._current = Message(parser.get_method(), url, headers, parser.should_keep_alive())
+            keep_alive, version = parser.should_keep_alive(), parser.get_http_version()
+            self._current = Message(parser.get_method(), url, headers, keep_alive, version)
             self._messages.append(self._current)
             self._url, self._headers = b"", {}
 
@@ -110,7 +120,7 @@ class Parser:
         body_size = sum(map(len, message.chunks))
         if message.keep_alive and body_size and size > 4 and size + body_size == len(data):
             self._last_head, self._last_size = data[:size], len(data)
-            self._last_fields = message.method, message.url, message.headers
+            self._last_fields = message.method, message.url, message.headers, True, message.version
 
     def _parse(self, data: bytes) -> None:
         if (parser := self._parser) is None:

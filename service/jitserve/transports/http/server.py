@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -102,4 +103,4 @@ class HttpTransport:
 
 
 def _respond_with(headers: Headers, respond: Respond, reply: Reply, request_id: str) -> None:
-    respond(Reply(reply.status, reply.body, reply.headers + headers), request_id)
+    respond(replace(reply, headers=reply.headers + headers), request_id)

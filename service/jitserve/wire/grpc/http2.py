@@ -48,6 +48,9 @@ class Stream:
         """The peer has given it up."""
         raise NotImplementedError
 
+    def on_drained(self) -> None:
+        """The last of `unsent` is about to go."""
+
 
 class Http2(asyncio.Protocol):
     transport: asyncio.Transport
@@ -147,6 +150,9 @@ class Http2(asyncio.Protocol):
             stream.unsent = None
             del self._blocked[stream.id]
 
+    def allow_more(self, stream: Stream, nbytes: int) -> None:
+        self.write(frame(frames.WINDOW_UPDATE, 0, stream.id, nbytes.to_bytes(4)))
+
     def reset(self, stream_id: int, reason: Reason) -> None:
         self.write(frame(frames.RST_STREAM, 0, stream_id, reason.to_bytes(4)))
 
@@ -219,6 +225,7 @@ class Http2(asyncio.Protocol):
             if not unsent:
                 stream.unsent = None
                 del self._blocked[stream.id]
+                stream.on_drained()
             elif not size:
                 return
             self.unsent_bytes -= size

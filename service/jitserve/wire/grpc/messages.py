@@ -36,7 +36,8 @@ INFERENCE = Schema(
         *("ServerLive", "ServerReady", "ModelReady", "ServerMetadata", "ModelMetadata"),
         *("ModelInfer", "ModelConfig", "ModelStatistics"),
         *("RepositoryIndex", "RepositoryModelLoad", "RepositoryModelUnload"),
-    ),
+    )
+    | {"ModelStreamInfer": ("stream ModelInferRequest", "stream ModelStreamInferResponse")},
     {
         "ServerLiveRequest": "",
         "ServerLiveResponse": "bool live = 1",
@@ -68,13 +69,16 @@ INFERENCE = Schema(
             repeated uint64 uint64_contents = 5; repeated float fp32_contents = 6;
             repeated double fp64_contents = 7; repeated bytes bytes_contents = 8""",
         # From here on, Triton's extensions.
+        "ModelStreamInferResponse": """string error_message = 1;
+            ModelInferResponse infer_response = 2""",
         "ModelConfigRequest": _MODEL,
         "ModelConfigResponse": "ModelConfig config = 1",
         "ModelConfig": """string name = 1; string platform = 2; int32 max_batch_size = 4;
             repeated ModelInput input = 5; repeated ModelOutput output = 6;
             repeated ModelInstanceGroup instance_group = 7;
             ModelDynamicBatching dynamic_batching = 11; map ModelParameter parameters = 14;
-            ModelSequenceBatching sequence_batching = 13; string backend = 17""",
+            ModelSequenceBatching sequence_batching = 13; string backend = 17;
+            ModelTransactionPolicy model_transaction_policy = 19""",
         "ModelInput": """string name = 1; DataType data_type = 2; repeated int64 dims = 4;
             bool optional = 8""",
         "ModelOutput": "string name = 1; DataType data_type = 2; repeated int64 dims = 3",
@@ -86,6 +90,7 @@ INFERENCE = Schema(
         "ModelSequenceBatching.StrategyOldest": "int32 max_candidate_sequences = 1",
         "ModelSequenceBatching.State": """string input_name = 1; string output_name = 2;
             DataType data_type = 3; repeated int64 dims = 4""",
+        "ModelTransactionPolicy": "bool decoupled = 1",
         "ModelParameter": "string string_value = 1",
         "ModelStatisticsRequest": _MODEL,
         "ModelStatisticsResponse": "repeated ModelStatistics model_stats = 1",

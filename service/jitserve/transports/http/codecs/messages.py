@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from jitserve.transports.http.open_body import OpenBody
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import Parameter, Signature
 from jitserve.wire.steps import Step
@@ -21,6 +22,8 @@ class Reply:
     status: int
     body: bytes
     headers: Headers = JSON
+    open_body: OpenBody | None = None
+    """Stands in for `body`, if that is yet to be made."""
 
 
 @dataclass(slots=True)

@@ -69,6 +69,8 @@ class Python(BaseModel):
     description: str
     parameters: list[PythonValue]
     result: PythonValue
+    yields: PythonValue | None = None
+    """Each value of its stream, if it has one."""
 
 
 class State(BaseModel):
@@ -202,6 +204,7 @@ def _python(signature: Signature) -> Python:
         description=signature.description,
         parameters=list(map(_python_value, signature.parameters)),
         result=_python_value(signature.results[0]),
+        yields=signature.yields and _python_value(signature.yields),
     )
 
 
