@@ -10,6 +10,8 @@ from rapidocr import EngineType, RapidOCR  # noqa: E402
 
 settings = {f"{part}.engine_type": EngineType.OPENVINO for part in ("Det", "Cls", "Rec")}
 settings["EngineConfig.openvino.inference_num_threads"] = int(sys.argv[1])
+# Pinned, all its processes would share the first core.
+settings["EngineConfig.openvino.enable_cpu_pinning"] = False
 engine = RapidOCR(params={**settings, "Global.log_level": "error"})
 for line in sys.stdin:
     found = engine(Path(line.strip()).read_bytes())

@@ -12,9 +12,9 @@ from jitserve_engines.tensors.signature import Array
 
 _CLASSES_OF_OLDER_CHINESE = 6625
 """Those of PP-OCRv2 to v4 for Chinese, which drop spaces. Newer ones lose by the remedy."""
-_LIKELY_SPACE, _POSSIBLE_SPACE = 0.2, 0.005
-_WORD_GAP = 0.28
-"""As a share of the print's height."""
+_LIKELY_SPACE, _POSSIBLE_SPACE = 0.1, 0.005
+_NARROW_GAP, _WORD_GAP = 0.15, 0.28
+"""What each of those needs, as a share of the print's height."""
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _LEFT_TO_RIGHT_RUN = re.compile(r"[A-Za-z\d](?:[A-Za-z\d :*./%+,-]*[A-Za-z\d%])?|.", re.DOTALL)
 
@@ -114,13 +114,14 @@ def _is_space(chance: float, strip: Array, start: int, end: int) -> bool:
 
     So a space that it thinks possible between two columns counts, if the print has a gap there.
     """
-    if not _POSSIBLE_SPACE < chance < _LIKELY_SPACE:
-        return chance >= _LIKELY_SPACE
+    if chance <= _POSSIBLE_SPACE:
+        return False
     grey = strip[..., 1].astype(np.float32)
     contrast = np.abs(grey - np.median(grey))
     ink = contrast > contrast.max() / 2
     widest = np.diff(np.flatnonzero([True, *ink[:, start:end].any(0), True])).max() - 1
-    return bool(widest > _WORD_GAP * ink.any(1).sum())
+    needed = _NARROW_GAP if chance >= _LIKELY_SPACE else _WORD_GAP
+    return bool(widest >= needed * ink.any(1).sum())
 
 
 def _as_written(seen: str) -> str:

@@ -18,7 +18,7 @@ from jitserve_engines.tensors.signature import Array
 _FIRST_PIXELS = 500_000
 _LONGEST_SHAPE = 3
 """A page that is longer than this for its width counts as several, like a long receipt."""
-_SMALL_PRINT = 11
+_SMALL_PRINT = 13
 """The height of a box in the detector's pixels, below which it starts to make mistakes."""
 _LARGEST_FIRST_SCALE, _LARGEST_SCALE = 1.5, 2.0
 _MOST_PIXELS = 24_000_000
