@@ -169,9 +169,8 @@ def ask_over_grpc(server, count):
     return connection
 
 
-@pytest.mark.parametrize(
-    "ask", [ask_over_http, pytest.param(ask_over_grpc, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("ask", [ask_over_http, ask_over_grpc])
 def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
     dropped = server.metric("jitserve_memory_evictions_total", kind="reply")
     with contextlib.ExitStack() as stack:
@@ -179,7 +178,7 @@ def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
             stack.enter_context(ask(server, 4 * MIB))
         wait_until(lambda: server.metric("jitserve_memory_unread_bytes") > 64 * MIB)
         assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
-        hurried = {"X-Request-Timeout": "1"}
+        hurried = {"X-Request-Timeout": "1"}  # It gives up waiting, unless this machine stalls.
         count = int(call_limit(server) - 4 * MIB) // 4
         assert post(server, "expand.forward", hurried, n=[count]).status_code in (200, 503, 504)
         wait_until(lambda: take(server, "expand", 0.7 * call_limit(server)).status_code == 200)
