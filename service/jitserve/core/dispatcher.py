@@ -58,7 +58,7 @@ class Dispatcher:
             settings.max_uploads, settings.max_upload_bytes, catalog, table, self.fail
         )
         self._guard = Guard(control.report_verdict)
-        self._shadows = Shadows(self._submit_shadow, self.finish, memory)
+        self._shadows = Shadows(self._submit_shadow, self.finish, self.fail, memory)
         self._shadow_deadlines = Deadlines(self._expire)  # Apart, since a caller is still alone.
 
     @property
@@ -209,13 +209,11 @@ class Dispatcher:
 
     def _submit_shadow(self, request: Request) -> None:
         """The call that it is a copy of has shown the key, and passed the limits."""
-        try:
-            version, function = self.catalog.resolve(request.target)
-        except NotFoundError:
-            raise UnavailableError("the shadow is no longer served.") from None
-        assert function is not None
-        request.version, request.function = version, function
-        self._shadow_deadlines.watch(request, function.timeout)
+        assert request.function is not None
+        model = self.catalog.models.get(request.target.model)
+        if model is None or model.shadow is not request.version:
+            raise UnavailableError("the version is no longer a shadow.")
+        self._shadow_deadlines.watch(request, request.function.timeout)
         if not self.submit_inner(request, has_siblings=False):
             self._shadow_deadlines.watched.discard(request)
             raise UnavailableError("the shadow has no room.")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -49,10 +49,13 @@ class Shadows:
         self,
         submit: Callable[[Request], None],
         finish: Callable[[Request], None],
+        fail: Callable[[Request, BaseException], None],
         memory: Memory,
     ) -> None:
         self._submit = submit
         self._finish = finish
+        self._fail = fail
+        self._running: set[Request] = set()
         self._budget = memory.budget
         self._room = min(_MOST_BYTES, memory.budget.headroom // 4)
         self._waiting: dict[str, deque[_Copy]] = {}  # By model, as the next two are.
@@ -84,6 +87,8 @@ class Shadows:
                 copy = waiting.pop()
                 copy.shadow.shadow_statistics.outcomes.add("shed")
                 self._room += copy.nbytes
+        for request in list(self._running):
+            self._fail(request, UnavailableError("callers need its memory."))
 
     async def _work_off(self, model: str) -> None:
         waiting = self._waiting[model]
@@ -114,8 +119,9 @@ class Shadows:
 
     async def _call(self, copy: _Copy) -> Request:
         shadow, inputs, theirs = copy.shadow, copy.inputs, copy.answered.signature
-        if (ours := shadow.function(theirs.name).signature).parameters != theirs.parameters:
-            inputs = await asyncio.to_thread(carried_over, inputs, theirs, ours)
+        function = shadow.function(theirs.name)
+        if function.signature.parameters != theirs.parameters:
+            inputs = await asyncio.to_thread(carried_over, inputs, theirs, function.signature)
         ended = asyncio.Event()
 
         def reply(request: Request) -> None:
@@ -128,6 +134,8 @@ class Shadows:
             reply,
             monotonic(),
             headers=copy.headers,
+            version=shadow,
+            function=function,
             id=copy.id,
             inputs=inputs,
             seed=copy.seed,
@@ -135,7 +143,9 @@ class Shadows:
             is_shadow=True,
         )
         self._submit(request)
+        self._running.add(request)
         await ended.wait()
+        self._running.remove(request)
         if request.error is not None:
             raise request.error
         return request
@@ -156,7 +166,7 @@ async def _compare(copy: _Copy, request: Request) -> Difference:
     return await asyncio.to_thread(between_results, *sides, copy.tolerance)
 
 
-def _weigh(values: Any) -> int:
+def _weigh(values: Iterable[Any]) -> int:
     return sum(map(count_bytes, values))
 
 

@@ -103,7 +103,7 @@ def _version_report(version: ServedVersion) -> VersionReport:
 
 def _latency(histograms: Iterable[Histogram]) -> Latency | None:
     readings = [each.read() for each in histograms]
-    counts = list(map(sum, zip(*(buckets for buckets, _ in readings), strict=True)))
+    counts = [sum(each) for each in zip(*(buckets for buckets, _ in readings), strict=True)]
     if not any(counts):
         return None
     mean = sum(total for _, total in readings) / sum(counts)

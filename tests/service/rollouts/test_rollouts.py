@@ -25,6 +25,7 @@ SETTINGS = {
     "shadowed": "shadow = 2\n",
     "endless": "shadow = 2\nengines = 1\ntimeout = 600\n",
     "guarded": SPLIT + GUARD,
+    "slow": f"{SPLIT}[guard]\nmax_latency = 1e-9\nmin_calls = 3\n",
     "python": "shadow = 2\n",
 }
 CODE = """
@@ -181,6 +182,13 @@ def test_a_python_shadow_is_compared_and_its_failures_reach_no_caller(server):
     assert await_shadow(server, "shadowed", inner + 3)["differed"] == inner + 3
 
 
+def test_the_guard_withdraws_a_canary_that_is_too_slow(server):
+    wait_until(lambda: call(server, "slow") and rollout(server, "slow")["withdrawn"])
+    await_error(server, "slow", "calls took more than 1e-09 s")
+    assert call(server, "slow/versions/2").json()["version"] == "2"
+
+
+@pytest.mark.slow
 def test_the_guard_withdraws_a_canary_for_all_workers_until_it_is_mended(server, root):
     for _ in range(60):  # Both versions refuse these, so they are not held against either.
         assert call(server, "guarded", "text").status_code == 400

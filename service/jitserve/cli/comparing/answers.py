@@ -54,7 +54,8 @@ def cases(a: Side, b: Side, functions: Sequence[str], files: Sequence[str]) -> I
 def try_case(a: Side, b: Side, case: Case, tolerance: float) -> Outcome:
     name = case.function
     first, second = a.version.signatures[name], b.version.signatures[name]
-    calls, answers, errors = [], [], []
+    calls, answers = [], []
+    errors: list[str | None] = []
     for side, signature in ((a, first), (b, second)):
         try:
             calls.append((side, carried_over(case.inputs, first, signature)))
