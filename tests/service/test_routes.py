@@ -187,7 +187,7 @@ def test_a_request_id_is_taken_if_it_is_safe_and_made_if_not(server):
 
 def test_the_docs_page_loads_nothing_from_elsewhere(server):
     assert server.get("/").json()["status"] == "alive"  # KServe's V1 liveness check.
-    page = server.get("/", headers={"accept": "text/html"}, follow_redirects=True).text
+    page = server.get("/docs").text
     links = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert server.get("/docs/", follow_redirects=True).url.path == "/docs"
     assert "://" not in page and len(links) == 3

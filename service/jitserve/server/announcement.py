@@ -25,7 +25,7 @@ def announce(settings: Settings, url: str, catalog: Catalog) -> None:
         return
     columns = ("model", "version", "function", "inputs", "outputs", "engines", "batches")
     print_table(columns, _rows(catalog))
-    print(f"Serving on {url}, with docs at {url}/docs")
+    print(f"Serving on {url}, with a console at {url}/ and docs at {url}/docs")
     print(f"Try it:\n\n{command}\n" if command else "Waiting for models.", flush=True)
 
 

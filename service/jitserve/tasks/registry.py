@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.ocr import parts
@@ -92,6 +92,10 @@ def _named(name: str) -> Kind | None:
 def _build(kind: Kind, source: TaskSource) -> Task:
     try:
         task: Task = importlib.import_module(f"{__package__}.{kind.module}").build(source)
+        if kind.extra == "vision":
+            from jitserve.tasks.vision.preview import preview
+
+            task = replace(task, functions={**task.functions, "preview": preview})
     except ImportError as error:
         raise TaskError(
             f"{kind.name} needs the extra '{kind.extra}' ({error}). "

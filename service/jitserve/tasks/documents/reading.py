@@ -39,6 +39,11 @@ class Document:
         """`image`, `tiff` or `pdf`."""
         return self._file.kind
 
+    @property
+    def page_count(self) -> int:
+        """Of the whole file."""
+        return self._file.count
+
     def page(self, number: int, enough_pixels: int | None = None) -> Page:
         """Decode it. A large page is reduced, but not to fewer than about `enough_pixels`.
 

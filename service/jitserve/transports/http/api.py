@@ -4,7 +4,17 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from jitserve.core.dispatcher import Dispatcher
-from jitserve.transports.http.routes import admin, docs, health, models, paddle_hub, tf_serving, v2
+from jitserve.transports.http.routes import (
+    admin,
+    console,
+    docs,
+    health,
+    models,
+    paddle_hub,
+    summary,
+    tf_serving,
+    v2,
+)
 from jitserve.transports.http.statuses import message_reply
 from jitserve.version import __version__
 from jitserve.wire.signature import quote
@@ -19,7 +29,7 @@ def make_api(dispatcher: Dispatcher) -> FastAPI:
         exception_handlers={HTTPException: _on_no_route, Exception: _pass_up},
     )
     api.state.dispatcher = dispatcher
-    for module in (health, v2, models, tf_serving, paddle_hub, admin, docs):
+    for module in (health, v2, models, tf_serving, paddle_hub, admin, summary, docs, console):
         api.include_router(module.router)
     api.include_router(health.v2_router)
     return api

@@ -19,6 +19,7 @@ from jitserve.transports.http.cors import Cors
 from jitserve.transports.http.exchange import Exchange, Respond
 from jitserve.transports.http.inference_routes import path_text, route_of, split_url
 from jitserve.transports.http.parsing import Message
+from jitserve.transports.http.routes.console import is_console
 from jitserve.transports.http.statuses import error_reply, message_reply
 from jitserve.transports.offload import Offload
 
@@ -95,8 +96,9 @@ class HttpTransport:
         is_preflight = {b"origin", b"access-control-request-method"} <= headers.keys()
         if self._cors is not None and method == "OPTIONS" and is_preflight:
             return self._cors.preflight(headers)
-        if path.rstrip("/") not in _PROBES:
-            self._dispatcher.check_key(headers.get(b"authorization"), method in ("GET", "HEAD"))
+        reads_only = method in ("GET", "HEAD")
+        if path.rstrip("/") not in _PROBES and not (reads_only and is_console(path, headers)):
+            self._dispatcher.check_key(headers.get(b"authorization"), reads_only)
         if route_of(message.url) is not None:
             return message_reply(405, f"got {method}, expected POST.", ((b"allow", b"POST"),))
         return await call_app(self._api, message, read_body)

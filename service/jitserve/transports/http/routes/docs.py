@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from fastapi import APIRouter, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from fastapi.responses import FileResponse, RedirectResponse
 
 from jitserve.transports.http.openapi import with_inference
 from jitserve.transports.http.routes.context import TheDispatcher
@@ -16,15 +16,6 @@ from jitserve.wire.signature import not_found
 router = APIRouter(include_in_schema=False)
 
 _ASSETS = ("swagger-ui-bundle.js", "swagger-ui.css", "favicon.png")
-
-
-@router.get("/")
-async def home(request: Request) -> Response:
-    """A browser gets the docs. To KServe's V1 clients, this is the liveness route."""
-    headers = {"vary": "accept"}
-    if "text/html" in request.headers.get("accept", ""):
-        return RedirectResponse("docs", headers=headers)
-    return JSONResponse({"status": "alive", "docs": "docs"}, headers=headers)
 
 
 @router.get("/docs")

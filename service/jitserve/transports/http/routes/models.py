@@ -63,6 +63,8 @@ class PythonValue(BaseModel):
     dtype: str | None
     is_list: bool
     required: bool
+    json_schema: dict[str, Any] | None
+    """With its default and description. References point into `/openapi.json`."""
 
 
 class Python(BaseModel):
@@ -102,6 +104,7 @@ class ModelStatus(ModelEntry):
     """The same, as TF Serving has it."""
     rollout: RolloutReport
     version: str | None = None
+    task: str | None = None
     devices: list[str] = []
     parameter_bytes: int = 0
     functions: dict[str, Function] = {}
@@ -142,7 +145,7 @@ async def describe_model(model: str, version: VersionName, catalog: TheCatalog) 
     if found.routing.shares:
         served = found.version(version)
         functions = served.functions.values()
-        status.version = served.name
+        status.version, status.task = served.name, served.task
         pools = (pool for each in functions for pool in each.pools if pool.is_device)
         status.devices = list(dict.fromkeys(pool.device for pool in pools))
         status.parameter_bytes = served.parameter_bytes
@@ -210,7 +213,7 @@ def _python(signature: Signature) -> Python:
 
 def _python_value(value: Parameter) -> PythonValue:
     dtype = None if value.dtype is None else _tensor(value.spec).dtype
-    return PythonValue(**{**vars(value), "dtype": dtype})
+    return PythonValue(**{**vars(value), "dtype": dtype, "json_schema": value.schema})
 
 
 def _input(parameter: Parameter) -> Tensor:

@@ -1,0 +1,64 @@
+// The whole server: its charts, and a row for each model.
+
+import { h } from "../lib/dom.js";
+import { NOTHING, bytes, count, duration, rounded, sentence, taskName } from "../lib/format.js";
+import { modelLink } from "../lib/places.js";
+import { card, chip, empty, meter, notice, stateBadge, table } from "../lib/widgets.js";
+import { charts } from "./charts.js";
+
+export function overview(summary, history) {
+  const { models } = summary;
+  const ready = models.filter((model) => model.state === "ready").length;
+  const facts = `${ready} of ${count(models.length, "model")} ready · ${count(summary.workers, "worker")}`;
+  return h(
+    "article.stack",
+    h("header.heading", h("div", h("h1", "Overview"), h("p.muted", facts)), memory(summary)),
+    charts(history, () => true),
+    card(
+      { title: "Models" },
+      models.length ? modelTable(models, history) : empty("No model was found in the served paths."),
+    ),
+    problems(summary),
+  );
+}
+
+function memory({ memory_used_bytes: used, memory_limit_bytes: limit }) {
+  const text = h("span", h("span.muted", "Memory "), `${bytes(used)} of ${bytes(limit)}`);
+  return h("div.memory", text, meter(used / limit));
+}
+
+function modelTable(models, history) {
+  const rows = models.map((model) => ({
+    ...model,
+    now: history.recent((each) => each.model === model.name),
+  }));
+  const size = (value) => (value ? bytes(value) : NOTHING);
+  const figures = {
+    Weights: (model) => size(model.parameter_bytes),
+    Scratch: (model) => size(model.scratch_bytes),
+    "Calls/s": ({ now }) => rounded(now.rate),
+    p95: ({ now }) => duration(now.p95),
+    "Errors/s": ({ now }) => h(now.errors ? "span.bad" : "span", rounded(now.errors)),
+  };
+  const columns = {
+    Model: ({ name, task }) => [
+      h("a.strong", { href: modelLink(name) }, name),
+      task && h("div.muted.small", taskName(task)),
+    ],
+    State: (model) => stateBadge(model.state),
+    Versions: ({ versions }) => (versions.length ? versions.map(chip) : NOTHING),
+    Devices: (model) => model.devices.join(", ") || NOTHING,
+    ...figures,
+  };
+  return table(columns, rows, { numeric: Object.keys(figures) });
+}
+
+function problems({ errors, models }) {
+  const all = [
+    ...errors.map((error) => notice("bad", sentence(error))),
+    ...models.flatMap(({ name, errors }) =>
+      errors.map((error) => notice("bad", h("strong", name), ": ", error)),
+    ),
+  ];
+  return all.length > 0 && card({ title: "Failed loads" }, h("div.stack.tight", all));
+}

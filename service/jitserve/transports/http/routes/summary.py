@@ -1,0 +1,66 @@
+"""`/v1/summary`, which the console polls."""
+
+from dataclasses import dataclass
+from time import monotonic
+
+import orjson
+from fastapi import APIRouter, Request, Response
+
+from jitserve.core.dispatcher import Dispatcher
+from jitserve.scheduling.statistics import SECONDS
+from jitserve.telemetry.summary import ModelSummary, summarise
+from jitserve.transports.http.routes.context import TheDispatcher
+from jitserve.version import __version__
+from jitserve_engines.errors import ForbiddenError, UnauthorizedError
+
+router = APIRouter(prefix="/v1", tags=["health"])
+
+
+@dataclass
+class Admin:
+    allowed: bool
+    """Whether this request's key opens the admin routes."""
+    reason: str = ""
+
+
+@dataclass
+class Summary:
+    release: str
+    clock: float
+    """Seconds from an arbitrary start, to turn two summaries' counts into rates."""
+    workers: int
+    memory_used_bytes: int
+    memory_limit_bytes: int
+    admin: Admin
+    errors: list[str]
+    """Why served paths cannot be read."""
+    latency_bounds: tuple[float, ...]
+    models: list[ModelSummary]
+
+
+@router.get("/summary", response_model=Summary)
+async def summary(request: Request, dispatcher: TheDispatcher) -> Response:
+    """Every model's state, memory and counts, and what this key may do. It is cheap to poll."""
+    catalog, budget = dispatcher.catalog, dispatcher.memory.budget
+    document = Summary(
+        release=__version__,
+        clock=monotonic(),
+        workers=len(catalog.snapshot.processes.workers),
+        memory_used_bytes=int(budget.used),
+        memory_limit_bytes=int(budget.limit),
+        admin=_admin(dispatcher, dict(request.scope["headers"]).get(b"authorization")),
+        errors=list(catalog.snapshot.unreadable),
+        latency_bounds=SECONDS,
+        models=[summarise(model) for _, model in sorted(catalog.models.items())],
+    )
+    return Response(orjson.dumps(document), media_type="application/json")
+
+
+def _admin(dispatcher: Dispatcher, authorization: bytes | None) -> Admin:
+    try:
+        dispatcher.control(authorization)
+    except UnauthorizedError:
+        return Admin(False, "the request has no admin key.")
+    except ForbiddenError as error:
+        return Admin(False, str(error))
+    return Admin(True)
