@@ -1,5 +1,6 @@
 """State on the server, with two workers. Each answer shows all that its sequence has been sent."""
 
+import asyncio
 import json
 import random
 import socket
@@ -10,7 +11,10 @@ import pytest
 import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton_http
 from tritonclient.utils import InferenceServerException
+from typer.testing import CliRunner
 
+import jitserve
+from jitserve.cli.commands import app
 from tests import onnx_models
 from tests.service.test_workers import kill_and_await
 from tests.service.updating import load
@@ -19,7 +23,7 @@ from tests.serving import PATIENCE, Server, wait_until
 KEY = {"Authorization": "Bearer one"}
 OTHER_KEY = {"Authorization": "Bearer two"}
 STATE = '[functions.forward.state]\nseen = { from = "new_seen", shape = [1, 0] }\n'
-MOST_BYTES = 16 << 20
+MOST_BYTES = 4 << 20
 
 
 def recorder(folder, amount=0, name="x", settings=STATE):
@@ -65,10 +69,13 @@ def delay(folder):
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("sequences")
-    for name in ("m", "reloaded", "renamed", "crashing"):
+    for name in ("m", "reloaded", "renamed", "crashing", "client", "benched"):
         recorder(root / name)
     recorder(root / "batched", settings=f"batching = true\n{STATE}")
     recorder(root / "versioned" / "1")
+    for number in (1, 2):
+        recorder(root / "split" / str(number), 1000 * number)
+    (root / "split" / "jitserve.toml").write_text("[traffic]\n1 = 50\n2 = 50")
     slow(root / "slow")
     delay(root / "delay")
     return root
@@ -185,6 +192,17 @@ def test_a_version_stays_for_its_sequences_and_goes_after_them(server, root):
     assert server.metric("jitserve_engines", model="versioned", version="1") > 0
     assert step(server, "versioned", 1, 4, end=True) == [1, 2, 3, 4]
     await_metric(server, "engines", 0, model="versioned", version="1")
+
+
+def test_a_split_chooses_once_for_each_sequence(server, root):
+    firsts = {name: step(server, "split", name, 1, start=True)[0] for name in range(1, 25)}
+    assert set(firsts.values()) == {1001, 2001}
+    for name, first in firsts.items():
+        assert step(server, "split", name, 1) == [first] * 2
+    (root / "split" / "jitserve.toml").write_text("[traffic]\n2 = 100")
+    assert load(server, "split").status_code == 200
+    for name, first in firsts.items():
+        assert step(server, "split", name, 1, end=True) == [first] * 3
 
 
 def test_a_sequence_keeps_its_versions_signature(server, root):
@@ -310,7 +328,7 @@ def test_steps_of_different_sequences_batch(server):
     wait_until(have_joined, "a batch")
 
 
-def test_large_states_are_bounded_and_count_in_the_budget(server):
+def test_large_states_are_kept_and_bounded(server):
     chunk = np.arange(MOST_BYTES // 4 * 3 // 8, dtype="float32")
     for count in (1, 2):
         y = triton_step(server, triton_http, "m", "large", chunk, sequence_start=count == 1)
@@ -340,6 +358,55 @@ def test_the_metadata_is_tritons_for_a_model_with_state(server):
     assert config["sequence_batching"]["max_sequence_idle_microseconds"] == 600e6
     (state,) = config["sequence_batching"]["state"]
     assert (state["input_name"], state["output_name"]) == ("seen", "new_seen")
+
+
+def test_a_last_step_without_inputs_only_ends_its_sequence(server):
+    assert step(server, "m", "bare", 1, start=True) == [1]
+    assert "is missing" in step(server, "m", "bare", {})
+    assert post(server, "m", "bare", {}, end=True).json()["outputs"] == {}
+    assert "has ended" in step(server, "m", "bare", {}, end=True)
+
+
+def test_the_client_starts_and_ends_a_sequence_around_a_block(server, root):
+    with jitserve.Client(server.url, "client", api_key="one") as model:
+        with pytest.raises(KeyError), model.sequence("a b\n東") as one, model.sequence() as two:
+            with pytest.raises(jitserve.InputError):
+                one([["text"]])
+            assert [each.name for each in one.function("forward").inputs] == ["x"]
+            assert np.array_equal(one([[1]]), [[[1]]]) and np.array_equal(two([[5]]), [[[5]]])
+            recorder(root / "client", 1000, name="z")
+            assert load(server, "client").status_code == 200
+            assert np.array_equal(model(z=[[2]], seen=[[1]])[1], [[1001, 1002]])
+            assert np.array_equal(one(x=[[2]]), [[[1, 2]]])
+            assert np.array_equal(one.function("plus")([[2]]), [[[2]]])
+            assert np.array_equal(one(x=[[3]]), [[[1, 2, 3]]])
+            raise KeyError
+        assert server.metric("jitserve_sequences", model="client") == 0
+        with pytest.raises(jitserve.NotFoundError, match="has ended"):
+            one([[4]])
+
+    async def two_steps():
+        client = jitserve.AsyncClient(server.url, "client", api_key="one")
+        async with client, client.sequence(7) as sequence:
+            await sequence([[1]])
+            return await sequence([[2]])
+
+    assert np.array_equal(asyncio.run(two_steps()), [[[1001, 1002]]])
+    assert server.metric("jitserve_sequences", model="client") == 0
+
+
+@pytest.mark.parametrize("form", ["json", "binary", "grpc"])
+def test_bench_drives_a_sequence_on_each_connection_and_leaves_none(server, tmp_path, form):
+    ended = server.metric("jitserve_sequences_closed_total")
+    target = f"grpc://{server.grpc_address}" if form == "grpc" else f"{server.url} --format {form}"
+    flags = f"--concurrency 3 --duration 0.2 --warmup 0 --timeout {PATIENCE} --max-error-rate 0"
+    flags += f" --api-key one --json {tmp_path / 'results.json'}"
+    result = CliRunner().invoke(app, f"bench {target} benched {flags}".split())
+    assert result.exit_code == 0 and "sequences of 20 steps" in result.output, result.output
+    steps = json.loads((tmp_path / "results.json").read_text())["steps"][0]["successes"]
+    sequences = server.metric("jitserve_sequences_closed_total") - ended - 1  # One was a trial.
+    assert steps / 20 <= sequences <= steps / 20 + 3
+    assert server.metric("jitserve_sequences", model="benched") == 0
 
 
 @pytest.mark.slow

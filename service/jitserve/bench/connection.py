@@ -1,4 +1,4 @@
-"""One connection that sends the same request again and again.
+"""One connection that sends request after request.
 
 It works by callbacks, and reads only the status of a reply: a task or an HTTP library would cost
 more than a fast server needs to answer.
@@ -39,7 +39,15 @@ class Endpoint(NamedTuple):
 class Connection:
     """Carries one request at a time, and connects again whenever it has to."""
 
-    def __init__(self, endpoint: Endpoint, ended: Callable[["Connection", Failure | None], None]):
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        ended: Callable[["Connection", Failure | None], None],
+        number: int = 0,
+    ) -> None:
+        self.number = number
+        self.streak = 0
+        """How many of its requests have succeeded since the last failure."""
         self.since: float | None = None
         """The moment from which the request in progress counts, or None while idle."""
         self.ended = ended

@@ -1,6 +1,7 @@
 """The gRPC side of a `Connection`."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitserve.bench.connection import Connection, Failure
@@ -15,8 +16,8 @@ from jitserve.wire.grpc.http2 import Http2, Stream
 class GrpcRequest:
     headers: bytes
     """An encoded block."""
-    message: bytes
-    """With its prefix."""
+    message: Callable[[int, int], bytes]
+    """With its prefix. It takes what `Script.message` does."""
     reply: bytearray | None = None
     """Where to put the reply, if it is wanted."""
 
@@ -38,7 +39,8 @@ class GrpcSocket(Http2):
         self.last_id += 2 if self.last_id else 1
         stream = self.streams[self.last_id] = _Call(self)
         self.send_headers(stream, self.request.headers)
-        self.send_data(stream, [self.request.message], trailers=b"")
+        message = self.request.message(self._owner.number, self._owner.streak)
+        self.send_data(stream, [message], trailers=b"")
         self.flush()
         return True
 

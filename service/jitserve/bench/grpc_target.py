@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,16 +10,20 @@ from google.protobuf.json_format import MessageToDict
 
 from jitserve.bench.connection import Connection, Endpoint, Failure
 from jitserve.bench.grpc_socket import GrpcRequest, GrpcSocket, failure_kind
+from jitserve.bench.script import Script
 from jitserve.bench.target import Prepared, Subject, Target
 from jitserve.client.addresses import Verify, server_url
 from jitserve.client.bodies import tensor_bytes
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.grpc import frames, headers
 from jitserve.wire.grpc.calls import CONTENT_TYPE, PREFIX, Code, prefixed
+from jitserve.wire.grpc.fields import varint
 from jitserve.wire.grpc.messages import INFERENCE, classes_of, parse
+from jitserve.wire.steps import Step
 from jitserve_engines import errors
 from jitserve_engines.tensors.signature import Array
 
+_INFER = INFERENCE.path("ModelInfer")
 _METHODS: dict[Subject, str] = {
     "server": "ServerMetadata",
     "metadata": "ModelMetadata",
@@ -53,7 +56,8 @@ class GrpcTarget(Target):
         path = INFERENCE.path(_METHODS[subject])
         question, reply = classes_of(path)
         names = {} if subject == "server" else {"name": self.model, "version": self._version}
-        request = dataclasses.replace(self._request(path, question(**names)), reply=bytearray())
+        message = prefixed(question(**names).SerializeToString())
+        request = GrpcRequest(self._headers(path), lambda *_: message, bytearray())
         if (failure := self._try(request, wait_seconds)) is not None:
             raise self._error(failure)
         answer = MessageToDict(
@@ -63,21 +67,38 @@ class GrpcTarget(Target):
         )
         return answer["config"] if subject == "config" else answer
 
-    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared:
+    def prepare(
+        self, inputs: Mapping[str, Array], form: str, length: int, wait_seconds: float
+    ) -> Prepared:
         if form == "json":
             raise errors.InputError("gRPC has no JSON. Leave out --format, or use an HTTP URL.")
-        path = INFERENCE.path("ModelInfer")
-        message = classes_of(path)[0](model_name=self.model, model_version=self._version)
+        block, encode = self._headers(_INFER), partial(self._encode, inputs)
+
+        def send(message: bytes) -> Failure | None:
+            return self._try(GrpcRequest(block, lambda *_: message), wait_seconds)
+
+        def end_sequences() -> None:
+            for step in script.last_steps():
+                if (failure := send(encode(step))) and failure.kind not in _REFUSALS:
+                    raise self._error(failure)
+
+        script = Script(encode, varint, length)
+        failure = send(trial := encode(script.trial))
+        refusal = self._error(failure) if failure and failure.kind in _REFUSALS else None
+        open_socket = partial(GrpcSocket, GrpcRequest(block, script.message))
+        return Prepared(open_socket, "binary", len(trial) - PREFIX.size, refusal, end_sequences)
+
+    def _encode(self, inputs: Mapping[str, Array], step: Step | None) -> bytes:
+        message = classes_of(_INFER)[0](model_name=self.model, model_version=self._version)
+        for key, value in step.parameters.items() if step else ():
+            kind = "bool_param" if isinstance(value, bool) else "int64_param"
+            setattr(message.parameters[key], kind, value)
         for name, array in inputs.items():
             message.inputs.add(name=name, datatype=DATATYPES[array.dtype], shape=array.shape)
             message.raw_input_contents.append(bytes(tensor_bytes(name, array)))
-        request = self._request(path, message)
-        failure = self._try(request, wait_seconds)
-        refusal = self._error(failure) if failure and failure.kind in _REFUSALS else None
-        size = len(request.message) - PREFIX.size
-        return Prepared(partial(GrpcSocket, request), "binary", size, refusal)
+        return prefixed(message.SerializeToString())
 
-    def _request(self, path: bytes, message: Any) -> GrpcRequest:
+    def _headers(self, path: bytes) -> bytes:
         own = {name.encode(): value.encode() for name, value in self.headers.items()}
         fields = {
             b":method": b"POST",
@@ -90,7 +111,7 @@ class GrpcTarget(Target):
         block = headers.encode((fields | own).items())
         if len(block) >= frames.DEFAULT_FRAME_BYTES:
             raise errors.InputError(f"the headers are over {frames.DEFAULT_FRAME_BYTES} bytes.")
-        return GrpcRequest(block, prefixed(message.SerializeToString()))
+        return block
 
     def _try(self, request: GrpcRequest, wait_seconds: float) -> Failure | None:
         host = self.address.raw_host.decode()

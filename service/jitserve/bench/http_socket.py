@@ -6,6 +6,7 @@ from typing import cast
 import httptools
 
 from jitserve.bench.connection import Connection, Failure
+from jitserve.bench.script import Script
 
 _KEPT_OF_AN_ERROR = 1000
 
@@ -15,8 +16,8 @@ class HttpSocket(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, message: bytes, owner: Connection) -> None:
-        self._message = message
+    def __init__(self, script: Script, owner: Connection) -> None:
+        self._script = script
         self._owner = owner
         self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type, unused-ignore]
         self._status = 0
@@ -26,7 +27,7 @@ class HttpSocket(asyncio.Protocol):
     def send(self) -> bool:
         if self.transport.is_closing():
             return False
-        self.transport.write(self._message)
+        self.transport.write(self._script.message(self._owner.number, self._owner.streak))
         return True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

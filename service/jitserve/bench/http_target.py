@@ -9,10 +9,12 @@ from typing import Any
 import httpx
 
 from jitserve.bench.http_socket import HttpSocket
+from jitserve.bench.script import Script
 from jitserve.bench.target import Prepared, Subject, Target
 from jitserve.client.addresses import Verify, model_path, server_url
 from jitserve.client.bodies import binary_request, json_request
 from jitserve.client.requests import Answer, error_of, exchange, reaching
+from jitserve.wire.steps import Step
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
 from jitserve_engines.tensors.signature import Array
 
@@ -43,12 +45,24 @@ class HttpTarget(Target):
             raise error_of(answer)
         return json.loads(answer.body)
 
-    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared:
+    def prepare(
+        self, inputs: Mapping[str, Array], form: str, length: int, wait_seconds: float
+    ) -> Prepared:
         if form == "auto":
             form = "binary" if self.server()[1] else "json"
-        body, headers = (binary_request if form == "binary" else json_request)(inputs)
-        open_socket = partial(HttpSocket, self._message(body, headers))
-        return Prepared(open_socket, form, len(body), self._refusal(body, headers, wait_seconds))
+
+        def encode(step: Step | None) -> tuple[bytes, dict[str, str]]:
+            return (binary_request if form == "binary" else json_request)(inputs, step=step)
+
+        def end_sequences() -> None:
+            for step in script.last_steps():
+                body, headers = encode(step)
+                self._exchange(f"{self._path}/infer", wait_seconds, body, headers)
+
+        script = Script(lambda step: self._message(*encode(step)), b"%d".__mod__, length)
+        body, headers = encode(script.trial)
+        refusal = self._refusal(body, headers, wait_seconds)
+        return Prepared(partial(HttpSocket, script), form, len(body), refusal, end_sequences)
 
     def _refusal(
         self, body: bytes, headers: Mapping[str, str], wait_seconds: float

@@ -76,7 +76,7 @@ class Loop:
         raise NotImplementedError
 
     def _add_connection(self) -> Connection:
-        self._connections.append(Connection(self._endpoint, self._ended))
+        self._connections.append(Connection(self._endpoint, self._ended, len(self._connections)))
         return self._connections[-1]
 
     def _is_waiting(self) -> bool:
@@ -93,6 +93,7 @@ class Loop:
         now = perf_counter()
         assert connection.since is not None
         latency, connection.since = now - connection.since, None
+        connection.streak = 0 if failure else connection.streak + 1
         if failure is None and latency <= self._timeout:
             self.recorder.succeed(now, latency)
         else:

@@ -79,6 +79,8 @@ class Results:
     inputs: list[str]
     format: str
     request_bytes: int
+    sequence_length: int = 0
+    """Or 0 if the requests are in no sequences."""
     steps: list[Step] = field(default_factory=list)
     p99_limit_ms: float | None = None
     highest_rate: float | None = None

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -43,6 +43,7 @@ class Prepared:
     size: int
     refusal: Error | None
     """From trying it once. Only an answer that blames the request rules a test out."""
+    end_sequences: Callable[[], None]
 
 
 class Target(ABC):
@@ -68,7 +69,10 @@ class Target(ABC):
         """The answer as the protocol has it in JSON. Raises `Error`."""
 
     @abstractmethod
-    def prepare(self, inputs: Mapping[str, Array], form: str, wait_seconds: float) -> Prepared: ...
+    def prepare(
+        self, inputs: Mapping[str, Array], form: str, length: int, wait_seconds: float
+    ) -> Prepared:
+        """`length` is the number of steps in a sequence, or 0 for requests that are in none."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -84,6 +88,12 @@ class Target(ABC):
             inputs = self.ask("config", _WAIT_SECONDS)["input"]
             return {each["name"] for each in inputs if each.get("optional")}
         return set()
+
+    def has_state(self) -> bool:
+        """Whether Triton's configuration extension says that it is called in sequences."""
+        with contextlib.suppress(Error), understanding("a model's configuration"):
+            return "sequence_batching" in self.ask("config", _WAIT_SECONDS)
+        return False
 
     def server(self) -> tuple[str | None, bool]:
         """The server's name and version, and whether it says that it takes tensors as bytes."""

@@ -17,6 +17,7 @@ def describe(results: Results) -> str:
     return (
         f"{results.url}{server}; {', '.join(results.inputs) or 'no inputs'}; "
         f"{results.request_bytes:,} bytes a request, as {results.format}"
+        + (f"; sequences of {results.sequence_length} steps" if results.sequence_length else "")
     )
 
 

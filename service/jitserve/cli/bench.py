@@ -30,6 +30,7 @@ FAILED, NOT_STARTED, INTERRUPTED = 1, 2, 130
 _MOST_CONNECTIONS = 10_000
 _LONGEST = 86_400
 _SEARCH_CONCURRENCY = "32"
+_SEQUENCE_LENGTH = 20
 _PIPED_WIDTH = 200
 _COLOURS = {"result": "green", "error": "red", "warning": "yellow", "failed": "bold red"}
 
@@ -62,6 +63,9 @@ def bench(
         bool, _option("Load", "", "Space an open loop's requests at random.", "--poisson")
     ] = False,
     max_connections: Annotated[int, _option("Load", "N", "The most for an open loop.")] = 256,
+    sequence_length: Annotated[
+        int | None, _option("Load", "N", "Steps in a sequence; 20 for a function with state.")
+    ] = None,
     shape: Annotated[
         list[str] | None, _option("Inputs", "NAME:1,3,...", "Else dynamic sizes are 1.")
     ] = None,
@@ -113,12 +117,16 @@ def bench(
         headers = checked_headers(connecting.parse_headers(header), api_key)
         verify = connecting.verification(ca_cert, insecure)
         target = _kind_of_target(url)(url, name, version, headers, verify)
-        request, results = _prepare(target, files or (), shape or (), ranges or (), form, timeout)
+        length = _length_of_sequences(target, sequence_length)
+        given = files or (), shape or (), ranges or ()
+        request, results = _prepare(target, *given, form, length, timeout)
     except Error as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(NOT_STARTED) from error
     with contextlib.closing(target):
         Session(target, request.open_socket, plan, results).run()
+        with contextlib.suppress(Error):  # They then expire.
+            request.end_sequences()
     try:
         _write(results, json_file, html_file)  # First, as Ctrl-C may have ended a pipe's reader.
     finally:
@@ -153,6 +161,12 @@ def _loads(
     if len(rates) > 1:
         raise InputError("with --p99-limit, --rate is the one rate at which the search starts.")
     return closed, rates[0] if rates else None
+
+
+def _length_of_sequences(target: "Target", flag: int | None) -> int:
+    if flag is not None and flag < 1:
+        raise InputError(f"--sequence-length is {flag}, expected a number of 1 or more.")
+    return flag or (_SEQUENCE_LENGTH if target.has_state() else 0)
 
 
 def _numbers(flag: str, text: str | None, kind: type) -> list[Any]:
@@ -198,6 +212,7 @@ def _prepare(
     shapes: Sequence[str],
     ranges: Sequence[str],
     form: str,
+    length: int,
     timeout: float,
 ) -> tuple["Prepared", "Results"]:
     """The request that the test will send, and results without steps."""
@@ -217,7 +232,7 @@ def _prepare(
     wanted = tuple(spec for spec in signature.inputs if spec.name not in unwanted)
     inputs = make_inputs(Signature.of_tensors(signature.name, wanted, ()), given, shapes, ranges)
     described = [f"{name}: {describe_array(each)}" for name, each in inputs.items()]
-    request = target.prepare(inputs, form, timeout)
+    request = target.prepare(inputs, form, length, timeout)
     if refusal := request.refusal:
         advice = " --shape, --range, --input and --format change the request."
         raise Error(
@@ -225,7 +240,7 @@ def _prepare(
             f"{str(refusal).rstrip('.')}.{advice if isinstance(refusal, InputError) else ''}"
         )
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-    sent = described, request.format, request.size
+    sent = described, request.format, request.size, length
     return request, Results(target.url, target.model, target.server()[0], started, *sent)
 
 

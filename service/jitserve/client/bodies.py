@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jitserve.wire.datatypes import (
     from_bytes,
     to_bytes,
 )
+from jitserve.wire.steps import Step
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import Array
 
@@ -22,7 +24,7 @@ JSON_LENGTH = JSON_LENGTH_HEADER.decode()
 
 
 def binary_request(
-    inputs: Mapping[str, Array], seed: int | None = None
+    inputs: Mapping[str, Array], seed: int | None = None, step: Step | None = None
 ) -> tuple[bytes, dict[str, str]]:
     """The body and headers of a call that sends bytes and asks for bytes."""
     blobs = [tensor_bytes(name, array) for name, array in inputs.items()]
@@ -31,14 +33,23 @@ def binary_request(
         for (name, array), blob in zip(inputs.items(), blobs, strict=True)
     ]
     parameters = {"binary_data_output": True} | ({} if seed is None else {"seed": seed})
+    parameters |= step.parameters if step else {}
     head = _dumps({"inputs": tensors, "parameters": parameters})
     headers = {"content-type": "application/octet-stream", JSON_LENGTH: str(len(head))}
     return b"".join([head, *blobs]), headers
 
 
-def json_request(inputs: Mapping[str, Array]) -> tuple[bytes, dict[str, str]]:
+def json_request(
+    inputs: Mapping[str, Array], step: Step | None = None
+) -> tuple[bytes, dict[str, str]]:
     tensors = [{**_tensor(name, each), "data": _items(name, each)} for name, each in inputs.items()]
-    return _dumps({"inputs": tensors}), {"content-type": "application/json"}
+    parameters = {"parameters": step.parameters} if step else {}
+    return _dumps({**parameters, "inputs": tensors}), {"content-type": "application/json"}
+
+
+def step_headers(step: Step) -> dict[str, str]:
+    """For a load balancer, which cannot see the id in the body."""
+    return {"x-sequence-id": quote(str(step.id), safe="", errors="replace")}
 
 
 def read_reply(body: bytes, json_length: str | None) -> tuple[str | None, dict[str, Array]]:

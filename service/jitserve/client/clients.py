@@ -1,8 +1,10 @@
 """`Client` and `AsyncClient`, which carry out a `RemoteModel`'s steps on httpx."""
 
 import asyncio
+import contextlib
+import copy
 import time
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Generator, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 import httpx
@@ -10,6 +12,7 @@ import httpx
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
 from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
+from jitserve.client.sequence import RemoteSequence
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
 from jitserve_engines.tensors.feeding import as_arguments
@@ -46,6 +49,12 @@ class _BaseClient(Generic[Http]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for '{self.model}' at {self.url}>"
+
+    def _in_sequence(self, name: int | str | None) -> tuple[Self, RemoteSequence]:
+        """A client that shares this one's connections."""
+        client = copy.copy(self)
+        remote = client._remote = RemoteSequence(self._remote, name)
+        return client, remote
 
     def _build(self, request: Request) -> httpx.Request:
         if self._http.is_closed:
@@ -88,6 +97,19 @@ class Client(_BaseClient[httpx.Client]):
     def attribute(self, name: str) -> AttributeValue:
         """The value of an attribute, named with or without Paddle's `ClassName.` prefix."""
         return self._run(self._remote.attribute(name))
+
+    @contextlib.contextmanager
+    def sequence(self, id: int | str | None = None) -> Iterator[Self]:
+        """The same model, whose calls within the block are the steps of one sequence.
+
+        The server keeps their state, so they neither give nor get it. The id is random by default.
+        """
+        client, remote = self._in_sequence(id)
+        try:
+            yield client
+        finally:
+            with contextlib.suppress(Error):  # It then expires.
+                self._run(remote.end())
 
     def close(self) -> None:
         self._http.close()
@@ -140,6 +162,15 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
 
     async def attribute(self, name: str) -> AttributeValue:
         return await self._run(self._remote.attribute(name))
+
+    @contextlib.asynccontextmanager
+    async def sequence(self, id: int | str | None = None) -> AsyncIterator[Self]:
+        client, remote = self._in_sequence(id)
+        try:
+            yield client
+        finally:
+            with contextlib.suppress(Error):
+                await self._run(remote.end())
 
     async def aclose(self) -> None:
         await self._http.aclose()

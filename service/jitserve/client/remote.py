@@ -3,15 +3,16 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jitserve.client.addresses import model_path, segment
-from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply
+from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply, step_headers
 from jitserve.client.requests import Budget, Steps, understanding
-from jitserve.wire.signature import Parameter, Signature, not_found
+from jitserve.wire.signature import Parameter, Signature, State, not_found
+from jitserve.wire.steps import Step
 from jitserve.wire.values import from_tensor, to_tensor
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
 from jitserve_engines.tensors.feeding import checked_seed, split_seed
@@ -130,13 +131,16 @@ class RemoteModel:
         named: Mapping[str, Any],
         seed: int | None,
         budget: Budget,
+        step: Step | None = None,
     ) -> Steps[dict[str, Any]]:
         name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
         if seed is None:
             named, seed = split_seed(signature.inputs, named)
-        body, headers = binary_request(_bind(signature, positional, named), checked_seed(seed))
+        body, headers = binary_request(
+            _bind(signature, positional, named), checked_seed(seed), step
+        )
         path = f"{model_path('v2', name, self._version)}/infer"
-        answer = yield from budget.ask(path, body, headers)
+        answer = yield from budget.ask(path, body, headers | (step_headers(step) if step else {}))
         with understanding("a function's outputs"):
             version, outputs = read_reply(answer.body, answer.headers.get(JSON_LENGTH))
         known = self._known
@@ -178,7 +182,11 @@ def _description(status: Mapping[str, Any], follows_traffic: bool) -> Descriptio
 
 def _signature(name: str, function: Mapping[str, Any]) -> Signature:
     if (python := function.get("python")) is None:
-        return Signature.of_tensors(name, _specs(function["inputs"]), _specs(function["outputs"]))
+        saved = Signature.of_tensors(name, _specs(function["inputs"]), _specs(function["outputs"]))
+        states = function.get("state", ())
+        return replace(
+            saved, state=tuple(State(s["input"], s["output"], (*s["shape"],)) for s in states)
+        )
     parameters = tuple(map(_parameter, python["parameters"]))
     return Signature(name, parameters, (_parameter(python["result"]),))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jitserve.scheduling.sequence_table import LARGEST_STATE
 from jitserve.wire.signature import Signature, State
@@ -20,6 +20,13 @@ class StateTable(BaseModel):
     output: str = Field(alias="from")
     shape: list[Annotated[int, Field(ge=0, le=LARGEST_STATE)]] | None = None
     value: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError('expected a table such as { from = "new_cache", shape = [1, 0, 64] }')
+        return given
 
 
 def with_state(signature: Signature, tables: Mapping[str, StateTable]) -> Signature:

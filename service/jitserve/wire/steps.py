@@ -1,5 +1,6 @@
 """Triton's parameters that make a call a step of a sequence, on every route."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -22,18 +23,24 @@ class Step:
     ends: bool = False
     misfit: InputError | None = None
     """Why it could not be decoded. That is final only once its sequence's version is known."""
+    is_bare: bool = False
+    """Whether it has no inputs though it needs some, and so only ends its sequence."""
 
     @property
     def parameters(self) -> dict[str, Any]:
         return {"sequence_id": self.id, "sequence_start": self.starts, "sequence_end": self.ends}
 
     def decoded(self, signature: Signature, decode: Callable[[Signature], T]) -> T | None:
-        """What `decode` makes of its inputs, or None with `misfit` set."""
+        """What `decode` makes of its inputs, or None. It sets `misfit` and `is_bare`."""
         try:
             return decode(signature.of_steps)
         except InputError as error:
             self.misfit = error.with_traceback(None)
-            return None
+        if self.ends and not self.starts:
+            with contextlib.suppress(InputError):
+                call, self.is_bare = decode(Signature(signature.name, (), ())), True
+                return call
+        return None
 
 
 def step_of(parameters: Mapping[str, Any]) -> Step | None:

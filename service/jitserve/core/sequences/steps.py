@@ -9,8 +9,10 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+from jitserve.background import in_daemon_thread
 from jitserve.core.access import Access
 from jitserve.core.catalog import Catalog, ServedVersion
 from jitserve.core.request import Request
@@ -84,6 +86,9 @@ class Sequences:
             return False
         elif turn.before is None:
             self._begin(request, turn, host)
+        if turn is not None and step.is_bare:
+            self._end_without_a_run(request, turn)
+            return False
         if not decoded_for.is_called_like(_signature(request).of_steps):
             assert request.decode_again is not None
             request.decode_again()
@@ -158,6 +163,13 @@ class Sequences:
             raise self._gone(request, Status.LOST)
         self._shared.next_load[record] = version.load_id
         _move(request, version)
+
+    def _end_without_a_run(self, request: Request, turn: _Turn) -> None:
+        assert request.function is not None and request.reply is not None
+        self.records.prepare(turn.place.record, 0, ends=True)
+        request.queued_at = now = monotonic()
+        request.run = request.function.devices, now, now
+        request.reply(request)
 
     def _follow_sibling(self, request: Request) -> None:
         """A function without state goes to the version of the sequence that another one has."""
@@ -246,7 +258,8 @@ def _copy(nbytes: int, work: Callable[[], T], then: Callable[[Callable[[], T]], 
     if nbytes <= _INLINE_BYTES:
         then(work)
     else:
-        copying = asyncio.get_running_loop().run_in_executor(None, work)
+        copying = asyncio.ensure_future(in_daemon_thread(work))
+        copying.add_done_callback(asyncio.Task.exception)  # `then` may have no use for it.
         copying.add_done_callback(lambda done: then(done.result))
 
 

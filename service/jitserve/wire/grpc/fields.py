@@ -15,11 +15,15 @@ def tag_of(number: int) -> int:
 
 def start_of_field(tag: int, size: int) -> bytes:
     """What goes before so many bytes. The field's number is under 16."""
-    start = [tag]
-    while size > 127:
-        start.append(size & 127 | 128)
-        size >>= 7
-    return bytes((*start, size))
+    return varint(size, tag)
+
+
+def varint(number: int, *before: int) -> bytes:
+    start = [*before]
+    while number > 127:
+        start.append(number & 127 | 128)
+        number >>= 7
+    return bytes((*start, number))
 
 
 def walk(data: Buffer) -> Iterator[tuple[int, int, int, int]]:
