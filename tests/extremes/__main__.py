@@ -4,6 +4,7 @@ Each call must get the right answer or an `InputError`, and each load a layer or
 """
 
 import argparse
+import dataclasses
 import gc
 import logging
 import os
@@ -30,6 +31,7 @@ def main():
     parser.add_argument("--sources", default=",".join(SOURCES), help="%(default)s")
     parser.add_argument("--cases", default="", help="a pattern for the names of cases")
     parser.add_argument("--changes", default="", help="a pattern for what is done to a case")
+    parser.add_argument("--calls", default="", help="a pattern for what is done to the inputs")
     parser.add_argument("--devices", default="", help="other than cpu, with commas")
     parser.add_argument("--sample", type=int, help="take only so many cases of each source")
     parser.add_argument("--constants", type=int, default=8, help="calls of a case to save in it")
@@ -39,13 +41,22 @@ def main():
     gc.set_threshold(50_000)  # Graphs are many objects, and few of them are garbage.
 
     every_trial = (t for name in options.sources.split(",") for t in trials_of(name, options))
-    trials = [trial for trial in every_trial if re.search(options.changes, trial.change)]
+    chosen = (trial for trial in every_trial if re.search(options.changes, trial.change))
+    trials = [with_calls(trial, options.calls) for trial in chosen]
     faults = 0
     for fault in faults_of(trials, [name for name in options.devices.split(",") if name]):
         faults += 1
         print(fault, flush=True)
     print(f"{len(trials)} trials, {faults} faults")
     return faults > 0
+
+
+def with_calls(trial, pattern):
+    def calls():
+        every_call = trial.calls()
+        return every_call[:1] + [call for call in every_call[1:] if re.search(pattern, call[0])]
+
+    return dataclasses.replace(trial, calls=calls)
 
 
 def trials_of(source, options):

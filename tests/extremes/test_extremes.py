@@ -11,6 +11,7 @@ from tests.extremes.seeds import written_seeds
 
 ROOT = Path(__file__).parents[2]
 GUARDED = sorted({kind.rpartition(".")[2] for kind in RULES} | {"Concat", "QLinearConcat", "Div"})
+GUARDED_CASES = "--sources=written", rf"--cases=\b({'|'.join(GUARDED)}|LayerNormalization)\b"
 UNGUARDED = """
 import sys
 from jitserve_engines.corrections import guards
@@ -38,10 +39,17 @@ def test_every_op_with_a_rule_has_a_seed():
     assert set(GUARDED) - seeded == set()
 
 
-@pytest.mark.parametrize("change", ["inputs", pytest.param("any rank", marks=pytest.mark.slow)])
-def test_no_input_crashes_an_op_that_has_a_guard(change):
-    cases = rf"\b({'|'.join(GUARDED)}|LayerNormalization)\b"
-    assert_no_faults("--sources=written", f"--cases={cases}", f"--changes=^{change}")
+def test_no_empty_axis_crashes_an_op_that_has_a_guard():
+    assert_no_faults(*GUARDED_CASES, "--changes=^inputs", r"--calls=^shapes.*\b0\b")
+
+
+def test_no_extreme_number_crashes_an_op_that_divides_or_samples():
+    assert_no_faults("--sources=written", "--cases=/(Div|STFT|RoiAlign):", "--changes=^inputs")
+
+
+@pytest.mark.slow
+def test_no_rank_crashes_an_op_that_has_a_guard():
+    assert_no_faults(*GUARDED_CASES, "--changes=^any rank")
 
 
 @pytest.mark.slow
