@@ -58,7 +58,7 @@ def limit_idle_heap() -> None:
     trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
     with contextlib.suppress(AttributeError, OSError, TypeError):
         _c_library().mallopt(mmap_threshold, 4 << 20)
-        _c_library().mallopt(trim_threshold, 8 << 20)
+        _c_library().mallopt(trim_threshold, 16 << 20)
 
 
 def release_graphs(weight_bytes: int) -> None:

@@ -12,6 +12,7 @@ from jitserve.scheduling.slicing import SlicedRun
 
 _FADE = 0.99
 _WORTH_A_CORE_SECONDS = 0.002
+_LINE_SECONDS = 0.01
 _SLICE_SECONDS = 0.015  # Beside other calls, a bulk call keeps a clone so long at a time.
 _FEWEST_SLICES = 3  # A shorter call holds nobody up for long, and is quicker in one piece.
 
@@ -68,6 +69,26 @@ class Lane:
                 rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))
         return self.queue.next_batch(rows)
 
+    def take_line(self, pool: EnginePool) -> list[list[Call]]:
+        """Take the next batches out of the queue, for a clone to run one after another.
+
+        Each run leaves the processor's caches cold for the event loop, which then takes several
+        times as long over a request. So in a long queue, a few short runs share one report.
+        """
+        line: list[list[Call]] = []
+        waiting, seconds = self.queue.calls, 0.0
+        to_leave = len(waiting) // 2
+        while not line or len(waiting) > to_leave:
+            calls = self.next_batch(pool)
+            rows = sum([call.rows for call in calls])
+            seconds += pool.costs.seconds(calls[0].key, rows, False) or math.inf
+            # The queue's last batch may still grow.
+            if len(calls) == len(waiting) or (line and seconds > _LINE_SECONDS):
+                break
+            self.queue.remove(calls)
+            line.append(calls)
+        return line
+
     def _first_slice(self, pool: EnginePool, call: Call) -> Call:
         """A long call is cut, if its graph proves that its rows are independent."""
         rows = pool.costs.rows_within(call.key, _SLICE_SECONDS)
@@ -84,7 +105,7 @@ class Lane:
         A run that took them all would leave the other cores idle, and then the engines too while
         the event loop answers everybody at once.
         """
-        taken = sum(len(each.calls) for batch in self.runs for each in (batch, *batch.follower))
+        taken = sum(len(each.calls) for batch in self.runs for each in (batch, *batch.followers))
         self._recent_calls = max(self._recent_calls * _FADE, len(self.queue.calls) + taken)
         places = max(1.0, self._places / pool.cores.slots.contenders)
         rows = first.rows * math.ceil(self._recent_calls / places)

@@ -186,24 +186,23 @@ class Scheduler:
         return True
 
     def _line_up(self, lane: Lane) -> bool:
-        """Give a busy clone its next batch now, so that its core need not wait for the loop."""
+        """Give a busy clone its next batches now, so that its core need not wait for the loop."""
         if len(self._waiting) > 1 or not lane.bounded or lane.queue.is_mixed:
             return False
         for ahead, pool in lane.runs.items():
-            if ahead.follower or pool.failure is not None:
+            if ahead.followers or pool.failure is not None:
                 continue
             seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
             if seconds is None or seconds > _SHORT_SECONDS:
                 continue
             if pool.slots.is_owed(lane.queue.level) or pool.cores.slots.is_owed():
                 continue
-            calls = lane.next_batch(pool)
-            if len(calls) == len(lane.queue.calls):  # It may still grow.
-                return False
-            lane.queue.remove(calls)
-            run = Run(all_cores=False, waits=False)
-            ahead.follower.append(Batch(calls, ahead.engine, pool.device, run))
-            return True
+            ahead.followers = [
+                Batch(calls, ahead.engine, pool.device, Run(all_cores=False, waits=False))
+                for calls in lane.take_line(pool)
+            ]
+            if ahead.followers:
+                return True
         return False
 
     def _is_starved(self, lane: Lane, cores: Cores) -> bool:
@@ -226,42 +225,47 @@ class Scheduler:
         self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: EnginePool, batch: Batch
     ) -> None:
         """This alone runs on a thread."""
-        while True:
-            started = thread_time()
+        line, ended = [batch], []
+        while line:
+            batch, started = line.pop(0), thread_time()
             batch.execute()
             if pool.cores.device.on_calling_thread and not (batch.run and batch.run.all_cores):
                 batch.cpu_seconds = thread_time() - started
-            # The loop takes a follower back only after this report, so it cannot go in between.
-            follower = batch.follower.pop() if batch.follower else None
+            ended.append(batch)
+            line = line or list(batch.followers)
+            if len(line) > 1:  # The loop lines up more while the last one runs.
+                continue
             try:
-                loop.call_soon_threadsafe(self._finish, lane, pool, batch, follower)
+                loop.call_soon_threadsafe(self._finish, lane, pool, ended, *line)
             except RuntimeError:  # The server has stopped.
                 return
-            if follower is None:
-                return
-            batch = follower
+            ended = []
 
-    def _finish(self, lane: Lane, pool: EnginePool, batch: Batch, follower: Batch | None) -> None:
-        cores = pool.cores
-        del lane.runs[batch]
-        self._runaways.runs.pop(batch, None)
-        if batch.follower:  # It was lined up too late.
-            self._put_back(lane, batch.follower.pop().calls)
+    def _finish(
+        self, lane: Lane, pool: EnginePool, ended: list[Batch], follower: Batch | None = None
+    ) -> None:
+        cores, first = pool.cores, ended[0]
+        del lane.runs[first]
+        self._runaways.runs.pop(first, None)
+        if follower is None and (late := ended[-1].followers):  # The thread did not see them.
+            self._put_back(lane, [call for batch in late for call in batch.calls])
         if follower is None:
-            pool.free.append(batch.engine)
+            pool.free.append(first.engine)
             pool.slots.release()
             cores.slots.release()
             cores.threads.release()
         else:
             lane.runs[follower] = pool
         cores.note_change(lane.name, -1 if follower is None else 0)
-        if batch.error is not None:
-            self._recover(lane, pool, batch)
-        self._record(pool, batch)
+        for batch in ended:
+            if batch.error is not None:
+                self._recover(lane, pool, batch)
+            self._record(pool, batch)
         self._dispatch()  # Before encoding replies, so that the core does not stand idle meanwhile.
         pool.slots.offer()
         cores.slots.offer()
-        self._deliver(batch)
+        for batch in ended:
+            self._deliver(batch)
 
     def _record(self, pool: EnginePool, batch: Batch) -> None:
         pool.note_run(batch)

@@ -12,7 +12,7 @@ from typing import Protocol
 from jitserve.core.request_ids import request_id
 from jitserve.scheduling.unread import UnreadReplies
 from jitserve.transports.http.codecs.messages import Headers, Reply
-from jitserve.transports.http.direct_reading import BodyTaker, DirectReader
+from jitserve.transports.http.direct_reading import BodyTaker, DirectReader, HeadReader
 from jitserve.transports.http.exchange import Respond
 from jitserve.transports.http.open_body import OpenBody
 from jitserve.transports.http.parsing import Message, Parser, header_lines
@@ -155,7 +155,7 @@ class Connection(asyncio.Protocol):
             self._transport.set_protocol(DirectReader(self, handler, len(room), self._end_body))
 
     def _end_body(self) -> None:
-        self._transport.set_protocol(self)
+        self._transport.set_protocol(HeadReader(self, self._transport))
         self._parser.skip_body()
         self._advance()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 _DISCARDED = memoryview(bytearray(256 << 10))
+_HEAD = memoryview(bytearray(4 << 10))
 
 
 class BodyTaker(Protocol):
@@ -14,13 +15,29 @@ class BodyTaker(Protocol):
     def received(self, count: int) -> None: ...
 
 
-class DirectReader(asyncio.BufferedProtocol):
-    """Stands in for `connection` on its transport, and calls `done` after the last byte."""
+class _StandIn(asyncio.BufferedProtocol):
+    """Takes the place of a connection on its transport, for a while."""
+
+    def __init__(self, connection: asyncio.Protocol) -> None:
+        self._connection = connection
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._connection.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
+
+
+class DirectReader(_StandIn):
+    """Calls `done` after the last byte."""
 
     def __init__(
         self, connection: asyncio.Protocol, taker: BodyTaker, left: int, done: Callable[[], None]
     ) -> None:
-        self._connection = connection
+        super().__init__(connection)
         self._taker = taker
         self._left = left
         self._done = done
@@ -36,11 +53,20 @@ class DirectReader(asyncio.BufferedProtocol):
             del self._taker  # uvloop keeps this reader, and so would keep the request's tensors.
             self._done()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._connection.connection_lost(exc)
 
-    def pause_writing(self) -> None:
-        self._connection.pause_writing()
+class HeadReader(_StandIn):
+    """For one short read after a large body, since another is likely to follow.
 
-    def resume_writing(self) -> None:
-        self._connection.resume_writing()
+    What comes in the same read as a head is copied three times on its way through the parser.
+    """
+
+    def __init__(self, connection: asyncio.Protocol, transport: asyncio.Transport) -> None:
+        super().__init__(connection)
+        self._transport = transport
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _HEAD
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._transport.set_protocol(self._connection)
+        self._connection.data_received(bytes(_HEAD[:nbytes]))
