@@ -38,13 +38,13 @@ def published(name):
     return unpacked / inside
 
 
-def from_hub(name):
-    """A Hugging Face folder with its settings and its plain ONNX file. Only slow tests need one."""
+def from_hub(name, weights="onnx/model.onnx"):
+    """A Hugging Face folder with its settings and one file of weights. Only slow tests need one."""
     folder = CACHE / "hub" / name
     if not (folder / ".complete").exists():
         from huggingface_hub import snapshot_download
 
-        snapshot_download(name, local_dir=folder, allow_patterns=["*.json", "onnx/model.onnx"])
+        snapshot_download(name, local_dir=folder, allow_patterns=["*.json", weights])
         (folder / ".complete").touch()
     return folder
 
