@@ -107,6 +107,25 @@ def test_a_request_means_the_same_whether_or_not_its_frame_is_known(data, dtype)
     )
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"id":"ID",INPUTS}',
+        '{"id": "ID", INPUTS}',
+        '{INPUTS,"id":"ID"}',
+        '{"parameters":{"id":"ID"},INPUTS}',
+        '{"parameters":{"id":"ID"},"id":"a",INPUTS}',
+        '{"id":"ID","id":"a",INPUTS}',
+    ],
+)
+def test_a_known_frame_gives_each_request_its_own_id(form):
+    inputs = '"inputs":[{"name":"x","shape":[1,2],"datatype":"FP32","data":[1,2]}]'
+    known = envelope(b"", "float32")
+    for text in ["a", "b", "", "r-2", "\\n", "é", 'x","id":"y', "a"]:
+        known.body = form.replace("INPUTS", inputs).replace("ID", text).encode()
+        assert decode_inference(known).id == json.loads(known.body).get("id")
+
+
 def test_a_list_hidden_among_numbers_is_found_in_a_large_body():
     body = json.dumps({"inputs": [*range(10_000), [], [1, 2]]}).encode()
     with pytest.raises(InputError, match=r"ragged: it has a list of 0 at \[10000\]"):

@@ -1,9 +1,10 @@
-"""Remembers valid V2 requests by their frame: all of their text but the lists of data.
+"""Remembers valid V2 requests by their frame: all of their text but the id and the data.
 
 A caller's requests mostly share one frame, and checking it costs more than running a small model.
 So a request with a known frame has only its numbers read. Any doubt leaves it to the full codec.
 """
 
+import re
 import struct
 import threading
 from collections.abc import Mapping
@@ -23,6 +24,7 @@ _LONGEST_FRAME = 2048
 _LONGEST_BODY = 128 << 10
 _FEW = 32
 _U, _L = b"ul"
+_ID = re.compile(rb'"id": ?"([ !#-\[\]-~]*)"')  # Of ASCII that needs no escapes.
 
 T = TypeVar("T")
 _Slot = tuple[TensorSpec, tuple[int, ...], struct.Struct | None]
@@ -42,23 +44,33 @@ class Frames(Generic[T]):
         self._known: dict[tuple[Any, ...], tuple[list[_Slot], T, Signature]] = {}
         self._parsers = _Parsers()
 
-    def recall(self, signature: Signature, body: bytes) -> tuple[dict[str, Array], T] | None:
+    def recall(
+        self, signature: Signature, body: bytes
+    ) -> tuple[dict[str, Array], str | None, T] | None:
+        """The inputs, the id and the conclusion."""
         try:
-            frame, lists = _cut(body, len(signature.required))
+            frame, lists, request_id = _cut(body, len(signature.required))
             slots, conclusion, _ = self._known[id(signature), *frame]
-            return self._read(slots, lists), conclusion
+            return self._read(slots, lists), request_id, conclusion
         except (KeyError, ValueError, TypeError, RuntimeError, ArithmeticError, struct.error):
             return None
 
     def remember(
-        self, signature: Signature, body: bytes, inputs: Mapping[str, Any], conclusion: T
+        self,
+        signature: Signature,
+        body: bytes,
+        inputs: Mapping[str, Any],
+        request_id: str | None,
+        conclusion: T,
     ) -> None:
         """`body` must have passed every check. `inputs` are in the order that it has them."""
         if len(inputs) != len(signature.required):
             return
         try:
-            frame, _ = _cut(body, len(inputs))
-            if sum(map(len, frame)) > _LONGEST_FRAME or not _has_data_in_its_gaps(frame):
+            frame, _, cut_id = _cut(body, len(inputs))
+            if cut_id != request_id or sum(map(len, frame)) > _LONGEST_FRAME:
+                return
+            if not _has_true_gaps(frame, request_id):
                 return
         except ValueError:
             return
@@ -99,8 +111,11 @@ def _packer(array: Array) -> struct.Struct | None:
     return struct.Struct(f"={array.size}{PACKED[array.dtype][0]}")
 
 
-def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes]]:
-    """The text around the lists, and the lists. A nested one is cut short, and so is not JSON."""
+def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes], str | None]:
+    """The text around the lists, the lists, and an id that stands before them, now empty there.
+
+    A nested list is cut short, and so is not JSON.
+    """
     if len(body) > _LONGEST_BODY:
         raise ValueError
     frame, lists, end = [], [], 0
@@ -110,12 +125,20 @@ def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes]]:
         end = body.index(b"]", start) + 1
         lists.append(body[start:end])
     frame.append(body[end:])
-    return frame, lists
+    if (found := _ID.search(head := frame[0])) is None:
+        return frame, lists, None
+    frame[0] = head[: found.start(1)] + head[found.end(1) :]
+    return frame, lists, found[1].decode()
 
 
-def _has_data_in_its_gaps(frame: list[bytes]) -> bool:
+def _has_true_gaps(frame: list[bytes], request_id: str | None) -> bool:
     """Cutting went by the text alone, so put a mark in each gap and see where it lands."""
     marks = [f"gap {number}" for number in range(len(frame) - 1)]
-    filled = (orjson.dumps(mark) + text for mark, text in zip(marks, frame[1:], strict=True))
-    tensors = orjson.loads(b"".join([frame[0], *filled])).get("inputs") or ()
-    return [tensor.get("data") for tensor in tensors] == marks
+    filled = b"".join(
+        orjson.dumps(mark) + text for mark, text in zip(marks, frame[1:], strict=True)
+    )
+    for mark in "ab":  # An id that lies outside the gap could equal one of them.
+        body = orjson.loads(_ID.sub(f'"id":"{mark}"'.encode(), frame[0], 1) + filled)
+        if body.get("id") != (None if request_id is None else mark):
+            return False
+    return [tensor.get("data") for tensor in body.get("inputs") or ()] == marks

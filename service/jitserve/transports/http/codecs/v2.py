@@ -37,7 +37,7 @@ from jitserve_engines.tensors.conversion import SHAPES_ADVICE
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _NOTHING: dict[str, Any] = {}
-_PLAIN = None, None, 0, None  # A frame has no id, seed, priority or step.
+_PLAIN = None, 0, None  # A frame has no seed, priority or step.
 _NOT_TEXT = (
     "the result is bytes that are not UTF-8, so JSON cannot carry it. "
     "Ask for it with 'binary_data', or use the V1 route."
@@ -110,11 +110,12 @@ def decode_inference(envelope: Envelope) -> Decoded:
     if type(body) is not bytes or envelope.query:
         return _decode(signature, envelope, parse_object(body), None)
     if (known := _frames.recall(signature, body)) is not None:
-        return Inference(signature.name, known[0], *known[1])
+        inputs, request_id, (outputs, timeout, binary) = known
+        return Inference(signature.name, inputs, outputs, timeout, None, request_id, binary)
     call = _decode(signature, envelope, parse_object(body), None)
-    if isinstance(call, Inference) and (call.id, call.seed, call.priority, call.step) == _PLAIN:
-        rest = call.outputs, call.timeout, None, None, call.binary
-        _frames.remember(signature, body, call.inputs, rest)
+    if isinstance(call, Inference) and (call.seed, call.priority, call.step) == _PLAIN:
+        rest = call.outputs, call.timeout, call.binary
+        _frames.remember(signature, body, call.inputs, call.id, rest)
     return call
 
 
