@@ -15,7 +15,7 @@ NEWEST_PYTHON ?= python3.14
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: serve test slow-test lint format op-cases op-table differential vision-models architectures verify-test digits
-.PHONY: release-cases earlier-releases conformance third-party constraints
+.PHONY: release-cases earlier-releases conformance extremes third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
 	$(BIN)/jitserve serve $(ARGS)
@@ -69,6 +69,9 @@ earlier-releases: $(VENV)/.dev $(EARLIER:=/.ready) ## Compare the op cases and r
 
 conformance: $(VENV)/.dev ## Run all op cases and ONNX's backend tests on every back end
 	$(BIN)/python -m tests.conformance $(ARGS)
+
+extremes: $(VENV)/.dev ## Give every op empty axes and extreme numbers
+	$(BIN)/python -m tests.extremes --devices openvino $(ARGS)
 
 third-party: $(VENV)/.dev ## Run perf_analyzer and KServe's client against a server
 	$(BIN)/python -m tests.third_party
