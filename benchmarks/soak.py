@@ -2,8 +2,8 @@
 
     python -m benchmarks.soak [--workers N] [PART...]
 
-Each part starts its own server with default settings, is bounded in count and time, and prints
-table rows. Exits 0 if every row holds.
+Each part starts its own server, is bounded in count and time, and prints table rows.
+Exits 0 if every row holds.
 """
 
 import argparse
@@ -15,57 +15,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import uvloop
 
+from benchmarks.soak_calls import ADMIN, MIB, PROBE, Caller, Row, post, post_tensor, together
+from benchmarks.soak_mixed import mixed
 from benchmarks.workloads import build
 from tests.layers import LAYERS
 from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.serving import Server, children
-
-ADMIN = "Authorization: Bearer soak"
-PROBE = b"GET /v2/health/ready HTTP/1.1\r\nConnection: close\r\n\r\n"
-MIB = 1 << 20
-
-
-class Row(NamedTuple):
-    measure: str
-    result: str
-    holds: bool
-
-
-class Caller:
-    """One kept-alive connection. Lean, because it shares the cores with the server."""
-
-    def __init__(self, server: Server) -> None:
-        self._port = server.port
-        self._streams = None
-
-    async def send(self, request: bytes) -> tuple[int, bytes]:
-        self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
-        reader, writer = self._streams
-        writer.write(request)
-        head = await reader.readuntil(b"\r\n\r\n")
-        length = int(head.partition(b"\ncontent-length: ")[2].partition(b"\r")[0])
-        return int(head[9:12]), await reader.readexactly(length)
-
-
-def post(path: str, body: object = b"", *headers: str) -> bytes:
-    data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    lines = [f"POST {path} HTTP/1.1", f"Content-Length: {len(data)}", *headers, "", ""]
-    return "\r\n".join(lines).encode() + data
-
-
-def post_tensor(model: str, x: np.ndarray) -> bytes:
-    tensor = {"name": "x", "datatype": "FP32", "shape": x.shape}
-    inputs = [{**tensor, "parameters": {"binary_data_size": x.nbytes}}]
-    head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
-    length = f"Inference-Header-Content-Length: {len(head)}"
-    return post(f"/v2/models/{model}/infer", head + x.tobytes(), length)
 
 
 def start(root: Path) -> Server:
@@ -104,17 +65,16 @@ def flat(measure: str, early: tuple[float, int, int], late: tuple[float, int, in
     )
 
 
-async def together(count: int, work: Callable[[], Awaitable[None]]) -> None:
-    await asyncio.gather(*(work() for _ in range(count)))
-
-
 async def reloads(root: Path) -> list[Row]:
     """Version n adds n, so each answer shows which version computed it."""
     adder(root / "m/1", 1)
     outcomes, done = Counter(), False
 
     async def call() -> None:
-        caller, request = Caller(server), post("/v1/models/m/functions/forward", {"inputs": [[0]]})
+        caller, request = (
+            Caller(server.port),
+            post("/v1/models/m/functions/forward", {"inputs": [[0]]}),
+        )
         while not done:
             status, body = await caller.send(request)
             reply = json.loads(body)
@@ -123,7 +83,7 @@ async def reloads(root: Path) -> list[Row]:
 
     with start(root) as server:
         callers = asyncio.create_task(together(16, call))
-        admin, loaded = Caller(server), 0
+        admin, loaded = Caller(server.port), 0
         for number in range(2, 102):
             adder(root / f"m/{number}", number)
             shutil.rmtree(root / f"m/{number - 1}")
@@ -169,7 +129,7 @@ async def capacity_of(server: Server, request: bytes, seconds: float) -> float:
 
     async def call() -> None:
         nonlocal answered
-        caller = Caller(server)
+        caller = Caller(server.port)
         while (await caller.send(request))[0] == 200 and time.monotonic() < end:
             answered += 1
 
@@ -184,7 +144,7 @@ async def overload(root: Path, seconds: float = 12, connections: int = 900) -> l
 
     async def probe() -> None:
         while (asked := time.monotonic()) < end:
-            status, _ = await Caller(server).send(PROBE)
+            status, _ = await Caller(server.port).send(PROBE)
             probes.append(time.monotonic() - asked if status == 200 else np.inf)
             await asyncio.sleep(0.02)
 
@@ -193,7 +153,7 @@ async def overload(root: Path, seconds: float = 12, connections: int = 900) -> l
         connect = asyncio.get_running_loop().create_connection
         for _ in range(connections):
             await connect(lambda: Flooder(idle, statuses), "127.0.0.1", server.port)
-        await Caller(server).send(PROBE)  # It is accepted last, so now the others have been.
+        await Caller(server.port).send(PROBE)  # It is accepted last, so now the others have been.
         begin, sent = time.monotonic(), 0
         end = begin + seconds
         probing = asyncio.create_task(probe())
@@ -223,7 +183,7 @@ async def deadlines(root: Path) -> list[Row]:
     late = []
 
     async def call() -> None:
-        caller = Caller(server)
+        caller = Caller(server.port)
         for _ in range(10):
             asked = time.monotonic()
             status, _ = await caller.send(request)
@@ -241,7 +201,7 @@ async def cycles(root: Path) -> list[Row]:
     request = post_tensor("m", np.ones((4, 512), "float32"))
     samples = []
     with start(root) as server:
-        caller = Caller(server)
+        caller = Caller(server.port)
         for cycle in range(1, 221):
             for step in ("load", None, "unload"):
                 sent = post(f"/v2/repository/models/m/{step}", b"", ADMIN) if step else request
@@ -269,7 +229,7 @@ async def shapes(root: Path) -> list[Row]:
             assert (await caller.send(request))[0] == 200
 
     with start(root) as server:
-        callers = [Caller(server) for _ in range(8)]
+        callers = [Caller(server.port) for _ in range(8)]
         for count in (10_000, 100_000):
             requests = varied_requests(count)
             await asyncio.gather(*map(call, callers))
@@ -281,7 +241,7 @@ async def spike(root: Path) -> list[Row]:
     shutil.copytree(LAYERS / "paddle3/deep_mlp", root / "m")
     large_json = post("/v1/models/m:predict", {"inputs": [[0.123456] * 8] * 200_000})
     with start(root) as server:
-        caller = Caller(server)
+        caller = Caller(server.port)
         await caller.send(post_tensor("m", np.ones((1, 8), "float32")))
         before = usage(server)[0]
         for request in (post_tensor("m", np.ones((1_900_000, 8), "float32")), large_json):
@@ -302,7 +262,9 @@ async def spike(root: Path) -> list[Row]:
     ]
 
 
-PARTS = {part.__name__: part for part in (reloads, overload, deadlines, cycles, shapes, spike)}
+PARTS = {
+    part.__name__: part for part in (reloads, overload, deadlines, cycles, shapes, spike, mixed)
+}
 
 
 def main() -> int:

@@ -64,9 +64,9 @@ def proportional_bytes(pid):
 class PeakMemory:
     """Samples a server's memory while it is entered."""
 
-    def __init__(self, server, seconds=0.05):
+    def __init__(self, pid, seconds=0.05):
         self.bytes = 0
-        self._pid, self._seconds = server.process.pid, seconds
+        self._pid, self._seconds = pid, seconds
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample)
 

@@ -55,7 +55,7 @@ def limited(root):
 @pytest.fixture
 def server(limited):
     """Whatever a test does, the limit holds and no worker dies."""
-    with PeakMemory(limited) as peak:
+    with PeakMemory(limited.process.pid) as peak:
         yield limited
     assert peak.bytes <= LIMIT
     assert limited.metric("jitserve_worker_deaths_total") == 0
@@ -213,7 +213,7 @@ def test_openvino_is_held_to_the_limit_too(serve, tmp_path):
         x = np.linspace(1, 2, tokens).reshape(1, -1, 1).tolist()
         return post(server, "attention.forward", x=x)
 
-    with PeakMemory(server) as peak, ThreadPoolExecutor(4) as pool:
+    with PeakMemory(server.process.pid) as peak, ThreadPoolExecutor(4) as pool:
         assert_too_large(attend(40_000))
         replies = list(pool.map(attend, [2500, 6000] * 4))
     assert [reply.status_code for reply in replies] == [200] * 8
