@@ -120,6 +120,11 @@ class Settings(SourceSettings):
         ge=64 * MIB,
         description="Memory for all processes together; else the container's or the machine's.",
     )
+    model_memory: Size | None = Field(
+        None,
+        gt=0,
+        description="Load models at their first call, and evict the least recently used beyond it.",
+    )
     scratch_idle: float = Field(
         10, ge=0, description="Drop an engine's scratch memory after so many idle seconds; 0 never."
     )

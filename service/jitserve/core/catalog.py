@@ -13,7 +13,7 @@ from jitserve.core.routing import KEY_HEADER, Split
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.scheduling.running import Work
-from jitserve.scheduling.shared import Table
+from jitserve.scheduling.shared import Cells, Table
 from jitserve.scheduling.statistics import GUARD_COUNTS, Counter, ShadowStatistics
 from jitserve.wire.signature import Signature, attribute_named, not_found
 from jitserve_engines.errors import NotFoundError, UnavailableError
@@ -35,6 +35,20 @@ class Target(NamedTuple):
     """Whether `model` is `m.f` for a function, or `m` alone for `forward`, as in V2."""
     task: str | None = None
     """What the model must be able to do. `model` may then be empty, for the only one that can."""
+
+
+class Dormancy(NamedTuple):
+    """What calls go by while they wait for a version to load."""
+
+    waiting: Cells
+    """How many do in all workers, and their bytes."""
+    timeout: float
+    timeouts: Mapping[str, float]
+    """Of the functions that have their own."""
+
+    def timeout_for(self, target: Target) -> float:
+        name = target.model.rpartition(".")[2] if target.is_dotted else target.function
+        return self.timeouts.get(name or "", self.timeouts.get("forward", self.timeout))
 
 
 @dataclass(eq=False)
@@ -60,6 +74,8 @@ class ServedVersion:
     """Called off the event loop, once it has drained."""
     python_restarts: Counter | None = None
     """Of the processes of its `functions.py`, if it has one."""
+    dormancy: Dormancy | None = None
+    """Set if it is not in memory. Its functions then only describe those that a call will load."""
     load_id: int = 0
     leases: int = 0
     """Requests in progress. A version that was replaced is closed when the last has ended."""
@@ -70,6 +86,11 @@ class ServedVersion:
         self.uploads = self.table.gauges(4)
         self.shadow_statistics = ShadowStatistics(self.table)
         self.guarded_calls = Counter(GUARD_COUNTS, self.table)
+
+    @property
+    def is_opened(self) -> bool:
+        """A dormant version has no functions until its files have once been read."""
+        return self.dormancy is None or bool(self.functions)
 
     @property
     def has_devices(self) -> bool:
@@ -172,7 +193,8 @@ class Catalog:
         self.stopping = False
         self._loaded: dict[int, ServedVersion] = {}  # By the id of their load.
         self._resolved: dict[Target, tuple[ServedVersion, Servable | None]] = {}
-        self._draining: set[asyncio.Task[None]] = set()
+        self.draining: dict[int, asyncio.Task[None]] = {}
+        """For the loads that no longer serve, until their memory is freed."""
 
     @property
     def live(self) -> bool:
@@ -197,7 +219,7 @@ class Catalog:
     def resolve(
         self, target: Target, headers: Mapping[bytes, bytes] | None = None
     ) -> tuple[ServedVersion, Servable | None]:
-        """The function is None if the target leaves it to the body."""
+        """The function is None if the target leaves it to the body, or the version is unopened."""
         if (found := self._resolved.get(target)) is not None:
             return found
         if target.is_dotted:
@@ -207,7 +229,8 @@ class Catalog:
         else:
             model, name = self.model(target.model), target.function
         version = model.choose(target.version, headers)
-        found = version, version.function(name) if name is not None or target.is_dotted else None
+        is_named = (name is not None or target.is_dotted) and version.is_opened
+        found = version, version.function(name) if is_named else None
         lasting = (version.name, *model.routing.labels)  # A number has endless spellings.
         if target.version in lasting or (target.version is None and not model.is_split):
             self._resolved[target] = found
@@ -247,28 +270,33 @@ class Catalog:
                 return self.models[model], function
         return self.model(name), None
 
-    def add(self, load_id: int, version: ServedVersion) -> None:
+    def add(self, load_id: int, version: ServedVersion, first_id: int | None = None) -> None:
         """Keep a version that has loaded. It serves once a snapshot names it."""
         self._loaded[load_id], version.load_id = version, load_id
         for function in version.functions.values():
-            function.tag = Work(load_id, version.model, version.name, function.name).tag
+            function.tag = Work(first_id or load_id, version.model, version.name, function.name).tag
 
     def apply(self, snapshot: Snapshot) -> None:
         """Swap to the versions that it names, all of which must have been added."""
         self.snapshot = snapshot
         self._resolved.clear()
-        self.models = {
-            name: Model(status, {n: self._loaded[load] for n, load in status.versions.items()})
-            for name, status in snapshot.models.items()
-        }
+        self.models = {name: self._model_with(status) for name, status in snapshot.models.items()}
         reasons = {work.tag: reason for work, reason in snapshot.quarantines.items()}
         for version in self._loaded.values():
             for function in version.functions.values():
                 function.quarantine = reasons.get(function.tag)
         for load_id in self._loaded.keys() - snapshot.load_ids:
-            task = asyncio.create_task(_drain([self._loaded.pop(load_id)]))
-            self._draining.add(task)
-            task.add_done_callback(self._draining.discard)
+            self._let_go(load_id)
+
+    def _model_with(self, status: ModelStatus) -> Model:
+        if (known := self.models.get(status.name)) is not None and known.status is status:
+            return known
+        return Model(status, {n: self._loaded[load] for n, load in status.versions.items()})
+
+    def _let_go(self, load_id: int) -> None:
+        if (version := self._loaded.pop(load_id)).dormancy is None:
+            task = self.draining[load_id] = asyncio.create_task(_drain([version]))
+            task.add_done_callback(lambda _: self.draining.pop(load_id, None))
 
     def _model_for(self, task: str, name: str) -> Model:
         able = sorted(each.name for each in self.models.values() if each.task == task)

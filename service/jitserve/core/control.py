@@ -39,5 +39,8 @@ class Control(Protocol):
     def report_crash(self, crash: Crash) -> None:
         """Of a process that a worker has started. It does not wait for the effect."""
 
+    def report_demand(self) -> None:
+        """A call waits for a dormant version. It does not wait for the effect."""
+
     def report_verdict(self, verdict: Verdict) -> None:
         """It does not wait for the effect."""

@@ -7,6 +7,7 @@ These are plain calls, because a task for each request would cost as much as a s
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from time import monotonic
 
 from jitserve.core.access import Access
@@ -14,12 +15,14 @@ from jitserve.core.catalog import Catalog, ServedVersion
 from jitserve.core.control import Control, OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.core.deadlines import Deadlines
+from jitserve.core.demands import Need
 from jitserve.core.errors import SlowUploadError, outcome_of
 from jitserve.core.guard import Guard
 from jitserve.core.request import Request
 from jitserve.core.sequences.steps import Sequences
 from jitserve.core.shadows import Shadows
 from jitserve.core.uploads import Uploads
+from jitserve.core.waiting_room import Wait, WaitingRoom
 from jitserve.scheduling.barrier import Barrier
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.memory import Memory
@@ -50,6 +53,7 @@ class Dispatcher:
         self.sequences = sequences
         self.barrier = Barrier(table)
         """Wait for it before reading statistics."""
+        self.waiting_room = WaitingRoom(settings, catalog, control.report_demand)
         self._access = access
         self._control = control
         self._observers = observers
@@ -58,7 +62,9 @@ class Dispatcher:
             settings.max_uploads, settings.max_upload_bytes, catalog, table, self.fail
         )
         self._guard = Guard(control.report_verdict)
-        self._shadows = Shadows(self._submit_shadow, self.finish, self.fail, memory)
+        self._shadows = Shadows(
+            self._submit_shadow, self.finish, self.fail, memory, self.waiting_room
+        )
         self._shadow_deadlines = Deadlines(self._expire)  # Apart, since a caller is still alone.
 
     @property
@@ -130,6 +136,20 @@ class Dispatcher:
         """Its body has arrived, so the limit on the time for that no longer applies."""
         self._uploads.note_arrival(request)
         self._deadlines.watch(request, (request.function or self.settings).timeout)
+
+    def wait_for_load(self, request: Request, resume: Callable[[], None]) -> Wait:
+        """For one whose body has arrived, and whose version is dormant.
+
+        It is admitted again before `resume`. Its transport cancels the wait if it ends first.
+        """
+        version, function = request.version, request.function
+        assert version is not None and version.dormancy is not None
+        if request.upload_bytes is not None:
+            self._uploads.close(request)
+        seconds = function.timeout if function else version.dormancy.timeout_for(request.target)
+        self._deadlines.watch(request, seconds)
+        go_on, fail = partial(self._admit_again, request, resume), partial(self.fail, request)
+        return self.waiting_room.add(Wait(version, Need.CALL, go_on, fail, request.nbytes))
 
     def submit(self, request: Request, function_name: str) -> None:
         """Queue an admitted request, which now has its `inputs`."""
@@ -207,6 +227,18 @@ class Dispatcher:
         for request in list(self._deadlines.watched):
             self.fail(request, UnavailableError("the server stopped before this call had ended."))
 
+    def _admit_again(
+        self, request: Request, resume: Callable[[], None], loaded: ServedVersion | None
+    ) -> None:
+        """It keeps the version that was chosen for it, if that still serves."""
+        target = request.target
+        request.target = target._replace(version=loaded.name) if loaded else target
+        try:
+            self.admit(request, 0)
+        finally:
+            request.target = target
+        resume()
+
     def _submit_shadow(self, request: Request) -> None:
         """The call that it is a copy of has shown the key, and passed the limits."""
         assert request.function is not None
@@ -244,6 +276,8 @@ class Dispatcher:
         if not request.received_at and waited >= self.settings.upload_timeout - 1e-6:
             return SlowUploadError(f"the body did not arrive within {waited:.3g} s.")
         state = "running" if request.execution and request.execution.started_at else "waiting"
+        if request.version is not None and request.version.dormancy is not None:
+            state = f"waiting for model '{request.version.model}' to load"
         return DeadlineError(f"the call's deadline of {waited:.3g} s passed while {state}.")
 
     def _close(self, request: Request, outcome: str) -> None:

@@ -43,6 +43,7 @@ class Servable(ABC):
         self.timeout = timeout
         self.devices = ",".join(pool.device for pool in pools)
         labels = dict.fromkeys([*(pool.device for pool in pools), self.devices])
+        self.counted_at = table.next_counter
         self.statistics = {label: CallStatistics(table) for label in labels}
         """By the device that ran a request, or by `devices` if none did."""
 

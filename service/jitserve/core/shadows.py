@@ -1,6 +1,7 @@
 """Gives shadow versions copies of calls that have been answered, and compares the answers."""
 
 import asyncio
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from jitserve.core.catalog import ServedVersion, Target
+from jitserve.core.demands import Need
 from jitserve.core.errors import outcome_of
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
+from jitserve.core.waiting_room import WaitingRoom
 from jitserve.scheduling.call import SHADOW_LEVEL
 from jitserve.scheduling.memory import Memory
 from jitserve.wire.differences import Difference, between_results, carried_over
 from jitserve.wire.values import count_bytes
-from jitserve_engines.errors import UnavailableError
+from jitserve_engines.errors import DeadlineError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ _MOST_BYTES = 64 << 20
 _QUICK_BYTES = 8 << 10  # Answers of this size are compared on the event loop.
 _RETRY_SECONDS = 0.005
 _LOG_SECONDS = 60.0
+_LOAD_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,13 @@ class Shadows:
         finish: Callable[[Request], None],
         fail: Callable[[Request, BaseException], None],
         memory: Memory,
+        waiting_room: WaitingRoom,
     ) -> None:
         self._submit = submit
         self._finish = finish
         self._fail = fail
         self._running: set[Request] = set()
+        self._waiting_room = waiting_room
         self._budget = memory.budget
         self._room = min(_MOST_BYTES, memory.budget.headroom // 4)
         self._waiting: dict[str, deque[_Copy]] = {}  # By model, as the next two are.
@@ -119,6 +125,9 @@ class Shadows:
 
     async def _call(self, copy: _Copy) -> Request:
         shadow, inputs, theirs = copy.shadow, copy.inputs, copy.answered.signature
+        if shadow.dormancy is not None:
+            with contextlib.suppress(DeadlineError):  # It stays dormant, and so sheds the copy.
+                shadow = await self._waiting_room.wait_for(shadow, Need.SHADOW, _LOAD_SECONDS)
         function = shadow.function(theirs.name)
         if function.signature.parameters != theirs.parameters:
             inputs = await asyncio.to_thread(carried_over, inputs, theirs, function.signature)

@@ -1,7 +1,7 @@
 """What should be served now. The supervisor decides that, and sends it to every worker."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jitserve.core.routing import Routing
 from jitserve.scheduling.running import Work
@@ -24,6 +24,9 @@ class ModelStatus:
     """Whether an operator took it out of service."""
     loads: Mapping[str, int] = field(default_factory=dict)
     """How many loads ended `ok`, and how many `failed`."""
+    evictions: int = 0
+    resident_bytes: int = 0
+    """What its versions in memory take of `--model-memory`."""
     routing: Routing = field(default_factory=Routing)
     """It names only versions that serve."""
     routing_id: int = 0
@@ -76,3 +79,21 @@ class Snapshot:
         """All that a worker keeps."""
         serving = (load for each in self.models.values() for load in each.versions.values())
         return {*serving, *self.pending, *self.held}
+
+
+@dataclass(frozen=True)
+class Update:
+    """A snapshot as it travels: without the models whose status the worker has already."""
+
+    changed: Snapshot
+    gone: frozenset[str]
+
+    @classmethod
+    def between(cls, before: Snapshot, after: Snapshot) -> "Update":
+        known = before.models
+        models = {name: each for name, each in after.models.items() if known.get(name) is not each}
+        return cls(replace(after, models=models), frozenset(known.keys() - after.models.keys()))
+
+    def applied_to(self, before: Snapshot) -> Snapshot:
+        kept = {name: each for name, each in before.models.items() if name not in self.gone}
+        return replace(self.changed, models={**kept, **self.changed.models})

@@ -12,6 +12,7 @@ from jitserve.functions.definition import Definition
 from jitserve.functions.frame import Bound, Frame, Home, Opening, Outputs, Peer
 from jitserve.functions.inner_calls import Finished
 from jitserve.functions.invocation import Invocation
+from jitserve.functions.leases import Callee
 from jitserve.functions.runner import DEVICE, Done
 from jitserve.functions.running import run
 from jitserve.scheduling.call import Call
@@ -97,11 +98,12 @@ class _LocalFrame(Frame):
     def _find(self, name: str, waits: bool) -> Future[Peer]:
         future: Future[Peer] = Future()
 
-        def find() -> None:
-            version, function = self._invocation.find(name)
+        def found(callee: Callee) -> None:
+            version, function = callee
             peer = Peer(function.label, function.signature, None, version.task_steps)
             _settle(future, peer, None)
 
+        find = partial(self._invocation.look_up, name, found, partial(_settle, future, None))
         if self._invocation.own_function(name) is None:
             self._on_loop(find, future)
         else:

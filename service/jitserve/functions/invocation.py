@@ -1,21 +1,23 @@
 """One call of a Python function, and the inner calls that it makes, as the worker sees them."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jitserve.core.catalog import Target
+from jitserve.core.catalog import ServedVersion, Target
+from jitserve.core.demands import Need
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.errors import CallError
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
+from jitserve.core.waiting_room import Wait
 from jitserve.functions.errors import blame, ended
 from jitserve.functions.frame import Bound, Opening, Order
 from jitserve.functions.inner_calls import Finished, InnerCall, InnerCalls
 from jitserve.functions.inner_stream import InnerStream
-from jitserve.functions.leases import Callee, Leases
+from jitserve.functions.leases import Callee, DormantError, Leases
 from jitserve.functions.runner import DEVICE, PythonRun, Runner
 from jitserve.scheduling.call import Call, TakeValue
 
@@ -47,6 +49,7 @@ class Invocation(PythonRun):
         self._seeds = None if call.seed is None else random.Random(call.seed)
         """Gives each inner call a seed of its own, in the order in which they are made."""
         self._callees: dict[str, Callee] = {}
+        self._waits: list[Wait] = []
         self._pending: set[InnerCalls] = set()
         self._streams: dict[int, InnerStream] = {}
         self._paused: Finished | None = None
@@ -74,13 +77,33 @@ class Invocation(PythonRun):
         return version.functions.get(name.removeprefix(f"{version.model}."))
 
     def find(self, name: str) -> Callee:
-        """Raises `CallError`. For an `own_function`, any thread may ask."""
+        """For a name that has been looked up. For an `own_function`, any thread may ask."""
         if (own := self.own_function(name)) is not None:
             return Callee(self.version, own)
         if name not in self._callees:
             self._check_is_wanted()
             self._callees[name] = self._leases.find(name)
         return self._callees[name]
+
+    def look_up(
+        self, name: str, found: Callable[[Callee], None], fail: Callable[[Exception], None]
+    ) -> None:
+        """It waits for a model that is not in memory. Until then, errors are raised."""
+
+        def resume(loaded: ServedVersion | None) -> None:
+            self._check_is_wanted()
+            if loaded is not None:
+                self._leases.take(loaded)
+            self.look_up(name, found, fail)
+
+        try:
+            callee = self.find(name)
+        except DormantError as dormant:
+            need = Need.SHADOW if self.call.is_shadow else Need.INNER_CALL
+            wait = Wait(dormant.version, need, resume, fail, leased=self._leases.held)
+            self._waits.append(self.dispatcher.waiting_room.add(wait))
+        else:
+            found(callee)
 
     def inner_calls(
         self,
@@ -133,6 +156,8 @@ class Invocation(PythonRun):
             calls.stop(ended())
         self._resume(ended() if self._paused else None)
         self._streams.clear()
+        while self._waits:
+            self._waits.pop().give_up(ended())
         self.spare_runners.clear()
         self._callees.clear()
         if self.caller is None:

@@ -1,6 +1,6 @@
 """The versions that one request's inner calls see: one of each model, until it ends."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jitserve.core.catalog import Catalog, ServedVersion, splits
@@ -13,6 +13,13 @@ from jitserve_engines.errors import NotFoundError
 class Callee(NamedTuple):
     version: ServedVersion
     function: Servable
+
+
+class DormantError(Exception):
+    """The version that a name leads to must be loaded first."""
+
+    def __init__(self, version: ServedVersion) -> None:
+        self.version = version
 
 
 class Leases:
@@ -29,7 +36,10 @@ class Leases:
         self._leased: list[ServedVersion] = []
 
     def find(self, name: str) -> Callee:
-        """Function `f` of model `m` is `m.f`, and `m` alone is its `forward`."""
+        """Function `f` of model `m` is `m.f`, and `m` alone is its `forward`.
+
+        Raises `CallError` or `DormantError`.
+        """
         known = self._versions.keys() | self._catalog.models.keys()
         readings = [(model, function) for model, function in splits(name) if model in known]
         served = [each for each in readings if self._is_function(*each)]
@@ -45,6 +55,17 @@ class Leases:
         except NotFoundError as error:
             raise CallError(f"a function calls '{name}', but {error}") from None
 
+    def held(self) -> Sequence[ServedVersion]:
+        return list(self._versions.values())
+
+    def take(self, version: ServedVersion) -> ServedVersion:
+        """Lease it, unless the request has a version of that model already."""
+        if version.model not in self._versions:
+            self._versions[version.model] = version
+            version.leases += 1
+            self._leased.append(version)
+        return self._versions[version.model]
+
     def release(self) -> None:
         self.are_released = True
         while self._leased:
@@ -57,7 +78,7 @@ class Leases:
         return bool(found and found.routing.shares and function in found.version().functions)
 
     def _lease(self, model: str) -> ServedVersion:
-        version = self._versions[model] = self._catalog.model(model).choose(None, self._headers)
-        version.leases += 1
-        self._leased.append(version)
-        return version
+        version = self._catalog.model(model).choose(None, self._headers)
+        if version.dormancy is not None:
+            raise DormantError(version)
+        return self.take(version)

@@ -60,6 +60,12 @@ def change_during_load(source: VersionSource, any_file: bool) -> Obstacle | None
     return None
 
 
+def change_since_scan(source: VersionSource) -> Obstacle | None:
+    """For a version that is opened long after it was found. A new scan lets it go on."""
+    is_same = source.fingerprint == fingerprint(source.path, source.code)
+    return None if is_same else _held("its files have changed since they were found.")
+
+
 def loss_of_functions(load: Load, serving: Mapping[int, Load]) -> Obstacle | None:
     """What `load` would take from callers. A rollback, or a version beside it, is no loss."""
     number = load.source.number

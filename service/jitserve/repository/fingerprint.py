@@ -48,6 +48,10 @@ def paths_in(files: Fingerprint) -> list[Path]:
     return sorted({Path(path) for path, *_ in files})
 
 
+def is_unrelated(name: str) -> bool:
+    return name.startswith((".", *_TRAINING_LOGS)) or name.endswith(_UNRELATED)
+
+
 def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
     folders = (folder, folder.parent) if is_version(folder.name) else (folder,)
     for each in folders:
@@ -65,9 +69,7 @@ def _files(
     except OSError:
         return
     for entry in entries:
-        if entry.name.startswith((".", *_TRAINING_LOGS)) or entry.name.endswith(_UNRELATED):
-            continue
-        if is_leftover(entry.name) or is_settings_name(entry.name):
+        if is_unrelated(entry.name) or is_leftover(entry.name) or is_settings_name(entry.name):
             continue
         if not is_folder(entry):
             yield entry

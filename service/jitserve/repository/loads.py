@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from jitserve.core.demands import VersionKey
+from jitserve.repository.outline import Outline
 from jitserve.repository.scan import VersionSource
 from jitserve.tasks.files import TaskFiles
 from jitserve_engines.storage.store import SharedStore
+
+NO_MEMORY = "there is not enough memory"
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class LoadResult:
     """All that its task was recognised and built from."""
     role: str | None = None
     """Which part of another model it can be."""
+    outline: Outline | None = None
+    """Under `--model-memory`: what is said about it while it is dormant."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,22 @@ class Load:
     id: int
     model: str
     source: VersionSource
-    table: IO[bytes]
-    """Where the workers count for it."""
+    table: IO[bytes] | None
+    """Where the workers count for it, once it has been opened. It outlasts evictions."""
     result: LoadResult | None = None
     is_restore: bool = False
-    """Whether it serves already, and a new worker is catching up."""
+    """Whether it serves already, and a new worker or a call is waiting for it."""
+    is_dormant: bool = False
+    """Whether it serves without being in memory. Without a result, it has not been opened."""
+    is_trial: bool = False
+    """Whether only its result is wanted, which one worker can give."""
+    file_bytes: int = 0
+    first_id: int | None = None
+    """Under `--model-memory`: the id that its crashes are held against, across evictions."""
+
+    @property
+    def key(self) -> VersionKey:
+        return self.model, self.source.number
 
     @property
     def functions(self) -> tuple[str, ...]:

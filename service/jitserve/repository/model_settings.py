@@ -73,6 +73,7 @@ class ModelSettings(RolloutSettings, FunctionSettings):
     devices: Names | None = Field(None, min_length=1)
     versions: Annotated[list[int] | None, BeforeValidator(_pins)] = None
     keep: int = Field(1, ge=1)
+    resident: bool = False
     processes: int | None = Field(None, ge=1, le=1024)
     functions: dict[str, FunctionTable] = {}
 

@@ -33,6 +33,11 @@ class ManagedModel:
     """Which of its own parts does not serve."""
     loading_version: int | None = None
     loads: dict[str, int] = field(default_factory=lambda: {"ok": 0, "failed": 0})
+    evictions: int = 0
+    failed_wakes: int = 0
+    """How many times in a row a dormant version that has served before could not load."""
+    published: ModelStatus | None = None
+    """Its status in the last snapshot, until it has changed."""
     changes: int = 0
     """How many are under way or waiting. They take turns by `lock`."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -47,6 +52,10 @@ class ManagedModel:
     @property
     def is_changing(self) -> bool:
         return self.changes > 0
+
+    @property
+    def is_resident(self) -> bool:
+        return not all(each.is_dormant for each in self.versions.values())
 
     @property
     def awaits_copy(self) -> bool:
@@ -70,6 +79,7 @@ class ManagedModel:
             loading_version=self.loading_version,
             unloaded=self.unloaded,
             loads=dict(self.loads),
+            evictions=self.evictions,
             routing=self.rollout.routing,
             routing_id=self.rollout.id,
             withdrawn=dict(self.rollout.withdrawn),
@@ -99,7 +109,17 @@ class ManagedModel:
     def add(self, load: Load) -> None:
         self.versions[load.source.number] = load
         self.rollout.note_load(load.source.number)
+        self.loads["ok"] += not load.is_dormant
+
+    def wake(self, resident: Load) -> None:
+        """To routing it is the same version as the dormant one."""
+        self.versions[resident.source.number] = resident
         self.loads["ok"] += 1
+        self.failed_wakes = 0
+
+    def evict(self, dormant: Load) -> None:
+        self.versions[dormant.source.number] = dormant
+        self.evictions += 1
 
     def retire(self, number: int) -> None:
         """A version that was held back for lacking this one's functions gets a new try."""

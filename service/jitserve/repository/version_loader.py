@@ -19,6 +19,7 @@ from jitserve.functions.servable import PythonFunction
 from jitserve.repository.function_rules import check_function_names, choose_batching, signature_of
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.model_settings import FunctionSettings
+from jitserve.repository.outline import Outline
 from jitserve.repository.version_task import as_its_task_needs, task_of, with_task_attributes
 from jitserve.repository.warming import Warmer
 from jitserve.saved_function import SavedFunction
@@ -104,6 +105,7 @@ class VersionLoader:
             self._warmer.examples,
             self._task_files,
             found.task.role,
+            Outline.of(version) if self._settings.model_memory else None,
         )
         version.load_seconds = result.seconds
         return result

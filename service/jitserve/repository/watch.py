@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from time import monotonic
 
 from jitserve.background import in_daemon_thread
+from jitserve.repository.glance import Glance
 from jitserve.repository.manager import Repository
 from jitserve.repository.scan import ModelSource, Scan
 from jitserve.repository.sources.source import Source
@@ -18,7 +19,10 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.3
 _SLOWEST_POLL_SECONDS = 1.0
+_SLOWEST_GLANCE_SECONDS = 2.0
 _SETTLE_SECONDS = 0.8
+_QUICK_SCAN_SECONDS = 0.01
+_SCANS_APART = 1000  # In units of a scan's own time, however still the files look.
 _RESTLESS_SECONDS = 10
 
 
@@ -28,6 +32,10 @@ class Settling:
     def __init__(self) -> None:
         self._pending: dict[str, tuple[ModelSource | None, float]] = {}
         self._warn_at: dict[str, float] = {}
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._pending)
 
     def settled(
         self, known: Mapping[str, ModelSource | None], found: Scan, now: float
@@ -69,13 +77,34 @@ async def _follow_source(source: Source) -> None:
         await in_daemon_thread(source.refresh)
 
 
+async def _until_changed(glance: Glance, repository: Repository, longest: float) -> None:
+    """A failed fetch, and a copy whose writer ends, need not show in any file."""
+    ends_at, fetched = monotonic() + longest, [each.problem for each in repository.sources]
+    while monotonic() < ends_at and not repository.awaited:
+        started = monotonic()
+        if fetched != [each.problem for each in repository.sources]:
+            return
+        if not await in_daemon_thread(glance.still_holds):
+            return
+        await _rest(monotonic() - started, _SLOWEST_GLANCE_SECONDS)
+
+
+async def _rest(took: float, longest: float) -> None:
+    """A large repository is polled less often, so that an idle server stays idle."""
+    await asyncio.sleep(min(max(_POLL_SECONDS, 100 * took), longest))
+
+
 async def _follow_files(repository: Repository, everything: bool) -> None:
-    settling = Settling()
+    settling, found, took = Settling(), None, 0.0
     while True:
         while not everything and not repository.awaited:
             await asyncio.sleep(_SLOWEST_POLL_SECONDS)
-        started = monotonic()
+        glance = None
         try:
+            if everything and found and took > _QUICK_SCAN_SECONDS and not settling.is_waiting:
+                roots = [source.root.path for source in repository.sources]
+                glance = await in_daemon_thread(Glance, roots, found)
+            started = monotonic()
             found = await repository.scan()
             took = monotonic() - started
             repository.note_omissions(found)
@@ -85,7 +114,8 @@ async def _follow_files(repository: Repository, everything: bool) -> None:
                 if not (model and model.is_changing) and (everything or name in repository.awaited):
                     repository.start_update(name, source)
         except Exception:
-            took = _SLOWEST_POLL_SECONDS
+            took, glance = _SLOWEST_POLL_SECONDS, None
             log.exception("could not follow the model folders")
-        # A large repository is polled less often, so that an idle server stays idle.
-        await asyncio.sleep(min(max(_POLL_SECONDS, 100 * took), _SLOWEST_POLL_SECONDS))
+        await _rest(took, _SLOWEST_POLL_SECONDS)
+        if glance is not None and not settling.is_waiting:
+            await _until_changed(glance, repository, _SCANS_APART * took)

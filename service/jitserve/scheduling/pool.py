@@ -20,6 +20,7 @@ class Pool:
         self.provider = provider
         self.size = size
         self.slots = Slots(size, table)
+        self.counted_at = table.next_counter
         self.statistics = RunStatistics(table)
 
     @property

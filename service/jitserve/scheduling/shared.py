@@ -30,12 +30,16 @@ class Cells:
         self._numbers = numbers
         self._start = start
         self._count = count
+        self._worker = worker
         self.own = self._of(worker)
         """This worker's, which it may write."""
 
     def column(self, position: int) -> Numbers:
         """One of the numbers, live, with an entry for each worker."""
         return self._numbers[self._start + position :: _STRIP]
+
+    def part(self, position: int, count: int) -> "Cells":
+        return Cells(self._numbers, self._start + position, count, self._worker)
 
     def totals(self) -> list[float]:
         strips = map(self._of, range(len(self._numbers) // _STRIP))
@@ -56,7 +60,9 @@ class Table:
             os.ftruncate(file.fileno(), size)
         memory = mmap.mmap(-1 if file is None else file.fileno(), size)
         self._numbers = memoryview(memory).cast("d")
-        self._next_gauge, self._next_counter = 0, _GAUGES
+        self._next_gauge = 0
+        self.next_counter = _GAUGES
+        """Set it to get again the counters that were once handed out from there."""
 
     def gauges(self, count: int) -> Cells:
         """Numbers that describe the present, and so are 0 once their worker has died."""
@@ -68,8 +74,8 @@ class Table:
 
     def counters(self, count: int) -> Cells:
         """Numbers that a dead worker's replacement goes on from."""
-        cells = self._cells(self._next_counter, count, _STRIP)
-        self._next_counter += count
+        cells = self._cells(self.next_counter, count, _STRIP)
+        self.next_counter += count
         return cells
 
     def clear_gauges(self, worker: int) -> None:

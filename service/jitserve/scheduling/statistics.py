@@ -43,6 +43,7 @@ class Counter:
 
     def __init__(self, names: Sequence[str], table: Table) -> None:
         self._names = names
+        self.counted_at = table.next_counter
         self._cells = table.counters(len(names))
 
     def add(self, name: str, amount: float = 1) -> None:

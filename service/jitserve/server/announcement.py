@@ -25,6 +25,8 @@ def announce(settings: Settings, url: str, catalog: Catalog) -> None:
         return
     columns = ("model", "version", "function", "inputs", "outputs", "engines", "batches")
     print_table(columns, _rows(catalog))
+    if unopened := sum(not each.is_opened for each in catalog.versions()):
+        print(f"Models that are opened at their first call: {unopened}.")
     print(f"Serving on {url}, with a console at {url}/ and docs at {url}/docs")
     print(f"Try it:\n\n{command}\n" if command else "Waiting for models.", flush=True)
 
@@ -49,13 +51,13 @@ def _rows(catalog: Catalog) -> Iterator[list[str | list[str]]]:
 def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
     versions = (model.version() for model in catalog.models.values() if model.routing.shares)
     choices = [(version, each) for version in versions for each in version.functions.values()]
-    if not choices:
-        return None
+    curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
+    if not choices:  # None is served, or none has been opened.
+        return f"{curl} {shlex.quote(f'{url}/v1/models')}" if any(catalog.versions()) else None
     version, function = min(
         choices,
         key=lambda pair: _awkwardness(*pair),
     )
-    curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
     address = url + function_path(version, function)
     if files := _files_needed(function):
         return " ".join([curl, shlex.quote(address), *(f"-F {name}=@FILE" for name in files)])

@@ -86,7 +86,7 @@ class Fleet:
 
     def _free_what_it_held(self, index: int) -> None:
         repository, devices = self._replication.repository, self._replication.device_tables
-        versions = (load.table for load in repository.kept())
+        versions = (load.table for load in repository.kept() if load.table is not None)
         for table in (self._setups[index].table, *devices.values(), *versions):
             clear_gauges(table, index)
         self.notify("forget_worker", index, repository.snapshot().load_ids)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from jitserve.core.crashes import Crash
-from jitserve.core.snapshot import Snapshot
+from jitserve.core.snapshot import Snapshot, Update
 from jitserve.repository.loads import Load
 from jitserve.scheduling import running
 from jitserve.server.channel import Channel, ChannelClosed
@@ -50,6 +50,7 @@ class WorkerHandle:
         self._setup = setup
         self._notes = shared_file()
         self._snapshot: Snapshot | None = None
+        self._last_sent = Snapshot()
         self._serving = asyncio.create_task(self.channel.serve())
         self._serving.add_done_callback(lambda _: process.kill())  # It is of no use without one.
 
@@ -91,7 +92,8 @@ class WorkerHandle:
 
     async def apply(self, snapshot: Snapshot) -> None:
         self.load_ids &= snapshot.load_ids
-        await self.call("apply", snapshot)
+        update, self._last_sent = Update.between(self._last_sent, snapshot), snapshot
+        await self.call("update", update)
         self._snapshot = snapshot
 
     def _leave(self) -> None:

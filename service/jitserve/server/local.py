@@ -12,6 +12,7 @@ from jitserve.core.access import Access
 from jitserve.core.catalog import Catalog, Target
 from jitserve.core.control import Verdict
 from jitserve.core.crashes import Crash
+from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.request import Request
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
@@ -72,6 +73,12 @@ class LocalServer:
 
     def has_sequences(self, load_id: int) -> bool:
         return False
+
+    async def usage(self) -> Sequence[Usage]:
+        return [self._worker.usage()]
+
+    def refuse(self, version: VersionKey, reason: str) -> None:
+        self._worker.refuse(version, reason)
 
     async def _start(self, source: Source, settings: Settings) -> None:
         (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)

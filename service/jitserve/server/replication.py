@@ -8,15 +8,18 @@ from dataclasses import replace
 from typing import IO, Any
 
 from jitserve.core.crashes import Crash
+from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
+from jitserve.repository.scan import Obstacle, as_text
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.server.channel import ChannelClosed
 from jitserve.server.handle import LoadTimeout, WorkerHandle
 from jitserve.server.load_blame import LoadBlame
 from jitserve.server.quarantine import Quarantine
+from jitserve.settings import Settings
 from jitserve_engines.errors import Error
 
 log = logging.getLogger(__name__)
@@ -28,10 +31,10 @@ class Replication:
     """The `Workers` of its repository."""
 
     def __init__(
-        self, sources: Sequence[Source], allow_python: bool, sequences: SequenceTable
+        self, sources: Sequence[Source], settings: Settings, sequences: SequenceTable
     ) -> None:
         self._sequences = sequences
-        self.repository = Repository(sources, self, allow_python)
+        self.repository = Repository(sources, self, settings.allow_python, settings.model_memory)
         self.workers: list[WorkerHandle] = []
         """Those that are in step, and so accept connections."""
         self.processes = Processes()
@@ -39,6 +42,7 @@ class Replication:
         self.device_tables: dict[str, IO[bytes]] = {}
         self._has_joined = asyncio.Event()
         self._retrying = asyncio.Lock()
+        self._next_round: asyncio.Task[None] | None = None
         self._blame = LoadBlame()
         self._quarantine = Quarantine(self.repository.publish_soon)
 
@@ -67,14 +71,30 @@ class Replication:
         try:
             while load.result is None:
                 load = await self._try(load)
-            while lacking := [each for each in self._living() if load.id not in each.load_ids]:
+            while not load.is_trial and (lacking := self._lacking(load)):
                 await on_all(self._try(load, each) for each in lacking)  # More may join meanwhile.
         finally:
             self._blame.forget(load)
         return load
 
     async def publish(self) -> None:
-        await on_all(map(self._catch_up, self.workers))
+        """The changes of one step of the loop go out together."""
+        if self._next_round is None:
+            self._next_round = asyncio.create_task(self._publish_round())
+        await asyncio.shield(self._next_round)
+
+    async def usage(self) -> Sequence[Usage]:
+        reports: list[Usage] = []
+
+        async def ask(worker: WorkerHandle) -> None:
+            reports.append(await worker.call("usage"))
+
+        await on_all(map(ask, self._living()))
+        return reports
+
+    def refuse(self, version: VersionKey, reason: str) -> None:
+        for worker in self.workers:
+            worker.channel.notify("refuse", version, reason)
 
     def has_sequences(self, load_id: int) -> bool:
         return self._sequences.holds(load_id)
@@ -85,6 +105,13 @@ class Replication:
             self._has_joined.clear()
             await self._has_joined.wait()
         return min(living, key=lambda each: each.loads_under_way)
+
+    async def _publish_round(self) -> None:
+        self._next_round = None
+        await on_all(map(self._catch_up, self.workers))
+
+    def _lacking(self, load: Load) -> list[WorkerHandle]:
+        return [each for each in self._living() if load.id not in each.load_ids]
 
     def _living(self) -> list[WorkerHandle]:
         return [each for each in self.workers if not (each.channel.is_closed or each.is_leaving)]
@@ -134,7 +161,7 @@ class Replication:
                 self._blame.note(load, await asyncio.shield(worker.death))
                 return
         except Error as error:
-            self.repository.give_up(load, str(error))
+            self.repository.give_up(load, Obstacle(as_text(str(error))))
         self._blame.forget(load)
 
     def _snapshot(self) -> Snapshot:

@@ -37,7 +37,7 @@ class Supervisor:
         self._settings = setups[0].settings
         self._listeners: Mapping[str, socket.socket] = setups[0].listeners
         sequences = SequenceTable(setups[0].sequences, self._settings.max_sequences)
-        self._replication = Replication(sources, self._settings.allow_python, sequences)
+        self._replication = Replication(sources, self._settings, sequences)
         self._repository = self._replication.repository
         self._fleet = Fleet(setups, self._replication, WorkerRequests(self._replication))
         self._signals: asyncio.Queue[int] = asyncio.Queue()
@@ -131,6 +131,10 @@ class WorkerRequests:
     async def drop_scratch(self, model: str) -> None:
         workers = enumerate(self._replication.workers)
         await on_all(each.call("drop_scratch", model, n == 0) for n, each in workers)
+
+    def report_demand(self) -> None:
+        assert self._repository.residency is not None
+        self._repository.residency.reconsider()
 
     def report_crash(self, crash: Crash) -> None:
         self._replication.note_crash("a process for Python functions", crash)

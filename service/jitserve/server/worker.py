@@ -13,13 +13,15 @@ from jitserve.background import in_daemon_thread
 from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
+from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.sequences.lines import Lines
 from jitserve.core.sequences.records import Records
 from jitserve.core.sequences.steps import Sequences
-from jitserve.core.snapshot import Snapshot
+from jitserve.core.snapshot import Snapshot, Update
 from jitserve.functions.processes import process
-from jitserve.repository.loads import Load, LoadResult
+from jitserve.repository.dormant import DormantVersions
+from jitserve.repository.loads import NO_MEMORY, Load, LoadResult
 from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling import running
 from jitserve.scheduling.budget import Budget
@@ -77,6 +79,9 @@ class SupervisorLink:
     def report_verdict(self, verdict: Verdict) -> None:
         self._channel.notify("report_verdict", verdict)
 
+    def report_demand(self) -> None:
+        self._channel.notify("report_demand")
+
     def report_failure(self, cores: Cores) -> None:
         self._channel.notify("device_failed", cores.device.name, cores.failure)
 
@@ -114,6 +119,7 @@ class Worker:
         )
         policy = ScratchPolicy(settings.scratch_idle, settings.scratch_runs, settings.scratch_bytes)
         self._scheduler = Scheduler(policy, self._peers, self._memory, supervisor.report_failure)
+        self._dormant = DormantVersions(settings, self._table) if settings.model_memory else None
         self._cores: dict[Device, Cores] = {}
         self._load_tables: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
         self._transports: list[Transport] = []
@@ -137,7 +143,10 @@ class Worker:
         for acceptor in self._acceptors:
             acceptor.start()
 
-    async def load(self, load: Load) -> LoadResult:
+    async def load(self, load: Load) -> LoadResult | None:
+        if self._dormant is not None and load.is_dormant:
+            self._catalog.add(load.id, self._dormant.make(load), load.first_id)
+            return None
         names = load.source.settings.devices or self._settings.devices
         devices = parse_devices(names) if load.source.has_layer else []
         cores = [await self._cores_of(device) for device in devices]
@@ -146,14 +155,24 @@ class Worker:
         work = running.Work(load.id, load.model, loader.version.name)
         loading = running.noted(work)(self._load_within_budget)
         result = await in_daemon_thread(partial(loading, loader))
-        self._catalog.add(load.id, loader.version)
-        return result
+        self._catalog.add(load.id, loader.version, load.first_id)
+        return None if load.result else result
+
+    def update(self, update: Update) -> None:
+        self.apply(update.applied_to(self._catalog.snapshot))
 
     def apply(self, snapshot: Snapshot) -> None:
         self._catalog.apply(snapshot)
         self._memory.budget.footprint.root.expire()  # Other workers may share its weights now.
         for cores in self._cores.values():
             cores.failure = cores.failure or snapshot.failed_devices.get(cores.device.name)
+        self.dispatcher.waiting_room.follow()
+
+    def usage(self) -> Usage:
+        return self.dispatcher.waiting_room.usage()
+
+    def refuse(self, version: VersionKey, reason: str) -> None:
+        self.dispatcher.waiting_room.refuse(version, reason)
 
     async def drop_scratch(self, model: str, counted: bool) -> None:
         versions = self._catalog.model(model).versions.values()
@@ -201,7 +220,7 @@ class Worker:
             with self._memory.budget.loading():
                 return loader.load()
         except (TooLargeError, ShortageError, MemoryError) as error:
-            raise LoadError(f"there is not enough memory: {error}".rstrip(": ")) from None
+            raise LoadError(f"{NO_MEMORY}: {error}".rstrip(": ")) from None
 
     async def _cores_of(self, device: Device) -> Cores:
         if device not in self._cores:

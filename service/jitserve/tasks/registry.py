@@ -1,15 +1,17 @@
 """All tasks, and how a version's is found. A new task is a module with `build`, and a row here."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.files import SETTINGS_FILES
 from jitserve.tasks.ocr import parts
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.matching import reads_text, scores_text
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
 from jitserve_engines.formats.settings_file import FILE_NAME
 
 NO_TASK = "none"
@@ -67,6 +69,17 @@ def find_task(source: TaskSource) -> Finding:
         return Finding() if kind is None else Finding(kind.name, _build(kind, source))
     except TaskError as error:
         return Finding(refusal=str(error))
+
+
+def may_have_task(named: str | None, names: str, files: Iterable[str]) -> bool:
+    """From its `task` setting and the names of it and of its files, with no look into those."""
+    if named is not None:
+        return named != NO_TASK
+    telling = {
+        TOKENIZER_FILE,
+        *(stem + end for stem in SETTINGS_FILES for end in (".yml", ".yaml")),
+    }
+    return not (parts.words_of(names).isdisjoint(parts.WORDS) and telling.isdisjoint(files))
 
 
 def _kind_of(source: TaskSource) -> Kind | None:

@@ -30,11 +30,14 @@ _VERSION = ("model", "version")
 _LABELS = (*_VERSION, "function", "device")
 
 
-async def metrics_text(catalog: Catalog, memory: Memory, sequences: Sequences) -> bytes:
+async def metrics_text(
+    catalog: Catalog, memory: Memory, sequences: Sequences, model_memory: int | None
+) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
     metrics += [_python_restarts(catalog), *_routing(catalog), *_shadows(catalog)]
+    metrics += _residency(catalog, model_memory) if model_memory else ()
     metrics += process_metrics(catalog.snapshot.processes)
     metrics += memory_metrics(memory)
     metrics += sequence_metrics(catalog, sequences)
@@ -148,6 +151,22 @@ def _shadows(catalog: Catalog) -> Iterator[Metric]:
         if (share := shadow_report(version).agreement) is not None:
             agreement.add_metric(labels, share)
     yield from (calls, seconds, agreement, largest)
+
+
+def _residency(catalog: Catalog, budget: int) -> Iterator[Metric]:
+    resident = _gauge("model_resident", "Whether the version is in memory.", _VERSION)
+    evictions = _counter("evictions", "Times that a version left memory.", ["model"])
+    waiting = _gauge("load_queue_depth", "Calls that wait for the model to load.", ["model"])
+    for model in catalog.models.values():
+        evictions.add_metric([model.name], model.status.evictions)
+        dormant = next(filter(None, (each.dormancy for each in model.versions.values())), None)
+        waiting.add_metric([model.name], dormant.waiting.totals()[0] if dormant else 0)
+        for version in model.versions.values():
+            resident.add_metric([model.name, version.name], version.dormancy is None)
+    used = sum(model.status.resident_bytes for model in catalog.models.values())
+    yield _gauge("model_memory_bytes", "What the versions in memory count for.", (), used)
+    yield _gauge("model_memory_limit_bytes", "The budget for that.", (), budget)
+    yield from (resident, evictions, waiting)
 
 
 def _python_restarts(catalog: Catalog) -> Metric:

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Request
+from jitserve.core.waiting_room import Wait
 from jitserve.scheduling.memory_queue import MemoryWait
 from jitserve.transports.fair_executor import Done, Job
 from jitserve.transports.offload import Offload
@@ -46,7 +47,7 @@ class BaseExchange(Generic[D]):
     """What has arrived, until all has."""
     _source: Any = None
     """What is being decoded, in the form that `_decode_again` takes."""
-    _job: Job | MemoryWait | None = None
+    _job: Job | MemoryWait | Wait | None = None
     _is_stream = False
 
     def fail(self, error: BaseException) -> None:
@@ -88,6 +89,14 @@ class BaseExchange(Generic[D]):
     def _decode_again(self, source: Any) -> None:
         """For the version that the request has now. It ends in `_submit`."""
         raise NotImplementedError
+
+    def _wait_for_load(self, stated_timeout: float | None = None) -> None:
+        """Its version is dormant, so its `_source` is decoded once that has loaded."""
+        request = self._request
+        request.timeout = min(request.timeout, stated_timeout or request.timeout)
+        self._job = self._dispatcher.wait_for_load(
+            request, partial(self._decode_again, self._source)
+        )
 
     def _check_room_to_copy(self) -> None:
         """For a reply that is made on the event loop. Its client may never read it."""

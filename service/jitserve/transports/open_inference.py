@@ -43,7 +43,8 @@ def model_readiness(catalog: Catalog, name: str, version: str | None) -> Answer:
         served = model.version(version)
     except UnavailableError as error:
         return {"name": name, "ready": False, "error": str(error)}
-    called = served.functions.get("forward") if function is None else served.function(function)
+    is_named = function is not None and served.is_opened
+    called = served.function(function) if is_named else served.functions.get("forward")
     if called is not None and called.quarantine is not None:
         return {"name": name, "ready": False, "error": called.quarantine}
     return {"name": name, "ready": served.has_devices}

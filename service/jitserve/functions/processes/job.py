@@ -15,6 +15,7 @@ from jitserve.functions.errors import ended
 from jitserve.functions.frame import Bound, Opening, Outputs, Peer
 from jitserve.functions.inner_calls import Finished, InnerCalls
 from jitserve.functions.invocation import Invocation
+from jitserve.functions.leases import Callee
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.messages import Kind, Message
 from jitserve.functions.processes.values import Failure, flatten, restore
@@ -111,7 +112,7 @@ class Job:
                 case Kind.INNER_CALLS:
                     self._start_calls(message.question, _flattening(reply), *value)
                 case Kind.FIND:
-                    reply(self._find(value), None)
+                    self._find(value, reply)
                 case Kind.YIELD:
                     self.invocation.pass_on(restore(value), reply)
                 case Kind.PULL:
@@ -123,12 +124,15 @@ class Job:
         if (calls := self._questions.get(question)) is not None:
             calls.stop(ended())
 
-    def _find(self, name: str) -> tuple[bytes, bool]:
-        """The function, and whether the name will always mean that one."""
-        callee = self.invocation.find(name)
-        # A model's name means one thing to a function of that name, and another to the rest.
-        is_lasting = self.invocation.own_function(name) is not None and name != callee.version.model
-        return _pickled_peer(callee.function), is_lasting
+    def _find(self, name: str, reply: Reply) -> None:
+        """The answer is the function, and whether the name will always mean that one."""
+        is_own = self.invocation.own_function(name) is not None
+
+        def found(callee: Callee) -> None:
+            # A model's name means one thing to a function of that name, and another to the rest.
+            reply((_pickled_peer(callee.function), is_own and name != callee.version.model), None)
+
+        self.invocation.look_up(name, found, partial(reply, None))
 
     def _start_calls(
         self, question: int, done: Finished, name: str, flat: list[Any], blocks_a_loop: bool

@@ -15,6 +15,8 @@ TASK = "ocr"
 """Also the name of the model that a repository with one set of parts gains."""
 NEEDED: tuple[Role, ...] = ("detector", "recognizer")
 OPTIONAL: tuple[Role, ...] = ("page_orientation", "line_orientation")
+WORDS = ("det", "rec", "ori", "orientation", "cls", "textline")
+"""A part without a yml has one of these in its name."""
 
 _ANGLES: dict[tuple[str, ...], Role] = {
     ("0", "90", "180", "270"): "page_orientation",

@@ -119,6 +119,10 @@ def decode_whole(signature: Signature, data: Buffer) -> Decoded:
     return decode(signature, parse_request(data, math.inf))
 
 
+def stated_timeout(parsed: Parsed) -> float | None:
+    return timeout_of(_parameters(parsed.message, "the request"))
+
+
 def decode(signature: Signature, parsed: Parsed) -> Decoded:
     message = parsed.message
     if not message.parameters:

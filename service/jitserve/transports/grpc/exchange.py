@@ -142,9 +142,11 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
     def _decode(self, parsed: codec.Parsed) -> None:
         request, message = self._request, parsed.message
         self._admit(message.model_name, message.model_version, parsed.size)
-        assert request.function is not None
-        signature, request.nbytes = request.function.signature, parsed.size
-        self._source = parsed
+        self._source, request.nbytes = parsed, parsed.size
+        if request.function is None or request.version is None or request.version.dormancy:
+            self._wait_for_load(codec.stated_timeout(parsed))
+            return
+        signature = request.function.signature
         if parsed.unparsed is not None:
             decode = partial(codec.decode_whole, signature)
             peak = weighing.of_message(signature, parsed.unparsed)

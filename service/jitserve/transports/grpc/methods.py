@@ -1,10 +1,8 @@
 """The Open Inference Protocol's methods, but for inference."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
-from jitserve.core.catalog import Catalog
 from jitserve.transports import open_inference
 from jitserve.transports.grpc import health
 from jitserve.transports.grpc.small_rpc import SmallRpc
@@ -12,17 +10,6 @@ from jitserve.transports.grpc.statuses import UnimplementedError
 from jitserve.transports.open_inference import Answer
 from jitserve.wire.grpc.messages import INFERENCE
 from jitserve.wire.signature import quote
-
-
-def _model_ready(catalog: Catalog, name: str, version: str | None) -> Answer:
-    """An unknown model is not ready. Clients ask before a load, and take a status as a failure."""
-    return {"ready": health.is_ready(catalog, name, version) or False}
-
-
-_ABOUT_A_MODEL: dict[bytes, Callable[[Catalog, str, str | None], Answer]] = {
-    INFERENCE.path("ModelReady"): _model_ready,
-    INFERENCE.path("ModelMetadata"): open_inference.model_metadata,
-}
 
 
 class Probe(SmallRpc):
@@ -38,17 +25,11 @@ class ServerMetadata(SmallRpc):
         self.answer(open_inference.server_metadata())
 
 
-class AboutAModel(SmallRpc):
+class Ready(SmallRpc):
     def on_message(self, message: Any) -> None:
-        describe = _ABOUT_A_MODEL[self.path]
-        self.answer(describe(self.dispatcher.catalog, message.name, message.version or None))
-
-
-class Config(SmallRpc):
-    def on_message(self, message: Any) -> None:
-        catalog, settings = self.dispatcher.catalog, self.dispatcher.settings
-        name, version = message.name, message.version or None
-        self.answer({"config": open_inference.model_config(catalog, settings, name, version)})
+        """An unknown model is not ready. Clients ask before a load, and fail on a status."""
+        ready = health.is_ready(self.dispatcher.catalog, message.name, message.version or None)
+        self.answer({"ready": ready or False})
 
 
 class WaitingRpc(SmallRpc):
@@ -73,8 +54,24 @@ class WaitingRpc(SmallRpc):
             self.fail(error)
 
 
+class Metadata(WaitingRpc):
+    async def ask(self, message: Any) -> Answer:
+        name, version = message.name, message.version or None
+        await self.dispatcher.waiting_room.open(name, version)
+        return open_inference.model_metadata(self.dispatcher.catalog, name, version)
+
+
+class Config(WaitingRpc):
+    async def ask(self, message: Any) -> Answer:
+        catalog, settings = self.dispatcher.catalog, self.dispatcher.settings
+        name, version = message.name, message.version or None
+        await self.dispatcher.waiting_room.open(name, version)
+        return {"config": open_inference.model_config(catalog, settings, name, version)}
+
+
 class Statistics(WaitingRpc):
     async def ask(self, message: Any) -> Answer:
+        await self.dispatcher.waiting_room.open(message.name, message.version or None)
         await self.dispatcher.barrier.wait()
         catalog = self.dispatcher.catalog
         return open_inference.statistics(catalog, message.name or None, message.version or None)
@@ -113,7 +110,8 @@ METHODS: dict[bytes, type[SmallRpc]] = {
     INFERENCE.path("ServerLive"): Probe,
     INFERENCE.path("ServerReady"): Probe,
     INFERENCE.path("ServerMetadata"): ServerMetadata,
-    **dict.fromkeys(_ABOUT_A_MODEL, AboutAModel),
+    INFERENCE.path("ModelReady"): Ready,
+    INFERENCE.path("ModelMetadata"): Metadata,
     INFERENCE.path("ModelConfig"): Config,
     INFERENCE.path("ModelStatistics"): Statistics,
     INFERENCE.path("RepositoryIndex"): Index,

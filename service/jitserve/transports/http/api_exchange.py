@@ -46,7 +46,9 @@ class ApiExchange(Exchange):
         self._call = call
         if isinstance(call, ModelCall):
             self._admit_to(self._route.target._replace(model=call.chosen_model), request.nbytes)
-        if files := list(files_to_fetch(call)):
+        if request.version is not None and request.version.dormancy is not None:
+            self._wait_for_load()
+        elif files := list(files_to_fetch(call)):
             if request.upload_bytes is None:
                 self._dispatcher.start_upload(request, 0)
                 self._dispatcher.start_decoding(request)  # Fetching has its own limit on time.

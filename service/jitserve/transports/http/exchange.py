@@ -17,7 +17,7 @@ from jitserve.transports.http.body import Body
 from jitserve.transports.http.codecs.file_inputs import is_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
 from jitserve.transports.http.codecs.v1 import decode_call
-from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.transports.http.codecs.v2 import decode_inference, stated_timeout
 from jitserve.transports.http.inference_routes import Route
 from jitserve.transports.http.open_body import OpenBody
 from jitserve.transports.http.statuses import error_reply, status_of
@@ -78,7 +78,8 @@ class Exchange(BaseExchange[Decoded]):
                 or _ENCODING_HEADER in headers
             ):
                 self._read_headers()
-            if body is not None and size <= inline.INLINE_JSON_BYTES and not self._compressed:
+            must_wait = self._compressed or (request.version and request.version.dormancy)
+            if body is not None and size <= inline.INLINE_JSON_BYTES and not must_wait:
                 self._submit(self._route.decoder(self._envelope(body)))
                 return
             dispatcher.start_upload(request, size)
@@ -154,6 +155,11 @@ class Exchange(BaseExchange[Decoded]):
 
     def _decode(self, envelope: Envelope) -> None:
         request, decoder = self._request, self._route.decoder
+        if request.version is not None and request.version.dormancy is not None:
+            is_short = not self._compressed and envelope.json_bytes <= inline.INLINE_JSON_BYTES
+            can_state = is_short and decoder is decode_inference
+            self._wait_for_load(stated_timeout(envelope) if can_state else None)
+            return
         if not self._compressed and self._is_quick(envelope):
             self._submit(decoder(envelope))
             return

@@ -94,6 +94,14 @@ def _start_of_output(name: str, dtype: DType, shape: Shape) -> bytes:
     return dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1] + b","
 
 
+def stated_timeout(envelope: Envelope) -> float | None:
+    """For a call that cannot be decoded yet."""
+    if not envelope.json_bytes:
+        return None
+    body = parse_object(memoryview(envelope.body)[: envelope.json_bytes])
+    return timeout_of(_parameters(body, "the request"))
+
+
 def decode_inference(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
     body, length = envelope.body, envelope.json_length

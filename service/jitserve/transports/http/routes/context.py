@@ -38,8 +38,19 @@ CountedCatalog = Annotated[Catalog, Depends(_counted_catalog)]
 VersionName = Annotated[str | None, Depends(_version)]
 
 
-def model_route(router: APIRouter, rest: str, **options: Any) -> Callable[[Handler], Handler]:
-    """Serve GET on `/models/{model}` + `rest`, alone and with a version or a label."""
+async def _open_model(request: Request) -> None:
+    room = (await _dispatcher(request)).waiting_room
+    await room.open(request.path_params["model"], await _version(request))
+
+
+def model_route(
+    router: APIRouter, rest: str, describes: bool = True, **options: Any
+) -> Callable[[Handler], Handler]:
+    """Serve GET on `/models/{model}` + `rest`, alone and with a version or a label.
+
+    If it `describes` the version, that is opened first.
+    """
+    options["dependencies"] = [Depends(_open_model)] * describes
 
     def register(handler: Handler) -> Handler:
         router.get(f"/models/{{model}}{rest}", **options)(handler)

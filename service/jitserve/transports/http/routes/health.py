@@ -78,7 +78,11 @@ async def ready(catalog: TheCatalog, response: Response) -> Probe:
 
 
 @model_route(
-    v2_router, "/ready", responses=_or_503(ModelReadiness), response_model_exclude_none=True
+    v2_router,
+    "/ready",
+    describes=False,
+    responses=_or_503(ModelReadiness),
+    response_model_exclude_none=True,
 )
 async def model_ready(
     model: str, version: VersionName, catalog: TheCatalog, response: Response
@@ -117,7 +121,9 @@ async def health(catalog: TheCatalog, response: Response) -> Health:
 @router.get("/metrics", response_class=Response)
 async def metrics(catalog: CountedCatalog, dispatcher: TheDispatcher) -> Response:
     """In Prometheus's text format."""
-    text = await metrics_text(catalog, dispatcher.memory, dispatcher.sequences)
+    text = await metrics_text(
+        catalog, dispatcher.memory, dispatcher.sequences, dispatcher.settings.model_memory
+    )
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from jitserve.core.catalog import ServedVersion
+from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.servable import Servable
 from jitserve.telemetry.rollouts import RolloutReport, rollout_report
 from jitserve.transports.http.examples import example_body
@@ -94,6 +94,17 @@ class Function(BaseModel):
     """Set for a Python function, whose `inputs` and `outputs` are then its V2 tensors."""
 
 
+class Residency(BaseModel):
+    """Without `--model-memory`, every version that serves is in memory."""
+
+    resident: bool
+    """Whether the version that is described is in memory."""
+    versions: list[str]
+    """All that are."""
+    loads: int
+    evictions: int
+
+
 class ModelStatus(ModelEntry):
     name: str
     ready: bool
@@ -103,6 +114,7 @@ class ModelStatus(ModelEntry):
     model_version_status: list[VersionStatus]
     """The same, as TF Serving has it."""
     rollout: RolloutReport
+    residency: Residency
     version: str | None = None
     task: str | None = None
     devices: list[str] = []
@@ -141,6 +153,7 @@ async def describe_model(model: str, version: VersionName, catalog: TheCatalog) 
         versions=found.version_names,
         model_version_status=version_statuses(found, version),
         rollout=rollout_report(found),
+        residency=_residency(found, version),
     )
     if found.routing.shares:
         served = found.version(version)
@@ -177,6 +190,15 @@ async def get_example(
     """A body of invented values to call the function with."""
     served = catalog.model(model).version(version).function(function)
     return Response(await asyncio.to_thread(example_body, served), media_type="application/json")
+
+
+def _residency(model: Model, version: str | None) -> Residency:
+    return Residency(
+        resident=bool(model.routing.shares) and model.version(version).dormancy is None,
+        versions=[each.name for _, each in sorted(model.versions.items()) if each.dormancy is None],
+        loads=model.status.loads.get("ok", 0),
+        evictions=model.status.evictions,
+    )
 
 
 def _attributes(version: ServedVersion) -> dict[str, Any]:

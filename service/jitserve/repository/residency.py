@@ -1,0 +1,216 @@
+"""Keeps the versions in memory within `--model-memory`: it hears the workers, and acts."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from time import monotonic
+from typing import Protocol
+
+from jitserve.core.demands import Demand, Need, Usage, VersionKey
+from jitserve.repository.eviction import Admit, Occupant, next_move
+from jitserve.repository.loads import Load
+from jitserve.repository.scan import Obstacle
+from jitserve.repository.weights import weight_of
+from jitserve.tables import human_bytes
+from jitserve_engines.errors import LoadError
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.03  # Only while somebody waits, or the budget is passed.
+_COMPILING_SHARE = 4  # Compiling takes several times a model's size.
+
+
+class Versions(Protocol):
+    """The repository."""
+
+    def serving(self) -> Iterator[Load]: ...
+
+    async def wake(self, dormant: Load, stays: bool) -> None:
+        """Returns once the workers know the outcome. Unless it `stays`, it is only opened."""
+
+    def evict(self, resident: Load) -> None: ...
+
+    def give_up(self, load: Load, obstacle: Obstacle) -> None: ...
+
+
+class Users(Protocol):
+    """The workers."""
+
+    async def usage(self) -> Sequence[Usage]: ...
+
+    def has_sequences(self, load_id: int) -> bool: ...
+
+
+class Residency:
+    """Use it only on the supervisor's event loop."""
+
+    def __init__(self, budget: int, versions: Versions, users: Users) -> None:
+        self.budget = budget
+        self._versions = versions
+        self._users = users
+        self._loading: dict[VersionKey, int] = {}  # With what each takes of the budget.
+        self._leaving: dict[int, Occupant] = {}  # By the id of its load, as the next is.
+        self._arrivals: dict[int, float] = {}
+        self._compiling: list[int] = []
+        self._compiled = asyncio.Condition()
+        self._has_news = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def reconsider(self) -> None:
+        """For a new demand, or a change in what is served."""
+        self._has_news.set()
+        if not self._tasks:
+            self._start(self._run())
+
+    def check_fit(self, load: Load) -> None:
+        """Raises `LoadError` if it could not be in memory even alone."""
+        others = (each for each in self._versions.serving() if each.model != load.model)
+        kept = sum(self.weight(each) for each in others if each.source.settings.resident)
+        if (nbytes := self.weight(load)) > self.budget - kept:
+            taken = f", of which resident models take {human_bytes(kept)}" if kept else ""
+            raise LoadError(
+                f"it can never fit: it needs {human_bytes(nbytes)} of memory, and --model-memory "
+                f"is {human_bytes(self.budget)}{taken}."
+            )
+
+    def weight(self, load: Load) -> int:
+        return weight_of(load, self.budget)
+
+    @contextlib.asynccontextmanager
+    async def opening(self, load: Load) -> AsyncIterator[None]:
+        """For the first load of some files. Large ones take turns. Raises `LoadError`."""
+        self.check_fit(load)
+        nbytes, most = load.file_bytes, self.budget // _COMPILING_SHARE
+
+        def has_room() -> bool:
+            is_small = nbytes <= most // _COMPILING_SHARE
+            return is_small or not any(self._compiling) or sum(self._compiling) + nbytes <= most
+
+        async with self._compiled:
+            await self._compiled.wait_for(has_room)
+            self._compiling.append(nbytes)
+        try:
+            yield
+        finally:
+            self._compiling.remove(nbytes)
+            async with self._compiled:
+                self._compiled.notify_all()
+
+    async def _run(self) -> None:
+        while True:
+            self._has_news.clear()
+            try:
+                is_settled = await self._look()
+            except Exception:
+                log.exception("could not keep the models within --model-memory")
+                is_settled = True
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if is_settled else _POLL_SECONDS):
+                    await self._has_news.wait()
+
+    async def _look(self) -> bool:
+        """Returns whether nothing is left to do."""
+        unheard = set(self._loading)  # Their callers may not show in the reports yet.
+        reports = await self._users.usage()
+        demands = [demand for report in reports for demand in report.demands]
+        self._forget_the_freed(reports)
+        loads = {each.key: each for each in self._versions.serving()}
+        demands = [each for each in demands if self._is_open(each, loads, unheard)]
+        self._open_for_outlines(demands, loads)
+        calls = [each for each in demands if each.need is not Need.OUTLINE]
+        occupants = self._make_moves(calls, loads, reports, unheard)
+        return not (demands or self._leaving or sum(o.nbytes for o in occupants) > self.budget)
+
+    def _is_open(
+        self, demand: Demand, loads: Mapping[VersionKey, Load], unheard: set[VersionKey]
+    ) -> bool:
+        """Whether it still calls for a load. One that can never fit is failed here."""
+        load = loads.get(demand.version)
+        if load is None or not load.is_dormant:
+            return False
+        if demand.version in unheard or demand.version in self._loading:
+            return False
+        try:
+            self.check_fit(load)
+        except LoadError as error:
+            self._versions.give_up(load, Obstacle(str(error)))
+            return False
+        return True
+
+    def _open_for_outlines(
+        self, demands: Sequence[Demand], loads: Mapping[VersionKey, Load]
+    ) -> None:
+        """That takes memory only for a moment, so nothing is evicted for it."""
+        called = {each.version for each in demands if each.need < Need.SHADOW}
+        for key in {each.version for each in demands if each.need is Need.OUTLINE} - called:
+            if loads[key].result is None:
+                self._wake(loads[key], stays=False)
+
+    def _make_moves(
+        self,
+        demands: Sequence[Demand],
+        loads: dict[VersionKey, Load],
+        reports: Sequence[Usage],
+        unheard: set[VersionKey],
+    ) -> list[Occupant]:
+        """Returns what takes the budget afterwards."""
+        sizes = {each.version: self.weight(loads[each.version]) for each in demands}
+        blocked = {load_id for report in reports for load_id in report.blocked}
+        resident = {key: load for key, load in loads.items() if not load.is_dormant}
+        now = monotonic()
+        self._arrivals = {each.id: self._arrivals.get(each.id, now) for each in resident.values()}
+        staying = {
+            key: self._occupant(load, reports, load.id in blocked, key in unheard)
+            for key, load in resident.items()
+            if key not in self._loading
+        }
+        while True:
+            occupants = [
+                *staying.values(),
+                *(Occupant(key, n, is_loading=True) for key, n in self._loading.items()),
+                *(replace(o, is_fixed=each in blocked) for each, o in self._leaving.items()),
+            ]
+            if (move := next_move(self.budget, occupants, demands, sizes, now)) is None:
+                return occupants
+            load = loads[move.version]
+            if isinstance(move, Admit):
+                self._wake(load, stays=True)
+            else:
+                self._leaving[load.id] = replace(staying.pop(load.key), since=now, is_leaving=True)
+                self._versions.evict(load)
+
+    def _occupant(
+        self, load: Load, reports: Sequence[Usage], is_blocked: bool, is_new: bool
+    ) -> Occupant:
+        uses = [report.resident[load.id] for report in reports if load.id in report.resident]
+        is_kept = load.source.settings.resident or self._users.has_sequences(load.id)
+        return Occupant(
+            load.key,
+            self.weight(load),
+            self._arrivals[load.id],
+            max((use.last_at for use in uses), default=0.0),
+            is_busy=any(use.is_busy for use in uses),
+            is_fixed=is_kept or is_blocked,
+            is_loading=is_new or len(uses) < len(reports),
+        )
+
+    def _forget_the_freed(self, reports: Sequence[Usage]) -> None:
+        kept = {each for report in reports for each in (*report.resident, *report.draining)}
+        self._leaving = {each: o for each, o in self._leaving.items() if each in kept}
+
+    def _wake(self, load: Load, stays: bool) -> None:
+        async def wake() -> None:
+            try:
+                await self._versions.wake(load, stays)
+            finally:
+                del self._loading[load.key]
+                self.reconsider()
+
+        self._loading[load.key] = self.weight(load) * stays
+        self._start(wake())
+
+    def _start(self, work: Awaitable[None]) -> None:
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._tasks.discard)

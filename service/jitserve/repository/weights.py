@@ -1,0 +1,41 @@
+"""What a version counts for under `--model-memory`, and whether it can wait for its first call."""
+
+import contextlib
+from pathlib import Path
+
+from jitserve.repository.loads import Load
+from jitserve.repository.scan import VersionSource
+from jitserve.tasks.registry import may_have_task
+from jitserve_engines.errors import LoadError
+from jitserve_engines.formats import find_layer
+from jitserve_engines.formats.versions import is_version
+
+# What sessions, and a process for Python, take beside the weights. A small budget is not meant
+# for those, so each is at most a share of it.
+_SESSION_BYTES, _SESSION_SHARE = 1 << 20, 64
+_PROCESS_BYTES, _PROCESS_SHARE = 32 << 20, 8
+
+
+def file_bytes(source: VersionSource) -> int:
+    """Of its layer. It blocks. What is wrong with the files, a load will say."""
+    with contextlib.suppress(LoadError, OSError):
+        if source.has_layer:
+            paths = find_layer(source.path, source.settings.prefix).paths
+            return sum(path.stat().st_size for path in paths)
+    return 0
+
+
+def weight_of(load: Load, budget: int) -> int:
+    """A layer's parameters may be larger in memory than in their files."""
+    outline = load.result.outline if load.result else None
+    least = min(_SESSION_BYTES, budget // _SESSION_SHARE)
+    if load.source.code is not None:
+        least = min(_PROCESS_BYTES, budget // _PROCESS_SHARE)
+    return max(least, load.file_bytes, outline.parameter_bytes if outline else 0)
+
+
+def is_known_unopened(model: str, source: VersionSource) -> bool:
+    """Whether nothing depends on what is in it. Routes, and `ocr`, find their models by task."""
+    files = (Path(path).name for path, *_ in source.fingerprint)
+    folder = source.path.parent if is_version(source.path.name) else source.path
+    return not may_have_task(source.settings.task, f"{model} {folder.name}", files)

@@ -1,0 +1,40 @@
+"""What lets `--watch` leave out a scan of a large repository."""
+
+import shutil
+
+import pytest
+
+from jitserve.repository import glance
+from jitserve.repository.scan import Root, scan
+from tests import onnx_models
+
+CHANGES = {
+    "new model": lambda root: onnx_models.adder(root / "new", 1),
+    "new version": lambda root: onnx_models.adder(root / "m/2", 1),
+    "overwritten": lambda root: (root / "m/1/model.onnx").write_bytes(b"other"),
+    "settings": lambda root: (root / "m/jitserve.toml").write_text("keep = 22"),
+    "removed": lambda root: shutil.rmtree(root / "m"),
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    onnx_models.adder(tmp_path / "m/1", 1)
+    (tmp_path / "m/jitserve.toml").write_text("keep = 2")
+    (tmp_path / "m/train.log").write_text("")
+    return tmp_path
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_it_holds_until_something_changes(root, change, monkeypatch):
+    monkeypatch.setattr(glance, "_CLOCK_TICK_NS", 0)
+    taken = glance.Glance([root], scan([Root(root)]))
+    (root / "m/train.log").write_text("more")
+    assert taken.still_holds()
+    CHANGES[change](root)
+    assert not taken.still_holds()
+
+
+def test_it_does_not_vouch_for_files_whose_next_change_might_get_the_same_time(root, monkeypatch):
+    monkeypatch.setattr(glance, "_CLOCK_TICK_NS", 10**12)
+    assert not glance.Glance([root], scan([Root(root)])).still_holds()
