@@ -236,13 +236,13 @@ class Scheduler:
             if len(line) > 1:  # The loop lines up more while the last one runs.
                 continue
             try:
-                loop.call_soon_threadsafe(self._finish, lane, pool, ended, *line)
+                loop.call_soon_threadsafe(self._finish, lane, pool, ended, next(iter(line), None))
             except RuntimeError:  # The server has stopped.
                 return
             ended = []
 
     def _finish(
-        self, lane: Lane, pool: EnginePool, ended: list[Batch], follower: Batch | None = None
+        self, lane: Lane, pool: EnginePool, ended: list[Batch], follower: Batch | None
     ) -> None:
         cores, first = pool.cores, ended[0]
         del lane.runs[first]

@@ -102,7 +102,7 @@ def _watch_earlier(
     """
     layer, bias = value.producer(), 0.0
     if layer is not None and layer.op_type == "Add" and (product := layer.inputs[0]) is not None:
-        layer, bias = product.producer(), bounds.of(layer.inputs[1])
+        bias, layer = bounds.of(layer.inputs[1]), product.producer()
     if layer is None or layer.op_type not in _LAYERS or (source := layer.inputs[0]) is None:
         return
     bound = _passed_on(layer, lambda each: ORDINARY_FLOATS if each is source else bounds.of(each))
