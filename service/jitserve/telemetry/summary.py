@@ -27,6 +27,8 @@ class ModelSummary:
     state: str
     errors: list[str]
     task: str | None
+    task_refusal: str | None
+    """Why it has none, although its files ask for one."""
     versions: list[str]
     loads: int
     """When it changes, so may the model's functions."""
@@ -46,7 +48,8 @@ def summarise(model: Model) -> ModelSummary:
         name=model.name,
         state=model.state,
         errors=model.problems,
-        task=versions[-1].task if versions else None,
+        task=model.task,
+        task_refusal=versions[-1].task_refusal if versions else None,
         versions=model.version_names,
         loads=sum(model.status.loads.values()),
         devices=list(dict.fromkeys(pool.device for pool in pools if pool.is_device)),

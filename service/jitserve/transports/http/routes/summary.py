@@ -51,7 +51,7 @@ async def summary(request: Request, dispatcher: TheDispatcher) -> Response:
         admin=_admin(dispatcher, dict(request.scope["headers"]).get(b"authorization")),
         errors=list(catalog.snapshot.unreadable),
         latency_bounds=SECONDS,
-        models=[summarise(model) for _, model in sorted(catalog.models.items())],
+        models=[summarise(catalog.models[name]) for name in sorted(catalog.models, key=str.lower)],
     )
     return Response(orjson.dumps(document), media_type="application/json")
 
@@ -60,7 +60,7 @@ def _admin(dispatcher: Dispatcher, authorization: bytes | None) -> Admin:
     try:
         dispatcher.control(authorization)
     except UnauthorizedError:
-        return Admin(False, "the request has no admin key.")
+        return Admin(False, "only an admin key may change the server's state.")
     except ForbiddenError as error:
         return Admin(False, str(error))
     return Admin(True)

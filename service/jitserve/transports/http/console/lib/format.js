@@ -5,6 +5,7 @@ export const NOTHING = "–";
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 export const rounded = (value) => THREE_DIGITS.format(value);
+export const rate = (value) => rounded(+value.toFixed(2));
 export const whole = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${whole(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -1,7 +1,6 @@
 // Turns the server's running counts into rates and latencies over the last minutes.
 
-export const WINDOW_SECONDS = 120;
-
+const WINDOW_SECONDS = 120;
 const RECENT_SECONDS = 10;
 const SHORTEST_SECONDS = 1; // A poll out of turn would make a spike of one call.
 

@@ -10,9 +10,11 @@ const TINT = 120;
 /** Red, green and blue for a class. White text is legible on each. */
 function rgbOf(id) {
   const hue = (245 + id * GOLDEN_ANGLE) % 360;
+  const lightness = 0.45 + 0.14 * Math.cos(((hue - 250) * Math.PI) / 180); // Blues look darker.
+  const swing = 0.75 * Math.min(lightness, 1 - lightness);
   return [0, 8, 4].map((offset) => {
     const k = (offset + hue / 30) % 12;
-    return Math.round(255 * (0.38 - 0.27 * Math.max(-1, Math.min(k - 3, 9 - k, 1))));
+    return Math.round(255 * (lightness - swing * Math.max(-1, Math.min(k - 3, 9 - k, 1))));
   });
 }
 
@@ -53,7 +55,7 @@ export class Picture {
   /** Pointing at the outline or at its `partner` in a list lights up both. */
   outline(corners, id, { caption, partner }) {
     const tone = `--tone: ${colourOf(id)}`;
-    const polygon = h("polygon", { points: corners.join(" "), style: tone });
+    const polygon = h(caption ? "polygon" : "polygon.faint", { points: corners.join(" "), style: tone });
     this.#outlines.append(polygon);
     const pair = [polygon, partner].filter(Boolean);
     const light = (isLit) => pair.forEach((each) => each.classList.toggle("lit", isLit));

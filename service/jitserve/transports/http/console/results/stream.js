@@ -4,34 +4,24 @@ import { fill, h } from "../lib/dom.js";
 import { duration, shortened } from "../lib/format.js";
 import { writeJson } from "../lib/json.js";
 import { copyButton } from "../lib/widgets.js";
-import { viewOf } from "./choose.js";
 
 const MOST_LISTED = 200;
 const LONGEST_LISTED = 200;
 
 export class StreamView {
-  #call;
-  #page;
-  #joined = [];
   #prose = h("p.prose", { dir: "auto" });
   #whole = h("div.stack.tight");
   #events = h("ol.rows.events", { tabindex: 0 });
   #element = h("div.stack", this.#whole, h("div.stack.tight", h("h3", "Events"), this.#events));
+  #isText;
 
-  constructor(call, page) {
-    [this.#call, this.#page] = [call, page];
+  constructor({ kind, is_list: isList }) {
+    this.#isText = kind === "text" && !isList;
   }
 
   /** Returns the view, which is the same element each time. */
-  async add({ result }, seconds) {
-    const { yields, result: whole } = this.#call.described.python;
-    if (yields.hint === whole.hint) {
-      // Each event is a part of one list, such as a page's lines.
-      this.#joined = this.#joined.concat(result);
-      fill(this.#whole, await viewOf({ result: this.#joined }, this.#call, this.#page));
-    } else if (yields.kind === "text" && typeof result === "string") {
-      this.#addText(result);
-    }
+  add({ result }, seconds) {
+    if (this.#isText) this.#addText(result);
     this.#list(result, seconds);
     return this.#element;
   }

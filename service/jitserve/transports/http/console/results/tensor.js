@@ -26,14 +26,14 @@ export function tensorView({ name, dtype }, value) {
   const range = rangeOf(rows);
   const isCut = rows.length > MOST_ROWS || rows[0]?.length > MOST_COLUMNS;
   const type = h("code.muted", tensorType({ dtype: dtype ?? "", shape }));
-  const shown = `the first ${Math.min(rows.length, MOST_ROWS)} of ${whole(rows.length)} rows`;
+  const size = `${whole(rows.length)} × ${whole(rows[0]?.length ?? 0)}`;
   return h(
     "section.stack.tight",
     h("div.row.spread", h("div.row", h("code.strong", name), type), copyButton("Copy", () => writeJson(value))),
     range && facts(range),
     range && isCut && heatMap(rows, range),
     h("div.scroll", { tabindex: 0 }, valueTable(rows, range)),
-    isCut && h("p.muted.small", `The table has up to ${MOST_COLUMNS} values from ${shown}.`),
+    isCut && h("p.muted.small", `The table is the top left corner of ${size} values.`),
   );
 }
 

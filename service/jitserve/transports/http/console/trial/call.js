@@ -5,7 +5,11 @@ import { parseJson, writeJson } from "../lib/json.js";
 
 export const pathOf = ({ target, described }) => functionPath(target, described.name);
 export const hasFiles = ({ entries }) => entries.some((entry) => entry.files);
-export const isStream = ({ described }) => Boolean(described.python?.yields);
+
+/** A function that yields the parts of one list, as OCR does its pages, is shown as that list. */
+export function isStream({ described: { python } }) {
+  return Boolean(python?.yields) && python.yields.hint !== python.result.hint;
+}
 
 export function jsonBody({ entries }) {
   const members = entries.map(({ name, json }) => `${JSON.stringify(name)}: ${json}`);

@@ -57,7 +57,7 @@ export class Output {
     fill(this.#views.View, page && new Picture(page).element);
     const started = performance.now();
     const elapsed = () => (performance.now() - started) / 1000;
-    const stream = isStream(call) && new StreamView(call, page);
+    const stream = isStream(call) && new StreamView(call.described.python.yields);
     let [version, seconds] = [null, null];
     try {
       for await (const text of repliesTo(call, signal)) {

@@ -2,8 +2,9 @@
 
 import { functionPath, sendForJson } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { writeJson } from "../lib/json.js";
 import { card, select } from "../lib/widgets.js";
-import { Form, parametersOf } from "./form.js";
+import { Form } from "./form.js";
 import { Output } from "./output.js";
 import { PREVIEW, hasPreview, pageOf } from "./pages.js";
 import { exampleFor } from "./samples.js";
@@ -40,10 +41,9 @@ export class Trial {
   }
 
   fits(status) {
-    const forms = ({ functions }) =>
-      JSON.stringify(Object.values(functions).map((each) => [each.name, parametersOf(each)]), replacer);
-    const replacer = (_, value) => (typeof value === "bigint" ? String(value) : value);
-    return forms(status) === forms(this.#status);
+    const signatures = ({ functions }) =>
+      writeJson(Object.values(functions).map((f) => [f.name, f.inputs, f.outputs, f.python]));
+    return signatures(status) === signatures(this.#status);
   }
 
   aimAt(target) {

@@ -1,7 +1,7 @@
 // What a model is doing now: its charts, its rollout, and each function's counts.
 
 import { h } from "../lib/dom.js";
-import { duration, rounded, whole } from "../lib/format.js";
+import { duration, rate, whole } from "../lib/format.js";
 import { card, chip, table } from "../lib/widgets.js";
 import { charts } from "./charts.js";
 import { rollout } from "./rollout.js";
@@ -13,7 +13,7 @@ export function activity(model, history) {
     now: history.recent((each) => isOwn(each) && each.version === row.version && each.name === row.name),
   }));
   const figures = {
-    "Calls/s": ({ now }) => rounded(now.rate),
+    "Calls/s": ({ now }) => rate(now.rate),
     Median: ({ now }) => duration(now.p50),
     p95: ({ now }) => duration(now.p95),
     Waiting: (row) => whole(row.queue_depth),

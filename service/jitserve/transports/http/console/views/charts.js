@@ -1,25 +1,28 @@
 // The live charts of rate, latency, errors and queue.
 
 import { h } from "../lib/dom.js";
-import { duration, rounded } from "../lib/format.js";
-import { WINDOW_SECONDS } from "../lib/history.js";
+import { duration, rate } from "../lib/format.js";
+
+const SPAN_STEP_SECONDS = 30; // The axis widens by this, as the history grows.
 
 // The first of a chart's lines is its headline. `least` is the lowest top of its axis.
 const CHARTS = [
-  { title: "Calls", lines: ["rate"], tone: "accent", show: rounded, unit: "a second", least: 1 },
+  { title: "Calls", lines: ["rate"], tone: "accent", show: rate, unit: "a second", least: 1 },
   { title: "Latency", lines: ["p50", "p95"], tone: "teal", show: duration, least: 0.001 },
-  { title: "Errors", lines: ["errors"], tone: "bad", show: rounded, unit: "a second", least: 1 },
-  { title: "Queue", lines: ["queue"], tone: "warn", show: rounded, unit: "waiting", least: 5 },
+  { title: "Errors", lines: ["errors"], tone: "bad", show: rate, unit: "a second", least: 1 },
+  { title: "Queue", lines: ["queue"], tone: "warn", show: rate, unit: "waiting", least: 5 },
 ];
 
 export function charts(history, isChosen) {
   const [points, now] = [history.series(isChosen), history.recent(isChosen)];
-  return h("div.charts", CHARTS.map((each) => chart(each, points, now)));
+  const span = SPAN_STEP_SECONDS * (Math.ceil(points[0]?.age / SPAN_STEP_SECONDS) || 1);
+  return h("div.charts", CHARTS.map((each) => chart(each, points, now, span)));
 }
 
-function chart({ title, lines, tone, show, unit, least }, points, now) {
+function chart({ title, lines, tone, show, unit, least }, points, now, span) {
   const top = roundUp(Math.max(least, ...points.flatMap((point) => lines.map((key) => point[key]))));
   const [main, second] = lines;
+  const runs = (key) => runsOf(points, key, top, span);
   const note = second ? `median · ${second} ${show(now[second])}` : unit;
   return h(
     "section.card.chart",
@@ -30,20 +33,20 @@ function chart({ title, lines, tone, show, unit, least }, points, now) {
     h(
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
-      h("path.area", { d: runsOf(points, main, top).map(area).join("") }),
-      h("path.line", { d: runsOf(points, main, top).map(line).join("") }),
-      second && h("path.line.second", { d: runsOf(points, second, top).map(line).join("") }),
+      h("path.area", { d: runs(main).map(area).join("") }),
+      h("path.line", { d: runs(main).map(line).join("") }),
+      second && h("path.line.second", { d: runs(second).map(line).join("") }),
     ),
-    h("div.axis", h("span", `${WINDOW_SECONDS / 60} min ago`), h("span", "now")),
+    h("div.axis", h("span", `${span} s ago`), h("span", "now")),
   );
 }
 
 /** Lists of [x, y], broken where there is no value. */
-function runsOf(points, key, top) {
+function runsOf(points, key, top, span) {
   const runs = [[]];
   for (const { age, [key]: value } of points) {
     if (value === null) runs.push([]);
-    else runs.at(-1).push([100 - (100 * age) / WINDOW_SECONDS, 100 - (100 * value) / top]);
+    else runs.at(-1).push([100 - (100 * age) / span, 100 - (100 * value) / top]);
   }
   return runs.filter((run) => run.length);
 }

@@ -2,6 +2,7 @@
 
 import { forgetKey, hasKey, setKey } from "../lib/api.js";
 import { byId, fill } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
 import { notice } from "../lib/widgets.js";
 
 export class KeyDialog {
@@ -30,7 +31,7 @@ export class KeyDialog {
     const isLocked = connection === "locked";
     if (isLocked && !this.#wasLocked) this.#open();
     this.#wasLocked = isLocked;
-    const kind = summary?.admin.allowed ? "Admin key" : "API key";
+    const kind = summary?.admin.allowed ? "Admin key" : "Change key";
     byId("key-button").textContent = hasKey() && !isLocked ? kind : "Enter key";
   }
 
@@ -41,11 +42,22 @@ export class KeyDialog {
   }
 
   async #use(key) {
+    const wantsAdmin = !this.#wasLocked;
     setKey(key);
     await this.#monitor.poll();
-    if (this.#monitor.connection !== "locked") return this.#dialog.close();
-    forgetKey();
-    fill(byId("key-problem"), notice("bad", "The server does not know this key."));
+    const { connection, summary } = this.#monitor;
+    if (connection === "locked") {
+      forgetKey();
+      this.#complain("The server does not know this key.");
+    } else if (wantsAdmin && connection === "live" && !summary.admin.allowed) {
+      this.#complain(sentence(summary.admin.reason));
+    } else {
+      this.#dialog.close();
+    }
+  }
+
+  #complain(text) {
+    fill(byId("key-problem"), notice("bad", text));
     byId("key").select();
   }
 }

@@ -45,7 +45,11 @@ export class ModelPage {
     const link = ([key, text]) =>
       h("a", { href: modelLink(this.name, key), "aria-current": key === tab && "page" }, text);
     patch(this.#title, title(model));
-    patch(this.#errors, model.errors.map((error) => notice("bad", sentence(error))));
+    patch(
+      this.#errors,
+      model.errors.map((error) => notice("bad", sentence(error))),
+      model.task_refusal && notice("warn", `It has no task, because ${model.task_refusal}`),
+    );
     patch(this.#tabs, Object.entries(TABS).map(link));
     patch(this.#panels.activity, activity(model, this.#monitor.history));
     for (const [key, panel] of Object.entries(this.#panels)) panel.hidden = key !== tab;

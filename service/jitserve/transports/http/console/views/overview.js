@@ -1,7 +1,7 @@
 // The whole server: its charts, and a row for each model.
 
 import { h } from "../lib/dom.js";
-import { NOTHING, bytes, count, duration, rounded, sentence, taskName } from "../lib/format.js";
+import { NOTHING, bytes, count, duration, rate, sentence, taskName } from "../lib/format.js";
 import { modelLink } from "../lib/places.js";
 import { card, chip, empty, meter, notice, stateBadge, table } from "../lib/widgets.js";
 import { charts } from "./charts.js";
@@ -14,11 +14,11 @@ export function overview(summary, history) {
     "article.stack",
     h("header.heading", h("div", h("h1", "Overview"), h("p.muted", facts)), memory(summary)),
     charts(history, () => true),
+    problems(summary),
     card(
       { title: "Models" },
       models.length ? modelTable(models, history) : empty("No model was found in the served paths."),
     ),
-    problems(summary),
   );
 }
 
@@ -36,9 +36,9 @@ function modelTable(models, history) {
   const figures = {
     Weights: (model) => size(model.parameter_bytes),
     Scratch: (model) => size(model.scratch_bytes),
-    "Calls/s": ({ now }) => rounded(now.rate),
+    "Calls/s": ({ now }) => rate(now.rate),
     p95: ({ now }) => duration(now.p95),
-    "Errors/s": ({ now }) => h(now.errors ? "span.bad" : "span", rounded(now.errors)),
+    "Errors/s": ({ now }) => h(now.errors ? "span.bad" : "span", rate(now.errors)),
   };
   const columns = {
     Model: ({ name, task }) => [
