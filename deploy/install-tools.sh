@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts the programs that tests/deploy runs into .cache/tools, unless they are there or on PATH.
-# Debian's packages are only unpacked, so no service is installed or started.
+# Debian's servers are only unpacked, so no service is installed or started.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -45,6 +45,12 @@ from_conda_forge() {
 
 has haproxy || from_debian haproxy usr/sbin/haproxy
 { has prometheus && has promtool; } || from_debian prometheus usr/bin/prometheus usr/bin/promtool
+
+# For tests/console. It finds its files by absolute paths, so it is installed.
+if ! has chromium; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-liberation
+fi
 
 # Without micromamba, the copies inside docker and kubectl will do.
 if has micromamba || ! docker compose version >/dev/null 2>&1; then

@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.console.browser import new_tab
 from tests.console.models import MARKUP, ODD_NAME, save_models
-from tests.deploy.programs import program
 from tests.onnx_models import adder
 from tests.service.tasks.stand_ins import encoded
 from tests.service.tasks.test_vision_serving import HALVES, two_pages
@@ -20,13 +20,6 @@ pytestmark = pytest.mark.slow
 
 KEYS = {"JITSERVE_API_KEYS": "caller", "JITSERVE_ADMIN_KEYS": "röot"}
 CALLER = {"authorization": "Bearer caller"}
-FLAGS = (
-    *("--disable-gpu", "--disable-quic", "--disable-sync", "--disable-component-update"),
-    *(
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ),
-)
 DESKTOP = {"width": 1280, "height": 800}
 
 
@@ -39,16 +32,13 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab(server):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
-        tab = browser.new_page(viewport=DESKTOP, permissions=["clipboard-read", "clipboard-write"])
+    with new_tab(viewport=DESKTOP, permissions=["clipboard-read", "clipboard-write"]) as tab:
         tab.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         tab.goto(server.url)
         enter_key(tab, "caller")
         expect(tab.get_by_role("heading", name="Overview")).to_be_visible()
         yield tab
-        browser.close()
 
 
 @pytest.fixture
@@ -57,7 +47,7 @@ def page(tab, server):
     faults, urls = [], []
     listeners = {
         "pageerror": lambda error: faults.append(error.stack),
-        "console": lambda line: "Failed to load resource" in line.text or faults.append(line.text),
+        "console": lambda line: is_fault(line) and faults.append(line.text),
         "request": lambda request: urls.append(request.url),
     }
     for event, listener in listeners.items():
@@ -69,6 +59,11 @@ def page(tab, server):
     assert not faults
     assert all(url.startswith(server.url) and not re.search(r"caller|\?", url) for url in urls)
     assert tab.locator("main img, main b, nav b").count() == 0
+
+
+def is_fault(line):
+    """The browser also logs each reply of 400 or more as an error."""
+    return line.type == "error" and "Failed to load resource" not in line.text
 
 
 def button(page, name):

@@ -48,8 +48,10 @@ function patchElement(present, wanted) {
 
 function set(element, name, value) {
   if (name.startsWith("on")) element[name] = value;
-  else if (name === "style") element.style.cssText = value; // The policy forbids the attribute.
-  else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  else if (name === "style")
+    element.style.cssText = value; // The policy forbids the attribute.
+  else if (value !== false && value != null)
+    element.setAttribute(name, value === true ? "" : value);
 }
 
 function nodesOf(children) {

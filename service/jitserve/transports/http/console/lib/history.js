@@ -70,7 +70,8 @@ function countsOf({ models }) {
 
 /** A version counts from zero each time that it is loaded. */
 function change(before, now) {
-  if (!before || before.latency_counts.some((count, i) => count > now.latency_counts[i])) return now;
+  if (!before || before.latency_counts.some((count, i) => count > now.latency_counts[i]))
+    return now;
   if (before.calls > now.calls || before.errors > now.errors) return now;
   return {
     ...now,

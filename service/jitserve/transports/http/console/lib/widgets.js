@@ -30,17 +30,36 @@ export function meter(share, colour = "var(--accent)") {
 export function table(columns, rows, { numeric = [] } = {}) {
   const headings = Object.keys(columns);
   const kind = (heading) => (numeric.includes(heading) ? ".number" : "");
-  const cell = (row, heading) => h(`td${kind(heading)}`, { "data-label": heading }, columns[heading](row));
+  const cell = (row, heading) =>
+    h(`td${kind(heading)}`, { "data-label": heading }, columns[heading](row));
   return h(
     "table.list",
-    h("thead", h("tr", headings.map((each) => h(`th${kind(each)}`, { scope: "col" }, each)))),
-    h("tbody", rows.map((row) => h("tr", headings.map((each) => cell(row, each))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        headings.map((each) => h(`th${kind(each)}`, { scope: "col" }, each)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) =>
+        h(
+          "tr",
+          headings.map((each) => cell(row, each)),
+        ),
+      ),
+    ),
   );
 }
 
 /** `choices` are pairs of a value and its text. */
 export function select(choices, attributes) {
-  return h("select", attributes, choices.map(([value, text]) => h("option", { value }, text)));
+  return h(
+    "select",
+    attributes,
+    choices.map(([value, text]) => h("option", { value }, text)),
+  );
 }
 
 /** Buttons of which one is pressed. */

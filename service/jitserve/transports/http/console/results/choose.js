@@ -16,12 +16,16 @@ const LONGEST_SHOWN = 100_000;
 
 export async function viewOf(outputs, { described, entries }, page) {
   if (!described.python) {
-    return h("div.stack", described.outputs.map((each) => tensorView(each, outputs[each.name])));
+    return h(
+      "div.stack",
+      described.outputs.map((each) => tensorView(each, outputs[each.name])),
+    );
   }
   const { result } = outputs;
   const { kind, dtype, is_list: isList } = described.python.result;
   const texts = entries.find((entry) => entry.isText && entry.isList)?.value;
-  const every = (test) => Array.isArray(result) && result.every((item) => isObject(item) && test(item));
+  const every = (test) =>
+    Array.isArray(result) && result.every((item) => isObject(item) && test(item));
 
   if (kind === "bytes" && !isList) return bytesView(fromBase64(result));
   if (kind === "array" || (result?.length && shapeOf(result))) {
@@ -34,12 +38,18 @@ export async function viewOf(outputs, { described, entries }, page) {
     if (isTable(result)) return tableView(result, page);
     if (isFinding(result)) return findingsView([result], page);
   }
-  return beside(page && new Picture(page), typeof result === "string" ? textView(result) : jsonView(result));
+  return beside(
+    page && new Picture(page),
+    typeof result === "string" ? textView(result) : jsonView(result),
+  );
 }
 
 export function jsonView(value) {
   const text = writeJson(value);
-  const copy = h("div.row.end", copyButton("Copy JSON", () => text));
+  const copy = h(
+    "div.row.end",
+    copyButton("Copy JSON", () => text),
+  );
   return h("div.stack.tight", code(shortened(text, LONGEST_SHOWN)), copy);
 }
 

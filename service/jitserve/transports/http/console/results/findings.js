@@ -22,14 +22,21 @@ export async function findingsView(all, page) {
     const id = Number.isInteger(item.id) ? item.id : labels.indexOf(item.label);
     const name = String(item.label ?? item.text ?? `Box ${position + 1}`);
     const corners = picture && outlineOf(item);
-    rows.push(isProse ? lineRow(item) : scoreRow(name, item.score, corners ? colourOf(id) : undefined));
+    rows.push(
+      isProse ? lineRow(item) : scoreRow(name, item.score, corners ? colourOf(id) : undefined),
+    );
     if (!corners) continue;
     picture.outline(corners, id, { caption: "label" in item && name, partner: rows.at(-1) });
-    if (typeof item.mask === "string") await picture.tint(item.mask, (value) => (value ? id : null), item.box);
+    if (typeof item.mask === "string")
+      await picture.tint(item.mask, (value) => (value ? id : null), item.box);
   }
   if (!items.length) return beside(picture, empty("Nothing was found."));
   const copy = isProse && copyButton("Copy text", () => items.map((item) => item.text).join("\n"));
-  const heading = h("div.row.spread", h("h3", count(items.length, isProse ? "line" : "result")), copy);
+  const heading = h(
+    "div.row.spread",
+    h("h3", count(items.length, isProse ? "line" : "result")),
+    copy,
+  );
   return beside(picture, heading, rowList(rows));
 }
 
@@ -38,7 +45,12 @@ export const rowList = (rows) => h("ol.rows", { tabindex: 0 }, rows);
 export function scoreRow(name, score, colour) {
   const isShare = Number.isFinite(score) && score >= 0 && score <= 1;
   const figure = isShare ? percent(score) : Number.isFinite(score) && rounded(score);
-  return h("li", h("span.name", { dir: "auto" }, name), h("span.score", figure), isShare && meter(score, colour));
+  return h(
+    "li",
+    h("span.name", { dir: "auto" }, name),
+    h("span.score", figure),
+    isShare && meter(score, colour),
+  );
 }
 
 function lineRow({ text, score }) {
@@ -47,6 +59,9 @@ function lineRow({ text, score }) {
 }
 
 export function textView(text) {
-  const copy = h("div.row.end", copyButton("Copy text", () => text));
+  const copy = h(
+    "div.row.end",
+    copyButton("Copy text", () => text),
+  );
   return h("div.stack.tight", h("p.prose", { dir: "auto" }, text), copy);
 }

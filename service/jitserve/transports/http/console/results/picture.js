@@ -26,7 +26,12 @@ export function cornersOf(box) {
   if (box.length > 2 && box.every((corner) => corner.length === 2)) return box;
   if (box.length !== 4 || !box.every(Number.isFinite)) return null;
   const [left, top, right, bottom] = box;
-  return [[left, top], [right, top], [right, bottom], [left, bottom]];
+  return [
+    [left, top],
+    [right, top],
+    [right, bottom],
+    [left, bottom],
+  ];
 }
 
 export function beside(picture, ...content) {
@@ -43,19 +48,30 @@ export class Picture {
   constructor({ bitmap, width, height }) {
     [this.#width, this.#height] = [width, height];
     const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
-    const size = { width: Math.ceil(bitmap.width * scale), height: Math.ceil(bitmap.height * scale) };
+    const size = {
+      width: Math.ceil(bitmap.width * scale),
+      height: Math.ceil(bitmap.height * scale),
+    };
     const canvas = h("canvas", { ...size, role: "img", "aria-label": "The picture" });
     this.#pen = canvas.getContext("2d");
     this.#pen.drawImage(bitmap, 0, 0, size.width, size.height);
     this.#pen.scale(size.width / width, size.height / height);
     this.#outlines = h("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" });
-    this.element = h("div.picture", { style: `--ratio: ${width / height}` }, canvas, this.#outlines);
+    this.element = h(
+      "div.picture",
+      { style: `--ratio: ${width / height}` },
+      canvas,
+      this.#outlines,
+    );
   }
 
   /** Pointing at the outline or at its `partner` in a list lights up both. */
   outline(corners, id, { caption, partner }) {
     const tone = `--tone: ${colourOf(id)}`;
-    const polygon = h(caption ? "polygon" : "polygon.faint", { points: corners.join(" "), style: tone });
+    const polygon = h(caption ? "polygon" : "polygon.faint", {
+      points: corners.join(" "),
+      style: tone,
+    });
     this.#outlines.append(polygon);
     const pair = [polygon, partner].filter(Boolean);
     const light = (isLit) => pair.forEach((each) => each.classList.toggle("lit", isLit));
@@ -66,7 +82,8 @@ export class Picture {
     polygon.onclick = () => partner?.scrollIntoView({ block: "nearest" });
     if (!caption) return;
     const [left, top] = [this.#width, this.#height].map(
-      (size, axis) => (100 * Math.max(0, Math.min(...corners.map((corner) => corner[axis])))) / size,
+      (size, axis) =>
+        (100 * Math.max(0, Math.min(...corners.map((corner) => corner[axis])))) / size,
     );
     this.element.append(h("span.tag", { style: `${tone}; left: ${left}%; top: ${top}%` }, caption));
   }

@@ -6,7 +6,8 @@ import { notice } from "../lib/widgets.js";
 import { rowList, scoreRow } from "./findings.js";
 import { Picture, beside, colourOf } from "./picture.js";
 
-export const isSegmentation = ({ mask, classes }) => typeof mask === "string" && Array.isArray(classes);
+export const isSegmentation = ({ mask, classes }) =>
+  typeof mask === "string" && Array.isArray(classes);
 
 export async function segmentationView({ mask, classes, width, height }, page) {
   const picture = new Picture(page);
@@ -14,7 +15,12 @@ export async function segmentationView({ mask, classes, width, height }, page) {
   return beside(
     picture,
     h("h3", `${count(classes.length, "region")}, by share of the picture`),
-    rowList(classes.map(({ id, label, pixels }) => scoreRow(label, pixels / (width * height), colourOf(id)))),
-    !isDrawn && notice("warn", "The mask is not drawn: a browser reads at most 256 classes from it."),
+    rowList(
+      classes.map(({ id, label, pixels }) =>
+        scoreRow(label, pixels / (width * height), colourOf(id)),
+      ),
+    ),
+    !isDrawn &&
+      notice("warn", "The mask is not drawn: a browser reads at most 256 classes from it."),
   );
 }

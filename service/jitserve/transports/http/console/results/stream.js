@@ -29,7 +29,14 @@ export class StreamView {
   #addText(text) {
     this.#prose.append(text);
     if (this.#whole.firstChild) return;
-    fill(this.#whole, this.#prose, h("div.row.end", copyButton("Copy text", () => this.#prose.textContent)));
+    fill(
+      this.#whole,
+      this.#prose,
+      h(
+        "div.row.end",
+        copyButton("Copy text", () => this.#prose.textContent),
+      ),
+    );
   }
 
   #list(value, seconds) {

@@ -18,7 +18,11 @@ export function tableView({ html, cells, complete }, page) {
   const size = `${count(grid.rows.length, "row")}, ${count(boxes.length, "cell")}`;
   return beside(
     picture,
-    h("div.row.spread", h("h3", size), copyButton("Copy HTML", () => html)),
+    h(
+      "div.row.spread",
+      h("h3", size),
+      copyButton("Copy HTML", () => html),
+    ),
     h("div.scroll", { tabindex: 0 }, grid),
     complete === false && notice("warn", "The table is longer than the model can describe."),
   );
@@ -32,5 +36,11 @@ function gridOf(html) {
     return h("td", { colspan: span("colspan"), rowspan: span("rowspan") }, ++number);
   };
   const rows = html.split(/<tr\b/).slice(1);
-  return h("table.grid", h("tbody", rows.map((row) => h("tr", row.match(/<t[dh]\b[^>]*>/g)?.map(cell)))));
+  return h(
+    "table.grid",
+    h(
+      "tbody",
+      rows.map((row) => h("tr", row.match(/<t[dh]\b[^>]*>/g)?.map(cell))),
+    ),
+  );
 }

@@ -29,7 +29,11 @@ export function tensorView({ name, dtype }, value) {
   const size = `${whole(rows.length)} × ${whole(rows[0]?.length ?? 0)}`;
   return h(
     "section.stack.tight",
-    h("div.row.spread", h("div.row", h("code.strong", name), type), copyButton("Copy", () => writeJson(value))),
+    h(
+      "div.row.spread",
+      h("div.row", h("code.strong", name), type),
+      copyButton("Copy", () => writeJson(value)),
+    ),
     range && facts(range),
     range && isCut && heatMap(rows, range),
     h("div.scroll", { tabindex: 0 }, valueTable(rows, range)),
@@ -51,7 +55,8 @@ function rangeOf(rows) {
   return size > 1 ? { min, max, mean: total / size } : null;
 }
 
-const shareOf = (value, { min, max }) => (Number.isFinite(value) && (value - min) / (max - min)) || 0;
+const shareOf = (value, { min, max }) =>
+  (Number.isFinite(value) && (value - min) / (max - min)) || 0;
 
 function brief(value) {
   if (!Number.isFinite(value) || Number.isInteger(value)) return String(value);
@@ -65,7 +70,11 @@ function facts(range) {
 
 function valueTable(rows, range) {
   const cell = (value) =>
-    h("td", { title: String(value), style: `--share: ${range ? shareOf(value, range) : 0}` }, brief(value));
+    h(
+      "td",
+      { title: String(value), style: `--share: ${range ? shareOf(value, range) : 0}` },
+      brief(value),
+    );
   const row = (values) => h("tr", values.slice(0, MOST_COLUMNS).map(cell));
   return h("table.grid.heat", h("tbody", rows.slice(0, MOST_ROWS).map(row)));
 }
@@ -82,7 +91,13 @@ function heatMap(rows, range) {
     }
   }
   const style = `height: ${Math.min(24 * height, 280)}px`;
-  const canvas = h("canvas.heat-map", { width, height, style, role: "img", "aria-label": "Heat map" });
+  const canvas = h("canvas.heat-map", {
+    width,
+    height,
+    style,
+    role: "img",
+    "aria-label": "Heat map",
+  });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }

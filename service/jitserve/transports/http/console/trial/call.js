@@ -21,7 +21,9 @@ export function formParts({ entries }) {
   return entries.flatMap(({ name, files, value, json, isList, isText }) => {
     if (files) return files.map((file) => [name, file]);
     if (isText) return [value].flat().map((text) => [name, text]);
-    return isList && Array.isArray(value) ? value.map((item) => [name, writeJson(item)]) : [[name, json]];
+    return isList && Array.isArray(value)
+      ? value.map((item) => [name, writeJson(item)])
+      : [[name, json]];
   });
 }
 
@@ -44,7 +46,7 @@ export async function* repliesTo(call, signal) {
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
-  for (let piece; !(piece = await reader.read().catch(() => ({ done: true }))).done; ) {
+  for (let piece; !(piece = await reader.read().catch(() => ({ done: true }))).done;) {
     const events = (unread + piece.value).split("\n\n");
     unread = events.pop();
     for (const event of events) {

@@ -9,7 +9,8 @@ const LONGEST_EDITED = 50_000; // Characters. A text area gets slow beyond.
 
 export function fieldFor(parameter, example, onFile) {
   const { kind, dtype, is_list: isList } = parameter;
-  const choices = !isList && (dtype === "bool" && kind === "number" ? [true, false] : schemaOf(parameter).enum);
+  const choices =
+    !isList && (dtype === "bool" && kind === "number" ? [true, false] : schemaOf(parameter).enum);
   if (kind === "bytes") return new FileField(parameter, example, onFile);
   if (choices) return new ChoiceField(parameter, example, choices);
   return kind === "text" ? new TextField(parameter, example) : new JsonField(parameter, example);
@@ -58,7 +59,10 @@ function placeholderOf(parameter) {
 class ChoiceField extends Field {
   constructor(parameter, example, choices) {
     const pairs = choices.map((choice) => [writeJson(choice), String(choice)]);
-    super(parameter, select(parameter.required ? pairs : [["", placeholderOf(parameter)], ...pairs], {}));
+    super(
+      parameter,
+      select(parameter.required ? pairs : [["", placeholderOf(parameter)], ...pairs], {}),
+    );
     if (example !== undefined) this.control.value = writeJson(example);
   }
 
@@ -70,7 +74,10 @@ class ChoiceField extends Field {
 class TextField extends Field {
   constructor(parameter, example) {
     const { is_list: isList, required } = parameter;
-    const attributes = { rows: isList ? 5 : required ? 2 : 1, placeholder: placeholderOf(parameter) };
+    const attributes = {
+      rows: isList ? 5 : required ? 2 : 1,
+      placeholder: placeholderOf(parameter),
+    };
     const text = [example ?? []].flat().join("\n");
     super(parameter, h("textarea", attributes, text), { note: isList ? "One on each line" : "" });
   }
@@ -88,7 +95,10 @@ class JsonField extends Field {
 
   constructor(parameter, example) {
     const isLong = parameter.required && (parameter.kind !== "number" || parameter.is_list);
-    super(parameter, h(isLong ? "textarea.mono" : "input.mono", { rows: isLong && 6, spellcheck: "false" }));
+    super(
+      parameter,
+      h(isLong ? "textarea.mono" : "input.mono", { rows: isLong && 6, spellcheck: "false" }),
+    );
     this.#show(example === undefined ? "" : writeJson(example), "An example");
   }
 
@@ -127,7 +137,12 @@ class FileField extends Field {
   constructor(parameter, example, onFile) {
     const input = h("input.unseen", { type: "file", multiple: parameter.is_list });
     const names = h("strong");
-    const zone = h("span.drop", input, names, h("span.muted.small", "Drop, paste or choose a file"));
+    const zone = h(
+      "span.drop",
+      input,
+      names,
+      h("span.muted.small", "Drop, paste or choose a file"),
+    );
     super(parameter, input, { shown: zone });
     [this.#names, this.#onFile] = [names, onFile];
     input.onchange = () => {

@@ -34,7 +34,9 @@ export class Form {
 
   get elements() {
     const having = (required) =>
-      this.#fields.filter((each) => each.parameter.required === required).map((each) => each.element);
+      this.#fields
+        .filter((each) => each.parameter.required === required)
+        .map((each) => each.element);
     const options = having(false);
     if (options.length <= MOST_OPEN_OPTIONS) return [having(true), options];
     return [having(true), h("details", h("summary", "More options"), h("div.stack", options))];

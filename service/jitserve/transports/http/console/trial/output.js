@@ -63,7 +63,9 @@ export class Output {
       for await (const text of repliesTo(call, signal)) {
         seconds = elapsed();
         const reply = parseJson(text);
-        const view = await (stream ? stream.add(reply.outputs, seconds) : viewOf(reply.outputs, call, page));
+        const view = await (stream
+          ? stream.add(reply.outputs, seconds)
+          : viewOf(reply.outputs, call, page));
         if (signal.aborted) return;
         version = reply.version;
         this.#texts.push(text);
@@ -97,7 +99,9 @@ export class Output {
   #showJson() {
     if (this.#views.JSON.hidden) return;
     const replies = this.#texts.map(parseJson);
-    const shown = replies.length ? jsonView(replies.length > 1 ? replies : replies[0]) : empty("No reply.");
+    const shown = replies.length
+      ? jsonView(replies.length > 1 ? replies : replies[0])
+      : empty("No reply.");
     fill(this.#views.JSON, shown);
   }
 }

@@ -17,7 +17,9 @@ export async function pageOf(file, number, target, signal) {
   if (!file) return null;
   if (known.get(file)?.number === number) return known.get(file);
   // If the server cannot read it, the call itself will say why.
-  const page = await (target ? fromServer(file, number, target, signal).catch(() => null) : fromBrowser(file));
+  const page = await (target
+    ? fromServer(file, number, target, signal).catch(() => null)
+    : fromBrowser(file));
   known.set(file, page);
   return page;
 }

@@ -32,7 +32,8 @@ export async function exampleFor(described, task, invented) {
 }
 
 async function fileFor(name, task, invented) {
-  if (!PICTURE_NAME.test(name)) return new File([fromBase64([invented].flat()[0] ?? "")], "example.bin");
+  if (!PICTURE_NAME.test(name))
+    return new File([fromBase64([invented].flat()[0] ?? "")], "example.bin");
   const canvas = task === "text_recognition" ? drawLine() : drawInvoice();
   const blob = await new Promise((resolve) => canvas.toBlob(resolve));
   return new File([blob], "sample.png", { type: blob.type });

@@ -22,7 +22,11 @@ export class Snippets {
       this.#language = language;
       this.show(this.#call);
     });
-    const aside = h("div.row", languages, copyButton("Copy", () => this.#code.textContent));
+    const aside = h(
+      "div.row",
+      languages,
+      copyButton("Copy", () => this.#code.textContent),
+    );
     this.element = card({ title: "Code", aside }, h("div.stack.tight", this.#code, this.#download));
     this.element.classList.add("snippets");
   }
@@ -31,13 +35,17 @@ export class Snippets {
     this.#call = call;
     if (!call) return;
     fill(this.#code, WRITERS[this.#language](call));
-    fill(this.#download, isLong(call) && saveButton(`Save ${BODY_FILE}`, BODY_FILE, () => jsonBody(call)));
+    fill(
+      this.#download,
+      isLong(call) && saveButton(`Save ${BODY_FILE}`, BODY_FILE, () => jsonBody(call)),
+    );
   }
 }
 
 const isLong = (call) => !hasFiles(call) && jsonBody(call).length > LONGEST_INLINE;
 const address = (path) => new URL(path, location.href).href;
-const shellWord = (text) => (/^[\w@=:/.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+const shellWord = (text) =>
+  /^[\w@=:/.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 function curl(call) {
   const lines = [`curl ${shellWord(address(pathOf(call)))}`];
@@ -71,10 +79,12 @@ function python(call) {
   ];
   const callee = `model.function(${writeJson(described.name)})`;
   const use = isStream(call)
-    ? [`    for value in ${callee}.stream(**inputs):`, "        print(value)"]
+    ? [`    for value in ${callee}.run_stream(inputs):`, "        print(value)"]
     : [`    print(${callee}.run(inputs))`];
   const client = `with jitserve.Client(${settings.join(", ")}) as model:`;
-  return [...imports.filter(Boolean), "", `inputs = ${pythonInputs(call)}`, client, ...use].join("\n");
+  return [...imports.filter(Boolean), "", `inputs = ${pythonInputs(call)}`, client, ...use].join(
+    "\n",
+  );
 }
 
 function pythonInputs(call) {

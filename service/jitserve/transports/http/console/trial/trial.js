@@ -25,7 +25,10 @@ export class Trial {
     this.#status = status;
     this.#target = target;
     const names = bestFirst(status);
-    const choice = select(names.map((name) => [name, name]), { "aria-label": "Function" });
+    const choice = select(
+      names.map((name) => [name, name]),
+      { "aria-label": "Function" },
+    );
     choice.onchange = () => this.#choose(choice.value);
     const stop = h("button.button.stop", { type: "button", onclick: () => this.close() }, "Stop");
     const buttons = h("div.row", h("button.button.primary", "Run"), stop);

@@ -10,7 +10,9 @@ export function activity(model, history) {
   const isOwn = (each) => each.model === model.name;
   const rows = model.functions.map((row) => ({
     ...row,
-    now: history.recent((each) => isOwn(each) && each.version === row.version && each.name === row.name),
+    now: history.recent(
+      (each) => isOwn(each) && each.version === row.version && each.name === row.name,
+    ),
   }));
   const figures = {
     "Calls/s": ({ now }) => rate(now.rate),

@@ -16,11 +16,16 @@ const CHARTS = [
 export function charts(history, isChosen) {
   const [points, now] = [history.series(isChosen), history.recent(isChosen)];
   const span = SPAN_STEP_SECONDS * (Math.ceil(points[0]?.age / SPAN_STEP_SECONDS) || 1);
-  return h("div.charts", CHARTS.map((each) => chart(each, points, now, span)));
+  return h(
+    "div.charts",
+    CHARTS.map((each) => chart(each, points, now, span)),
+  );
 }
 
 function chart({ title, lines, tone, show, unit, least }, points, now, span) {
-  const top = roundUp(Math.max(least, ...points.flatMap((point) => lines.map((key) => point[key]))));
+  const top = roundUp(
+    Math.max(least, ...points.flatMap((point) => lines.map((key) => point[key]))),
+  );
   const [main, second] = lines;
   const runs = (key) => runsOf(points, key, top, span);
   const note = second ? `median · ${second} ${show(now[second])}` : unit;

@@ -31,7 +31,10 @@ function functionCard({ name, inputs, outputs, python, batching, pools, precisio
       ),
       part("Pools", pools.map(pool)),
       state.length > 0 &&
-        part("State of a sequence", state.map((each) => h("p", h("code", `${each.output} → ${each.input}`)))),
+        part(
+          "State of a sequence",
+          state.map((each) => h("p", h("code", `${each.output} → ${each.input}`))),
+        ),
     ),
   );
 }
@@ -51,13 +54,20 @@ function pool({ device, engines, provider }) {
 }
 
 function attributeTable(attributes) {
-  const rows = Object.entries(attributes).map(([name, value]) => ({ name, value, text: writeJson(value) }));
+  const rows = Object.entries(attributes).map(([name, value]) => ({
+    name,
+    value,
+    text: writeJson(value),
+  }));
   const columns = {
     Name: ({ name }) => h("code.strong", name),
     Value: ({ value, text }) => [
       h("code", shortened(text, LONGEST_VALUE)),
       text.length > LONGEST_VALUE &&
-        copyButton(Array.isArray(value) ? `Copy ${count(value.length, "item")}` : "Copy", () => text),
+        copyButton(
+          Array.isArray(value) ? `Copy ${count(value.length, "item")}` : "Copy",
+          () => text,
+        ),
     ],
   };
   return table(columns, rows);

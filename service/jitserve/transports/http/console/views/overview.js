@@ -17,7 +17,9 @@ export function overview(summary, history) {
     problems(summary),
     card(
       { title: "Models" },
-      models.length ? modelTable(models, history) : empty("No model was found in the served paths."),
+      models.length
+        ? modelTable(models, history)
+        : empty("No model was found in the served paths."),
     ),
   );
 }

@@ -38,7 +38,9 @@ function versionTable({ traffic, labels, shadow, versions }) {
       Object.keys(labels).map((label) => labels[label] === version && badge(label)),
     ],
     Share: (row) =>
-      row === shadow ? badge("Shadow", "accent") : h("div.share", meter(share(row)), percent(share(row))),
+      row === shadow
+        ? badge("Shadow", "accent")
+        : h("div.share", meter(share(row)), percent(share(row))),
     ...figures,
   };
   return table(columns, rows, { numeric: Object.keys(figures) });
