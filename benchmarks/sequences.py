@@ -104,8 +104,8 @@ def measure(port, way, callers, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--callers", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--rounds", type=int, default=7)
     flags = parser.parse_args()
     rates = {name: [] for name in WAYS}
     with Server(EXAMPLE, "--workers", 2) as server:
