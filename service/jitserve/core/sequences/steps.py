@@ -157,7 +157,7 @@ class Sequences:
             return
         if turn.before.status != Status.OPEN:
             raise self._gone(request, turn.before.status)
-        if (version := self._version_of(record)) is None:
+        if (version := self._catalog.loaded(int(self._shared.load[record]))) is None:
             turn.before = Before(Status.LOST, 0)
             self.records.close(record, Status.LOST)
             raise self._gone(request, Status.LOST)
@@ -177,7 +177,7 @@ class Sequences:
         for sibling in self._catalog.stateful_functions(version.model):
             record = self._shared.find(self._key(request, sibling))
             if record is not None and self._shared.is_live(record):
-                own = self._version_of(record)
+                own = self._catalog.loaded(int(self._shared.next_load[record]))
                 if own is not None and name in own.functions:
                     _move(request, own)
                     return
@@ -222,9 +222,6 @@ class Sequences:
     def _leave(self, place: Place) -> None:
         self.records.touch(place.record)
         self.lines.leave(place)
-
-    def _version_of(self, record: int) -> ServedVersion | None:
-        return self._catalog.loaded(int(self._shared.load[record]))
 
     def _key(self, request: Request, function: str) -> bytes:
         """With the caller's API key in it, so that each has its own ids and sees no others."""

@@ -159,7 +159,8 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         else:
             self._in_thread(partial(codec.decode, signature, parsed), parsed.size, self._submit)
 
-    _decode_again = _decode
+    def _decode_again(self, source: codec.Parsed) -> None:
+        self._decode(source)
 
     def _admit(self, model: str, version: str, size: int) -> None:
         request = self._request

@@ -34,6 +34,11 @@ _ERROR: Schema = {
 _NAMES: Schema = {"type": "array", "items": {"type": "string"}}
 _EVENTS = {"type": "string", "description": "An event for each value, and then `end` or `error`"}
 _SEED: Schema = {"type": "integer", "minimum": 0, "description": "Makes random draws repeatable"}
+_STEP: Schema = {
+    "sequence_id": {"type": ["integer", "string"], "description": "The server keeps its state"},
+    "sequence_start": {"type": "boolean"},
+    "sequence_end": {"type": "boolean"},
+}
 _FILE: Schema = {"type": "string", "format": "binary"}
 _V2_TENSOR: Schema = {
     "type": "object",
@@ -78,10 +83,11 @@ def with_inference(document: Schema, versions: Sequence[ServedVersion], guarded:
 
 def _function_operation(version: ServedVersion, function: Servable) -> Schema:
     signature = function.signature
-    required = {"required": [each.name for each in signature.required]}
+    required = {"required": [each.name for each in signature.of_steps.required]}
     inputs = _values(signature.parameters) | required | {"additionalProperties": False}
     chosen = {"type": "array", "items": {"enum": [each.name for each in signature.results]}}
-    request = _object(inputs=inputs, outputs=chosen, seed=_SEED) | {"required": ["inputs"]}
+    step = _STEP if signature.state else {}
+    request = _object(inputs=inputs, outputs=chosen, seed=_SEED, **step) | {"required": ["inputs"]}
     reply = _reply(_values(signature.results))
     operation = _operation(f"Call {function.name}", version.model, request, reply)
     operation["description"] = signature.description or _shown(signature)
