@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from tests.published import from_hub
 from tests.service.functions.folders import post
-from tests.service.streams.test_events import END, read
+from tests.service.streams.reading import END, read
 from tests.serving import Server
 
 MAKE_MODEL = Path(__file__).parents[2] / "examples" / "generation" / "make_model.py"

@@ -8,6 +8,7 @@ import asyncio
 import errno
 import ssl
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 
@@ -50,6 +51,8 @@ class Connection:
         """How many of its requests have succeeded since the last failure."""
         self.since: float | None = None
         """The moment from which the request in progress counts, or None while idle."""
+        self.event_times: list[float] = []
+        """When each value of that request's stream came."""
         self.ended = ended
         self.socket: Socket | None = None
         self._endpoint = endpoint
@@ -57,9 +60,13 @@ class Connection:
 
     def send(self, since: float) -> None:
         self.since = since
+        self.event_times.clear()
         if self.socket is None or not self.socket.send():
             self.drop()
             self._connecting = asyncio.create_task(self._connect())
+
+    def note_event(self) -> None:
+        self.event_times.append(perf_counter())
 
     def drop(self) -> None:
         """Close the socket, without a word to `ended`."""

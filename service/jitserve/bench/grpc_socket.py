@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitserve.bench.connection import Connection, Failure
+from jitserve.bench.events import GrpcMessages
 from jitserve.wire.grpc import frames
 from jitserve.wire.grpc.calls import Code, status_of
 from jitserve.wire.grpc.frames import ProtocolError
@@ -20,6 +21,7 @@ class GrpcRequest:
     """With its prefix. It takes what `Script.message` does."""
     reply: bytearray | None = None
     """Where to put the reply, if it is wanted."""
+    is_stream: bool = False
 
 
 def failure_kind(code: Code) -> str:
@@ -37,7 +39,7 @@ class GrpcSocket(Http2):
         if self._is_leaving or self.last_id >= frames.LARGEST or self.transport.is_closing():
             return False
         self.last_id += 2 if self.last_id else 1
-        stream = self.streams[self.last_id] = _Call(self)
+        stream = self.streams[self.last_id] = _Call(self, self._owner)
         self.send_headers(stream, self.request.headers)
         message = self.request.message(self._owner.number, self._owner.streak)
         self.send_data(stream, [message], trailers=b"")
@@ -89,15 +91,18 @@ class GrpcSocket(Http2):
 
 
 class _Call(Stream):
-    __slots__ = ("_socket",)
+    __slots__ = ("_messages", "_socket")
 
-    def __init__(self, socket: GrpcSocket) -> None:
+    def __init__(self, socket: GrpcSocket, owner: Connection) -> None:
         super().__init__(socket.last_id)
         self._socket = socket
+        self._messages = GrpcMessages(owner.note_event) if socket.request.is_stream else None
 
     def on_data(self, data: bytes) -> None:
         if (reply := self._socket.request.reply) is not None:
             reply += data
+        if self._messages is not None:
+            self._messages.feed(data)
         if self.is_received:
             self._socket.fail(Failure("bad reply", "the reply has no gRPC status"))
 

@@ -23,7 +23,7 @@ from jitserve.wire.steps import Step
 from jitserve_engines import errors
 from jitserve_engines.tensors.signature import Array
 
-_INFER = INFERENCE.path("ModelInfer")
+_INFER, _STREAM_INFER = map(INFERENCE.path, ("ModelInfer", "ModelStreamInfer"))
 _METHODS: dict[Subject, str] = {
     "server": "ServerMetadata",
     "metadata": "ModelMetadata",
@@ -72,7 +72,8 @@ class GrpcTarget(Target):
     ) -> Prepared:
         if form == "json":
             raise errors.InputError("gRPC has no JSON. Leave out --format, or use an HTTP URL.")
-        block, encode = self._headers(_INFER), partial(self._encode, inputs)
+        block = self._headers(_STREAM_INFER if self.reads_streams else _INFER)
+        encode = partial(self._encode, inputs)
 
         def send(message: bytes) -> Failure | None:
             return self._try(GrpcRequest(block, lambda *_: message), wait_seconds)
@@ -85,7 +86,9 @@ class GrpcTarget(Target):
         script = Script(encode, varint, length)
         failure = send(trial := encode(script.trial))
         refusal = self._error(failure) if failure and failure.kind in _REFUSALS else None
-        open_socket = partial(GrpcSocket, GrpcRequest(block, script.message))
+        open_socket = partial(
+            GrpcSocket, GrpcRequest(block, script.message, is_stream=self.reads_streams)
+        )
         return Prepared(open_socket, "binary", len(trial) - PREFIX.size, refusal, end_sequences)
 
     def _encode(self, inputs: Mapping[str, Array], step: Step | None) -> bytes:
@@ -108,6 +111,10 @@ class GrpcTarget(Target):
             b"content-type": CONTENT_TYPE,
             b"te": b"trailers",
         }
+        if (
+            path == _STREAM_INFER
+        ):  # An error is then the call's status, and no message needs parsing.
+            fields[b"triton_grpc_error"] = b"true"
         block = headers.encode((fields | own).items())
         if len(block) >= frames.DEFAULT_FRAME_BYTES:
             raise errors.InputError(f"the headers are over {frames.DEFAULT_FRAME_BYTES} bytes.")

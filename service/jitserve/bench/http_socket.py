@@ -6,9 +6,12 @@ from typing import cast
 import httptools
 
 from jitserve.bench.connection import Connection, Failure
+from jitserve.bench.events import ServerSentEvents
 from jitserve.bench.script import Script
+from jitserve.wire.events import MEDIA_TYPE
 
 _KEPT_OF_AN_ERROR = 1000
+_EVENTS = MEDIA_TYPE.encode()
 
 
 class HttpSocket(asyncio.Protocol):
@@ -23,6 +26,7 @@ class HttpSocket(asyncio.Protocol):
         self._status = 0
         self._has_length = self._is_complete = self._stays_open = False
         self._error_body = b""
+        self._events: ServerSentEvents | None = None
 
     def send(self) -> bool:
         if self.transport.is_closing():
@@ -61,20 +65,25 @@ class HttpSocket(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._has_length and name.lower() in (b"content-length", b"transfer-encoding"):
             self._has_length = True
+        elif value.startswith(_EVENTS) and name.lower() == b"content-type":
+            self._events = ServerSentEvents(self._owner.note_event)
 
     def on_headers_complete(self) -> None:
         self._status = self._parser.get_status_code()
         self._stays_open = self._parser.should_keep_alive()
 
     def on_body(self, chunk: bytes) -> None:
-        if self._status != 200 and len(self._error_body) < _KEPT_OF_AN_ERROR:
+        if self._events is not None:
+            self._events.feed(chunk)
+        elif self._status != 200 and len(self._error_body) < _KEPT_OF_AN_ERROR:
             self._error_body += chunk[:_KEPT_OF_AN_ERROR]
 
     def on_message_complete(self) -> None:
         self._is_complete = self._status >= 200  # A 1xx has the real reply behind it.
 
     def _finish(self) -> None:
-        failure = None
+        events, self._events = self._events, None
+        failure = events.failure if events else None
         if self._status != 200:
             failure = Failure(f"HTTP {self._status}", self._error_body)
             self._error_body = b""

@@ -14,6 +14,7 @@ from jitserve.bench.target import Prepared, Subject, Target
 from jitserve.client.addresses import Verify, model_path, server_url
 from jitserve.client.bodies import binary_request, json_request
 from jitserve.client.requests import Answer, error_of, exchange, reaching
+from jitserve.wire import events
 from jitserve.wire.steps import Step
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
 from jitserve_engines.tensors.signature import Array
@@ -52,7 +53,8 @@ class HttpTarget(Target):
             form = "binary" if self.server()[1] else "json"
 
         def encode(step: Step | None) -> tuple[bytes, dict[str, str]]:
-            return (binary_request if form == "binary" else json_request)(inputs, step=step)
+            body, own = (binary_request if form == "binary" else json_request)(inputs, step=step)
+            return body, own | ({"accept": events.MEDIA_TYPE} if self.reads_streams else {})
 
         def end_sequences() -> None:
             for step in script.last_steps():
@@ -95,4 +97,7 @@ class HttpTarget(Target):
             method, path, content=body, headers=fields, timeout=wait_seconds
         )
         with reaching(self.url):
-            return exchange(self._http, request, wait_seconds)
+            answer = exchange(self._http, request, wait_seconds)
+        if answer.stream is not None:  # That it begins is enough.
+            answer.stream.close()
+        return answer

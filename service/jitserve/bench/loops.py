@@ -92,10 +92,13 @@ class Loop:
     def _ended(self, connection: Connection, failure: Failure | None) -> None:
         now = perf_counter()
         assert connection.since is not None
-        latency, connection.since = now - connection.since, None
+        since, connection.since = connection.since, None
+        latency = now - since
         connection.streak = 0 if failure else connection.streak + 1
         if failure is None and latency <= self._timeout:
             self.recorder.succeed(now, latency)
+            if connection.event_times:
+                self.recorder.add_events(since, connection.event_times)
         else:
             self.recorder.fail(now, failure or self._timed_out)
         self._reuse(connection, now, failure)

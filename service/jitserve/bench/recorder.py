@@ -4,6 +4,8 @@ import contextlib
 import json
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -27,6 +29,7 @@ class Recorder:
         self._width = seconds / max(1, min(_SLICES, int(seconds / _SHORTEST_SLICE)))
         self._latencies: defaultdict[int, array[float]] = defaultdict(lambda: array("f"))
         self._failures: Counter[int] = Counter()
+        self._until_first, self._between = array("f"), array("f")
 
     @property
     def successes(self) -> int:
@@ -35,6 +38,11 @@ class Recorder:
     def succeed(self, now: float, latency: float) -> None:
         self.last_success_at = now
         self._latencies[int((now - self.started_at) / self._width)].append(latency)
+
+    def add_events(self, since: float, times: Sequence[float]) -> None:
+        """Of a stream that has succeeded."""
+        self._until_first.append(times[0] - since)
+        self._between.extend(later - earlier for earlier, later in pairwise(times))
 
     def fail(self, now: float, failure: Failure, count: int = 1) -> None:
         self.errors[failure.kind] += count
@@ -45,6 +53,12 @@ class Recorder:
     def latency(self) -> Latency | None:
         slices = [np.frombuffer(each, np.float32) for each in self._latencies.values()]
         return _summary(np.concatenate(slices)) if slices else None
+
+    def first_event(self) -> Latency | None:
+        return _summary(np.array(self._until_first)) if self._until_first else None
+
+    def between_events(self) -> Latency | None:
+        return _summary(np.array(self._between)) if self._between else None
 
     def timeline(self, sent_for: float) -> list[Moment]:
         """The last slice is left out if it holds only the replies that sending's end left."""

@@ -56,6 +56,9 @@ class Step:
     """The share of the time in which the generator worked, or waited for a core."""
     warnings: list[str]
     timeline: list[Moment]
+    first_event_ms: Latency | None = None
+    """For streams, as is the next."""
+    between_events_ms: Latency | None = None
     server_queue_ms: float | None = None
     server_compute_ms: float | None = None
     held: bool | None = None

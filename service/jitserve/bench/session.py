@@ -163,6 +163,8 @@ def _measured(load: Load, loop: Loop, busy_seconds: float) -> Step:
         generator_busy=round(busy, 3),
         warnings=list(bottlenecks(busy, loop.late_sends, loop.cap_waits, requests)),
         timeline=recorder.timeline(seconds),
+        first_event_ms=recorder.first_event(),
+        between_events_ms=recorder.between_events(),
     )
 
 

@@ -55,6 +55,8 @@ class Target(ABC):
         self.address = address
         self.url = shown(address)
         self.model = model
+        self.reads_streams = False
+        """Whether the requests that it prepares ask for their replies as streams."""
         self.tls: ssl.SSLContext | None = None
         if address.scheme in ("https", "grpcs"):
             self.tls = tls_context(verify)
@@ -93,6 +95,13 @@ class Target(ABC):
         """Whether Triton's configuration extension says that it is called in sequences."""
         with contextlib.suppress(Error), understanding("a model's configuration"):
             return "sequence_batching" in self.ask("config", _WAIT_SECONDS)
+        return False
+
+    def is_decoupled(self) -> bool:
+        """Whether that extension says that a request may have many replies."""
+        with contextlib.suppress(Error), understanding("a model's configuration"):
+            config = self.ask("config", _WAIT_SECONDS)
+            return bool(config["model_transaction_policy"]["decoupled"])
         return False
 
     def server(self) -> tuple[str | None, bool]:

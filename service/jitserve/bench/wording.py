@@ -4,6 +4,13 @@ from collections.abc import Iterator
 
 from jitserve.bench.results import Results, Step
 
+_EVENT_HEADINGS = (
+    "first event p50 ms",
+    "first event p99 ms",
+    "between events p50 ms",
+    "between events p99 ms",
+)
+
 
 def number(value: float | None) -> str:
     """Three significant digits, or all those before the point."""
@@ -24,7 +31,7 @@ def describe(results: Results) -> str:
 def table(results: Results) -> tuple[list[str], list[list[str]]]:
     """Headings and rows. A column that no step has a value for is left out."""
     rows = [_row(step) for step in results.steps]
-    optional = ("queue ms", "compute ms", "holds")
+    optional = ("queue ms", "compute ms", "holds", *_EVENT_HEADINGS)
     headings = [
         heading
         for heading in (rows[0] if rows else ())
@@ -54,13 +61,15 @@ def remarks(results: Results) -> Iterator[tuple[str, str]]:
 
 
 def _row(step: Step) -> dict[str, str]:
-    latency = step.latency_ms
+    latency, events = step.latency_ms, (step.first_event_ms, step.between_events_ms)
+    event_times = [ms for each in events for ms in ((each.p50, each.p99) if each else (None, None))]
     return {
         "load": str(step.load),
         "requests/s": number(step.throughput),
         "p50 ms": number(latency.p50 if latency else None),
         "p95 ms": number(latency.p95 if latency else None),
         "p99 ms": number(latency.p99 if latency else None),
+        **dict(zip(_EVENT_HEADINGS, map(number, event_times), strict=True)),
         "queue ms": number(step.server_queue_ms),
         "compute ms": number(step.server_compute_ms),
         "errors": "\n".join(f"{kind}: {count:,}" for kind, count in step.errors.items()) or "0",

@@ -66,6 +66,7 @@ def bench(
     sequence_length: Annotated[
         int | None, _option("Load", "N", "Steps in a sequence; 20 for a function with state.")
     ] = None,
+    stream: connecting.Stream = None,
     shape: Annotated[
         list[str] | None, _option("Inputs", "NAME:1,3,...", "Else dynamic sizes are 1.")
     ] = None,
@@ -117,6 +118,7 @@ def bench(
         headers = checked_headers(connecting.parse_headers(header), api_key)
         verify = connecting.verification(ca_cert, insecure)
         target = _kind_of_target(url)(url, name, version, headers, verify)
+        target.reads_streams = target.is_decoupled() if stream is None else stream
         length = _length_of_sequences(target, sequence_length)
         given = files or (), shape or (), ranges or ()
         request, results = _prepare(target, *given, form, length, timeout)

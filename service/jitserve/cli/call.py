@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jitserve.cli import connecting
-from jitserve_engines.errors import NotFoundError
+from jitserve_engines.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from jitserve.client import Client
@@ -37,6 +37,7 @@ def call(
     files: Files = None,
     output: Output = None,
     describe: Describe = False,
+    stream: connecting.Stream = None,
     seed: Annotated[int | None, typer.Option(help="Makes random draws repeatable.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for the call, with its retries.")] = 60,
     retries: Annotated[int, typer.Option(help="How often to try again after a 503.")] = 3,
@@ -67,6 +68,16 @@ def call(
             return
         function = client.function(function_name)
         signature = function.signature
+        if stream and output is not None:
+            raise InputError("--stream prints each value, so it takes no --output.")
+        if stream is None:  # Parts, such as a document's pages, are one result unless asked for.
+            stream = output is None and bool(signature.yields) and not signature.yields_parts
+        if stream:
+            inputs = value_files.read_values(signature, files or ())
+            for value in function.run_stream(inputs, seed=seed):
+                value_files.write_result(None, value)
+                sys.stdout.buffer.flush()
+            return
         if not signature.has_only_tensors:
             value_files.check_output_path(output, signature)
             (result,) = function.run(value_files.read_values(signature, files or ()), seed=seed)

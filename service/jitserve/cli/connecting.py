@@ -12,6 +12,10 @@ _PANEL = "Connection"
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="The server, as http://localhost:8000.")]
 Name = Annotated[str, typer.Argument(metavar="MODEL[.FUNCTION]", help="What to call.")]
+Stream = Annotated[
+    bool | None,
+    typer.Option(help="Take the values of a function that yields as they are made, or as a list."),
+]
 Version = Annotated[
     str | None, typer.Option(help="A version's number or label.", rich_help_panel=_PANEL)
 ]

@@ -12,6 +12,7 @@ from jitserve.wire.datatypes import (
     DATATYPES,
     DTYPES,
     JSON_LENGTH_HEADER,
+    Buffer,
     as_text,
     from_bytes,
     to_bytes,
@@ -56,19 +57,24 @@ def read_reply(body: bytes, json_length: str | None) -> tuple[str | None, dict[s
     """The version that answered, and its outputs. Each array is writable and has its own memory."""
     position = len(body) if json_length is None else int(json_length)
     reply = json.loads(body[:position])
-    outputs = {}
+    return reply.get("model_version"), read_outputs(reply, memoryview(body)[position:])
+
+
+def read_outputs(reply: Mapping[str, Any], tail: Buffer) -> dict[str, Array]:
+    """`tail` is what follows the reply's JSON."""
+    outputs, position = {}, 0
     for tensor in reply["outputs"]:
         name, dtype = tensor["name"], DTYPES[tensor["datatype"]]
         size = tensor.get("parameters", {}).get("binary_data_size")
         if size is None:
             flat = np.array(tensor["data"], dtype)
         else:
-            flat = from_bytes(name, memoryview(body)[position : position + size], dtype)
+            flat = from_bytes(name, memoryview(tail)[position : position + size], dtype)
             position += size
             if dtype.kind == "O":
                 flat = np.fromiter(map(_text, flat), object, flat.size)
         outputs[name] = flat.reshape(tensor["shape"]).copy()
-    return reply.get("model_version"), outputs
+    return outputs
 
 
 def _tensor(name: str, array: Array) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import copy
 import time
-from collections.abc import AsyncIterator, Awaitable, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Generator, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 import httpx
 
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
 from jitserve.client.remote import RemoteModel
-from jitserve.client.requests import Answer, Pause, Request, Steps, T, exchange, reaching
+from jitserve.client.requests import Answer, Pause, Request, Steps, T, aexchange, exchange, reaching
 from jitserve.client.sequence import RemoteSequence
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
@@ -196,9 +196,7 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
 
     async def _send(self, request: Request) -> Answer:
         with reaching(self.url):
-            async with asyncio.timeout(request.wait_seconds):
-                response = await self._http.send(self._build(request))
-        return Answer(response.status_code, response.headers, response.content)
+            return await aexchange(self._http, self._build(request), request.wait_seconds)
 
 
 class _BaseFunction:
@@ -250,6 +248,25 @@ class RemoteFunction(_BaseFunction):
         steps = self._client._remote.call(self.name, *as_arguments(inputs), seed)
         return list(self._client._run(steps).values())
 
+    def stream(self, /, *positional: Any, **named: Any) -> Generator[Any, None, None]:
+        """The values of a function that yields, each as it is made.
+
+        The call starts at the first `next`, and closing the iterator stops it. An error in
+        mid-stream raises as it would in a call, and a stream that is cut raises `UnavailableError`.
+        """
+        return self._stream(positional, named, None)
+
+    def run_stream(
+        self, inputs: Any = (), *, seed: int | None = None
+    ) -> Generator[Any, None, None]:
+        """`stream`, with the arguments of `run`."""
+        return self._stream(*as_arguments(inputs), seed)
+
+    def _stream(self, positional: Any, named: Any, seed: int | None) -> Generator[Any, None, None]:
+        client = self._client
+        steps = client._remote.open_stream(self.name, positional, named, seed)
+        yield from client._run(steps).read(client.url)
+
     def __repr__(self) -> str:
         return self._shown(self._client._remote.known_signature(self.name))
 
@@ -274,6 +291,21 @@ class AsyncFunction(_BaseFunction):
     async def run(self, inputs: Any = (), *, seed: int | None = None) -> list[Any]:
         steps = self._client._remote.call(self.name, *as_arguments(inputs), seed)
         return list((await self._client._run(steps)).values())
+
+    def stream(self, /, *positional: Any, **named: Any) -> AsyncGenerator[Any, None]:
+        return self._stream(positional, named, None)
+
+    def run_stream(self, inputs: Any = (), *, seed: int | None = None) -> AsyncGenerator[Any, None]:
+        return self._stream(*as_arguments(inputs), seed)
+
+    async def _stream(
+        self, positional: Any, named: Any, seed: int | None
+    ) -> AsyncGenerator[Any, None]:
+        client = self._client
+        opened = await client._run(client._remote.open_stream(self.name, positional, named, seed))
+        async with contextlib.aclosing(opened.aread(client.url)) as values:
+            async for value in values:
+                yield value
 
     def __await__(self) -> Generator[Any, None, Self]:
         steps = self._client._remote.signature(self.name)

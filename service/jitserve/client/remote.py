@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from jitserve.client.addresses import model_path, segment
 from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply, step_headers
-from jitserve.client.requests import Budget, Steps, understanding
+from jitserve.client.requests import Answer, Budget, Steps, T, understanding
+from jitserve.client.streams import OpenStream
+from jitserve.wire import events
 from jitserve.wire.signature import Parameter, Signature, State, not_found
 from jitserve.wire.steps import Step
 from jitserve.wire.values import from_tensor, to_tensor
@@ -87,19 +89,49 @@ class RemoteModel:
         seed: int | None = None,
     ) -> Steps[dict[str, Any]]:
         """The outputs by name, in saved order. A Python function's result is a plain value."""
+        return self._attempt(
+            function, lambda found, budget: self._infer(found, positional, named, seed, budget)
+        )
+
+    def open_stream(
+        self,
+        function: str,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        seed: int | None = None,
+    ) -> Steps[OpenStream]:
+        """Returns when its first value has been made."""
+
+        def send(signature: Signature, budget: Budget) -> Steps[OpenStream]:
+            if signature.yields is not None:
+                accept = {"accept": events.MEDIA_TYPE}
+                answer = yield from self._post(signature, positional, named, seed, budget, accept)
+                known = self._known
+                if known and answer.headers.get("x-model-version") not in known.versions:
+                    self._known = None
+                if answer.stream is not None:
+                    return OpenStream(answer.stream, signature.yields)
+            raise InputError(f"function '{function}' does not yield, so it has no stream. Call it.")
+
+        return self._attempt(function, send)
+
+    def _attempt(self, function: str, send: Callable[[Signature, Budget], Steps[T]]) -> Steps[T]:
         budget = self._budget()
         remembered = self.known_signature(function)
         signature = remembered or (yield from self._find(function, budget))
         try:
-            return (yield from self._infer(signature, positional, named, seed, budget))
+            return (yield from send(signature, budget))
         except (InputError, NotFoundError):
             # A reload may have changed what the function takes.
             if remembered is None:
                 raise
             signature = yield from self._find(function, budget)
-            if signature.parameters == remembered.parameters:
+            if (signature.parameters, signature.yields) == (
+                remembered.parameters,
+                remembered.yields,
+            ):
                 raise
-        return (yield from self._infer(signature, positional, named, seed, budget))
+        return (yield from send(signature, budget))
 
     def _budget(self) -> Budget:
         return Budget(self._timeout, self._retries)
@@ -133,14 +165,8 @@ class RemoteModel:
         budget: Budget,
         step: Step | None = None,
     ) -> Steps[dict[str, Any]]:
-        name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
-        if seed is None:
-            named, seed = split_seed(signature.inputs, named)
-        body, headers = binary_request(
-            _bind(signature, positional, named), checked_seed(seed), step
-        )
-        path = f"{model_path('v2', name, self._version)}/infer"
-        answer = yield from budget.ask(path, body, headers | (step_headers(step) if step else {}))
+        headers = step_headers(step) if step else {}
+        answer = yield from self._post(signature, positional, named, seed, budget, headers, step)
         with understanding("a function's outputs"):
             version, outputs = read_reply(answer.body, answer.headers.get(JSON_LENGTH))
         known = self._known
@@ -151,6 +177,22 @@ class RemoteModel:
             return outputs | {
                 name: from_tensor(each, outputs[name]) for name, each in results.items()
             }
+
+    def _post(
+        self,
+        signature: Signature,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        seed: int | None,
+        budget: Budget,
+        headers: dict[str, str],
+        step: Step | None = None,
+    ) -> Steps[Answer]:
+        name = self.name if signature.name == "forward" else f"{self.name}.{signature.name}"
+        if seed is None:
+            named, seed = split_seed(signature.inputs, named)
+        body, own = binary_request(_bind(signature, positional, named), checked_seed(seed), step)
+        return budget.ask(f"{model_path('v2', name, self._version)}/infer", body, own | headers)
 
 
 def _bind(
@@ -188,7 +230,8 @@ def _signature(name: str, function: Mapping[str, Any]) -> Signature:
             saved, state=tuple(State(s["input"], s["output"], (*s["shape"],)) for s in states)
         )
     parameters = tuple(map(_parameter, python["parameters"]))
-    return Signature(name, parameters, (_parameter(python["result"]),))
+    yields = _parameter(python["yields"]) if python.get("yields") else None
+    return Signature(name, parameters, (_parameter(python["result"]),), yields=yields)
 
 
 def _parameter(value: Mapping[str, Any]) -> Parameter:

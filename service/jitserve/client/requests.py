@@ -3,6 +3,7 @@
 A `Budget` never waits. It yields each `Request` or `Pause`, and a client carries it out.
 """
 
+import asyncio
 import contextlib
 import json
 import math
@@ -15,6 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import httpx
 
+from jitserve.wire import events
 from jitserve_engines import errors
 
 TIMEOUT_HEADER = "x-request-timeout"
@@ -61,6 +63,8 @@ class Answer:
     status: int
     headers: Mapping[str, str]
     body: bytes
+    stream: httpx.Response | None = None
+    """Stands in for the body of a stream. Whoever asked for one must close it."""
 
 
 T = TypeVar("T")
@@ -115,12 +119,31 @@ def exchange(http: httpx.Client, request: httpx.Request, wait_seconds: float | N
     """httpx limits each read, and so would wait for ever on an answer that trickles in."""
     ends_at = time.monotonic() + (wait_seconds or math.inf)
     chunks = []
-    with contextlib.closing(http.send(request, stream=True)) as response:
+    if stream := _as_stream(request, response := http.send(request, stream=True)):
+        return stream
+    with contextlib.closing(response):
         for chunk in response.iter_bytes():
             if time.monotonic() > ends_at:
                 raise TimeoutError
             chunks.append(chunk)
     return Answer(response.status_code, response.headers, b"".join(chunks))
+
+
+async def aexchange(
+    http: httpx.AsyncClient, request: httpx.Request, wait_seconds: float | None
+) -> Answer:
+    async with asyncio.timeout(wait_seconds):
+        if stream := _as_stream(request, response := await http.send(request, stream=True)):
+            return stream
+        async with contextlib.aclosing(response):
+            return Answer(response.status_code, response.headers, await response.aread())
+
+
+def _as_stream(request: httpx.Request, response: httpx.Response) -> Answer | None:
+    is_wanted = request.headers.get("accept") == events.MEDIA_TYPE
+    if is_wanted and response.headers.get("content-type", "").startswith(events.MEDIA_TYPE):
+        return Answer(response.status_code, response.headers, b"", response)
+    return None
 
 
 def error_of(answer: Answer) -> errors.Error:

@@ -11,6 +11,7 @@ ERROR, END = "error", "end"
 BINARY_KEY = "binary_data"
 """An event is text, so the bytes that would follow its JSON are under this key, in base64."""
 
+ERROR_START = b"event: error\n"
 END_EVENT = b"event: end\n\n"  # With no data, so that each `data:` of a sound stream is a value.
 
 _QUALITY = re.compile(rb";\s*q\s*=\s*([01](?:\.\d*)?)")
@@ -37,7 +38,7 @@ def value_event(reply: bytes, json_length: int | None) -> bytes:
 
 
 def error_event(status: int, message: str) -> bytes:
-    return b"event: error\n" + _data(orjson.dumps({"error": message, "status": status}))
+    return ERROR_START + _data(orjson.dumps({"error": message, "status": status}))
 
 
 def _data(document: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """Functions that yield, over HTTP."""
 
-import contextlib
 import json
 import signal
 import socket
@@ -9,38 +8,10 @@ import pytest
 
 from jitserve.wire.events import are_accepted
 from tests.service.functions.folders import copy_code, post, result, route
+from tests.service.streams.reading import END, EVENTS, parsed, read, reading
 from tests.service.streams.watching import await_closing, await_standstill, progress
 from tests.service.updating import load
 from tests.serving import PATIENCE, Server, wait_until
-
-EVENTS = {"accept": "text/event-stream"}
-END = ("end", None)
-
-
-def parsed(lines):
-    """Each value, and then the closing event's type and data."""
-    kind = data = None
-    for line in lines:
-        if line:
-            field, _, value = line.partition(": ")
-            kind, data = (value, data) if field == "event" else (kind, json.loads(value))
-        else:
-            yield (kind, data) if kind else data["outputs"]["result"]
-            kind = data = None
-
-
-@contextlib.contextmanager
-def reading(server, name, /, headers=None, **inputs):
-    options = {"json": {"inputs": inputs}, "headers": EVENTS | (headers or {})}
-    with server.http.stream("POST", route(name), **options) as reply:
-        assert reply.status_code == 200, reply.read()
-        assert reply.headers["content-type"].startswith("text/event-stream")
-        yield parsed(reply.iter_lines())
-
-
-def read(server, name, /, **inputs):
-    with reading(server, name, **inputs) as events:
-        return list(events)
 
 
 @pytest.mark.parametrize(

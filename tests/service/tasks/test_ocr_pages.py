@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from tests.pages import accuracy, draw, encoded, sentences, turned
 from tests.published import published
 from tests.service.functions.folders import post, result, route
+from tests.service.streams.reading import END, reading
 from tests.serving import Server
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "receipts"
@@ -103,6 +104,8 @@ def test_pages_past_the_tenth_are_read_and_can_be_picked(server):
     assert [(line["page"], line["text"]) for line in found] == [(11, "eleven"), (12, "twelve")]
     assert result(upload(server, pdf, pages="12")) == found[1:]
     assert result(post(server, "ocr.read", image=base64.b64encode(pdf).decode(), pages=3)) == []
+    with reading(server, "ocr.read", image=base64.b64encode(pdf).decode(), pages="6-") as events:
+        assert list(events) == [[]] * 5 + [found[:1], found[1:], END]
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1, 1), (9000, 2)])
