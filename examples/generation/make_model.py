@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx_ir
 from safetensors.numpy import load_file
 
 import jitserve
@@ -62,7 +63,8 @@ def main(source, out):
     config = json.loads((source / "config.json").read_bytes())
     saved = load_file(source / "model.safetensors")
     weights = {name.removeprefix("transformer."): array for name, array in saved.items()}
-    build(config, weights).optimize().save(out)
+    out.mkdir(parents=True, exist_ok=True)
+    onnx_ir.save(build(config, weights).model(), out / "model.onnx")
     for file in (source / "config.json", source / "tokenizer.json"):
         shutil.copy(file, out)
     for file in (HERE / "functions.py", HERE / "jitserve.toml"):
