@@ -34,6 +34,9 @@ def protect(name: str, model: ir.Model) -> None:
         if kind_of(node) in RECURRENT and opset_of(model) >= _PADS_AS_OPERAND:
             empty_operands.allow_no_rows(node, editor)
     check_needs(model, nodes, RULES)
+    for value in (each for node in all_nodes(model.graph) for each in node.outputs):
+        if value.type is None:  # ONNX cannot store a shape alone, and its library would warn.
+            value.shape = None
 
 
 def answer_empty_einsums(model: ir.Model) -> bool:
