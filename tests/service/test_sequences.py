@@ -194,6 +194,7 @@ def test_a_version_stays_for_its_sequences_and_goes_after_them(server, root):
     await_metric(server, "engines", 0, model="versioned", version="1")
 
 
+@pytest.mark.slow
 def test_a_split_chooses_once_for_each_sequence(server, root):
     firsts = {name: step(server, "split", name, 1, start=True)[0] for name in range(1, 25)}
     assert set(firsts.values()) == {1001, 2001}
@@ -205,6 +206,7 @@ def test_a_split_chooses_once_for_each_sequence(server, root):
         assert step(server, "split", name, 1, end=True) == [first] * 3
 
 
+@pytest.mark.slow
 def test_a_sequence_keeps_its_versions_signature(server, root):
     assert step(server, "renamed", 1, {"x": [[1]]}, start=True) == [1]
     recorder(root / "renamed", 1000, name="z", settings="")
@@ -293,6 +295,7 @@ def test_a_failed_late_or_abandoned_step_leaves_the_state(server):
     assert step(server, "slow", 1, {"n": 0}, end=True) == 102
 
 
+@pytest.mark.slow
 def test_steps_that_wait_run_in_the_order_of_their_arrival_on_any_worker(server):
     assert step(server, "slow", 2, {"n": 0}, start=True) == 101
     await_metric(server, "engines_busy", 0, model="slow")
@@ -395,6 +398,7 @@ def test_the_client_starts_and_ends_a_sequence_around_a_block(server, root):
     assert server.metric("jitserve_sequences", model="client") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["json", "binary", "grpc"])
 def test_bench_drives_a_sequence_on_each_connection_and_leaves_none(server, tmp_path, form):
     ended = server.metric("jitserve_sequences_closed_total")

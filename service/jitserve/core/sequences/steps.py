@@ -152,6 +152,8 @@ class Sequences:
                 host.admit(request, 0)
             if request.refusal is not None:
                 raise request.refusal
+            if _version(request).dormancy is not None:
+                raise UnavailableError("the model has just left memory. Try again shortly.")
             request.function = _version(request).function(name)
             self.records.start(record, _version(request).load_id, _position(request))
             return
