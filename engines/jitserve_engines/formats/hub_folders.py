@@ -10,7 +10,10 @@ from jitserve_engines.formats.listing import Folder, list_folder
 TOKENIZER_FILE = "tokenizer.json"
 VARIANTS_FOLDER = "onnx"
 _PLAIN = "model"  # Quantised and optimised variants have longer names, and give other answers.
-_TORCH_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_BARE_WEIGHTS = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 
 
 def is_hub_folder(path: Path) -> bool:
@@ -36,10 +39,14 @@ def plain_variant(path: Path, folder: Folder) -> str | None:
 
 
 def export_advice(path: Path) -> str:
-    """For a folder that holds no layer. It is empty unless the weights are PyTorch's."""
-    if not any(os.path.isfile(path / name) for name in _TORCH_WEIGHTS):
-        return ""
+    """For a folder that holds no layer. It is empty unless that is a hub's."""
+    graph = f"{VARIANTS_FOLDER}/{_PLAIN}.onnx"
+    if not any(os.path.isfile(path / name) for name in _BARE_WEIGHTS):
+        return f" It has {TOKENIZER_FILE}, but no {graph}. Download that too." * is_hub_folder(path)
+    found = " It has PyTorch weights, but no graph to run them."
+    if not is_hub_folder(path):
+        return f"{found} Download a copy of the model with Paddle's files, or export it to ONNX."
     return (
-        f" It has PyTorch weights, but no {VARIANTS_FOLDER}/{_PLAIN}.onnx and {TOKENIZER_FILE}. "
-        "Download those too, or make them with `optimum-cli export onnx`."
+        f"{found} Download a copy with {graph}, or make one with `optimum-cli export onnx --model "
+        "FOLDER --task feature-extraction OUT` (for a reranker, `--task text-classification`)."
     )

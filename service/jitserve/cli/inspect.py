@@ -33,12 +33,10 @@ def inspect(
     found = scan([source.root], allow_python)
     for file in sorted(found.left_out):
         print(printable(f"{file} is left out. To import it, add --allow-python."))
+    if not found.models and not found.left_out:
+        raise LoadError(found.why_empty(source.location))
     for note in sorted(found.skipped):
         print(printable(note))
-    if not found.models and not found.left_out:
-        raise LoadError(
-            " ".join(found.unreadable.values()) or f"found no model in {source.location}."
-        )
     servable = True
     for model in found.models.values():
         try:

@@ -31,9 +31,9 @@ def pull(
     for source in [opened(path, **flags) for path in paths]:
         try:
             source.fetch()
-            if not (models := scan([source.root], allow_python=True).models):
-                raise LoadError(f"found no model in {source.location}.")
-            print(printable(f"{source.location} is at {source.path}: {', '.join(models)}"))
+            if not (found := scan([source.root], allow_python=True)).models:
+                raise LoadError(found.why_empty(source.location))
+            print(printable(f"{source.location} is at {source.path}: {', '.join(found.models)}"))
         except LoadError as error:
             failures.append(str(error))
     if failures:

@@ -60,9 +60,7 @@ def verify(
     source = fetched(path)
     found = scan([source.root], allow_python=True)  # A model's Python is never imported here.
     if not found.models:
-        raise LoadError(
-            " ".join(found.unreadable.values()) or f"found no model in {source.location}."
-        )
+        raise LoadError(found.why_empty(source.location))
     passed = True
     for model in found.models.values():
         try:

@@ -1,12 +1,15 @@
-"""Tells whether a version's files have changed, without reading them."""
+"""Tells whether a version's files have changed, by what the file system says about them."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
 from jitserve.tasks.files import is_dictionary, is_task_file
+from jitserve.tasks.label_files import named_label_files
 from jitserve.tasks.ocr.parts import words_of
+from jitserve.tasks.source import TaskSource
 from jitserve_engines.formats import misplaced_folders
 from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.formats.settings_file import is_settings_name
@@ -36,8 +39,10 @@ def fingerprint(path: Path, code: Path | None) -> Fingerprint:
         files = (file for file in files if not file.name.endswith(_DATA))
     elif code.parent != path:
         files = chain(files, _files(code.parent, depth=2, without_versions=True))
-    files = chain(_task_files(path if path.is_dir() else path.parent), files)
-    return stamps(islice(files, _MOST_FILES))
+    home = path if path.is_dir() else path.parent
+    of_task = stamps(islice(_task_files(home), _MOST_FILES))
+    labels = _label_files(home, of_task) if of_task else ()
+    return of_task | stamps(labels) | stamps(islice(files, _MOST_FILES))
 
 
 def stamps(files: Iterable[os.PathLike[str]]) -> Fingerprint:
@@ -58,6 +63,12 @@ def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
         yield from (file for file in _files(each, depth=0) if is_task_file(file.name))
     if "rec" in words_of(folders[-1].name):  # A recogniser's alphabet may lie beside it.
         yield from (file for file in _files(folders[-1].parent, 0) if is_dictionary(file.name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _label_files(folder: Path, task_files: Fingerprint) -> list[Path]:
+    """Only its yml tells their names. It is read again when `task_files` change."""
+    return named_label_files(TaskSource(folder.name, folder))
 
 
 def _files(

@@ -24,6 +24,8 @@ from jitserve_engines.formats.versions import (
     versions_in,
 )
 
+_MOST_REASONS = 3
+
 
 @dataclass(frozen=True)
 class Root:
@@ -90,6 +92,11 @@ class Scan:
     """A sentence for each thing that looks like a model but is not served."""
     repositories: frozenset[Path] = frozenset()
     """The roots that hold model folders. Passed to the next scan, they stay repositories."""
+
+    def why_empty(self, location: str) -> str:
+        """One line, for a scan of `location` that found no model."""
+        reasons = [*self.unreadable.values(), *sorted(self.skipped)[:_MOST_REASONS]]
+        return " ".join([*[f"found no model in {location}."] * (not self.unreadable), *reasons])
 
 
 def scan(

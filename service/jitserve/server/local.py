@@ -16,6 +16,7 @@ from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.request import Request
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
+from jitserve.repository.scan import scan
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.cores import Cores
 from jitserve.server.launch import worker_setups
@@ -28,7 +29,7 @@ from jitserve_engines.runtime.devices import Device
 
 class _NoSupervisor(SupervisorLink):
     def __init__(self) -> None:
-        pass
+        self.pid = 0  # No process. The parent is a shell or any program, whose memory is its own.
 
     async def device_table(self, device: Device) -> IO[bytes]:
         return shared_file()
@@ -87,7 +88,7 @@ class LocalServer:
         self.repository = Repository([source], self, settings.allow_python)
         await (await self.repository.start())
         if not self.repository.models:
-            raise LoadError(source.problem or f"found no model in {source.location}.")
+            raise LoadError(source.problem or scan([source.root]).why_empty(source.location))
 
     def _submit(
         self, target: Target, inputs: Mapping[str, Any], seed: int | None, outcome: "Future[Any]"

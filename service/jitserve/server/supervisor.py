@@ -12,6 +12,7 @@ from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
 from jitserve.log_relay import Relay
 from jitserve.repository.manager import Repository
+from jitserve.repository.scan import scan
 from jitserve.repository.sources.source import Source
 from jitserve.repository.watch import watch
 from jitserve.scheduling.sequence_table import SequenceTable
@@ -160,7 +161,10 @@ def _nothing_to_serve(repository: Repository) -> LoadError:
     if repository.left_out:
         return LoadError("found only Python functions. To serve them, add --allow-python.")
     paths = ", ".join(source.location for source in repository.sources)
+    found = scan([source.root for source in repository.sources])
+    if found.skipped:
+        return LoadError(found.why_empty(paths))
     return LoadError(
-        f"found no model in {paths}. Expected what paddle.jit.save wrote or an .onnx file, "
+        f"{found.why_empty(paths)} Expected what paddle.jit.save wrote or an .onnx file, "
         "there or in a folder for each model. To wait for models, add --watch."
     )

@@ -55,6 +55,7 @@ class SupervisorLink:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self.pid = os.getppid()
 
     async def load(self, model: str) -> None:
         await self._channel.call("load", model)
@@ -97,7 +98,7 @@ class Worker:
         self._peers = Peers(setup.index, setup.wake_pipes)
         self._table = self._peers.table(setup.table)
         limit = settings.max_memory or memory_limit()
-        processes = Footprint(os.getpid()), ProcessMemory(os.getppid())
+        processes = Footprint(os.getpid()), ProcessMemory(supervisor.pid)
         budget = Budget(limit, usable_cores(), self._table, *processes)
         ledger.install(budget)
         self._memory = Memory(budget, self._table)

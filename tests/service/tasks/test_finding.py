@@ -13,6 +13,7 @@ from jitserve.tasks.registry import find_task
 from jitserve.tasks.yaml_reading import parse_yaml
 from jitserve_engines.errors import LoadError
 from tests.service.tasks.stand_ins import StandIn
+from tests.service.tasks.text_models import write
 
 SCORES = [np.float32([[0.1, 0.7, 0.2]])]
 YML = """\
@@ -113,6 +114,19 @@ def test_a_task_s_files_are_part_of_the_version(tmp_path, name):
     before = fingerprint(tmp_path / "1", None)
     (tmp_path / name).write_text("x")
     assert fingerprint(tmp_path / "1", None) != before
+
+
+@pytest.mark.parametrize("name", ["birds.txt", "lists/birds.csv", "../utils/label_list.txt"])
+def test_the_labels_that_a_yml_names_are_part_of_the_version(tmp_path, name):
+    folder = tmp_path / "model"
+    yml = YML.replace("label_list: [no, 007, 猫]", f"class_id_map_file: {name}")
+    write(folder, {"inference.yml": yml.encode(), name: b"a\nb\nc"})
+    before = fingerprint(folder, None)
+    write(folder, {"notes.txt": b"unrelated"})
+    assert fingerprint(folder, None) == before
+    write(folder, {name: b"wren\nb\nc"})
+    assert fingerprint(folder, None) != before
+    assert labels_of(StandIn(folder, None, SCORES).found) == ["wren", "b", "c"]
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,16 @@ def test_a_hub_folder_is_one_model_whose_plain_variant_is_served(tmp_path):
         assert list(found.models) == ["mini"] and not found.skipped
 
 
-def test_a_folder_with_only_pytorch_weights_says_what_it_lacks(tmp_path):
-    folder = write(tmp_path / "mini", {"tokenizer.json": {}, "model.safetensors": b""})
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        ("tokenizer.json model.safetensors", "optimum-cli export onnx --model"),
+        ("tokenizer.json model.safetensors.index.json", "optimum-cli export onnx --model"),
+        ("tokenizer.json config.json", "no onnx/model.onnx. Download that"),
+        ("inference.yml model.safetensors", "with Paddle's files"),
+    ],
+)
+def test_a_hub_folder_without_a_graph_gets_one_line_that_says_what_to_do(tmp_path, files, advice):
+    folder = write(tmp_path / "mini", dict.fromkeys(files.split(), b""))
     for root in (folder, tmp_path):
-        assert "no onnx/model.onnx" in " ".join(scan([Root(root)]).skipped)
+        assert advice in scan([Root(root)]).why_empty("mini")

@@ -12,12 +12,13 @@ from jitserve.repository.omissions import CODE_FILE
 from jitserve.repository.plan import first_version, wanted_versions
 from jitserve.repository.scan import Root, VersionSource, scan
 from jitserve.tasks.files import is_task_file
+from jitserve.tasks.label_files import named_label_files
+from jitserve.tasks.source import TaskSource
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer
 from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
 from jitserve_engines.formats.listing import BARE_PROGRAM, extends
 from jitserve_engines.formats.settings_file import is_settings_name
-from jitserve_engines.formats.versions import is_version
 
 _COMPANIONS = (".json", ".info", ".samples.npz")  # Only its content shows if JSON is a program.
 _SENTENCE_MODULE = re.compile(
@@ -78,7 +79,9 @@ def _read_by(version: VersionSource, files: Collection[Path]) -> Iterator[Path]:
 
 
 def _task_files(folder: Path, files: Collection[Path]) -> Iterator[Path]:
-    homes = (folder, folder.parent) if is_version(folder.name) else (folder,)
+    source = TaskSource(folder.name, folder)
+    yield from (file for file in named_label_files(source) if file in files)
+    homes = source.folders
     has_tokenizer = any(home / TOKENIZER_FILE in files for home in homes)
     for file, home in product(files, homes):
         name = file.relative_to(home).as_posix() if home in file.parents else ""

@@ -113,7 +113,7 @@ class Classifier:
         self.steps.try_out()
         topk = read_section(_PostProcess, source.setting("PostProcess"), "PostProcess").Topk
         self.top_k = topk.topk
-        self.labels = topk.label_list or read_labels(source, topk.class_id_map_file)
+        self.labels = topk.label_list or read_labels(source)
         shape = source.forward.outputs[0].shape or (DYNAMIC, DYNAMIC)
         if len(shape) < 2 or set(shape[2:]) - {1}:
             raise unexpected_outputs(source.forward, "a score for each class")

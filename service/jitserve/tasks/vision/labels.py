@@ -1,12 +1,10 @@
 """The names of a model's classes."""
 
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
 
 from jitserve.tasks.errors import TaskError
-from jitserve.tasks.files import is_task_file
+from jitserve.tasks.label_files import named_label_files
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import strings_attribute
 from jitserve_engines.tensors.signature import Attribute
@@ -23,9 +21,10 @@ def labels_attribute(labels: Sequence[str]) -> list[Attribute]:
     return [strings_attribute("labels", labels)] if labels else []
 
 
-def read_labels(source: TaskSource, named: str | None = None) -> list[str]:
+def read_labels(source: TaskSource) -> list[str]:
     """From the file that the yml names, or else one with a usual name. Empty without either."""
-    path = (_named_file(source, named) if named else None) or source.find(*_USUAL_FILES)
+    named = filter(source.files.exists, named_label_files(source))
+    path = next(named, None) or source.find(*_USUAL_FILES)
     if path is None:
         return []
     lines = [line.strip() for line in source.files.text(path).splitlines() if line.strip()]
@@ -36,16 +35,3 @@ def read_labels(source: TaskSource, named: str | None = None) -> list[str]:
     if [number for number, _ in numbered] != list(range(len(lines))):
         raise TaskError(f"the ids in {path.name} should be 0 to {len(lines) - 1}, each once.")
     return [name for _, name in numbered]
-
-
-def _named_file(source: TaskSource, named: str) -> Path | None:
-    """A yml must not expose other files, so only one named like labels may lie beside the folder.
-
-    Its path is often that of the machine that exported it, so its bare name is tried too.
-    """
-    written = PureWindowsPath(named)  # Knows both kinds of separator.
-    home = source.folders[-1]
-    path = Path(os.path.normpath(source.folder.joinpath(*written.parts)))
-    is_beside = path.is_relative_to(home.parent) and is_task_file(path.name)
-    is_allowed = not written.anchor and (path.is_relative_to(home) or is_beside)
-    return path if is_allowed and source.files.exists(path) else source.find(written.name or "-")
