@@ -12,6 +12,8 @@ from jitserve.scheduling.statistics import RunStatistics
 
 DEVICE = "python"
 
+_SMALL_CALL_BYTES = 16 << 10
+
 
 class PythonRun(Execution):
     """Its body is told through `on_end` when nobody waits for it."""
@@ -43,15 +45,20 @@ Work = Callable[[Done], None]
 class Runner:
     """Use it only on the event loop."""
 
-    def __init__(self, queue: CallQueue, slots: Slots, statistics: RunStatistics) -> None:
+    def __init__(
+        self, queue: CallQueue, slots: Slots, statistics: RunStatistics, small_calls: int = 0
+    ) -> None:
+        """So many `small_calls` run without a slot, so that long ones cannot keep them waiting."""
         self._queue = queue
         self._slots = slots
         self._statistics = statistics
         self._waiting: dict[Call, tuple[PythonRun, Work]] = {}
+        self._small_calls = small_calls
+        self._without_slot: set[Call] = set()
 
     @property
     def is_running(self) -> bool:
-        return self._slots.held > 0
+        return self._slots.held > 0 or bool(self._without_slot)
 
     def submit(self, call: Call, run: PythonRun, work: Work) -> None:
         """Raises `UnavailableError` if the queue is full."""
@@ -69,7 +76,7 @@ class Runner:
         return run, work
 
     def _start_waiting(self) -> None:
-        while self._waiting and (call := self._next()) is not None:
+        while self._waiting and (call := self._next() or self._next_small()) is not None:
             run, work = self._take(call)
             run.started_at = monotonic()
             work(partial(self._finish, call, run))
@@ -87,10 +94,21 @@ class Runner:
             slots.acquire_extra()
         return inner
 
+    def _next_small(self) -> Call | None:
+        if len(self._without_slot) >= self._small_calls:
+            return None
+        small = next((call for call in self._queue.calls if call.nbytes <= _SMALL_CALL_BYTES), None)
+        if small is not None:
+            self._without_slot.add(small)
+        return small
+
     def _finish(self, call: Call, run: PythonRun, result: Any, error: Exception | None) -> None:
         run.ended_at, run.on_end = monotonic(), None
         run.end()
-        self._slots.release()
+        if call in self._without_slot:
+            self._without_slot.remove(call)
+        else:
+            self._slots.release()
         self._statistics.queue_seconds.observe(run.started_at - call.queued_at)
         self._statistics.compute_seconds.observe(run.ended_at - run.started_at)
         self._statistics.batch_rows.observe(1)

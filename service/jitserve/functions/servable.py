@@ -30,14 +30,16 @@ class PythonFunction(Servable):
         queue: CallQueue,
         threads: int,
         timeout: float,
+        small_calls: int = 0,
     ) -> None:
+        """`small_calls` may run beyond its `threads`, in each worker."""
         pool = Pool(DEVICE, "Python", threads, version.table)
         super().__init__(body.signature, queue, [pool], _BATCHING, timeout, version.table)
         self.package = body.package
         self._body = body
         self._version = version
         self._dispatcher = dispatcher
-        self._runner = Runner(queue, pool.slots, pool.statistics)
+        self._runner = Runner(queue, pool.slots, pool.statistics, small_calls)
         self._callees: WeakSet[PythonFunction] = WeakSet()
         self._spare_runners: WeakSet[Runner] = WeakSet()
 

@@ -48,6 +48,7 @@ log = logging.getLogger(__name__)
 _PLAIN_CALLS = 16
 _WAITING_CALLS = 64
 """For async functions, and for those that yield and so wait for their readers."""
+_SMALL_CALLS_OF_A_TASK = 4
 
 
 class VersionLoader:
@@ -182,25 +183,34 @@ class VersionLoader:
         for name, function in found.task.functions.items():
             if name not in version.functions:
                 definition = Definition(version.model, name, function)
-                self._add_python(LocalBody(definition, version.folder))
+                self._add_python(LocalBody(definition, version.folder), _SMALL_CALLS_OF_A_TASK)
         if found.refusal is not None and self._earlier is None:
             log.warning("%s has no task, because %s", version.model, found.refusal)
 
-    def _add_python(self, body: Body) -> None:
+    def _add_python(self, body: Body, small_calls: int = 0) -> None:
         settings, version, name = self._source.settings, self.version, body.signature.name
-        if name not in settings.exclude:
-            queue, threads = self._queue(name), self._threads_for(body)
-            timeout = settings.for_function(name).timeout or self._settings.timeout
-            version.add(PythonFunction(body, version, self._dispatcher, queue, threads, timeout))
+        if name in settings.exclude:
+            return
+        usual = _WAITING_CALLS if body.is_async or body.signature.yields else _PLAIN_CALLS
+        stated = self._stated_threads(name)
+        threads, small_calls = (
+            (stated, 0) if stated else (max(usual, 2 * usable_cores()), small_calls)
+        )
+        queue, timeout = (
+            self._queue(name),
+            settings.for_function(name).timeout or self._settings.timeout,
+        )
+        version.add(
+            PythonFunction(body, version, self._dispatcher, queue, threads, timeout, small_calls)
+        )
 
-    def _threads_for(self, body: Body) -> int:
+    def _stated_threads(self, name: str) -> int | None:
         """A number of engines that is meant for a layer says nothing about threads that wait."""
-        settings, name = self._source.settings, body.signature.name
+        settings = self._source.settings
         own = (
             settings.functions.get(name) if self._source.has_layer else settings.for_function(name)
         )
-        usual = _WAITING_CALLS if body.is_async or body.signature.yields else _PLAIN_CALLS
-        return (own and own.engines) or max(usual, 2 * usable_cores())
+        return own.engines if own else None
 
     def _queue(self, function: str) -> CallQueue:
         name, settings = f"{self.version.model}.{function}", self._settings

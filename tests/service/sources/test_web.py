@@ -128,6 +128,14 @@ def test_a_hubs_settings_versions_and_external_weights_are_followed(the_hub, tmp
     assert jitserve.load(path).forward(np.array([[3]]))[0] == 30
 
 
+def test_a_hubs_paddle_model_comes_with_its_yml_and_the_labels_that_it_names(the_hub):
+    layer = files_of(LAYERS / "paddle3/multi_combined")
+    yml = b"PostProcess: {Topk: {class_id_map_file: lists/birds.txt}}"
+    needed = {"inference.yml": yml, "lists/birds.txt": b"wren"}
+    the_hub.add_repository("org/birds", {**layer, **needed, "lists/other.txt": b"x"})
+    assert set(files_of(fetched("hf://org/birds").path)) - set(layer) == set(needed)
+
+
 def test_the_hubs_failures_are_named(the_hub, adds):
     the_hub.add_repository("org/torch", {"model.safetensors": b"x"})
     the_hub.add_repository("org/m", {"model.onnx": adds[1]})

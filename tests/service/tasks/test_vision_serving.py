@@ -195,6 +195,22 @@ def test_predict_works_through_folders_and_pages_despite_a_bad_file(models, tmp_
     assert drawn == {"a", "a (2)", "c-0", "c-1"}
 
 
+@pytest.mark.slow
+def test_without_a_server_the_parent_s_memory_is_not_counted(models):
+    script = f"""
+from jitserve.cli.pull import opened
+from jitserve.server.local import LocalServer
+from jitserve.settings import Settings
+from jitserve_engines.runtime import ledger
+budgets, install = [], ledger.install
+ledger.install = lambda budget: (budgets.append(budget), install(budget))
+LocalServer(opened({str(models / "colours")!r}), Settings(max_memory="4GiB"))
+print(budgets[0].used - budgets[0].own_used - budgets[0].unmapped_bytes, flush=True)
+__import__("os")._exit(0)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "0"
+
+
 @pytest.mark.parametrize(
     "result",
     [
