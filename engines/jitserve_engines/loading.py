@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from jitserve_engines import formats
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.optional_inputs import by_function, with_optional
 from jitserve_engines.backends.registry import as_device
-from jitserve_engines.errors import LoadError
+from jitserve_engines.errors import LoadError, ShortageError
 from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Function, Layer
@@ -22,7 +23,8 @@ from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledLayer
 from jitserve_engines.storage.store import Store
 
-_COMPILING_FACTOR = 3.25  # The weights as read, as stored and as packed are in memory at once.
+# Of the files' size. Reading them takes the first. Only their graphs show what compiling takes.
+_READING_FACTOR, _AMPLE_FACTOR = 2.1, 3.25
 _COMPILER_BYTES = 16 << 20
 
 
@@ -103,9 +105,23 @@ def _stores(
     with cache.lock(key):
         if stores := _cached(key):
             return stores
-        nbytes = int(_COMPILING_FACTOR * _size(files)) + _COMPILER_BYTES
-        with ledger.reserve(nbytes, "compiling it"):
-            return _compile(files, exclude, fetch, key, (stamps, content))
+        work = partial(_compile, files, exclude, fetch, key, (stamps, content))
+        return _with_enough_memory(work, _size(files))
+
+
+def _with_enough_memory(work: Callable[[int], list[Store]], size: int) -> list[Store]:
+    """It waits for more with nothing in hand, or two loads could wait for each other."""
+    least = int(_READING_FACTOR * size)
+    ample = int(_AMPLE_FACTOR * size) + 2 * _COMPILER_BYTES
+    while True:
+        with ledger.reserve(least + _COMPILER_BYTES, "compiling it", up_to=ample) as reservation:
+            try:
+                return work(reservation.nbytes - _COMPILER_BYTES)
+            except ShortageError as shortage:
+                if shortage.nbytes <= reservation.nbytes - _COMPILER_BYTES:
+                    raise
+                least = shortage.nbytes
+            release_graphs(size)
 
 
 def _cached(key: str) -> list[Store]:
@@ -128,6 +144,7 @@ def _compile(
     fetch: Mapping[str, Sequence[str]],
     key: str,
     state_at_key: tuple[list[tuple[int, int]], list[str]],
+    most_bytes: int,
 ) -> list[Store]:
     # These are slow to import, and a warm start does without.
     from jitserve_engines.compiler import compiling
@@ -142,7 +159,7 @@ def _compile(
         )
     usual_key, overriding_key = _keys_with_optional_inputs(key)
     overridable = compile_overriding(saved, files.declared.shapes, overriding_key)
-    compiled = compiling.compile_layer(saved, usual_key if overridable else key)
+    compiled = compiling.compile_layer(saved, usual_key if overridable else key, most_bytes)
     del saved
     release_graphs(compiled.parameter_bytes)
     overriding = [each.function.store for each in overridable.values()][:1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
@@ -14,8 +15,9 @@ from jitserve_engines.compiler import lowering
 from jitserve_engines.compiler.equivalence import compile_equivalent
 from jitserve_engines.compiler.passes.rewrite import rewrite, was_changed
 from jitserve_engines.compiler.passes.traits import analyse
+from jitserve_engines.compiler.peak_memory import peak_bytes
 from jitserve_engines.compiler.shared_weights import rewrite_together
-from jitserve_engines.errors import Error, LoadError, UnsupportedError
+from jitserve_engines.errors import Error, LoadError, ShortageError, UnsupportedError
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.memory import release_graphs
@@ -42,10 +44,17 @@ def compile_model(
     return engine
 
 
-def compile_layer(saved: formats.SavedLayer, key: str | None = None) -> CompiledLayer:
-    """Compile every function, and keep the result in the cache under `key`, if there is one."""
+def compile_layer(
+    saved: formats.SavedLayer, key: str | None = None, most_bytes: float = math.inf
+) -> CompiledLayer:
+    """Compile every function, and keep the result in the cache under `key`, if there is one.
+
+    Raises `ShortageError` if that would take more memory than `most_bytes`.
+    """
     originals = lower_layer(saved)
     models = rewrite_together({name: _copy(name, model) for name, model in originals.items()})
+    if (nbytes := peak_bytes(originals.values(), models.values())) > most_bytes:
+        raise ShortageError("compiling it needs more memory than it was given.", nbytes)
     return compile_models(models, saved.attributes, saved.parameter_bytes, key, originals)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import errno
-import mmap
 import re
 import shutil
 from collections.abc import Iterator
@@ -188,19 +187,16 @@ def _optimise(function: CompiledFunction) -> Span | None:
 
 def _adopt_weights(graph: onnx.GraphProto, weights_file: Path, store: Store) -> None:
     """Copy the tensors that onnxruntime wrote into the store, and point the graph at them."""
-    external = [tensor for tensor in _initializers(graph) if tensor.external_data]
-    if not external:
-        return
-    with weights_file.open("rb") as file:
-        weights = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def adopt(offset: str, length: str) -> Span:
-        data = weights[int(offset) : int(offset) + int(length)]
+        with weights_file.open("rb") as file:  # A mapping would keep all of them resident.
+            file.seek(int(offset))
+            data = file.read(int(length))
         if len(data) != int(length):
             raise OSError(errno.ENOSPC, "the optimised weights are cut short")
         return store.add(data)
 
-    for tensor in external:
+    for tensor in [each for each in _initializers(graph) if each.external_data]:
         entries = {entry.key: entry for entry in tensor.external_data}
         if entries["location"].value == store.name:
             continue

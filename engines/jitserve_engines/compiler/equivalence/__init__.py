@@ -4,8 +4,10 @@ The plain function has neither our rewrites nor onnxruntime's optimisers. If the
 fails to load, or differs from it on invented inputs, a search finds what to do without.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import onnx_ir as ir
 
@@ -111,15 +113,13 @@ def _comparison(
     plain_forms: list[Callable[[], CompiledFunction]] = [function.plain]
     if original is not None:
         plain_forms.insert(0, lambda: packing.pack(function.name, original, function.store, True))
+    bounded = is_bounded(model)
+    # A loop may never end on invented inputs. A larger model needs longer for those that do.
+    seconds = _MOST_SECONDS if bounded else min(1 + function.weight_bytes / 5e5, _MOST_SECONDS)
     for form in plain_forms:
-        try:
-            engine = OrtEngine(form(), host_cpu())
-        except LoadError:
-            continue
-        bounded = is_bounded(model)
-        # A loop may never end on invented inputs. A larger model needs longer for those that do.
-        seconds = _MOST_SECONDS if bounded else min(1 + function.weight_bytes / 5e5, _MOST_SECONDS)
-        return Comparison(engine, _tolerance(model), bounded, seconds)
+        with contextlib.suppress(LoadError):
+            open_plain = partial(OrtEngine, form(), host_cpu())
+            return Comparison(open_plain, _tolerance(model), bounded, seconds)
     return None
 
 

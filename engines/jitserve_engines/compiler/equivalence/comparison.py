@@ -1,8 +1,9 @@
 """Compares optimised forms of a function with the plain one, and tells faults from rounding."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from jitserve_engines.compiler.equivalence.trials import Trial, openings, variat
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
 from jitserve_engines.tensors.comparing import is_close, is_exact, scale_of, widened
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _VARIATION_SECONDS = 0.25  # Of processor time. A heavy function gets only the first variations.
 _LEAST_VARIATIONS = 1
@@ -27,13 +28,22 @@ class Tolerance:
 
 
 class Comparison:
-    """Runs `plain` on trials once, and then judges any number of other engines by it."""
+    """Runs the plain function on trials once, and then judges any number of other engines by it."""
 
-    def __init__(self, plain: Engine, tolerance: Tolerance, bounded: bool, seconds: float) -> None:
-        self._plain, self._tolerance, self._seconds = plain, tolerance, seconds
+    def __init__(
+        self, open_plain: Callable[[], Engine], tolerance: Tolerance, bounded: bool, seconds: float
+    ) -> None:
+        """Raises what `open_plain` raises."""
+        self._open_plain, self._tolerance, self._seconds = open_plain, tolerance, seconds
         self._expected: dict[Trial, list[Array]] = {}
+        specs = self._plain.inputs
         with time_limit(seconds) as limit:
-            self._collect(limit, bounded)
+            self._collect(specs, limit, bounded)
+        del self._plain  # It holds a copy of the weights, and only a difference needs it again.
+
+    @cached_property
+    def _plain(self) -> Engine:
+        return self._open_plain()
 
     @property
     def is_empty(self) -> bool:
@@ -49,8 +59,7 @@ class Comparison:
                     return fault
         return None
 
-    def _collect(self, limit: TimeLimit, bounded: bool) -> None:
-        specs = self._plain.inputs
+    def _collect(self, specs: Sequence[TensorSpec], limit: TimeLimit, bounded: bool) -> None:
         accepted = (each for each in openings(specs) if self._add(each[0], limit))
         if (first := next(accepted, None)) is None:
             return
