@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -213,6 +214,26 @@ def test_without_leases_a_file_waits_for_visible_writers_and_a_quiet_time(tmp_pa
         assert looked_at(tmp_path)["m"].versions[1].obstacle is None
     with file.open("ab"):
         assert "is still open" in looked_at(tmp_path)["m"].versions[1].obstacle.reason
+
+
+def test_another_users_overwrite_is_waited_for_however_long_it_pauses(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError
+
+    def obstacle():
+        return looked_at(tmp_path)["m"].versions[1].obstacle
+
+    monkeypatch.setattr(writers, "_can_lease", refuse)
+    monkeypatch.setattr(writers, "_descriptors", list)  # It runs in another container.
+    monkeypatch.setattr(writers, "QUIET_SECONDS", 0)
+    file = adder(tmp_path / "m", 1) / "model.onnx"
+    assert obstacle() is None
+    with file.open("r+b", buffering=0) as writer:
+        writer.write(file.read_bytes()[:9])
+        assert "is still open" in obstacle().reason
+    assert obstacle() is None
+    subprocess.run(["touch", "-mcd", "2020-01-01", file], check=True)
+    assert obstacle() is None
 
 
 def bind(path):

@@ -2,7 +2,8 @@
 
 Linux grants a read lease only while nobody, in any container, has the file open for writing. But
 only a file's owner may ask for one, and only a local file system knows the answer. For other files,
-what is left is the processes that we can see, and the time since the last write.
+what is left is the writes that we have seen, the processes that we can see, and the time since
+the last write.
 """
 
 import contextlib
@@ -15,6 +16,8 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+
+from jitserve.repository.write_events import write_events
 
 QUIET_SECONDS = 5
 RECENT = f"was written less than {QUIET_SECONDS} s ago, and its writer may still have it open"
@@ -39,7 +42,7 @@ class Writers:
         if status.st_dev not in self._remote_devices:
             with contextlib.suppress(OSError):
                 return None if _can_lease(path) else OPEN
-        if os.path.realpath(path) in self._open_files:
+        if write_events().is_unclosed(path, status) or os.path.realpath(path) in self._open_files:
             return OPEN
         # A file server's clock may be ahead of ours.
         return RECENT if abs(time.time() - status.st_mtime) < QUIET_SECONDS else None
