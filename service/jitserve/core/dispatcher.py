@@ -31,6 +31,8 @@ from jitserve.scheduling.shared import Table
 from jitserve.settings import Settings
 from jitserve_engines.errors import DeadlineError, NotFoundError, TooLargeError, UnavailableError
 
+_SMALL_BODY_BYTES = 16 << 10  # Refusing it would save less than its connection takes.
+
 Observer = Callable[[Request], None]
 """Is shown every request from outside, once it has ended."""
 
@@ -106,8 +108,8 @@ class Dispatcher:
         request.version, request.function = version, function
         version.leases += 1
         self.check_size(size)
-        if self.memory.budget.is_full:
-            raise self.memory.budget.refusal(size or 1, "the call")
+        if self.memory.budget.is_full and size > _SMALL_BODY_BYTES:
+            raise self.memory.budget.refusal(size, "the call")
         if function is not None and not function.queue.has_room():
             function.check_room()
 

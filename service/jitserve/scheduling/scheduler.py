@@ -120,7 +120,7 @@ class Scheduler:
 
     def _start(self, lane: Lane) -> bool:
         """Start the lane's next batch if there is a place for it."""
-        if lane.output_bytes * self._peers.count > min(lane.queue.max_bytes, self._most_outputs):
+        if lane.output_bytes and self._waits_for_encoding(lane):
             return False
         for pool in lane.free_pools():
             calls = lane.next_batch(pool)
@@ -129,6 +129,13 @@ class Scheduler:
             if self._run_on_thread(lane, pool, calls):
                 return True
         return self._fail_if_stranded(lane) or self._line_up(lane)
+
+    def _waits_for_encoding(self, lane: Lane) -> bool:
+        """Not behind clients who do not read: large results are refused then, and small ones go."""
+        if lane.output_bytes * self._peers.count <= min(lane.queue.max_bytes, self._most_outputs):
+            return False
+        self._peers.wait(self._dispatch)
+        return not self._memory.is_clogged
 
     def _run_unqueued(self, lane: Lane, call: Call) -> bool:
         """For a lone call, whose way through the queue would take as long as a short run."""
