@@ -8,10 +8,11 @@ import pytest
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
 from jitserve_engines.errors import ShortageError, TooLargeError
+from jitserve_engines.loading import load
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.engine import Run
-from tests.engines.runtime.graphs import LINEAR, engine_for, random
+from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.hungry_models import GRAPHS, MIB
 
 
@@ -117,3 +118,13 @@ def test_the_default_limit_is_the_containers_or_else_the_machines(
         (tmp_path / name).write_text(text)
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert memory_limit(tmp_path) == (expected or machine)
+
+
+def test_a_compile_asks_for_what_its_graph_needs(small, tmp_path):
+    """Both have 6 MiB of weights, and 16 MiB are left for those."""
+    weights = random(1536, 1024)
+    table = "(int64[n] ids) => (float[n, 1024] y) { y = Gather(w, ids) }"
+    matrix = "(float[n, 1536] x) => (float[n, 1024] y) { y = MatMul(x, w) }"
+    assert load(save(tmp_path / "table.onnx", table, w=weights)).function_names
+    with pytest.raises(TooLargeError, match="compiling it"):
+        load(save(tmp_path / "matrix.onnx", matrix, w=weights))
