@@ -79,6 +79,19 @@ with running.noted(call.Call(id="a", tag={GUILTY.tag!r})), running.thread_pool(1
         assert Crash.of("", True, running.read(notes)).suspects == {GUILTY: ["a"]}
 
 
+def test_a_call_that_only_the_end_of_its_worker_stops_is_named():
+    code = f"""from jitserve.scheduling import call, running
+import threading
+running.share(open(0, "r+b"))
+beside = threading.Thread(target=running.begin, args=([call.Call(id="b", tag={BUSY.tag!r})],))
+beside.start()
+beside.join()
+running.end_process([call.Call(id="a", tag={GUILTY.tag!r})])"""
+    with shared_file() as notes:
+        subprocess.run([sys.executable, "-c", code], stdin=notes)
+        assert Crash.of("", True, running.read(notes)).suspects == {GUILTY: ["a"]}
+
+
 @pytest.mark.parametrize(
     ("crashes", "blamed"),
     [

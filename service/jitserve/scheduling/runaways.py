@@ -1,8 +1,8 @@
 """Stops a run whose memory grows outside its arena, as a loop's record of its steps does."""
 
 import logging
-import signal
 
+from jitserve.scheduling import running
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.budget import Budget
 
@@ -42,4 +42,4 @@ class Runaways:
             # A run stops only between two ops. The kernel would end the whole container.
             log.error("one op is taking all of --max-memory, so its worker ends")
             logging.shutdown()
-            signal.raise_signal(signal.SIGKILL)
+            running.end_process(batch.calls)

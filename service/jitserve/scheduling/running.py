@@ -8,6 +8,7 @@ import faulthandler
 import mmap
 import os
 import re
+import signal
 import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ _LONGEST_REPORT = 1 << 20
 _CRASHED_THREAD = re.compile(rb"Current thread (0x[0-9a-f]+)")
 
 _memory = mmap.mmap(-1, _SIZE)
+_file: IO[bytes] | None = None
 _free = list(reversed(range(0, _SIZE, _NOTE.size)))
 _own = local()
 
@@ -56,7 +58,8 @@ class Note(NamedTuple):
 
 def share(file: IO[bytes]) -> None:
     """From now on the notes go to `file`, and after them the report of a fatal signal."""
-    global _memory
+    global _memory, _file
+    _file = file
     os.ftruncate(file.fileno(), _SIZE)
     _memory = mmap.mmap(file.fileno(), _SIZE)
     os.lseek(file.fileno(), _SIZE, os.SEEK_SET)
@@ -74,6 +77,14 @@ def end(place: int | None) -> None:
     if place is not None:
         _THREAD.pack_into(_memory, place, 0)
         _free.append(place)
+
+
+def end_process(calls: Sequence[Call]) -> None:
+    """For calls that nothing else can stop. It counts as their crash, but dumps no core."""
+    if _file is not None:
+        begin(calls)
+        faulthandler.dump_traceback(_file)  # It names this thread as the one that crashed.
+    signal.raise_signal(signal.SIGKILL)
 
 
 @contextlib.contextmanager

@@ -61,7 +61,9 @@ class WorkerHandle:
         """Takes what `os.wait` gave."""
         cause = self.process.note_end(status)
         with self._notes:
-            self.death.set_result(Crash.of(cause, cause in _FAULTS, running.read(self._notes)))
+            notes = running.read(self._notes)
+        is_fault = cause in _FAULTS or any(note.has_crashed for note in notes)
+        self.death.set_result(Crash.of(cause, is_fault, notes))
         self.channel.close()
 
     async def call(self, method: str, *arguments: object) -> Any:
