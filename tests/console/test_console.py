@@ -365,12 +365,16 @@ def test_a_hidden_tab_does_not_poll(page):
 
 
 def test_it_says_when_the_server_is_gone_and_recovers_by_itself(page, server, tmp_path):
-    """It ends the shared server, so it comes last."""
+    """It ends the shared server, so it comes last. The next one loads its model on demand."""
     server.stop()
     expect(page.locator("#trouble")).to_contain_text("not answering")
-    with Server(adder(tmp_path / "newcomer", 1), "--port", server.port, "--workers", 1):
-        expect(page.get_by_role("row", name="newcomer")).to_contain_text("Ready")
+    newcomer = adder(tmp_path / "newcomer", 1)
+    with Server(newcomer, "--port", server.port, "--workers", 1, "--model-memory", "64MiB"):
+        expect(page.get_by_role("row", name="newcomer")).to_contain_text("On demand")
         expect(page.locator("#trouble")).to_be_empty()
         open_model(page, "newcomer")
         expect(page.locator(".admin")).to_contain_text("JITSERVE_ADMIN_KEYS")
+        run(page)
         overview(page)
+        expect(page.get_by_role("row", name="newcomer")).to_contain_text("Ready")
+        expect(page.locator(".gauges")).to_contain_text("Models 1 MiB of 64 MiB")

@@ -30,10 +30,13 @@ class ModelSummary:
     task_refusal: str | None
     """Why it has none, although its files ask for one."""
     versions: list[str]
+    resident_versions: list[str]
+    """Those in memory. Under `--model-memory`, a call loads the others."""
     loads: int
     """When it changes, so may the model's functions."""
     devices: list[str]
     parameter_bytes: int
+    """Of the versions in memory."""
     scratch_bytes: int
     functions: list[FunctionSummary]
     rollout: RolloutReport | None
@@ -42,6 +45,7 @@ class ModelSummary:
 
 def summarise(model: Model) -> ModelSummary:
     versions = [version for _, version in sorted(model.versions.items())]
+    resident = [version for version in versions if version.dormancy is None]
     functions = [(version, each) for version in versions for each in version.functions.values()]
     pools = [pool for _, function in functions for pool in function.pools]
     return ModelSummary(
@@ -51,9 +55,10 @@ def summarise(model: Model) -> ModelSummary:
         task=model.task,
         task_refusal=versions[-1].task_refusal if versions else None,
         versions=model.version_names,
+        resident_versions=[version.name for version in resident],
         loads=sum(model.status.loads.values()),
         devices=list(dict.fromkeys(pool.device for pool in pools if pool.is_device)),
-        parameter_bytes=sum(version.parameter_bytes for version in versions),
+        parameter_bytes=sum(version.parameter_bytes for version in resident),
         scratch_bytes=int(sum(pool.statistics.scratch_bytes for pool in pools)),
         functions=[_function(*pair) for pair in functions],
         rollout=rollout_report(model) if len(versions) > 1 or model.status.awaited else None,

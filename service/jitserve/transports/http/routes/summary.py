@@ -31,6 +31,9 @@ class Summary:
     workers: int
     memory_used_bytes: int
     memory_limit_bytes: int
+    model_memory_bytes: int
+    model_memory_limit_bytes: int | None
+    """These two are about `--model-memory`."""
     admin: Admin
     errors: list[str]
     """Why served paths cannot be read."""
@@ -48,6 +51,8 @@ async def summary(request: Request, dispatcher: TheDispatcher) -> Response:
         workers=len(catalog.snapshot.processes.workers),
         memory_used_bytes=int(budget.used),
         memory_limit_bytes=int(budget.limit),
+        model_memory_bytes=sum(each.status.resident_bytes for each in catalog.models.values()),
+        model_memory_limit_bytes=dispatcher.settings.model_memory,
         admin=_admin(dispatcher, dict(request.scope["headers"]).get(b"authorization")),
         errors=list(catalog.snapshot.unreadable),
         latency_bounds=SECONDS,

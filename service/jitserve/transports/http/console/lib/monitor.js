@@ -4,7 +4,7 @@ import { sendForJson } from "./api.js";
 import { History } from "./history.js";
 
 const PAUSE_MS = 2000;
-const PAUSE_MS_A_FUNCTION = 25; // A summary's cost grows with the functions in it.
+const PAUSE_MS_AN_ENTRY = 10; // A summary's cost grows with the models and functions in it.
 const PATIENCE_MS = 8000;
 
 export class Monitor {
@@ -55,7 +55,7 @@ export class Monitor {
   }
 
   #pause() {
-    const functions = this.summary?.models.flatMap((model) => model.functions) ?? [];
-    return Math.max(PAUSE_MS, PAUSE_MS_A_FUNCTION * functions.length);
+    const entries = this.summary?.models.flatMap((model) => [model, ...model.functions]) ?? [];
+    return Math.max(PAUSE_MS, PAUSE_MS_AN_ENTRY * entries.length);
   }
 }

@@ -1,13 +1,8 @@
 // The small parts that all views are made of.
 
 import { fill, h } from "./dom.js";
-import { sentence } from "./format.js";
 
-const STATE_TONES = { ready: "good", failed: "bad", loading: "warn" };
-
-export const toneOf = (state) => STATE_TONES[state] ?? "plain";
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
-export const stateBadge = (state) => badge(sentence(state), toneOf(state));
 export const chip = (text) => h("span.chip", text);
 export const empty = (...text) => h("p.empty", text);
 export const code = (text) => h("pre.code", { tabindex: 0 }, text);

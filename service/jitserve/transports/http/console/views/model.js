@@ -4,11 +4,12 @@ import { modelPath, sendForJson } from "../lib/api.js";
 import { fill, h, patch } from "../lib/dom.js";
 import { bytes, sentence, taskName } from "../lib/format.js";
 import { modelLink } from "../lib/places.js";
-import { empty, notice, select, stateBadge } from "../lib/widgets.js";
+import { badge, empty, notice, select } from "../lib/widgets.js";
 import { Trial } from "../trial/trial.js";
 import { activity } from "./activity.js";
 import { AdminControls } from "./admin.js";
 import { details } from "./details.js";
+import { stateOf } from "./state.js";
 
 const TABS = { try: "Try it", activity: "Activity", details: "Functions" };
 
@@ -30,6 +31,7 @@ export class ModelPage {
     this.name = name;
     this.#monitor = monitor;
     this.#admin = new AdminControls(monitor);
+    this.#showInstead("Reading its functions…");
     this.element = h(
       "div.stack",
       h("header.heading", this.#title, this.#admin.element),
@@ -92,10 +94,13 @@ export class ModelPage {
       fill(this.#panels.details, details(status));
       this.#showTrial(status, { model: this.name, version });
     } else {
-      this.close();
-      const text = `Nothing is being served: the model's state is ${status.state}.`;
-      for (const panel of [this.#panels.try, this.#panels.details]) fill(panel, empty(text));
+      this.#showInstead(`Nothing is being served: the model's state is ${status.state}.`);
     }
+  }
+
+  #showInstead(text) {
+    this.close();
+    for (const panel of [this.#panels.try, this.#panels.details]) fill(panel, empty(text));
   }
 
   /** What the user has entered stays, unless the functions have changed. */
@@ -107,7 +112,8 @@ export class ModelPage {
   }
 }
 
-function title({ name, state, task, versions, devices, parameter_bytes: weights }) {
+function title(model) {
+  const { name, task, versions, devices, parameter_bytes: weights } = model;
   const facts = [
     task && taskName(task),
     versions.length && `${versions.length > 1 ? "Versions" : "Version"} ${versions.join(", ")}`,
@@ -115,7 +121,7 @@ function title({ name, state, task, versions, devices, parameter_bytes: weights 
     weights && `${bytes(weights)} of weights`,
   ];
   return [
-    h("div.row", h("h1", name), stateBadge(state)),
+    h("div.row", h("h1", name), badge(...stateOf(model))),
     h("p.muted", facts.filter(Boolean).join(" · ")),
   ];
 }

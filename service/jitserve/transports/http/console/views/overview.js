@@ -3,8 +3,9 @@
 import { h } from "../lib/dom.js";
 import { NOTHING, bytes, count, duration, rate, sentence, taskName } from "../lib/format.js";
 import { modelLink } from "../lib/places.js";
-import { card, chip, empty, meter, notice, stateBadge, table } from "../lib/widgets.js";
+import { badge, card, chip, empty, meter, notice, table } from "../lib/widgets.js";
 import { charts } from "./charts.js";
+import { stateOf } from "./state.js";
 
 export function overview(summary, history) {
   const { models } = summary;
@@ -24,9 +25,17 @@ export function overview(summary, history) {
   );
 }
 
-function memory({ memory_used_bytes: used, memory_limit_bytes: limit }) {
-  const text = h("span", h("span.muted", "Memory "), `${bytes(used)} of ${bytes(limit)}`);
-  return h("div.memory", text, meter(used / limit));
+function memory(summary) {
+  function gauge(title, used, limit) {
+    const text = h("span", h("span.muted", title), ` ${bytes(used)} of ${bytes(limit)}`);
+    return h("div.memory", text, meter(used / limit));
+  }
+  const budget = summary.model_memory_limit_bytes;
+  return h(
+    "div.row.gauges",
+    budget !== null && gauge("Models", summary.model_memory_bytes, budget),
+    gauge("Memory", summary.memory_used_bytes, summary.memory_limit_bytes),
+  );
 }
 
 function modelTable(models, history) {
@@ -47,7 +56,7 @@ function modelTable(models, history) {
       h("a.strong", { href: modelLink(name) }, name),
       task && h("div.muted.small", taskName(task)),
     ],
-    State: (model) => stateBadge(model.state),
+    State: (model) => badge(...stateOf(model)),
     Versions: ({ versions }) => (versions.length ? versions.map(chip) : NOTHING),
     Devices: (model) => model.devices.join(", ") || NOTHING,
     ...figures,
