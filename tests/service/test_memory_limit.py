@@ -27,13 +27,25 @@ LIMIT = 704 * MIB
 SCRATCH = 100 * MIB
 ADMIN = {"Authorization": "Bearer key"}
 CODE = """
-import os
+import mmap, os, subprocess, sys, time
 kept = []
 
 @jitserve.function
 def leak(mebibytes: int) -> int:
     kept.append(b"x" * (mebibytes << 20))
-    return os.getpid()"""
+    return os.getpid()
+
+@jitserve.function
+def share() -> int:
+    for _ in range(1000):
+        kept.append(mmap.mmap(-1, 1 << 20))
+        kept[-1].write(bytes(1 << 20))
+        time.sleep(0.002)
+
+@jitserve.function
+def delegate() -> int:
+    code = "import time; [time.sleep(0.002) or b'x' * 2**20 for _ in range(1000)]"
+    return subprocess.run([sys.executable, "-c", code]).returncode"""
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +213,13 @@ def test_a_leak_in_python_costs_only_its_own_process(server):
     assert answer(take(server, "expand", 0.8 * most)) == 1
     assert result(post(server, "code.leak", mebibytes=0)) != leaker
     assert server.metric("jitserve_memory_evictions_total", kind="python") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", ["share", "delegate"])
+def test_shared_memory_and_programs_that_python_starts_count_as_its_own(server, function):
+    reply = post(server, f"code.{function}")
+    assert (reply.status_code, "memory is short" in reply.text) == (503, True), reply.text
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ class Guests:
     def __init__(self, budget: Budget, running: Callable[[], Iterable[Guest]]) -> None:
         self._budget = budget
         self._running = running
-        self._starts: dict[Guest, int] = {}  # The size of each at the end of its imports.
+        self._starts: dict[Guest, int] = {}  # Sizes after the imports, with what each has started.
         self._growths: dict[Guest, int] = {}
         self._short_since = 0.0
         self._replaced: Guest | None = None  # It takes a moment to end.
@@ -42,7 +42,7 @@ class Guests:
         """Returns whether any may be growing."""
         budget = self._budget
         memories = {guest: budget.footprint.add(guest.pid) for guest in self._running()}
-        sizes = {guest: memory.pages.read().private for guest, memory in memories.items()}
+        sizes = {guest: budget.footprint.read_family(memory) for guest, memory in memories.items()}
         self._starts = {
             guest: self._starts.get(guest, size) if guest.is_ready else size
             for guest, size in sizes.items()

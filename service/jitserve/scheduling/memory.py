@@ -71,11 +71,11 @@ class Memory:
             for step in self.on_tick:
                 if step():
                     seconds = _URGENT_TICK_SECONDS
-            self._relieve_and_survey()
+            self._relieve_and_survey(is_urgent=seconds == _URGENT_TICK_SECONDS)
         finally:
             asyncio.get_running_loop().call_later(seconds, self._tick)
 
-    def _relieve_and_survey(self) -> None:
+    def _relieve_and_survey(self, is_urgent: bool) -> None:
         now = monotonic()
         wanted = self.budget.wanted if now >= self._relieved_at + _RELIEF_SECONDS else 0
         if wanted:
@@ -83,12 +83,13 @@ class Memory:
             for give_back in self.on_shortage:
                 give_back(wanted)
         if self._survey is None or self._survey.done():
-            self._survey_if_due(now, bool(wanted))
+            self._survey_if_due(now, bool(wanted), is_urgent)
 
-    def _survey_if_due(self, now: float, is_short: bool) -> None:
-        """A new process or mapping comes with some change in the worker's own pages."""
+    def _survey_if_due(self, now: float, is_short: bool, is_urgent: bool) -> None:
+        """A new process or mapping comes with some change in the worker's pages, or users' code."""
         sizes = self.budget.own_used, self.budget.footprint.root.pages.read().shared
-        seconds = _IDLE_SURVEY_SECONDS if sizes == self._surveyed_bytes else _SURVEY_SECONDS
+        is_idle = sizes == self._surveyed_bytes and not is_urgent
+        seconds = _IDLE_SURVEY_SECONDS if is_idle else _SURVEY_SECONDS
         if is_short or now >= self._surveyed_at + seconds:
             self._surveyed_at, self._surveyed_bytes = now, sizes
             loop = asyncio.get_running_loop()
