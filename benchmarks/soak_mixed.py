@@ -43,9 +43,10 @@ class Crash:
             await asyncio.sleep(0.01)
         self._ended = monotonic()
 
-    def explains_a_cut(self, connected_at: float) -> bool:
-        """Of a connection that has broken just now."""
-        return connected_at <= self._ended and self._began <= monotonic() <= self._ended + 1
+    def name_a_cut(self, asked: float = 0) -> str:
+        """For a call whose connection has broken just now."""
+        is_explained = asked <= self._ended and self._began <= monotonic() <= self._ended + 1
+        return _IN_CRASH if is_explained else CUT
 
 
 class Watch:
@@ -84,7 +85,7 @@ class Watch:
         try:
             status, body = await caller.send(request)
         except BROKEN:
-            self.outcomes[_IN_CRASH if self._crash.explains_a_cut(asked) else CUT] += 1
+            self.outcomes[self._crash.name_a_cut(asked)] += 1
             caller.close()
             return None
         self._seconds.append(monotonic() - asked)
@@ -112,13 +113,17 @@ def _unheard_server(root: Path) -> Iterator[tuple[int, int]]:
             server.terminate()
 
 
-async def _suffer(fault: Fault, scene: Scene, seconds: float) -> Row:
+async def _suffer(fault: Fault, scene: Scene, crash: Crash, seconds: float) -> Row:
     outcomes = Counter()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds), contextlib.aclosing(fault.cause(scene)) as results:
             async for outcome in results:
-                outcomes[outcome] += 1
-    holds = outcomes.keys() & fault.due and outcomes.keys() <= {*fault.due, *fault.allowed, CUT}
+                outcomes[crash.name_a_cut() if outcome == CUT else outcome] += 1
+    holds = outcomes.keys() & fault.due and outcomes.keys() <= {
+        *fault.due,
+        *fault.allowed,
+        _IN_CRASH,
+    }
     return Row(fault.name, _listed(outcomes), bool(holds))
 
 
@@ -138,7 +143,7 @@ async def mixed(root: Path, seconds: float = 36) -> list[Row]:
     with _unheard_server(root) as (pid, port), PeakMemory(pid) as peak:
         calls, probes, end = Watch(port, crash), Watch(port, crash), monotonic() + seconds
         suffered, *_ = await asyncio.gather(
-            asyncio.gather(*(_suffer(each, Scene(port, root), seconds) for each in faults)),
+            asyncio.gather(*(_suffer(each, Scene(port, root), crash, seconds) for each in faults)),
             *(calls.call(numbers, end) for _ in range(_CALLERS)),
             probes.probe(end),
             crash_halfway(),

@@ -44,8 +44,6 @@ class Process:
         self.is_ready = False
         self.import_error: Exception | None = None
         self.has_served = False
-        self.start_bytes = 0
-        """Its private memory after the import."""
         self.probes = Probes()
         self.started_at = self.used_at = monotonic()
         self._setup = setup
@@ -228,7 +226,7 @@ class Process:
         if isinstance(imported, Failure):
             self._fail_import(imported.error())
             return
-        self.is_ready, self.start_bytes = True, imported.private_bytes
+        self.is_ready = True
         for job in list(self.jobs.values()):
             self._send(job)
         self._owner.note_ready(self, imported)
