@@ -58,6 +58,8 @@ class WaitingRoom:
             self._report()
         waits[wait], wait.room = None, self
         _count(wait, 1)
+        if not self._catalog.serves(wait.version):  # It was replaced while a body arrived.
+            asyncio.get_running_loop().call_soon(self.follow)
         return wait
 
     def remove(self, wait: Wait) -> None:
@@ -70,10 +72,6 @@ class WaitingRoom:
 
     async def wait_for(self, version: ServedVersion, need: Need, seconds: float) -> ServedVersion:
         """What serves in its place then, or itself if nothing does. Raises `Error`."""
-        model = self._catalog.models.get(version.model)
-        current = model.versions.get(int(version.name)) if model else None
-        if current is None or _meets(current, need):
-            return current or version
         outcome: asyncio.Future[ServedVersion | None] = asyncio.get_running_loop().create_future()
         wait = self.add(Wait(version, need, outcome.set_result, outcome.set_exception))
         try:

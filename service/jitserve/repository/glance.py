@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jitserve.repository.fingerprint import is_unrelated
 from jitserve.repository.scan import Scan
+from jitserve_engines.formats.listing import is_folder
 
 _DEPTH = 5  # A repository, a model, a version, and what a fingerprint covers below that.
 _MOST_PATHS = 200_000
@@ -46,11 +47,15 @@ def _walk(path: str, depth: int) -> Iterator[str]:
     yield path
     try:
         with os.scandir(path) as listing:
-            names = [each.name for each in listing if depth and not is_unrelated(each.name)]
+            names = [each.name for each in listing if depth and _matters(each)]
     except OSError:
         return
     for name in names:
         yield from _walk(f"{path}/{name}", depth - 1)
+
+
+def _matters(entry: "os.DirEntry[str]") -> bool:
+    return not is_unrelated(entry.name) or (is_folder(entry) and not entry.name.startswith("."))
 
 
 def _stamp(path: bytes) -> _Stamp:

@@ -12,6 +12,7 @@ from jitserve.tasks.files import TaskFiles
 from jitserve_engines.storage.store import SharedStore
 
 NO_MEMORY = "there is not enough memory"
+_LARGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,14 @@ class Load:
     is_trial: bool = False
     """Whether only its result is wanted, which one worker can give."""
     file_bytes: int = 0
+    """Under `--model-memory`: the size of its layer's files."""
     first_id: int | None = None
     """Under `--model-memory`: the id that its crashes are held against, across evictions."""
+
+    @property
+    def is_large(self) -> bool:
+        """Loading takes a few times its size for a moment, so large ones and workers take turns."""
+        return self.file_bytes >= _LARGE_BYTES
 
     @property
     def key(self) -> VersionKey:

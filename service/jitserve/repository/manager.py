@@ -1,10 +1,9 @@
 """Decides what is served, and has the workers carry out the plan for each model."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -17,6 +16,7 @@ from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.repository import copies, ocr_models, weights, writers
 from jitserve.repository.held import HeldVersions
+from jitserve.repository.load_turns import LoadTurns
 from jitserve.repository.loads import NO_MEMORY, Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.plan import LoadVersion, next_step
@@ -30,7 +30,6 @@ from jitserve_engines.errors import Error, LoadError
 
 log = logging.getLogger(__name__)
 
-_LOADS_AT_ONCE = 4  # Bounds the memory and cores that they take.
 _MOST_FAILED_WAKES = 3
 _ROUTE = "stats"
 
@@ -71,8 +70,7 @@ class Repository:
         self._load_ids = itertools.count(1)
         self._pending: set[int] = set()
         self._held = HeldVersions(workers.has_sequences, workers.publish)
-        self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
-        self._measuring = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._turns = LoadTurns()
         self._tasks: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
         self._repositories: frozenset[Path] = frozenset()
@@ -399,8 +397,7 @@ class Repository:
         load = Load(0, model.name, source, None)
         if self.residency is None:
             return await self._try_load(model, load)
-        async with self._measuring:
-            nbytes = await in_daemon_thread(weights.file_bytes, source)
+        nbytes = await self.residency.file_bytes(source)
         load = replace(load, file_bytes=nbytes, first_id=next(self._load_ids))
         if is_asked_for or source.settings.resident or model.is_resident:
             return await self._try_load(model, load)
@@ -422,13 +419,13 @@ class Repository:
         """It gets a new id. Files that have been opened before are not looked at again."""
         load, is_new = replace(load, id=next(self._load_ids)), load.result is None
         try:
-            async with self._turn_to_open(load) if is_new else contextlib.nullcontext():
+            self._check_fit(load)
+            async with self._turns.take(load):
                 load = await self._load_in_workers(model, load)
             if is_new and (change := await self._change_in(load.source)):
                 return change
             self._check_names(load)
-            if self.residency is not None:
-                self.residency.check_fit(load)
+            self._check_fit(load)
             return load
         except (Error, OSError) as error:
             change = await self._change_in(load.source) if is_new else None
@@ -436,12 +433,6 @@ class Repository:
         finally:
             self._pending.discard(load.id)
             model.loading_version = None
-
-    @contextlib.asynccontextmanager
-    async def _turn_to_open(self, load: Load) -> AsyncIterator[None]:
-        budgeted = self.residency.opening(load) if self.residency else contextlib.nullcontext()
-        async with budgeted, self._loading:
-            yield
 
     async def _load_in_workers(self, model: ManagedModel, load: Load) -> Load:
         what = "opening" if load.is_trial else "loading"
@@ -454,6 +445,10 @@ class Repository:
     async def _change_in(self, source: VersionSource) -> Obstacle | None:
         """At start-up there is no other version to keep, so an unrelated file must not count."""
         return await in_daemon_thread(copies.change_during_load, source, any_file=self._started)
+
+    def _check_fit(self, load: Load) -> None:
+        if self.residency is not None:
+            self.residency.check_fit(load)
 
     def _namesakes(self, name: str) -> list[ManagedModel]:
         """Those whose name may also be that of a function of this model, or the reverse."""

@@ -3,23 +3,24 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Protocol
 
+from jitserve.background import in_daemon_thread
 from jitserve.core.demands import Demand, Need, Usage, VersionKey
 from jitserve.repository.eviction import Admit, Occupant, next_move
 from jitserve.repository.loads import Load
-from jitserve.repository.scan import Obstacle
-from jitserve.repository.weights import weight_of
+from jitserve.repository.scan import Obstacle, VersionSource
+from jitserve.repository.weights import layer_bytes, least_weight, weight_of
 from jitserve.tables import human_bytes
 from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.03  # Only while somebody waits, or the budget is passed.
-_COMPILING_SHARE = 4  # Compiling takes several times a model's size.
+_POLL_SECONDS = 0.03  # While somebody waits.
+_SLOW_POLL_SECONDS = 0.25  # While the budget is passed.
 
 
 class Versions(Protocol):
@@ -53,8 +54,7 @@ class Residency:
         self._loading: dict[VersionKey, int] = {}  # With what each takes of the budget.
         self._leaving: dict[int, Occupant] = {}  # By the id of its load, as the next is.
         self._arrivals: dict[int, float] = {}
-        self._compiling: list[int] = []
-        self._compiled = asyncio.Condition()
+        self._measuring = asyncio.Lock()
         self._has_news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -75,43 +75,31 @@ class Residency:
                 f"is {human_bytes(self.budget)}{taken}."
             )
 
+    async def file_bytes(self, source: VersionSource) -> int:
+        """Of its layer. Which files those are matters only if all together weigh enough."""
+        all_files = sum(size for _, _, size, _ in source.fingerprint)
+        if all_files <= least_weight(source, self.budget):
+            return all_files
+        async with self._measuring:
+            return await in_daemon_thread(layer_bytes, source)
+
     def weight(self, load: Load) -> int:
         return weight_of(load, self.budget)
-
-    @contextlib.asynccontextmanager
-    async def opening(self, load: Load) -> AsyncIterator[None]:
-        """For the first load of some files. Large ones take turns. Raises `LoadError`."""
-        self.check_fit(load)
-        nbytes, most = load.file_bytes, self.budget // _COMPILING_SHARE
-
-        def has_room() -> bool:
-            is_small = nbytes <= most // _COMPILING_SHARE
-            return is_small or not any(self._compiling) or sum(self._compiling) + nbytes <= most
-
-        async with self._compiled:
-            await self._compiled.wait_for(has_room)
-            self._compiling.append(nbytes)
-        try:
-            yield
-        finally:
-            self._compiling.remove(nbytes)
-            async with self._compiled:
-                self._compiled.notify_all()
 
     async def _run(self) -> None:
         while True:
             self._has_news.clear()
             try:
-                is_settled = await self._look()
+                pause = await self._look()
             except Exception:
                 log.exception("could not keep the models within --model-memory")
-                is_settled = True
+                pause = _SLOW_POLL_SECONDS
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if is_settled else _POLL_SECONDS):
+                async with asyncio.timeout(pause):
                     await self._has_news.wait()
 
-    async def _look(self) -> bool:
-        """Returns whether nothing is left to do."""
+    async def _look(self) -> float | None:
+        """Returns when to look again without news, or None if nothing is left to do."""
         unheard = set(self._loading)  # Their callers may not show in the reports yet.
         reports = await self._users.usage()
         demands = [demand for report in reports for demand in report.demands]
@@ -121,7 +109,9 @@ class Residency:
         self._open_for_outlines(demands, loads)
         calls = [each for each in demands if each.need is not Need.OUTLINE]
         occupants = self._make_moves(calls, loads, reports, unheard)
-        return not (demands or self._leaving or sum(o.nbytes for o in occupants) > self.budget)
+        if demands:
+            return _POLL_SECONDS
+        return _SLOW_POLL_SECONDS if sum(o.nbytes for o in occupants) > self.budget else None
 
     def _is_open(
         self, demand: Demand, loads: Mapping[VersionKey, Load], unheard: set[VersionKey]

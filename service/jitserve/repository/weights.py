@@ -16,8 +16,8 @@ _SESSION_BYTES, _SESSION_SHARE = 1 << 20, 64
 _PROCESS_BYTES, _PROCESS_SHARE = 32 << 20, 8
 
 
-def file_bytes(source: VersionSource) -> int:
-    """Of its layer. It blocks. What is wrong with the files, a load will say."""
+def layer_bytes(source: VersionSource) -> int:
+    """The size of its files. It blocks. What is wrong with the files, a load will say."""
     with contextlib.suppress(LoadError, OSError):
         if source.has_layer:
             paths = find_layer(source.path, source.settings.prefix).paths
@@ -25,12 +25,16 @@ def file_bytes(source: VersionSource) -> int:
     return 0
 
 
+def least_weight(source: VersionSource, budget: int) -> int:
+    if source.code is None:
+        return min(_SESSION_BYTES, budget // _SESSION_SHARE)
+    return min(_PROCESS_BYTES, budget // _PROCESS_SHARE)
+
+
 def weight_of(load: Load, budget: int) -> int:
     """A layer's parameters may be larger in memory than in their files."""
     outline = load.result.outline if load.result else None
-    least = min(_SESSION_BYTES, budget // _SESSION_SHARE)
-    if load.source.code is not None:
-        least = min(_PROCESS_BYTES, budget // _PROCESS_SHARE)
+    least = least_weight(load.source, budget)
     return max(least, load.file_bytes, outline.parameter_bytes if outline else 0)
 
 

@@ -42,9 +42,8 @@ class WorkerHandle:
         self.death: asyncio.Future[Crash] = asyncio.get_running_loop().create_future()
         self.load_ids: set[int] = set()
         self.loads_under_way = 0
-        self.restores: list[asyncio.Task[None]] = []
+        self.catching_up: asyncio.Task[None] | None = None
         self.restoring = asyncio.Semaphore(_RESTORES_AT_ONCE)
-        self.applying = asyncio.Lock()
         self.is_leaving = False
         """Whether it only finishes its calls, and then ends."""
         self._setup = setup

@@ -55,6 +55,8 @@ def default_workers(settings: Settings, cores: int | None = None) -> int:
         return 1
     cores = cores or usable_cores()
     affordable = max(1, (settings.max_memory or memory_limit()) // _MEMORY_A_WORKER)
+    if settings.model_memory:  # Idle workers must not take more than the models may.
+        affordable = min(affordable, max(2, settings.model_memory // _MEMORY_A_WORKER))
     return min(max(2, cores // _CORES_A_WORKER), cores, affordable, _MOST_WORKERS)
 
 

@@ -42,7 +42,6 @@ class Replication:
         self.device_tables: dict[str, IO[bytes]] = {}
         self._has_joined = asyncio.Event()
         self._retrying = asyncio.Lock()
-        self._next_round: asyncio.Task[None] | None = None
         self._blame = LoadBlame()
         self._quarantine = Quarantine(self.repository.publish_soon)
 
@@ -72,16 +71,14 @@ class Replication:
             while load.result is None:
                 load = await self._try(load)
             while not load.is_trial and (lacking := self._lacking(load)):
-                await on_all(self._try(load, each) for each in lacking)  # More may join meanwhile.
+                now = lacking[:1] if load.is_large else lacking
+                await on_all(self._try(load, each) for each in now)  # More may join meanwhile.
         finally:
             self._blame.forget(load)
         return load
 
     async def publish(self) -> None:
-        """The changes of one step of the loop go out together."""
-        if self._next_round is None:
-            self._next_round = asyncio.create_task(self._publish_round())
-        await asyncio.shield(self._next_round)
+        await on_all(map(self._catch_up, self.workers))
 
     async def usage(self) -> Sequence[Usage]:
         reports: list[Usage] = []
@@ -106,10 +103,6 @@ class Replication:
             await self._has_joined.wait()
         return min(living, key=lambda each: each.loads_under_way)
 
-    async def _publish_round(self) -> None:
-        self._next_round = None
-        await on_all(map(self._catch_up, self.workers))
-
     def _lacking(self, load: Load) -> list[WorkerHandle]:
         return [each for each in self._living() if load.id not in each.load_ids]
 
@@ -126,29 +119,29 @@ class Replication:
                 self._blame.note(load, await asyncio.shield(worker.death))
                 return load
 
-    async def _catch_up(self, worker: WorkerHandle) -> None:
+    def _catch_up(self, worker: WorkerHandle) -> Awaitable[None]:
+        """All changes that come while it is under way share one."""
+        if worker.catching_up is None or worker.catching_up.done():
+            worker.catching_up = asyncio.create_task(self._send_changes(worker))
+        return asyncio.shield(worker.catching_up)
+
+    async def _send_changes(self, worker: WorkerHandle) -> None:
         """The state may change at every wait, so go on until nothing is left to do."""
         while not worker.is_leaving:
-            async with worker.applying:
-                if not (missing := self._missing(worker)):
-                    if worker.follows(snapshot := self._snapshot()):
-                        return
-                    await worker.apply(snapshot)
-                    continue
-            await self._restore_some(worker, missing)
+            if missing := self._missing(worker):
+                await self._restore_some(worker, missing)
+            elif worker.follows(snapshot := self._snapshot()):
+                return
+            else:
+                await worker.apply(snapshot)
 
     def _missing(self, worker: WorkerHandle) -> list[Load]:
         return [each for each in self.repository.kept() if each.id not in worker.load_ids]
 
     async def _restore_some(self, worker: WorkerHandle, missing: Sequence[Load]) -> None:
         """Side by side. Suspects go last and alone, so that a second death names the culprit."""
-        if all(each.done() for each in worker.restores):
-            loads = [each for each in missing if not self._blame.suspects(each)] or missing[:1]
-            worker.restores = [asyncio.create_task(self._restore(worker, each)) for each in loads]
-        restores = worker.restores  # Several changes may wait for the same ones.
-        await asyncio.wait(restores)
-        for each in restores:
-            each.result()
+        loads = [each for each in missing if not self._blame.suspects(each)] or missing[:1]
+        await on_all(self._restore(worker, each) for each in loads)
         if worker.channel.is_closed:
             raise ChannelClosed("the worker has died.")
 

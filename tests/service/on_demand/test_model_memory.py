@@ -167,6 +167,19 @@ def test_grpc_large_bodies_and_mistakes_wait_too(server):
     assert server.post("/v1/models/d/functions/other", {"inputs": [[0]]}).status_code == 404
 
 
+def test_a_body_may_still_be_arriving_when_its_model_loads(server):
+    def body():
+        yield b'{"instances": '
+        assert server.get("/v2/health/live").status_code == 200
+        call(server, "c")
+        yield b"[[1]]}"
+
+    push_out(server, "c")
+    assert post_alone(server, "/v1/models/c:predict", None, content=body()).json()[
+        "predictions"
+    ] == [[4]]
+
+
 def test_calls_share_one_load_within_their_deadlines_and_the_queue(server, root):
     path, body = "/v1/models/gated/functions/forward", {"inputs": {"x": 1}}
     late = server.post(path, body, headers={"X-Request-Timeout": "0.2"})
@@ -187,11 +200,13 @@ def test_calls_share_one_load_within_their_deadlines_and_the_queue(server, root)
     assert (root.parent / "imports").read_text() == "xx"  # Once for each worker.
 
 
+@pytest.mark.slow
 def test_callers_of_more_models_than_fit_are_all_answered_rightly(server):
     with ThreadPoolExecutor(5) as callers:
         list(callers.map(lambda name: call(server, name * 5), "abcde" * 2))
 
 
+@pytest.mark.slow
 def test_a_model_in_use_stays(server):
     stub = grpc_calls.stub_for(server)
     running = stub.ModelInfer.future(grpc_calls.count_to(onnx_models.ENDLESS))
@@ -236,6 +251,7 @@ def test_a_version_that_turns_out_broken_gives_way_to_the_one_before(server):
     await_error(server, "falls_back", "version 2")
 
 
+@pytest.mark.slow
 def test_an_evicted_version_serves_until_a_new_one_works(server, root):
     assert answer(server, "updated") == (1, 1)
     push_out(server, "updated")
@@ -248,6 +264,7 @@ def test_an_evicted_version_serves_until_a_new_one_works(server, root):
     assert seen <= {(1, 1), (2, 2)}
 
 
+@pytest.mark.slow
 def test_files_that_changed_before_the_first_call_are_served_as_they_are_now(server, root):
     weighty(root / "overwritten", 5)
     assert answer(server, "overwritten") == (1, 5)
@@ -261,22 +278,7 @@ def test_the_routes_unload_and_load(server):
     call(server, "d")
 
 
-def test_a_shadow_loads_where_there_is_room(server):
-    for name in PLAIN:
-        if is_resident(server, name):
-            server.post(f"/v2/repository/models/{name}/unload", headers=ADMIN)
-    server.post("/v2/repository/models/updated/unload", headers=ADMIN)
-
-    def is_compared():
-        assert answer(server, "shadowed") == (1, 1)
-        return server.metric("jitserve_model_resident", model="shadowed") == 2
-
-    wait_until(is_compared, "the shadow to load")
-    for name in PLAIN:
-        if server.get(f"/v2/models/{name}/ready").status_code != 200:
-            load(server, name).raise_for_status()
-
-
+@pytest.mark.slow
 def test_new_workers_know_what_is_evicted_and_its_counts(server):
     call(server, "a")
     push_out(server, "a")
@@ -291,3 +293,11 @@ def test_new_workers_know_what_is_evicted_and_its_counts(server):
     call(server, "a")
     assert loads(server, "a") == before + 1
     assert "Traceback" not in server.log
+
+
+def test_a_shadow_loads_where_there_is_room(server):
+    for name in server.get("/v1/models").json()["models"]:
+        if name != "shadowed":
+            server.post(f"/v2/repository/models/{name}/unload", headers=ADMIN).raise_for_status()
+    assert answer(server, "shadowed") == (1, 1)
+    wait_until(lambda: server.metric("jitserve_shadow_calls_total", outcome="agreed") == 1)
