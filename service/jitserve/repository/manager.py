@@ -1,52 +1,28 @@
 """Decides what is served, and has the workers carry out the plan for each model."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from time import monotonic
-from typing import Protocol
 
 from jitserve.background import in_daemon_thread
-from jitserve.core.catalog import splits
 from jitserve.core.control import OnDisk, Verdict
-from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.snapshot import ModelStatus, Snapshot
-from jitserve.repository import copies, ocr_models, weights, writers
+from jitserve.repository import copies, ocr_models, writers
 from jitserve.repository.held import HeldVersions
-from jitserve.repository.load_turns import LoadTurns
-from jitserve.repository.loads import NO_MEMORY, Load
+from jitserve.repository.loading import Loading, Workers
+from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
+from jitserve.repository.on_demand import OnDemand
 from jitserve.repository.plan import LoadVersion, next_step
-from jitserve.repository.residency import Residency
-from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, as_text, scan
+from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, scan
 from jitserve.repository.sources.source import Source
-from jitserve.shared_files import shared_file
 from jitserve.tasks.ocr.parts import TASK
 from jitserve.wire.signature import not_found
-from jitserve_engines.errors import Error, LoadError
+from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
-
-_MOST_FAILED_WAKES = 3
-_ROUTE = "stats"
-
-
-class Workers(Protocol):
-    async def load(self, load: Load) -> Load:
-        """Have every worker load it, and return it with its result. Raises `Error`."""
-
-    async def publish(self) -> None:
-        """Returns once every worker follows the repository's snapshot."""
-
-    def has_sequences(self, load_id: int) -> bool: ...
-
-    async def usage(self) -> Sequence[Usage]: ...
-
-    def refuse(self, version: VersionKey, reason: str) -> None:
-        """Fail the calls that wait for a dormant version."""
 
 
 class Repository:
@@ -63,14 +39,16 @@ class Repository:
         self.models: dict[str, ManagedModel] = {}
         self.unreadable: list[str] = []
         self.left_out: frozenset[Path] = frozenset()
-        self.residency = Residency(model_memory, self, workers) if model_memory else None
         self._workers = workers
         self._allow_python = allow_python
-        self._started = False
-        self._load_ids = itertools.count(1)
-        self._pending: set[int] = set()
+        self._loading = Loading(self.models, workers, self.publish)
         self._held = HeldVersions(workers.has_sequences, workers.publish)
-        self._turns = LoadTurns()
+        self._on_demand = (
+            OnDemand(model_memory, self, self._loading, workers, self._held)
+            if model_memory
+            else None
+        )
+        self.residency = self._on_demand.residency if self._on_demand else None
         self._tasks: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
         self._repositories: frozenset[Path] = frozenset()
@@ -78,11 +56,12 @@ class Repository:
 
     def snapshot(self) -> Snapshot:
         is_lacking = self._missing_at_start or any(each.required for each in self.models.values())
+        is_started = not self._loading.is_starting
         return Snapshot(
             {name: each.published or self._status(each) for name, each in self.models.items()},
-            frozenset(self._pending),
-            self._started,
-            self._started and not is_lacking,
+            frozenset(self._loading.pending),
+            is_started,
+            is_started and not is_lacking,
             tuple(self.unreadable),
             held=frozenset(self._held.loads),
         )
@@ -141,6 +120,12 @@ class Repository:
         for model in self.models.values():
             model.required = True
         return self._in_background(lambda: self._finish_start(updates))
+
+    async def publish(self, changed: ManagedModel) -> None:
+        changed.published = None
+        await self._workers.publish()
+        if self.residency is not None:
+            self.residency.reconsider()
 
     def publish_soon(self, changed: ManagedModel | None = None) -> None:
         if changed is not None:
@@ -219,35 +204,6 @@ class Repository:
             model.route(self._wanted(model))
             self._change(model, lambda: None)
 
-    async def wake(self, dormant: Load, stays: bool) -> None:
-        """Bring a dormant version into memory or, unless it `stays`, only open it.
-
-        It does not wait for its model's other changes, since a new version may take long.
-        """
-        model, source = self.models[dormant.model], dormant.source
-        load = replace(dormant, is_dormant=False, is_restore=True, is_trial=not stays)
-        started = monotonic()
-        change = None if load.result else await in_daemon_thread(copies.change_since_scan, source)
-        outcome = change or await self._try_load(model, load)
-        if model.versions.get(source.number) is dormant:
-            if isinstance(outcome, Obstacle):
-                self._note_failed_wake(model, dormant, outcome)
-            elif stays:
-                model.wake(outcome)
-                seconds = monotonic() - started
-                log.info("%s version %d is in memory (%.2f s)", model.name, source.number, seconds)
-            else:
-                model.versions[source.number] = self._dormant(outcome)
-        await self._publish(model)
-
-    def evict(self, resident: Load) -> None:
-        """It goes on serving, from its compiled layer, which stays open."""
-        model = self.models[resident.model]
-        self._held.take(resident)
-        model.evict(self._dormant(resident))
-        self.publish_soon(model)
-        log.info("%s version %d is evicted", *resident.key)
-
     def withdraw(self, verdict: Verdict) -> None:
         """Take a canary's traffic away."""
         if verdict.model in self.models and self.models[verdict.model].rollout.accept(verdict):
@@ -258,28 +214,6 @@ class Repository:
         nbytes = sum(map(self.residency.weight, resident)) if self.residency else 0
         model.published = replace(model.status, resident_bytes=nbytes)
         return model.published
-
-    async def _publish(self, changed: ManagedModel) -> None:
-        changed.published = None
-        await self._workers.publish()
-        if self.residency is not None:
-            self.residency.reconsider()
-
-    def _dormant(self, load: Load) -> Load:
-        """Each worker takes it up at the next publication, as it would after a restart."""
-        return replace(load, id=next(self._load_ids), is_dormant=True, is_trial=False)
-
-    def _note_failed_wake(self, model: ManagedModel, dormant: Load, obstacle: Obstacle) -> None:
-        """What has loaded before, or lacks only memory, is tried again at a later call."""
-        is_short = obstacle.reason.startswith(NO_MEMORY)
-        model.failed_wakes += not is_short
-        if is_short or (dormant.result and model.failed_wakes < _MOST_FAILED_WAKES):
-            model.report(f"{model.name} version {dormant.source.number}", obstacle)
-            self._workers.refuse(
-                dormant.key, f"model '{model.name}' cannot load: {obstacle.reason}"
-            )
-        else:
-            self.give_up(dormant, obstacle)
 
     async def _fetch_and_scan(self, sources: Sequence[Source], recheck: str = "") -> Scan:
         """It waits for files that are probably finished, where only time can tell."""
@@ -293,7 +227,7 @@ class Repository:
     async def _finish_start(self, updates: Sequence[Awaitable[None]]) -> None:
         await asyncio.gather(*updates)
         await self._follow_parts()
-        self._started = True
+        self._loading.is_starting = False
         await self._workers.publish()
 
     def _change(
@@ -310,9 +244,9 @@ class Repository:
                 model.published = None
             if model.source is None and not model.is_changing:
                 del self.models[model.name]
-            if self._started and not ocr_models.joins_parts(model.source):
+            if not (self._loading.is_starting or ocr_models.joins_parts(model.source)):
                 await self._follow_parts()
-            await self._publish(model)
+            await self.publish(model)
 
         model.changes += 1
         model.published = None
@@ -352,7 +286,7 @@ class Repository:
                 self._held.take(model.versions[step.number])
                 model.retire(step.number)
                 model.route(wanted)
-                await self._publish(model)
+                await self.publish(model)
                 log.info("%s version %d is no longer served", model.name, step.number)
 
     def _wanted(self, model: ManagedModel) -> ModelSource | None:
@@ -377,7 +311,7 @@ class Repository:
 
     async def _load(self, model: ManagedModel, source: VersionSource, is_asked_for: bool) -> None:
         """`is_asked_for` by an operator, who then also means any loss of functions."""
-        outcome = source.obstacle or await self._first_load(model, source, is_asked_for)
+        outcome = source.obstacle or await self._take_up(model, source, is_asked_for)
         if isinstance(outcome, Load) and not is_asked_for:
             outcome = copies.loss_of_functions(outcome, model.versions) or outcome
         if isinstance(outcome, Obstacle):
@@ -386,86 +320,14 @@ class Repository:
         self._held.take(model.versions.get(source.number))
         model.add(outcome)
         model.route(self._wanted(model))
-        await self._publish(model)
+        await self.publish(model)
         if outcome.result is not None:
             log.info("%s version %d is ready (%.2f s)", model.name, source.number, outcome.seconds)
 
-    async def _first_load(
+    async def _take_up(
         self, model: ManagedModel, source: VersionSource, is_asked_for: bool
     ) -> Load | Obstacle:
-        """Under a budget it is in memory only if its settings, an operator or its callers ask."""
         load = Load(0, model.name, source, None)
-        if self.residency is None:
-            return await self._try_load(model, load)
-        nbytes = await self.residency.file_bytes(source)
-        load = replace(load, file_bytes=nbytes, first_id=next(self._load_ids))
-        if is_asked_for or source.settings.resident or model.is_resident:
-            return await self._try_load(model, load)
-        if self._can_stay_unopened(model, source):
-            return self._dormant(load)
-        outcome = await self._try_load(model, replace(load, is_trial=True))
-        return self._dormant(outcome) if isinstance(outcome, Load) else outcome
-
-    def _can_stay_unopened(self, model: ManagedModel, source: VersionSource) -> bool:
-        """Not if it is to replace one that works, to join a rollout, or may clash by its name."""
-        is_proven = any(each.result for each in model.versions.values())
-        is_routed = model.source is not None and bool(model.source.settings.named_versions)
-        may_clash = model.name == _ROUTE or bool(self._namesakes(model.name))
-        return not (is_proven or is_routed or may_clash) and weights.is_known_unopened(
-            model.name, source
-        )
-
-    async def _try_load(self, model: ManagedModel, load: Load) -> Load | Obstacle:
-        """It gets a new id. Files that have been opened before are not looked at again."""
-        load, is_new = replace(load, id=next(self._load_ids)), load.result is None
-        try:
-            self._check_fit(load)
-            async with self._turns.take(load):
-                load = await self._load_in_workers(model, load)
-            if is_new and (change := await self._change_in(load.source)):
-                return change
-            self._check_names(load)
-            self._check_fit(load)
-            return load
-        except (Error, OSError) as error:
-            change = await self._change_in(load.source) if is_new else None
-            return change or Obstacle(as_text(str(error)))
-        finally:
-            self._pending.discard(load.id)
-            model.loading_version = None
-
-    async def _load_in_workers(self, model: ManagedModel, load: Load) -> Load:
-        what = "opening" if load.is_trial else "loading"
-        log.info("%s %s version %d from %s", what, *load.key, load.source.path)
-        model.loading_version = load.source.number
-        self._pending.add(load.id)
-        await self._publish(model)
-        return await self._workers.load(replace(load, table=load.table or shared_file()))
-
-    async def _change_in(self, source: VersionSource) -> Obstacle | None:
-        """At start-up there is no other version to keep, so an unrelated file must not count."""
-        return await in_daemon_thread(copies.change_during_load, source, any_file=self._started)
-
-    def _check_fit(self, load: Load) -> None:
-        if self.residency is not None:
-            self.residency.check_fit(load)
-
-    def _namesakes(self, name: str) -> list[ManagedModel]:
-        """Those whose name may also be that of a function of this model, or the reverse."""
-        start = f"{name}."
-        longer = [other for other in self.models if other.startswith(start)]
-        shorter = [other for other, _ in splits(name) if other in self.models]
-        return [self.models[other] for other in (*longer, *shorter)]
-
-    def _check_names(self, load: Load) -> None:
-        """V2 must be able to tell every model and function apart."""
-        if load.model == _ROUTE:
-            raise LoadError(f"the name '{_ROUTE}' is a V2 route. Rename it, or use NAME=PATH.")
-        for other in (v for each in self._namesakes(load.model) for v in each.versions.values()):
-            for first, second in ((load, other), (other, load)):
-                model, function = second.model, first.model.removeprefix(f"{second.model}.")
-                if function != first.model and function in second.functions:
-                    raise LoadError(
-                        f"'{first.model}' would name both a model and function '{function}' of "
-                        f"model '{model}'. Rename one of the models."
-                    )
+        if self._on_demand is None:
+            return await self._loading.attempt(model, load)
+        return await self._on_demand.take_up(model, load, is_asked_for)

@@ -15,7 +15,6 @@ from jitserve.repository.loads import Load
 from jitserve.repository.scan import Obstacle, VersionSource
 from jitserve.repository.weights import layer_bytes, least_weight, weight_of
 from jitserve.tables import human_bytes
-from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _SLOW_POLL_SECONDS = 0.25  # While the budget is passed.
 
 
 class Versions(Protocol):
-    """The repository."""
+    """Those of the repository."""
 
     def serving(self) -> Iterator[Load]: ...
 
@@ -64,16 +63,17 @@ class Residency:
         if not self._tasks:
             self._start(self._run())
 
-    def check_fit(self, load: Load) -> None:
-        """Raises `LoadError` if it could not be in memory even alone."""
+    def misfit(self, load: Load) -> Obstacle | None:
+        """Why it could not be in memory even alone."""
         others = (each for each in self._versions.serving() if each.model != load.model)
         kept = sum(self.weight(each) for each in others if each.source.settings.resident)
         if (nbytes := self.weight(load)) > self.budget - kept:
             taken = f", of which resident models take {human_bytes(kept)}" if kept else ""
-            raise LoadError(
+            return Obstacle(
                 f"it can never fit: it needs {human_bytes(nbytes)} of memory, and --model-memory "
                 f"is {human_bytes(self.budget)}{taken}."
             )
+        return None
 
     async def file_bytes(self, source: VersionSource) -> int:
         """Of its layer. Which files those are matters only if all together weigh enough."""
@@ -122,12 +122,9 @@ class Residency:
             return False
         if demand.version in unheard or demand.version in self._loading:
             return False
-        try:
-            self.check_fit(load)
-        except LoadError as error:
-            self._versions.give_up(load, Obstacle(str(error)))
-            return False
-        return True
+        if (misfit := self.misfit(load)) is not None:
+            self._versions.give_up(load, misfit)
+        return misfit is None
 
     def _open_for_outlines(
         self, demands: Sequence[Demand], loads: Mapping[VersionKey, Load]

@@ -1,14 +1,11 @@
-"""What a version counts for under `--model-memory`, and whether it can wait for its first call."""
+"""What a version counts for under `--model-memory`."""
 
 import contextlib
-from pathlib import Path
 
 from jitserve.repository.loads import Load
 from jitserve.repository.scan import VersionSource
-from jitserve.tasks.registry import may_have_task
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer
-from jitserve_engines.formats.versions import is_version
 
 # What sessions, and a process for Python, take beside the weights. A small budget is not meant
 # for those, so each is at most a share of it.
@@ -36,10 +33,3 @@ def weight_of(load: Load, budget: int) -> int:
     outline = load.result.outline if load.result else None
     least = least_weight(load.source, budget)
     return max(least, load.file_bytes, outline.parameter_bytes if outline else 0)
-
-
-def is_known_unopened(model: str, source: VersionSource) -> bool:
-    """Whether nothing depends on what is in it. Routes, and `ocr`, find their models by task."""
-    files = (Path(path).name for path, *_ in source.fingerprint)
-    folder = source.path.parent if is_version(source.path.name) else source.path
-    return not may_have_task(source.settings.task, f"{model} {folder.name}", files)
