@@ -1,4 +1,4 @@
-# See docs/deployment.md. The base needs Python 3.11 or later, with its venv module.
+# See docs/reference/deployment.md. The base needs Python 3.11 or later, with its venv module.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 # Where it serves. cuda:0 makes the GPU variant, with onnxruntime-gpu, CUDA and cuDNN.
 ARG DEVICES=cpu

@@ -42,7 +42,7 @@ op-cases: $(PADDLE2)/.ready $(PADDLE3)/.ready ## Store the op cases again, with 
 	$(PADDLE2)/bin/python -m tests.op_cases.generate $(ARGS)
 	$(PADDLE3)/bin/python -m tests.op_cases.generate $(ARGS)
 
-op-table: $(VENV)/.dev ## Write the table in docs/ops.md again
+op-table: $(VENV)/.dev ## Write the table in docs/reference/ops.md again
 	$(BIN)/python -m tests.op_table
 
 differential: SAVED := random_layers
@@ -121,7 +121,7 @@ $(UV):
 	$(PYTHON) -m venv .cache/uv
 	.cache/uv/bin/pip install --quiet uv
 
-# As in docs/gpu.md, the GPU build goes on top of the one for CPUs.
+# As in docs/reference/gpu.md, the GPU build goes on top of the one for CPUs.
 $(GPU)/.ready: PACKAGES := -e '.[dev,gpu]' 'tensorrt-cu13==10.*'
 $(GPU_WHEEL)/.ready: PACKAGES := -e '.[dev]'
 $(GPU)/.ready $(GPU_WHEEL)/.ready: pyproject.toml constraints.txt deploy/image/constraints-gpu.txt

@@ -6,7 +6,7 @@
 # --profile monitoring   Prometheus on port 9090 and Grafana on port 3000
 # --profile load         a load test through the proxy
 #
-# These variables and any JITSERVE_* setting can go into .env. See docs/deployment.md.
+# These variables and any JITSERVE_* setting can go into .env. See docs/reference/deployment.md.
 name: jitserve
 
 x-confined: &confined

@@ -1,4 +1,4 @@
-"""Write the table of ops in docs/ops.md from the registry: `make op-table`."""
+"""Write the table of ops in docs/reference/ops.md from the registry: `make op-table`."""
 
 import collections
 import inspect
@@ -9,7 +9,7 @@ from pathlib import Path
 from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.formats.legacy.spellings import all_spellings
 
-PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/ops.md"
 MARKER = "<!-- `make op-table` writes what follows. -->\n"
 
 

@@ -11,7 +11,7 @@ from tests.published import published
 from tests.service.sources.servers import Site, files_of, running
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]
 
 
 def test_the_opening_commands_read_a_page(serve):

@@ -1,7 +1,7 @@
 """Has a program computed as by the release of Paddle that wrote it.
 
 A lowering's defaults are the newest release's. Where an older one computes something else, the
-table here gives the op an attribute that says what. docs/ops.md lists the same changes.
+table here gives the op an attribute that says what. docs/reference/ops.md lists the same changes.
 """
 
 from collections.abc import Callable, Mapping

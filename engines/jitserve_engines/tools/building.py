@@ -1,4 +1,4 @@
-"""The graph builder that the lowering uses, with a public face. docs/graphs.md is its manual."""
+"""The graph builder that the lowering uses, with a public face. See docs/reference/graphs.md."""
 
 import contextlib
 import os

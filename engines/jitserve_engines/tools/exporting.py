@@ -1,4 +1,4 @@
-"""Saves a layer as ONNX files that load back as the same layer. docs/export.md has the format."""
+"""Saves a layer as ONNX files that load back as the same layer. See docs/reference/export.md."""
 
 import itertools
 import os

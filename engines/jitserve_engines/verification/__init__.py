@@ -1,1 +1,1 @@
-"""Compares a layer with Paddle, or with samples of Paddle's answers. See docs/verify.md."""
+"""Compares a layer with Paddle, or with Paddle's stored answers. See docs/reference/verify.md."""

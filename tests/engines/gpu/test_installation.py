@@ -96,7 +96,7 @@ def test_no_gpu_provider_has_a_kernel_for_the_asserting_op():
 
 
 def test_the_docs_and_the_extra_agree_with_the_advice():
-    assert installation.tensorrt_command() in (ROOT / "docs/gpu.md").read_text()
+    assert installation.tensorrt_command() in (ROOT / "docs/reference/gpu.md").read_text()
     assert installation.tensorrt_command().split()[-1] in (ROOT / "Makefile").read_text()
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (for_gpus,) = project["optional-dependencies"]["gpu"]

@@ -13,6 +13,8 @@ def test_the_examples_of_a_page_run_in_order(page, result, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     (tmp_path / "models").symlink_to(ROOT / "models")
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference" / page).read_text(), re.S
+    ):
         exec(example, names)
     assert len(names[result]) == 2

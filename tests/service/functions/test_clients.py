@@ -14,7 +14,7 @@ from tests import onnx_models
 from tests.service.functions.folders import post, result
 
 BINARY = bytes(range(256))
-MANUAL = Path(__file__).parents[3] / "docs" / "python-functions.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/python-functions.md"
 
 
 def test_the_client_sends_and_returns_plain_values(server):

@@ -1,6 +1,7 @@
 """Replaces the kernels that lose small values, wherever an answer can show that.
 
-Fast kernels are accurate to about 1e-7 of 1, and not of their result. See docs/accuracy.md.
+Fast kernels are accurate to about 1e-7 of 1, and not of their result.
+See docs/reference/accuracy.md.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""Embedding and reranking, for a Hugging Face folder. docs/text.md says which settings count."""
+"""Embedding and reranking, for a Hugging Face folder. See docs/reference/text.md."""
