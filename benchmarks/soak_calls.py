@@ -25,6 +25,10 @@ class Caller:
         self._port = port
         self._streams = None
 
+    @property
+    def is_connected(self) -> bool:
+        return self._streams is not None
+
     async def send(self, request: bytes) -> tuple[int, bytes]:
         await self.write(request)
         return await self.read()

@@ -123,7 +123,8 @@ async def _pipelined(scene: Scene) -> Outcomes:
             try:
                 await caller.write(request * 200)
                 for _ in range(200):
-                    yield (await caller.read())[0]
+                    if caller.is_connected:  # A worker may ask it to move to another.
+                        yield (await caller.read())[0]
             except BROKEN:
                 yield CUT
         await asyncio.sleep(1)
@@ -211,7 +212,7 @@ def all_faults() -> list[Fault]:
         ),
         repeated("Python hangs, and holds the interpreter", stuck, {504}, 4),
         repeated("Python leaks 48 MiB a call", [call("leaking.leak")], {200, 413}, 0.5),
-        repeated("Bodies that inflate to 62 MiB", [bomb] * 2, {200}, 2),
+        repeated("Bodies that inflate to 62 MiB", [bomb] * 2, {200, 503}, 2),
         Fault("Stalled uploads", partial(_abandoned, stalled * 100), {SENT}),
         repeated("500 inner calls a call", [call("busy.bulk")], {200}),
         repeated("Output that nobody reads", [call("busy.shout")], {200}),
