@@ -308,6 +308,8 @@ class Catalog:
             raise UnavailableError("the server is starting. Try again shortly.")
         if name:
             raise not_found(f"there is no {task} model", name, able)
+        # A classifier that is a part of OCR answers only where there is no other.
+        able = [each for each in able if self.models[each].version().task_steps is None] or able
         if len(able) == 1:
             return self.models[able[0]]
         if able:

@@ -19,7 +19,8 @@ from jitserve.functions import hints
 from jitserve.functions.adapting import adapter_for, to_array
 from jitserve.functions.context import Context
 from jitserve.functions.errors import FunctionError
-from jitserve.wire.signature import RESULT, Parameter, Signature, quote
+from jitserve.wire.findings import place_of, problem_of, steps_to
+from jitserve.wire.signature import RESULT, Parameter, Signature
 from jitserve_engines.errors import InputError, LoadError
 
 Schema = dict[str, Any]
@@ -168,21 +169,15 @@ class _Checker:
                 items += self.adapter.validate_python(value[start : start + _PIECE])
             return items
         except ValidationError as error:
-            raise InputError(self._describe(error, start)) from None
+            raise InputError(self._describe(error, value, start)) from None
 
-    def _describe(self, error: ValidationError, first_index: int) -> str:
+    def _describe(self, error: ValidationError, value: Any, first_index: int) -> str:
         findings = []
         for item in error.errors(include_url=False)[:_MOST_FINDINGS]:
-            steps = list(item["loc"])
-            if steps and isinstance(steps[0], int):
-                steps[0] += first_index
-            place = self._name + "".join(
-                f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in steps
-            )
-            message = item["msg"].removeprefix("Value error, ").rstrip(".")
-            message = re.sub(r"^Input should", "it should", message)
-            found = "missing" if item["type"] == "missing" else f"{quote(item['input'])}: {message}"
-            findings.append(f"input '{place}' is {found}")
+            if item["loc"] and isinstance(index := item["loc"][0], int):
+                item["loc"] = index + first_index, *item["loc"][1:]
+            place = place_of(self._name, steps_to(item, value))
+            findings.append(f"input '{place}' {problem_of(item)}")
         return "; ".join(findings) + "."
 
 

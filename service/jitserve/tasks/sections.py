@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from jitserve.tasks.errors import TaskError
+from jitserve.wire.findings import place_of, problem_of, steps_to
 from jitserve.wire.signature import quote
 
 _MOST_STEPS = 32
@@ -52,10 +53,8 @@ def read_section(kind: type[S], value: Any, place: str) -> S:
         return kind.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join([place, *(str(step)[:60] for step in first["loc"])]).lstrip(".")
-        cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        problems = {"extra_forbidden": "is not understood", "missing": "is missing"}
-        problem = problems.get(first["type"], f"is {quote(first['input'])}: {cause}")
+        key = place_of(place, steps_to(first, value))
+        problem = "is not understood" if first["type"] == "extra_forbidden" else problem_of(first)
         raise TaskError(f"the setting {key} {problem}.") from None
 
 

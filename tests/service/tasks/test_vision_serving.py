@@ -36,10 +36,11 @@ RED, BLUE = (np.full((20, 30, 3), colour, np.uint8) for colour in ((255, 0, 0), 
 HALVES = np.hstack([RED, BLUE])
 
 
-def colour_classifier(folder, yml=COLOURS, file="inference.onnx"):
+def colour_classifier(folder, yml=COLOURS, file="inference.onnx", classes=3):
     def build(g):
         x = g.input("x", "float32", [-1, 3, 4, 4])
-        g.output("y", g.op("Flatten", g.op("GlobalAveragePool", x)))
+        means = g.op("Flatten", g.op("GlobalAveragePool", x))
+        g.output("y", g.op("MatMul", means, np.eye(3, classes, dtype=np.float32)))
 
     onnx_models.save(folder / file, build)
     (folder / "inference.yml").write_text(yml, "utf-8")
@@ -68,6 +69,7 @@ def models(tmp_path_factory):
     shutil.copytree(published("picodet"), root / "picodet")
     colour_classifier(root / "colours")
     colour_classifier(root / "refused", COLOURS.replace("ResizeImage", "Sharpen"))
+    colour_classifier(root / "textline_ori", COLOURS.replace("red, green, 蓝", "0, 180"), classes=2)
     colour_segmenter(root / "regions")
     colour_segmenter(root / "clash")
     onnx_models.adder(root / "clash", 1, "model.predict.onnx")
@@ -157,7 +159,7 @@ def test_the_start_up_line_and_the_docs_offer_an_upload(server):
 
 
 def test_paddlex_s_routes_answer_in_their_own_form(server):
-    result = paddlex(server, "/image-classification", encoded(BLUE))
+    result = paddlex(server, "/image-classification", encoded(BLUE))  # OCR's part is no rival.
     assert result["categories"][0] == {"id": 2, "name": "蓝", "score": 1}
     assert len(result["categories"]) == 3
     assert Image.open(io.BytesIO(base64.b64decode(result["image"]))).size == (30, 20)
@@ -168,9 +170,10 @@ def test_paddlex_s_routes_answer_in_their_own_form(server):
     assert result == {}
 
     path = "/v1/models/regions/semantic-segmentation"
-    for options in ({}, {"targetSize": [120, 40]}):
+    for options in ({}, {"targetSize": [120, 40]}, {"targetSize": -1}):
         result = paddlex(server, path, encoded(HALVES), **options)
         assert (result["size"], result["labelMap"]) == ([20, 60], ([0] * 30 + [2] * 30) * 20)
+    assert "'target_size' is 0" in post(server, "regions", encoded(RED), target_size=0).text
     assert server.post("/object-detection", {"image": "AAAA"}).json()["errorCode"] == 422
 
 

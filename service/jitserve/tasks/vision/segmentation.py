@@ -151,8 +151,10 @@ def build(source: TaskSource) -> Task:
     def predict(
         image: Upload,
         target_size: Annotated[
-            tuple[Side, Side] | Side | None,
-            Field(description="Scale the image to fit this size, instead of the model's own"),
+            tuple[Side, Side] | Side | Literal[-1] | None,
+            Field(
+                description="Scale the image to fit this, not the model's size. -1: never"
+            ),
         ] = None,
         pages: OnePage = None,
         *,

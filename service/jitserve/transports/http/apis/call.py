@@ -1,6 +1,5 @@
 """What a route of another product has to say about itself, and its translation both ways."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -9,9 +8,9 @@ import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
+from jitserve.wire.findings import place_of, problem_of, steps_to
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_writing import dumps
-from jitserve.wire.signature import quote
 from jitserve.wire.values import JsonText, without_arrays
 from jitserve_engines.errors import InputError
 
@@ -73,10 +72,11 @@ class ApiCall(BaseModel):
     def _read(cls, envelope: Envelope) -> Self:
         fields = cls.model_fields.items()
         needed = next(each.alias or name for name, each in fields if each.is_required())
+        body = without_arrays(parse_object(envelope.body, key=needed))
         try:
-            return cls.model_validate(without_arrays(parse_object(envelope.body, key=needed)))
+            return cls.model_validate(body)
         except ValidationError as error:
-            raise _field_error(error) from None
+            raise _field_error(error, body) from None
 
 
 class ModelCall(ApiCall):
@@ -106,7 +106,7 @@ class Translation(Decoded):
         return Reply(200, dumps(self.call.answer(model, value)))
 
 
-def _field_error(error: ValidationError) -> FieldError:
+def _field_error(error: ValidationError, body: Any) -> FieldError:
     """Of a union's findings, the one that got furthest with the value says the most."""
     findings = error.errors(include_url=False)
     field = findings[0]["loc"][0]
@@ -114,10 +114,6 @@ def _field_error(error: ValidationError) -> FieldError:
         (each for each in findings if each["loc"][0] == field),
         key=lambda each: (not each["type"].endswith("_type"), len(each["loc"])),
     )
-    place = f"{field}" + "".join(f"[{step}]" for step in finding["loc"] if isinstance(step, int))
-    why = re.sub(r"^\w+ should", "it should", finding["msg"].removeprefix("Value error, "))
-    why = why.replace(" after validation", "")
-    found = "missing" if finding["type"] == "missing" else f"{quote(finding['input'])}: {why}"
-    refusal = FieldError(f"'{place}' is {found.rstrip('.')}.")
+    refusal = FieldError(f"'{place_of('', steps_to(finding, body))}' {problem_of(finding)}.")
     refusal.field = str(field)
     return refusal
