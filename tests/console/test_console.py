@@ -219,6 +219,14 @@ def test_a_document_is_shown_and_read_page_by_page(page, kind):
     expect(page.locator(".snippets")).to_contain_text("pages=1")
 
 
+def test_the_sample_picture_can_be_saved_for_the_snippet(page, tmp_path):
+    open_model(page, "colours")
+    with page.expect_download() as download:
+        button(page, "Save sample.png").click()
+    download.value.save_as(tmp_path / download.value.suggested_filename)
+    assert '"label"' in run_snippet(page, "curl", tmp_path)
+
+
 def test_an_unreadable_file_gets_the_server_s_message(page):
     open_model(page, "colours")
     run(page)

@@ -79,10 +79,10 @@ export function copyButton(label, getText) {
   return button;
 }
 
-export function saveButton(label, name, getContent) {
+export function saveButton(label, file) {
   function save() {
-    const href = URL.createObjectURL(new Blob([getContent()]));
-    h("a", { href, download: name }).click();
+    const href = URL.createObjectURL(file);
+    h("a", { href, download: file.name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
   return h("button.button.small", { type: "button", onclick: save }, label);

@@ -56,6 +56,6 @@ export function jsonView(value) {
 async function bytesView(content) {
   const bitmap = await bitmapOf(content);
   const picture = bitmap && new Picture({ bitmap, width: bitmap.width, height: bitmap.height });
-  const save = saveButton(`Save ${bytes(content.length)}`, "result", () => content);
+  const save = saveButton(`Save ${bytes(content.length)}`, new File([content], "result"));
   return h("div.stack.tight", picture?.element, h("div.row", save));
 }

@@ -14,6 +14,7 @@ const BY_TASK = {
   embedding: { texts: TEXTS },
   reranking: { query: "How long do cats sleep?", texts: TEXTS },
 };
+const PICTURES = { text_recognition: drawLine, table_structure: drawTable };
 const ROWS = [
   ["Item", "Quantity", "Price"],
   ["Green tea", "12", "48.00"],
@@ -31,12 +32,15 @@ export async function exampleFor(described, task, invented) {
   return example;
 }
 
+/** It is not on the user's disk. */
+export class SampleFile extends File {}
+
 async function fileFor(name, task, invented) {
-  if (!PICTURE_NAME.test(name))
-    return new File([fromBase64([invented].flat()[0] ?? "")], "example.bin");
-  const canvas = task === "text_recognition" ? drawLine() : drawInvoice();
-  const blob = await new Promise((resolve) => canvas.toBlob(resolve));
-  return new File([blob], "sample.png", { type: blob.type });
+  if (!PICTURE_NAME.test(name)) {
+    return new SampleFile([fromBase64([invented].flat()[0] ?? "")], "sample.bin");
+  }
+  const canvas = (PICTURES[task] ?? drawInvoice)();
+  return new SampleFile([await new Promise((resolve) => canvas.toBlob(resolve))], "sample.png");
 }
 
 function paper(width, height) {
@@ -54,14 +58,20 @@ function drawLine() {
   return pen.canvas;
 }
 
-function drawInvoice() {
-  const pen = paper(760, 520);
+function drawTable() {
+  const pen = paper(680, 260);
   ROWS.forEach((row, y) =>
     row.forEach((text, x) => {
-      pen.strokeRect(50 + 220 * x, 170 + 60 * y, 220, 60);
-      pen.fillText(text, 68 + 220 * x, 209 + 60 * y);
+      pen.strokeRect(10 + 220 * x, 10 + 60 * y, 220, 60);
+      pen.fillText(text, 28 + 220 * x, 49 + 60 * y);
     }),
   );
+  return pen.canvas;
+}
+
+function drawInvoice() {
+  const pen = paper(760, 520);
+  pen.drawImage(drawTable(), 40, 160);
   pen.fillText("Delivered on 14 March", 50, 130);
   pen.fillText("Thank you for your order", 50, 470);
   pen.font = "bold 42px sans-serif";

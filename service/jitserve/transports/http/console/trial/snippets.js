@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { writeJson } from "../lib/json.js";
 import { card, code, copyButton, saveButton, switcher } from "../lib/widgets.js";
 import { formParts, hasFiles, isStream, jsonBody, pathOf } from "./call.js";
+import { SampleFile } from "./samples.js";
 
 const LONGEST_INLINE = 4000;
 const BODY_FILE = "request.json";
@@ -15,7 +16,7 @@ export class Snippets {
   #call = null;
   #language = "curl";
   #code = code("");
-  #download = h("div");
+  #download = h("div.row");
 
   constructor() {
     const languages = switcher(Object.keys(WRITERS), (language) => {
@@ -37,9 +38,17 @@ export class Snippets {
     fill(this.#code, WRITERS[this.#language](call));
     fill(
       this.#download,
-      isLong(call) && saveButton(`Save ${BODY_FILE}`, BODY_FILE, () => jsonBody(call)),
+      filesToSave(call).map((file) => saveButton(`Save ${file.name}`, file)),
     );
   }
+}
+
+/** Those that the code names, and that exist only in this page. */
+function filesToSave(call) {
+  if (isLong(call)) return [new File([jsonBody(call)], BODY_FILE)];
+  return call.entries
+    .flatMap((each) => each.files ?? [])
+    .filter((file) => file instanceof SampleFile);
 }
 
 const isLong = (call) => !hasFiles(call) && jsonBody(call).length > LONGEST_INLINE;

@@ -33,7 +33,7 @@ function chart({ title, lines, tone, show, unit, least }, points, now, span) {
     "section.card.chart",
     { style: `--tone: var(--${tone})` },
     h("h2", title),
-    h("p", h("strong", show(now[main])), " ", h("span.muted", note)),
+    h("p", h("strong", show(now[main])), h("span.muted.block", note)),
     h("div.axis", h("span", show(top))),
     h(
       "svg",
