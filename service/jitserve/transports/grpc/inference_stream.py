@@ -92,6 +92,8 @@ class InferenceStream(Rpc):
         self._will_advance = False
         self._read()
         self._send_replies()
+        if not self._missing and self._newest not in self._exchanges:
+            self._newest = None  # Or an idle stream would keep its inputs and version.
         if self.is_over:
             return
         if self._has_a_cut_message():
