@@ -17,6 +17,7 @@ from jitserve.bench.loops import ClosedLoop, Loop, OpenLoop
 from jitserve.bench.progress import Progress
 from jitserve.bench.results import Load, Results, Step
 from jitserve.bench.target import Statistics, Target
+from jitserve.open_files import allow_many_connections
 
 MOST_PLANNED = 50_000_000
 """Requests in one open-loop step. Each takes 12 bytes of memory."""
@@ -56,7 +57,7 @@ class Session:
         self._loop: Loop | None = None
 
     def run(self) -> None:
-        _allow_more_sockets()
+        allow_many_connections()
         gc.freeze()  # A full collection would show as the server's latency.
         try:
             with asyncio.Runner(loop_factory=_loop_factory()) as runner:
@@ -213,13 +214,3 @@ def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
     import uvloop
 
     return uvloop.new_event_loop
-
-
-def _allow_more_sockets() -> None:
-    """The usual soft limit is 1,024 files, and a process may raise it for itself."""
-    if sys.platform != "win32":
-        import resource
-
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,9 +1,8 @@
 """Starts a server. It imports little, so that the workers start while the supervisor does."""
 
 import asyncio
-import contextlib
+import logging
 import os
-import resource
 import socket
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import IO
 
 from jitserve.core.access import Access
 from jitserve.log_relay import relay_output
+from jitserve.open_files import allow_many_connections
 from jitserve.server.listeners import listen
 from jitserve.server.process import WorkerProcess
 from jitserve.server.worker_setup import WorkerSetup
@@ -19,8 +19,14 @@ from jitserve.shared_files import shared_file
 from jitserve_engines.backends.gpu.names import is_gpu
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.cores import usable_cores
+from jitserve_engines.runtime.memory import private_bytes
 
-_DESCRIPTORS = 65536
+log = logging.getLogger(__name__)
+
+_UNMEASURED = (
+    "this system has no /proc to measure memory by, so --max-memory bounds only what calls and "
+    "loads under way reserve, and not loaded models or Python functions."
+)
 _CORES_A_WORKER = 2
 _MEMORY_A_WORKER = 384 << 20  # An idle one takes a quarter of that.
 _MOST_WORKERS = 8
@@ -30,7 +36,9 @@ def serve(paths: Sequence[str], settings: Settings) -> None:
     """Returns after a signal to stop. Raises `Error` if there is nothing to serve."""
     access = Access(settings)
     relays = relay_output()
-    _allow_many_connections()
+    allow_many_connections()  # Or overload would reset connections instead of giving 503s.
+    if settings.max_memory and not private_bytes():
+        log.warning(_UNMEASURED)
     listeners = listen(settings)
     processes = [WorkerProcess() for _ in range(settings.workers or default_workers(settings))]
     try:
@@ -76,12 +84,3 @@ def _pipe() -> tuple[IO[bytes], IO[bytes]]:
     for end in (reader, writer):
         os.set_blocking(end, False)
     return os.fdopen(reader, "rb", 0), os.fdopen(writer, "wb", 0)
-
-
-def _allow_many_connections() -> None:
-    """At the usual soft limit of 1,024, overload would reset connections instead of giving 503s."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

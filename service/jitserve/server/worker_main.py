@@ -7,6 +7,8 @@ import os
 import signal
 import socket
 import sys
+import threading
+import time
 from typing import IO, Any
 
 import uvloop
@@ -23,6 +25,7 @@ _SWITCH_SECONDS = 0.0005
 _YOUNG_OBJECTS = 10_000  # With the default, each batch of requests would set off a collection.
 _SET_PARENT_DEATH_SIGNAL = 1  # From prctl.h.
 _STOP_NOTICE_SECONDS = 0.1
+_WATCH_SECONDS = 0.5
 
 
 class _Process:
@@ -85,8 +88,16 @@ def _die_with(supervisor: int) -> None:
     """Even if the event loop is stuck, and so cannot see the channel close."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    else:
+        threading.Thread(target=_watch, args=[supervisor], daemon=True).start()
     if os.getppid() != supervisor:
         leave(1)
+
+
+def _watch(supervisor: int) -> None:
+    while os.getppid() == supervisor:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ Parsing holds the interpreter, so in the server's own process it would stall eve
 and could use only one core. Such a process has no state: it can end or be killed at any time.
 """
 
+import contextlib
 import functools
 import io
 import logging
@@ -50,7 +51,8 @@ class DecodingProcess:
         self._socket, theirs = socket.socketpair()
         with theirs:
             for end in (self._socket, theirs):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+                with contextlib.suppress(OSError):  # Linux caps the size, but macOS refuses it.
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(self._bodies.fileno())],
                 pass_fds=[self._bodies.fileno()],

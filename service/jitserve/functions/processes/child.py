@@ -84,7 +84,7 @@ class Child:
 
 def _kill_group_when_closed(pipe: int, group: int) -> None:
     """Linux does it when the pipe's other end closes, however the worker ends, and even if the
-    process is stuck. Elsewhere the process ends when it reads the end of its channel."""
+    process is stuck. Elsewhere a thread of the process waits for that."""
     if sys.platform == "linux":
         fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
