@@ -1,10 +1,11 @@
 """A loaded layer and its functions."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.backends import opening as backends
 from jitserve_engines.backends.optional_inputs import move, optional_of
 from jitserve_engines.backends.registry import as_device
@@ -113,7 +114,7 @@ class Function:
         optional = [spec.name for spec in self.inputs if spec.optional]
         if problem := binding_problem(names, len(positional), named, optional):
             takes = describe_all(self.inputs)
-            raise InputError(f"function '{self.name}' {problem}. It takes ({takes}).")
+            raise InputError(f"function '{self.name}' {problem} It takes ({takes}).")
         return {**dict(zip(names, positional, strict=False)), **named}
 
     def _matched(
@@ -233,5 +234,6 @@ def _copied(value: AttributeValue) -> AttributeValue:
     return value.copy() if isinstance(value, list) else value
 
 
-def _not_found(kind: str, name: str, known: Iterable[str]) -> NotFoundError:
-    return NotFoundError(f"the layer has no {kind} '{name}'. It has: {', '.join(known) or 'none'}.")
+def _not_found(kind: str, name: str, known: Collection[str]) -> NotFoundError:
+    hint, names = did_you_mean(name, known), ", ".join(known) or "none"
+    return NotFoundError(f"the layer has no {kind} '{name}'.{hint} It has: {names}.")

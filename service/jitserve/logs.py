@@ -39,6 +39,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def always_show(name: str) -> None:
+    """For a command: that logger's lines go to standard error, whatever the level of the rest."""
+    logger = logging.getLogger(name)
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers[0].setFormatter(TextFormatter())
+    logger.setLevel(logging.INFO)
+
+
 def configure(log_format: str, level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from jitserve_engines.advice import path_hint
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.exported import is_marked
 from jitserve_engines.formats.hub_folders import export_advice, list_layer_folder, plain_variant
@@ -209,6 +210,6 @@ def _no_program_error(folder: Folder, prefix: str | None) -> LoadError:
     others = sorted({program.stem for program in folder.programs})
     hint = f" The folder has the prefixes {', '.join(others)}." if others else export_advice(place)
     return LoadError(
-        f"No model was found at {place}. Give the prefix that was passed to paddle.jit.save, "
-        f"a .json, .pdmodel or .onnx file, or the folder that holds them.{hint}"
+        f"No model was found at {place}.{path_hint(place)} Give the prefix that was passed to "
+        f"paddle.jit.save, a .json, .pdmodel or .onnx file, or the folder that holds them.{hint}"
     )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from jitserve_engines.advice import path_hint
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.layer_files import Kind
 from jitserve_engines.formats.opening import open_file
@@ -50,7 +51,8 @@ def list_folder(path: Path, named: str = "") -> Folder:
             names = frozenset(entry.name for entry in visible if not is_folder(entry))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        raise LoadError(f"The folder {path} cannot be read: {cause}. Check the path.") from error
+        advice = path_hint(path) or " Check the path."
+        raise LoadError(f"The folder {path} cannot be read: {cause}.{advice}") from error
     own = frozenset(name for name in names if not is_leftover(name) or is_leftover(named))
     folder = _folder(path, own, named)
     return folder if folder.programs or own == names else _folder(path, names, named)

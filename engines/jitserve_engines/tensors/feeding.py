@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.signature import LEFT_OUT, Array, TensorSpec
@@ -59,16 +60,16 @@ def binding_problem(
     optional: Collection[str] = (),
     quote: Callable[[str], str] = "'{}'".format,
 ) -> str | None:
-    """Why a call does not give each input once, in words that follow the function's name."""
+    """Why a call does not give each input once, in sentences that follow the function's name."""
     rest = names[by_position:]
     if by_position > len(names):
-        return f"got {by_position} inputs"
+        return f"got {by_position} inputs."
     if unknown := [name for name in by_name if name not in names]:
-        return f"has no input {quote(unknown[0])}"
+        return f"has no input {quote(unknown[0])}.{did_you_mean(unknown[0], names)}"
     if twice := [name for name in by_name if name not in rest]:
-        return f"got input '{twice[0]}' twice"
+        return f"got input '{twice[0]}' twice."
     if missing := [name for name in rest if name not in by_name and name not in optional]:
-        return f"is missing input '{missing[0]}'"
+        return f"is missing input '{missing[0]}'."
     return None
 
 

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from jitserve_engines import formats
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.compiler import compiling
 from jitserve_engines.errors import NotFoundError
 from jitserve_engines.formats.intermediates import Intermediate, intermediates
@@ -63,7 +64,8 @@ class Subject:
         name = name or next(iter(files.programs))
         if name not in files.programs:
             known = ", ".join(files.programs)
-            raise NotFoundError(f"the layer has no function '{name}'. It has: {known}.")
+            hint = did_you_mean(name, files.programs)
+            raise NotFoundError(f"the layer has no function '{name}'.{hint} It has: {known}.")
         return cls(name, formats.read_layer(files, files.programs.keys() - {name}))
 
     def invent_inputs(self) -> list[Array] | None:

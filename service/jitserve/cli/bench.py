@@ -18,6 +18,7 @@ from rich.table import Column, Table
 
 from jitserve.cli import connecting
 from jitserve.logs import printable
+from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import Error, InputError
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ def _kind_of_target(url: str) -> Callable[..., "Target"]:
 
         return HttpTarget
     if importlib.util.find_spec("hpack") is None:
-        raise Error("gRPC needs the extra 'grpc'. In jitserve's clone, run: pip install '.[grpc]'")
+        raise Error(f"gRPC needs the extra 'grpc'. {install_advice('grpc')}")
     from jitserve.bench.grpc_target import GrpcTarget
 
     return GrpcTarget

@@ -53,7 +53,7 @@ def compare(
     from jitserve.cli.comparing.side import Side
     from jitserve.server.process import leave
 
-    logs.configure("text", "error")
+    logs.configure("text", "critical")  # A side that does not load says why itself.
     given, ignored = [*(files or ()), *(inputs or ())], set(map(str, ignore or ()))
     options = Options(function or [], given, tolerance, max_slowdown, ignored)
     try:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
 from jitserve.logs import printable
+from jitserve.progress import showing_progress
 from jitserve.tables import human_bytes
 
 
+@showing_progress("exporting")
 def export(
     path: Source,
     out: Out,

@@ -7,6 +7,7 @@ import typer
 
 from jitserve.cli.pull import fetched
 from jitserve.logs import printable
+from jitserve.progress import showing_progress
 from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import Error, LoadError
 
@@ -40,7 +41,8 @@ def inspect(
     servable = True
     for model in found.models.values():
         try:
-            servable &= _describe(model)
+            with showing_progress(f"reading {model.name}"):
+                servable &= _describe(model)
         except Error as error:
             print(printable(f"{model.name} cannot be served: {error}"))
             servable = False

@@ -10,6 +10,7 @@ import typer
 from jitserve.cli.export import print_written
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
 from jitserve.logs import printable
+from jitserve.progress import showing_progress
 from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SAMPLES_HELP = "One call's inputs (.npz, .npy, .json), a folder of them, or FUNCTION=either."
 
 
+@showing_progress("optimizing")
 def optimize(
     path: Source,
     out: Out,

@@ -39,7 +39,7 @@ def predict(
     from jitserve.server.process import leave
     from jitserve.settings import Settings
 
-    logs.configure("text", "error")
+    logs.configure("text", "critical")  # The predictor says why a model does not load.
     paths = find_inputs(files)
     options = {"top_k": top_k, "threshold": threshold, "min_score": min_score}
     # A server's JITSERVE_* variables, such as its keys, are not meant for this.

@@ -10,9 +10,9 @@ import typer
 from jitserve.cli.optimize import read_call
 from jitserve.cli.options import Prefix, Source
 from jitserve.logs import printable
+from jitserve.progress import showing_progress
 from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
-from jitserve_engines.tensors.signature import describe_all
 
 if TYPE_CHECKING:
     from jitserve_engines.tools.profiling import Profile
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _LISTED_OPS = 8
 
 
+@showing_progress("profiling")
 def profile(
     path: Source,
     function: Annotated[
@@ -58,6 +59,8 @@ def profile(
 
 
 def _print_summary(summary: "Summary", is_invented: bool) -> None:
+    from jitserve_engines.tensors.signature import describe_all
+
     shapes = describe_all(summary.measured_on) or "none"
     lines = {
         "function": f"{summary.name}, {summary.precision}",

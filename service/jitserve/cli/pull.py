@@ -1,12 +1,11 @@
 """`jitserve pull`, and how other commands fetch the source that they are given."""
 
-import logging
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.logs import TextFormatter, printable
+from jitserve.logs import always_show, printable
 from jitserve.settings import SourceSettings
 from jitserve_engines.errors import LoadError
 
@@ -66,8 +65,5 @@ def opened(path: str, **flags: object) -> "Source":
     """Its downloads will show their progress on standard error."""
     from jitserve.repository.sources.registry import open_source
 
-    progress = logging.getLogger("jitserve.repository.sources")
-    progress.handlers, progress.propagate = [logging.StreamHandler()], False
-    progress.handlers[0].setFormatter(TextFormatter())
-    progress.setLevel(logging.INFO)
+    always_show("jitserve.repository.sources")
     return open_source(path, SourceSettings.read(**flags))

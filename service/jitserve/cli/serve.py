@@ -12,10 +12,22 @@ import typer
 from pydantic import SecretStr
 
 from jitserve import logs
+from jitserve.cli.variables import warn_of_unknown_variables
 from jitserve.settings import MIB, Settings
 from jitserve_engines.errors import Error
 
 log = logging.getLogger(__name__)
+
+# The groups of the help, each by its first setting.
+_PANELS = {
+    "allow_python": "Models",
+    "host": "Serving",
+    "timeout": "Limits",
+    "max_memory": "Memory",
+    "sequence_idle": "Sequences",
+    "api_keys": "Security",
+    "log_format": "Logs and traces",
+}
 
 Paths = Annotated[
     list[str] | None,
@@ -32,6 +44,7 @@ def serve(paths: Paths = None, **flags: Any) -> None:
     """Serve models over HTTP and gRPC. Each option is also a JITSERVE_* variable."""
     settings = Settings.read(**flags)
     logs.configure(settings.log_format, settings.log_level)
+    warn_of_unknown_variables()
     # Until the server takes over. A container's first process loses a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
@@ -60,12 +73,17 @@ def bundled_models() -> Path:
 
 def _flags() -> Iterator[inspect.Parameter]:
     """An option for each setting, but for keys, which every user could read in `ps`."""
+    panel = None
     for name, field in Settings.model_fields.items():
+        panel = _PANELS.get(name, panel)
         if field.annotation == SecretStr | None:
             continue
         kind = bool | None if field.annotation is bool else str | None
         option = typer.Option(
-            help=field.description, show_default=_shown(field.default), metavar="VALUE"
+            help=field.description,
+            show_default=_shown(field.default),
+            metavar="VALUE",
+            rich_help_panel=panel,
         )
         yield inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]

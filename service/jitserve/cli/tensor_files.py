@@ -38,7 +38,7 @@ def read_inputs(signature: Signature, arguments: Sequence[str]) -> dict[str, Arr
         if path and name in specs:
             inputs |= _read(path, signature.name, [specs[name]])
         elif path and not Path(argument).exists():
-            raise InputError(f"there is no input '{name}'. {signature.describe_inputs()}")
+            raise signature.no_such_input(name)
         else:
             unnamed.append(argument)
     for path in unnamed:
@@ -103,7 +103,11 @@ def _read(path: str, function: str, wanted: Sequence[TensorSpec]) -> dict[str, A
     suffix = Path(path).suffix.lower()
     is_whole = path != "-" and suffix not in SUFFIXES
     if is_whole and not (wanted and wanted[0].dtype.kind == "O"):
-        raise InputError(f"cannot read {path}: expected a {', '.join(SUFFIXES)} file, or -.")
+        raise InputError(
+            f"cannot read {path}: expected a {', '.join(SUFFIXES)} file, or -, since function "
+            f"'{function}' takes tensors. An image goes to a task's function, such as "
+            "MODEL.predict, or to `jitserve predict`."
+        )
     try:
         if is_whole:  # Such as an image for a Python function.
             return {wanted[0].name: fit(wanted[0], [Path(path).read_bytes()])}

@@ -27,7 +27,7 @@ def read_values(signature: Signature, arguments: Sequence[str]) -> dict[str, Any
         if not path or (name not in parameters and Path(argument).exists()):
             name, path = "", argument
         elif name not in parameters:
-            raise InputError(f"there is no input '{name}'. {signature.describe_inputs()}")
+            raise signature.no_such_input(name)
         if not name and (path == "-" or path.lower().endswith(".json")):
             values |= _from_body(signature, path)
             continue

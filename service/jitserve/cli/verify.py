@@ -7,6 +7,7 @@ import typer
 from jitserve.cli.options import checked_tolerance
 from jitserve.cli.pull import fetched
 from jitserve.logs import printable
+from jitserve.progress import showing_progress
 from jitserve_engines.errors import Error, LoadError
 
 
@@ -64,7 +65,8 @@ def verify(
     passed = True
     for model in found.models.values():
         try:
-            passed &= verify_model(model, options)
+            with showing_progress(f"verifying {model.name}"):
+                passed &= verify_model(model, options)
         except Error as error:
             print(printable(f"{model.name} is not verified: {error}"))
             passed = False

@@ -179,6 +179,8 @@ def understanding(what: str) -> Iterator[None]:
     """Turns the failure to read a 200 into an error that does not blame the caller's input."""
     try:
         yield
+    except errors.NotFoundError:  # The server's own word, though it is a LookupError.
+        raise
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise errors.Error(
             f"the server's answer is not {what} ({type(error).__name__}: {error}). Check the URL."

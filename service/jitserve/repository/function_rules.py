@@ -8,6 +8,7 @@ from jitserve.repository.state_settings import with_state
 from jitserve.scheduling.lane import Batching
 from jitserve.tasks.registry import Finding
 from jitserve.wire.signature import Signature
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.settings_file import FILE_NAME
 from jitserve_engines.tensors.signature import TensorSpec, Traits
@@ -39,6 +40,7 @@ def check_function_names(
         raise LoadError(
             f"{FILE_NAME} has settings for function '{min(unknown)}', "
             f"but the functions are: {', '.join([*saved, *written])}."
+            f"{did_you_mean(min(unknown), [*saved, *written])}"
         )
 
 

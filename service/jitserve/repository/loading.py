@@ -9,6 +9,7 @@ from typing import Protocol
 from jitserve.background import in_daemon_thread
 from jitserve.core.catalog import splits
 from jitserve.core.demands import Usage, VersionKey
+from jitserve.progress import showing_progress
 from jitserve.repository import copies
 from jitserve.repository.load_turns import LoadTurns
 from jitserve.repository.loads import Load
@@ -86,7 +87,8 @@ class Loading:
         model.loading_version = load.source.number
         self.pending.add(load.id)
         await self._publish(model)
-        return await self._workers.load(replace(load, table=load.table or shared_file()))
+        with showing_progress(f"{what} {load.model} version {load.source.number}"):
+            return await self._workers.load(replace(load, table=load.table or shared_file()))
 
     async def _change_in(self, source: VersionSource) -> Obstacle | None:
         """At start-up there is no other version to keep, so an unrelated file must not count."""

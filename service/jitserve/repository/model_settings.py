@@ -1,5 +1,6 @@
 """`jitserve.toml`, the optional settings in a model's folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from jitserve.repository.rollout_settings import GuardSettings, RolloutSettings,
 from jitserve.repository.state_settings import StateTable
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.declarations import Declarations
 from jitserve_engines.formats.settings_file import read_tables
@@ -108,13 +110,17 @@ class ModelSettings(RolloutSettings, FunctionSettings):
         return self.model_copy(update={name: fields[name].default for name in VERSION_KEYS})
 
 
-def _keys() -> str:
-    tables = ModelSettings, FunctionTable, GuardSettings
-    top, function, guard = (", ".join(each.model_fields) for each in tables)
-    return (
-        f" The keys are: {top}. Under [functions.NAME], they are: {function}. "
-        f"Under [guard]: {guard}."
-    )
+def _advice_on_key(location: Sequence[str | int]) -> str:
+    """The nearest key of the table that an unknown one stands in, or else all of them."""
+    tables: dict[int, tuple[str, type[BaseModel]]] = {  # By how deep their keys lie.
+        1: ("at the top", ModelSettings),
+        2: ("under [guard]", GuardSettings),
+        3: ("under [functions.NAME]", FunctionTable),
+        5: ("of a state", StateTable),
+    }
+    place, table = tables[len(location)]
+    keys = [field.alias or name for name, field in table.model_fields.items()]
+    return did_you_mean(str(location[-1]), keys) or f" The keys {place} are: {', '.join(keys)}."
 
 
 def read_model_settings(path: Path) -> ModelSettings:
@@ -127,8 +133,9 @@ def read_model_settings(path: Path) -> ModelSettings:
     try:
         settings = ModelSettings.model_validate(table)
     except ValidationError as error:
-        is_unknown = any(each["type"] == "extra_forbidden" for each in error.errors())
-        raise LoadError(f"{where}: {describe_mistakes(error)}.{_keys() * is_unknown}") from error
+        unknown = [each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"]
+        advice = "".join(dict.fromkeys(map(_advice_on_key, unknown)))
+        raise LoadError(f"{where}: {describe_mistakes(error)}.{advice}") from error
     if {"versions", "keep"} <= settings.model_fields_set:
         raise LoadError(f"{where} has both 'versions' and 'keep'. Remove one of them.")
     return settings

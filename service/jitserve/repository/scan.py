@@ -25,6 +25,9 @@ from jitserve_engines.formats.versions import (
 )
 
 _MOST_REASONS = 3
+_EXPECTED = (
+    "Expected what paddle.jit.save wrote or an .onnx file, there or in a folder for each model."
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Scan:
 
     def why_empty(self, location: str) -> str:
         """One line, for a scan of `location` that found no model."""
-        reasons = [*self.unreadable.values(), *sorted(self.skipped)[:_MOST_REASONS]]
+        reasons = [*self.unreadable.values(), *sorted(self.skipped)[:_MOST_REASONS]] or [_EXPECTED]
         return " ".join([*[f"found no model in {location}."] * (not self.unreadable), *reasons])
 
 

@@ -1,11 +1,13 @@
 """The listening sockets. The supervisor holds them, so connections wait for a new worker."""
 
+import errno
 import importlib.util
 import socket
 import ssl
 
 from jitserve.settings import Settings
 from jitserve.transports import TRANSPORTS
+from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import Error, LoadError
 
 _BACKLOG = 4096
@@ -19,10 +21,8 @@ def listen(settings: Settings) -> dict[str, socket.socket]:
             continue
         flag = f"--{transport.port_setting.replace('_', '-')}"
         if transport.needs and importlib.util.find_spec(transport.needs[0]) is None:
-            raise Error(
-                f"{flag} needs the extra '{transport.needs[1]}'. "
-                f"In jitserve's clone, run: pip install '.[{transport.needs[1]}]'"
-            )
+            extra = transport.needs[1]
+            raise Error(f"{flag} needs the extra '{extra}'. {install_advice(extra)}")
         listeners[transport.name] = _listen(settings.host, port, flag)
     return listeners
 
@@ -57,6 +57,7 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
             (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both
         )
     except OSError as error:
-        raise Error(
-            f"cannot listen on {host} port {port}: {error}. Choose another --host or {flag}."
-        ) from error
+        cause = f"{error}. Choose another --host or {flag}"
+        if error.errno == errno.EADDRINUSE:
+            cause = f"it is already in use. Stop the program that has it, or choose another {flag}"
+        raise Error(f"cannot listen on {host} port {port}: {cause}.") from error

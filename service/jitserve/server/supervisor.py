@@ -164,7 +164,4 @@ def _nothing_to_serve(repository: Repository) -> LoadError:
     found = scan([source.root for source in repository.sources])
     if found.skipped:
         return LoadError(found.why_empty(paths))
-    return LoadError(
-        f"{found.why_empty(paths)} Expected what paddle.jit.save wrote or an .onnx file, "
-        "there or in a folder for each model. To wait for models, add --watch."
-    )
+    return LoadError(f"{found.why_empty(paths)} To wait for models, add --watch.")

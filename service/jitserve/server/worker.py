@@ -42,6 +42,7 @@ from jitserve.settings import Settings
 from jitserve.telemetry.access_log import log_request
 from jitserve.transports import TRANSPORTS
 from jitserve.transports.transport import Transport
+from jitserve_engines.advice import install_advice
 from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import Error, LoadError, ShortageError, TooLargeError
 from jitserve_engines.runtime import ledger
@@ -243,8 +244,6 @@ def _observers(settings: Settings) -> list[Observer]:
         try:
             from jitserve.telemetry.tracing import Tracing
         except ImportError as error:
-            raise Error(
-                "--traces needs OpenTelemetry. In jitserve's clone, run: pip install '.[otel]'"
-            ) from error
+            raise Error(f"--traces needs OpenTelemetry. {install_advice('otel')}") from error
         observers.append(Tracing(settings.traces))
     return observers

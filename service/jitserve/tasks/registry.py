@@ -10,6 +10,7 @@ from jitserve.tasks.ocr import parts
 from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.matching import reads_text, scores_text
+from jitserve_engines.advice import did_you_mean, install_advice
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
 from jitserve_engines.formats.settings_file import FILE_NAME
@@ -98,7 +99,10 @@ def _named(name: str) -> Kind | None:
     kinds = {kind.name: kind for kind in KINDS} | {NO_TASK: None}
     spelled = "_".join(name.lower().replace("-", " ").split())
     if spelled not in kinds:
-        raise LoadError(f"{FILE_NAME}: there is no task '{name}'. There are: {', '.join(kinds)}.")
+        raise LoadError(
+            f"{FILE_NAME}: there is no task '{name}'.{did_you_mean(spelled, kinds)} "
+            f"There are: {', '.join(kinds)}."
+        )
     return kinds[spelled]
 
 
@@ -111,8 +115,7 @@ def _build(kind: Kind, source: TaskSource) -> Task:
             task = replace(task, functions={**task.functions, "preview": preview})
     except ImportError as error:
         raise TaskError(
-            f"{kind.name} needs the extra '{kind.extra}' ({error}). "
-            f"In jitserve's clone, run: pip install '.[{kind.extra}]'"
+            f"{kind.name} needs the extra '{kind.extra}' ({error}). {install_advice(kind.extra)}"
         ) from error
     except TaskError as error:
         raise TaskError(f"{kind.name} is refused: {error}") from error

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError, NotFoundError
 from jitserve_engines.tensors.feeding import binding_problem
 from jitserve_engines.tensors.signature import (
@@ -166,7 +167,7 @@ class Signature:
         optional = [each.name for each in self.parameters if not each.required]
         if problem := binding_problem(names, len(positional), named, optional, quote):
             raise InputError(
-                f"function '{self.name}' {problem}. It takes ({describe_all(self.parameters)})."
+                f"function '{self.name}' {problem} It takes ({describe_all(self.parameters)})."
             )
         return {**dict(zip(names, positional, strict=False)), **named}
 
@@ -175,12 +176,13 @@ class Signature:
         if given.keys() == self.by_name.keys():
             return
         if unknown := [name for name in given if name not in self.by_name]:
-            problem = f"there is no input {quote(unknown[0])}"
-        elif missing := [each.name for each in self.required if each.name not in given]:
-            problem = f"input '{missing[0]}' is missing"
-        else:
-            return
-        raise InputError(f"{problem}{where}. {self.describe_inputs()}")
+            raise self.no_such_input(unknown[0], where)
+        if missing := [each.name for each in self.required if each.name not in given]:
+            raise InputError(f"input '{missing[0]}' is missing{where}. {self.describe_inputs()}")
+
+    def no_such_input(self, name: str, where: str = "") -> InputError:
+        hint = did_you_mean(name, self.by_name)
+        return InputError(f"there is no input {quote(name)}{where}.{hint} {self.describe_inputs()}")
 
     def choose_outputs(self, names: Any) -> Sequence[tuple[Parameter, int]]:
         """Each with its position among the results. No names means all of them."""
@@ -193,7 +195,8 @@ class Signature:
         chosen = {}
         for name in names:
             if type(name) is not str or name not in by_name:
-                raise InputError(f"there is no output {quote(name)}. {known}")
+                hint = did_you_mean(str(name), by_name)
+                raise InputError(f"there is no output {quote(name)}.{hint} {known}")
             if name in chosen:
                 raise InputError(f"output '{name}' is asked for twice. Name each output once.")
             chosen[name] = by_name[name]
@@ -221,4 +224,6 @@ def attribute_named(model: str, attributes: Sequence[Attribute], name: str) -> A
 def not_found(what: str, name: str, known: Sequence[str]) -> NotFoundError:
     more = ", ..." if len(known) > _MOST_NAMES else ""
     names = ", ".join(known[:_MOST_NAMES]) or "none"
-    return NotFoundError(f"{what} {quote(name)}. Available: {names}{more}.")
+    return NotFoundError(
+        f"{what} {quote(name)}.{did_you_mean(name, known)} Available: {names}{more}."
+    )

@@ -4,6 +4,7 @@ import importlib.util
 import re
 from pathlib import Path
 
+from jitserve_engines.advice import install_advice
 from jitserve_engines.backends.onnxruntime.installation import GPU_BUILD, REINSTALL, is_installed
 
 PINNED_MAJORS = {"libcudart": 13, "libnvinfer": 10}
@@ -15,7 +16,7 @@ def missing_gpu_build(backend: str) -> str:
     last_steps = f"{REINSTALL} {GPU_BUILD}" + f" && {tensorrt_command()}" * (backend == "tensorrt")
     if is_installed(GPU_BUILD):
         return f"{GPU_BUILD}, whose files onnxruntime has overwritten. Run: {last_steps}"
-    return f"{GPU_BUILD}. In jitserve's clone, run: pip install '.[gpu]' && {last_steps}"
+    return f"{GPU_BUILD}. {install_advice('gpu')} && {last_steps}"
 
 
 def tensorrt_command() -> str:

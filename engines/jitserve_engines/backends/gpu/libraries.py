@@ -11,6 +11,7 @@ import sys
 
 import onnxruntime
 
+from jitserve_engines.advice import install_advice
 from jitserve_engines.backends.gpu import installation
 from jitserve_engines.runtime.devices import Device
 
@@ -46,7 +47,7 @@ def what_is_missing(device: Device) -> str | None:
     if device.index >= count.value:
         return f"NVIDIA's driver shows {count.value} GPUs, and they are numbered from 0"
     if missing := _load_cuda():
-        return f"{', '.join(missing)} did not load. In jitserve's clone, run: pip install '.[gpu]'"
+        return f"{', '.join(missing)} did not load. {install_advice('gpu')}"
     if uses_tensorrt(device) and _tensorrt() is None:
         major = installation.major("libnvinfer")
         return f"it needs TensorRT {major}, and no other. Run: {installation.tensorrt_command()}"

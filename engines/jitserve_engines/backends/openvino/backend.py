@@ -2,6 +2,7 @@
 
 import logging
 
+from jitserve_engines.advice import install_advice
 from jitserve_engines.backends.backend import Backend
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.backends.openvino import prepared
@@ -22,10 +23,7 @@ class OpenVinoBackend(Backend):
 
     def device(self, index: int | None, highest: int) -> Device:
         if not has_openvino():
-            raise DeviceError(
-                "device 'openvino' needs OpenVINO. "
-                "In jitserve's clone, run: pip install '.[openvino]'"
-            )
+            raise DeviceError(f"device 'openvino' needs OpenVINO. {install_advice('openvino')}")
         return super().device(index, highest)
 
     def open(self, function: CompiledFunction, device: Device) -> Engine:

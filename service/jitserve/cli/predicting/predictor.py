@@ -1,5 +1,6 @@
 """Chooses the model and the function that answer for images."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import orjson
 
 from jitserve.core.catalog import Catalog, Model, Target
 from jitserve.core.servable import Servable
+from jitserve.logs import printable
 from jitserve.server.local import LocalServer
 from jitserve.wire.values import to_json
 from jitserve_engines.errors import InputError, LoadError
@@ -18,6 +20,9 @@ class Predictor:
         model = server.catalog.model(name) if name else _obvious_model(server.catalog)
         if (function := _image_function(model)) is None:
             raise LoadError(_why_not(model))
+        for other in server.catalog.models.values():
+            for problem in other.problems:  # It may have been meant as a part of this one.
+                print(printable(f"{other.name}: {problem}"), file=sys.stderr)
         self._server, self._model, self._function = server, model.name, function
         self._options = {key: value for key, value in options.items() if value is not None}
         if unknown := self._options.keys() - function.signature.by_name.keys():
@@ -50,7 +55,7 @@ def _image_function(model: Model) -> Servable | None:
 
 def _why_not(model: Model) -> str:
     if not model.routing.shares:
-        return f"{model.name} could not be loaded; the cause is above."
+        return f"{model.name} could not be loaded: {' '.join(model.problems)}"
     if refusal := model.version().task_refusal:
         return f"{model.name} has no task, because {refusal}"
     return f"{model.name} has no task for images. Is its yml beside it?"

@@ -6,6 +6,7 @@ import re
 
 from jitserve.repository.sources.source import Source
 from jitserve.settings import SourceSettings
+from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import LoadError
 
 ARCHIVE_NAME = re.compile(r"(?P<stem>.+)\.(tar(\.gz|\.bz2|\.xz)?|tgz|zip)", re.IGNORECASE)
@@ -29,7 +30,7 @@ def open_source(text: str, settings: SourceSettings) -> Source:
     except ImportError as error:
         raise LoadError(
             f"{text.partition('://')[0]}:// needs the extra 'remote', since {error.name} is "
-            "missing. In jitserve's clone, run: pip install '.[remote]'"
+            f"missing. {install_advice('remote')}"
         ) from error
     source: Source = kind(text, settings)
     source.name = name if is_named else None

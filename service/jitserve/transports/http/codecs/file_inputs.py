@@ -9,6 +9,7 @@ from jitserve.transports.http.codecs.messages import Envelope, Query, one_seed
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.signature import Signature, quote
 from jitserve.wire.values import from_file, from_json, gather
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError
 
 # curl and browsers label any body with one of these, so its first characters decide.
@@ -52,7 +53,8 @@ def with_query(
     for name in fields:
         if name not in signature.by_name:
             raise InputError(
-                f"the query string has the unknown key {quote(name)}. {signature.describe_inputs()}"
+                f"the query string has the unknown key {quote(name)}."
+                f"{did_you_mean(name, signature.by_name)} {signature.describe_inputs()}"
             )
         if name in inputs:
             raise InputError(f"input '{name}' is in both the body and the query string.")

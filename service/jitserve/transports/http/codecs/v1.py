@@ -10,12 +10,14 @@ import numpy as np
 
 from jitserve.transports.http.codecs.file_inputs import is_upload, read_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
+from jitserve.transports.http.codecs.stray_files import explaining_files
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_writing import dumps
 from jitserve.wire.signature import Parameter, Signature, not_found, quote
 from jitserve.wire.spellings import is_b64
 from jitserve.wire.steps import STEP_KEYS, Step, step_of
 from jitserve.wire.values import from_json, length_of, to_fragment
+from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError
 
 _CALL_KEYS = {"inputs", "instances", "outputs", "id", "parameters", "seed", *STEP_KEYS}
@@ -52,6 +54,7 @@ class Prediction(Decoded):
         return Reply(200, dumps({"outputs" if self.instances is None else "predictions": answer}))
 
 
+@explaining_files
 def decode_call(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
     if is_upload(signature, envelope.content_type, envelope.body):
@@ -72,6 +75,7 @@ def _call(envelope: Envelope, body: dict[str, Any], signature: Signature) -> Dec
     return FunctionCall(signature.name, inputs, outputs, None, _seed(envelope, body))
 
 
+@explaining_files
 def decode_predict(envelope: Envelope) -> Decoded:
     body = parse_object(envelope.body, unique_keys=True)
     if unknown := body.keys() - _CALL_KEYS - {"signature_name"}:
@@ -116,7 +120,7 @@ def _seed(envelope: Envelope, body: dict[str, Any]) -> int | None:
 
 def _unknown_key(key: str, optional: str) -> InputError:
     return InputError(
-        f"the body has the unknown key {quote(key)}. "
+        f"the body has the unknown key {quote(key)}.{did_you_mean(key, _CALL_KEYS)} "
         f"Expected 'inputs' or 'instances', and optionally {optional}."
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 from jitserve.transports.http.codecs.file_inputs import with_query
 from jitserve.transports.http.codecs.frames import Frames
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
+from jitserve.transports.http.codecs.stray_files import explaining_files
 from jitserve.wire.datatypes import (
     DATATYPES,
     JSON_LENGTH_HEADER,
@@ -102,6 +103,7 @@ def stated_timeout(envelope: Envelope) -> float | None:
     return timeout_of(_parameters(body, "the request"))
 
 
+@explaining_files
 def decode_inference(envelope: Envelope) -> Decoded:
     signature = envelope.signatures[envelope.function]
     body, length = envelope.body, envelope.json_length
