@@ -14,7 +14,7 @@ NEWEST_PYTHON ?= python3.14
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test slow-test lint format op-cases op-table differential vision-models architectures verify-test digits
+.PHONY: serve test slow-test lint format op-cases docs differential vision-models architectures verify-test digits
 .PHONY: release-cases earlier-releases conformance extremes third-party constraints
 
 serve: $(VENV)/.runtime ## Serve the examples, or what ARGS names
@@ -42,8 +42,8 @@ op-cases: $(PADDLE2)/.ready $(PADDLE3)/.ready ## Store the op cases again, with 
 	$(PADDLE2)/bin/python -m tests.op_cases.generate $(ARGS)
 	$(PADDLE3)/bin/python -m tests.op_cases.generate $(ARGS)
 
-op-table: $(VENV)/.dev ## Write the table in docs/reference/ops.md again
-	$(BIN)/python -m tests.op_table
+docs: $(VENV)/.dev ## Write the generated parts of docs/reference again
+	$(BIN)/python -m tests.manual
 
 differential: SAVED := random_layers
 vision-models: SAVED := vision_models
@@ -54,8 +54,8 @@ differential vision-models architectures: $(VENV)/.dev $(PADDLE2)/.ready $(PADDL
 	$(PADDLE3)/bin/python -m tests.differential.$(SAVED) .cache/$@ $(ARGS)
 	$(BIN)/python -m tests.differential.compare .cache/$@
 
-verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` with Paddle
-	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify*.py
+verify-test: $(VENV)/.dev $(PADDLE2)/.ready $(PADDLE3)/.ready ## Test `jitserve verify` and the guide with Paddle
+	PADDLE2_PYTHON=$(PADDLE2) PADDLE3_PYTHON=$(PADDLE3) $(BIN)/pytest -q tests/service/test_verify*.py tests/manual/test_guide.py
 
 release-cases: $(EARLIER:=/.ready) ## Store the cases that differ between releases, with 3.0 to 3.2
 	for paddle in $(EARLIER); do $$paddle/bin/python -m tests.op_cases.generate releases $(ARGS) || exit; done

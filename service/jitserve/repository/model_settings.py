@@ -49,35 +49,71 @@ class FunctionSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    batching: Annotated[bool | Literal["auto"], BeforeValidator(_switch)] = "auto"
-    max_batch_rows: int = Field(64, ge=1)
-    engines: int | None = Field(None, ge=1, le=1024)
-    timeout: float | None = Field(None, gt=0)
+    batching: Annotated[bool | Literal["auto"], BeforeValidator(_switch)] = Field(
+        "auto",
+        description="false never joins calls. true does, on your word that rows are independent.",
+    )
+    max_batch_rows: int = Field(
+        64, ge=1, description="The most rows to join. A long call with more runs in slices."
+    )
+    engines: int | None = Field(
+        None, ge=1, le=1024, description="Clones for each function and device; else --engines."
+    )
+    timeout: float | None = Field(
+        None, gt=0, description="Seconds that a call may take; else --timeout."
+    )
 
 
 class FunctionTable(FunctionSettings):
     """`[functions.NAME]`, which may also change a saved function's signature."""
 
-    shapes: dict[str, list[int]] | None = None
-    outputs: list[str] | None = None
-    state: dict[str, StateTable] = {}
+    shapes: dict[str, list[int]] | None = Field(
+        None, description="Sizes by input, instead of the declared ones. -1 is any size."
+    )
+    outputs: list[str] | None = Field(None, description="A name for each output, in saved order.")
+    state: dict[str, StateTable] = Field(
+        {}, description="The inputs that the server keeps between the steps of a sequence."
+    )
 
 
 class ModelSettings(RolloutSettings, FunctionSettings):
-    prefix: str | None = None
-    task: str | None = None
-    detector: str | None = None
-    recognizer: str | None = Field(None, validation_alias=AliasChoices("recognizer", "recogniser"))
-    page_orientation: str | Literal[False] | None = None
-    line_orientation: str | Literal[False] | None = None
-    skip_forward: bool = False
-    exclude: Names = []
-    devices: Names | None = Field(None, min_length=1)
-    versions: Annotated[list[int] | None, BeforeValidator(_pins)] = None
-    keep: int = Field(1, ge=1)
-    resident: bool = False
-    processes: int | None = Field(None, ge=1, le=1024)
-    functions: dict[str, FunctionTable] = {}
+    prefix: str | None = Field(None, description="Which layer to serve, if the folder has several.")
+    task: str | None = Field(None, description='Its task where the files do not say, or "none".')
+    detector: str | None = Field(None, description="The model that detects an OCR model's text.")
+    recognizer: str | None = Field(
+        None,
+        validation_alias=AliasChoices("recognizer", "recogniser"),
+        description="The model that recognises it.",
+    )
+    page_orientation: str | Literal[False] | None = Field(
+        None, description="The model that turns its pages, or false; else the first by name."
+    )
+    line_orientation: str | Literal[False] | None = Field(
+        None, description="The same for its lines."
+    )
+    skip_forward: bool = Field(
+        False, description="Says that Paddle 2 saved the layer without forward."
+    )
+    exclude: Names = Field([], description="Functions to leave out.")
+    devices: Names | None = Field(
+        None, min_length=1, description="Where to compute; else --devices."
+    )
+    versions: Annotated[list[int] | None, BeforeValidator(_pins)] = Field(
+        None, description="The versions to serve, such as [3] to pin one."
+    )
+    keep: int = Field(1, ge=1, description="Without versions: how many of the highest to serve.")
+    resident: bool = Field(
+        False, description="With --model-memory: load it at the start, and never evict it."
+    )
+    processes: int | None = Field(
+        None,
+        ge=1,
+        le=1024,
+        description="The most for its functions.py in each worker; else one a core.",
+    )
+    functions: dict[str, FunctionTable] = Field(
+        {}, description="A table for each function that has its own."
+    )
 
     @model_validator(mode="before")
     @classmethod

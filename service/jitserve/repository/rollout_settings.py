@@ -56,21 +56,39 @@ Version = Annotated[int, BeforeValidator(_version)]
 class GuardSettings(BaseModel):
     model_config = _STRICT
 
-    max_error_rate: float | None = Field(None, ge=0, lt=1)
-    max_latency: float | None = Field(None, gt=0)
-    percentile: float = Field(95, gt=0, le=100)
-    min_calls: int = Field(100, ge=1)
-    fallback: Version | None = None
+    max_error_rate: float | None = Field(
+        None, ge=0, lt=1, description="The part of a canary's calls that may fail, from 0 to 1."
+    )
+    max_latency: float | None = Field(
+        None, gt=0, description="Seconds from the end of the upload to the reply."
+    )
+    percentile: float = Field(
+        95, gt=0, le=100, description="The percent of calls that must keep to max_latency."
+    )
+    min_calls: int = Field(
+        100, ge=1, description="Each run of so many calls is judged afresh, over all workers."
+    )
+    fallback: Version | None = Field(
+        None, description="Takes a failed canary's traffic; else the lowest in [traffic]."
+    )
 
 
 class RolloutSettings(BaseModel):
     model_config = _STRICT
 
-    traffic: Annotated[dict[int, float], BeforeValidator(_shares)] = {}
-    labels: dict[Annotated[str, BeforeValidator(_label)], Version] = {}
-    shadow: Version | None = None
-    shadow_tolerance: float = Field(TOLERANCE, ge=0)
-    guard: GuardSettings | None = None
+    traffic: Annotated[dict[int, float], BeforeValidator(_shares)] = Field(
+        {}, description="Each version's percent of the calls that name none, 100 in all."
+    )
+    labels: dict[Annotated[str, BeforeValidator(_label)], Version] = Field(
+        {}, description="Names for versions, such as stable = 1."
+    )
+    shadow: Version | None = Field(None, description="A version that gets a copy of calls.")
+    shadow_tolerance: float = Field(
+        TOLERANCE, ge=0, description="How far its floats may differ, beside 0.1% of the value."
+    )
+    guard: GuardSettings | None = Field(
+        None, description="Bounds that take a canary's traffic away."
+    )
 
     @model_validator(mode="after")
     def _guard_has_work(self) -> Self:

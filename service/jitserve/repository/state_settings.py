@@ -17,9 +17,13 @@ from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec, describe_all
 class StateTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
-    output: str = Field(alias="from")
-    shape: list[Annotated[int, Field(ge=0, le=LARGEST_STATE)]] | None = None
-    value: Any = None
+    output: str = Field(
+        alias="from", description="The output that feeds it. Its type and shape must fit the input."
+    )
+    shape: list[Annotated[int, Field(ge=0, le=LARGEST_STATE)]] | None = Field(
+        None, description="The shape at the first step; else the input's, if no size varies."
+    )
+    value: Any = Field(None, description='What fills it at the first step; else 0 or "".')
 
     @model_validator(mode="before")
     @classmethod

@@ -34,6 +34,13 @@ async def metrics_text(
     catalog: Catalog, memory: Memory, sequences: Sequences, model_memory: int | None
 ) -> bytes:
     """The catalog is read on the event loop, which owns it, and formatted off it."""
+    metrics = metric_families(catalog, memory, sequences, model_memory)
+    return await asyncio.to_thread(generate_latest, _Collected(metrics))
+
+
+def metric_families(
+    catalog: Catalog, memory: Memory, sequences: Sequences, model_memory: int | None
+) -> list[Metric]:
     ready = _gauge("ready", "Whether the server is ready.", (), catalog.ready)
     metrics = [ready, *_calls(catalog), *_pools(catalog), *_models(catalog)]
     metrics += [_python_restarts(catalog), *_routing(catalog), *_shadows(catalog)]
@@ -41,7 +48,7 @@ async def metrics_text(
     metrics += process_metrics(catalog.snapshot.processes)
     metrics += memory_metrics(memory)
     metrics += sequence_metrics(catalog, sequences)
-    return await asyncio.to_thread(generate_latest, _Collected(metrics))
+    return metrics
 
 
 class _Collected(Collector):
@@ -62,10 +69,10 @@ def _functions(catalog: Catalog) -> Iterator[tuple[list[str], Servable]]:
 
 def _calls(catalog: Catalog) -> Iterator[Metric]:
     calls = _counter("calls", "Calls, by how they ended.", (*_LABELS, "outcome"))
-    seconds = _histogram("request_seconds", "Time to answer a successful call.")
+    seconds = _histogram("request_seconds", "A successful call, from first byte to reply.")
     depth = _gauge("queue_depth", "Calls that are waiting.")
     size = _gauge("queue_bytes", "Bytes of tensors that are waiting.")
-    quarantined = _gauge("quarantined", "Whether it is refused because it kept crashing.")
+    quarantined = _gauge("quarantined", "Whether the function is refused for crashing.")
     for labels, function in _functions(catalog):
         quarantined.add_metric([*labels, function.devices], function.quarantine is not None)
         depth.add_metric([*labels, function.devices], function.queue.depth)
@@ -80,12 +87,12 @@ def _calls(catalog: Catalog) -> Iterator[Metric]:
 def _pools(catalog: Catalog) -> Iterator[Metric]:
     queue = _histogram("queue_seconds", "Time that a call waited for an engine.")
     compute = _histogram("compute_seconds", "Time that a run took.")
-    rows = _histogram("batch_size", "Rows in a run.")
+    rows = _histogram("batch_size", "Rows in a run; 1 if it does not batch.")
     engines = _gauge("engines", "Engine clones in the pool.")
     busy = _gauge("engines_busy", "Engine clones that are running.")
     usable = _gauge("device_up", "Whether the device is in the rotation.")
     scratch = _gauge("scratch_bytes", "Working memory kept between runs.")
-    drops = _counter("scratch_drops", "Times that it was given back.", (*_LABELS, "cause"))
+    drops = _counter("scratch_drops", "Times that scratch was given back.", (*_LABELS, "cause"))
     for function_labels, function in _functions(catalog):
         for pool in function.pools:
             labels = [*function_labels, pool.device]
@@ -122,8 +129,8 @@ def _models(catalog: Catalog) -> Iterator[Metric]:
 
 
 def _routing(catalog: Catalog) -> Iterator[Metric]:
-    shares = _gauge("traffic_share", "Its part of the calls that name no version.", _VERSION)
-    labels = _gauge("version_label", "A label that stands for it.", (*_VERSION, "label"))
+    shares = _gauge("traffic_share", "Its part of unversioned calls, 0 to 1.", _VERSION)
+    labels = _gauge("version_label", "1 for each of its labels.", (*_VERSION, "label"))
     tripped = _gauge("guard_tripped", "Whether the guard took its traffic away.", _VERSION)
     held = _gauge("routing_held", "Whether its settings wait for a version.", ["model"])
     for model in catalog.models.values():
@@ -141,7 +148,7 @@ def _shadows(catalog: Catalog) -> Iterator[Metric]:
     calls = _counter("shadow_calls", "Copies of calls, by how they ended.", (*_VERSION, "outcome"))
     seconds = _histogram("shadow_seconds", "Time that a shadow took to answer.", _VERSION)
     agreement = _gauge("shadow_agreement", "The part of its answers that agreed.", _VERSION)
-    largest = _gauge("shadow_largest_difference", "Between two answers' numbers.", _VERSION)
+    largest = _gauge("shadow_largest_difference", "Between two finite numbers.", _VERSION)
     for version in filter(None, (model.shadow for model in catalog.models.values())):
         labels, statistics = [version.model, version.name], version.shadow_statistics
         for outcome, count in statistics.outcomes.read().items():
@@ -165,7 +172,7 @@ def _residency(catalog: Catalog, budget: int) -> Iterator[Metric]:
             resident.add_metric([model.name, version.name], version.dormancy is None)
     used = sum(model.status.resident_bytes for model in catalog.models.values())
     yield _gauge("model_memory_bytes", "What the versions in memory count for.", (), used)
-    yield _gauge("model_memory_limit_bytes", "The budget for that.", (), budget)
+    yield _gauge("model_memory_limit_bytes", "The budget of --model-memory.", (), budget)
     yield from (resident, evictions, waiting)
 
 

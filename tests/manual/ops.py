@@ -1,16 +1,13 @@
-"""Write the table of ops in docs/reference/ops.md from the registry: `make op-table`."""
+"""The table of ops, from the registry of lowerings."""
 
 import collections
 import inspect
 import re
 import sys
-from pathlib import Path
 
 from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.formats.legacy.spellings import all_spellings
-
-PAGE = Path(__file__).parent.parent / "docs/reference/ops.md"
-MARKER = "<!-- `make op-table` writes what follows. -->\n"
+from tests.manual.markdown import code, table
 
 
 def rule_targets(spelling):
@@ -33,45 +30,33 @@ def legacy_names():
     return names
 
 
-def code(names):
-    return ", ".join(f"`{name}`" for name in names)
-
-
 def family_section(family, rules, legacy):
     """Ops that share a lowering's limits, and have no other names, share a row."""
     rows = collections.defaultdict(list)
     for rule in sorted(rules, key=lambda rule: rule.name):
-        rows[code(legacy[rule.name]), rule.limits].append(rule.name)
+        rows[code(*legacy[rule.name]), rule.limits].append(rule.name)
     summary = sys.modules[f"jitserve_engines.compiler.lowering.ops.{family}"].__doc__
     return [
         f"### {family.replace('_', ' ').capitalize()}",
         "",
         re.match(r"(?s).*?\.(?=\s|$)", summary)[0],
         "",
-        "| Op | Also saved as | Limits |",
-        "| --- | --- | --- |",
-        *(
-            f"| {code(names)} | {older} | {limits.replace('**', '^')} |"
-            for (older, limits), names in rows.items()
+        *table(
+            ["Op", "Also saved as", "Limits"],
+            [
+                [code(*names), older, limits.replace("**", "^")]
+                for (older, limits), names in rows.items()
+            ],
         ),
-        "",
     ]
 
 
-def table():
+def lines():
     legacy, families = legacy_names(), collections.defaultdict(list)
     for rule in all_rules().values():
         families[rule.family].append(rule)
-    lines = ["", f"{len(all_rules())} ops are lowered.", ""]
+    yield from [f"{len(all_rules())} ops are lowered.", ""]
     for family, rules in sorted(families.items()):
-        lines += family_section(family, rules, legacy)
-    lines += ["### Other legacy ops", "", "These become one or more of the ops above:", ""]
-    return "\n".join([*lines, code(legacy[None]) + ".", ""])
-
-
-def current_page():
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + table()
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page())
+        yield from family_section(family, rules, legacy)
+    yield from ["### Other legacy ops", "", "These become one or more of the ops above:", ""]
+    yield from [code(*legacy[None]) + ".", ""]

@@ -1,0 +1,31 @@
+"""Each command and its flags, from the texts of `--help`."""
+
+import typer
+
+from jitserve.cli.commands import app
+from tests.manual.markdown import code, table
+
+
+def lines():
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        yield from [f"## {name}", "", " ".join(command.help.split()), ""]
+        yield from ["```", " ".join(["jitserve", name, *map(spelling, arguments)]), "```", ""]
+        if command.params:
+            rows = [[code(spelling(each)), default(each), each.help] for each in command.params]
+            yield from table(["Argument", "Default", "Meaning"], rows)
+
+
+def spelling(parameter):
+    if parameter.param_type_name == "argument":
+        return parameter.metavar or parameter.name.upper()
+    names = ", ".join(parameter.opts)
+    return names if parameter.metavar in (None, "", "VALUE") else f"{names} {parameter.metavar}"
+
+
+def default(parameter):
+    if isinstance(parameter.show_default, str):
+        return code(parameter.show_default)
+    if parameter.default is None or parameter.default is False:
+        return "required" if parameter.required else ""
+    return code(str(parameter.default))
