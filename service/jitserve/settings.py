@@ -140,9 +140,9 @@ class Settings(SourceSettings):
     )
 
     api_keys: SecretStr | None = Field(None, description="Keys that callers need, with commas.")
-    api_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
+    api_keys_file: Path | None = Field(None, description="A file of keys that callers need.")
     admin_keys: SecretStr | None = Field(None, description="Keys for routes that change state.")
-    admin_keys_file: Path | None = Field(None, description="A file of such keys, one a line.")
+    admin_keys_file: Path | None = Field(None, description="A file of keys for admin routes.")
     tls_cert: Path | None = Field(None, description="A PEM certificate chain; turns TLS on.")
     tls_key: Path | None = Field(None, description="Its private key, if in another file.")
     url_hosts: Hosts = Field([], description="Hosts, or HOST:PORT, that files may be fetched from.")

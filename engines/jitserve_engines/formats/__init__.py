@@ -1,4 +1,4 @@
-"""Files to programs, parameters and attributes. docs/reference/formats.md describes the files."""
+"""Files to programs, parameters and attributes. See docs/internals/file-formats.md."""
 
 from jitserve_engines.formats.attributes import attributes_from_metadata, attributes_to_metadata
 from jitserve_engines.formats.finding import find_layer, holds_layer

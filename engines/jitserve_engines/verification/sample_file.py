@@ -1,4 +1,4 @@
-"""The file of stored samples. docs/reference/verify.md describes it.
+"""The file of stored samples. docs/internals/file-formats.md describes it.
 
 Users keep these files, so every version of the format that was ever written must stay readable.
 """
