@@ -16,6 +16,7 @@ from jitserve.repository.copies import change_during_load, is_only_recent, mark_
 from jitserve.repository.scan import Root, scan
 from tests.layers import LAYERS, assert_matches, cases
 from tests.onnx_models import adder
+from tests.service.tasks.stand_ins import COLOURS, colour_classifier
 from tests.service.updating import answer, await_answer, await_error, errors, load, under_load
 from tests.serving import Server, wait_until
 
@@ -58,6 +59,13 @@ def test_a_version_that_lacks_a_function_waits_until_it_is_whole(server, root):
     (root / "saving/2/model.embed.onnx").unlink()
     await_error(server, "saving", "lacks 'embed'")
     assert server.post("/v1/models/saving/functions/embed", {"inputs": [[0]]}).is_success
+
+
+def test_a_version_whose_task_is_now_refused_waits_and_says_why(server, root):
+    colour_classifier(root / "colours/1")
+    assert load(server, "colours").is_success
+    colour_classifier(root / "colours/2", COLOURS.replace("ResizeImage", "Sharpen"))
+    await_error(server, "colours", "not understood: Sharpen")
 
 
 def test_a_loss_is_meant_with_a_load_an_exclude_or_a_rollback(server, root):

@@ -62,6 +62,8 @@ class ServedVersion:
     """Or that of its layer, if it has one."""
     attributes: Sequence[Attribute] = ()
     task: str | None = None
+    role: str | None = None
+    """Which part of another model it can be."""
     task_steps: object = None
     """For the tasks of other models, of which it is a part."""
     task_refusal: str | None = None
@@ -309,7 +311,7 @@ class Catalog:
         if name:
             raise not_found(f"there is no {task} model", name, able)
         # A classifier that is a part of OCR answers only where there is no other.
-        able = [each for each in able if self.models[each].version().task_steps is None] or able
+        able = [each for each in able if self.models[each].version().role is None] or able
         if len(able) == 1:
             return self.models[able[0]]
         if able:
@@ -317,7 +319,9 @@ class Catalog:
                 f"several models have the task '{task}': {', '.join(able)}. Name one as 'model' "
                 "or, where the body has no such field, put /v1/models/NAME before the path."
             )
-        raise NotFoundError(f"no model has the task '{task}'. /health lists the models.")
+        refused = [each for each in self.versions() if each.task_refusal][:2]
+        why = " ".join(f"{each.model} has no task, because {each.task_refusal}" for each in refused)
+        raise NotFoundError(f"no model has the task '{task}'. {why or '/health lists the models.'}")
 
     def _serves(self, model: str, function: str) -> bool:
         """A model that was refused for its name must not hide the function that has it."""

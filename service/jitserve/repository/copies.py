@@ -75,10 +75,12 @@ def loss_of_functions(load: Load, serving: Mapping[int, Load]) -> Obstacle | Non
     kept = {*load.functions, *load.source.settings.exclude}
     if not (lost := [name for name in serving[rival].functions if name not in kept]):
         return None
+    refusal = load.result and load.result.task_refusal
+    cause = f"It has no task, because {refusal} " if refusal else ""
     return _held(
-        f"it lacks {', '.join(map(repr, lost))}, which the served version {rival} has. It goes "
-        "live once it is whole. If the loss is meant, say so with `exclude` in jitserve.toml, or "
-        f"with POST /v2/repository/models/{load.model}/load."
+        f"it lacks {', '.join(map(repr, lost))}, which the served version {rival} has. {cause}"
+        "It goes live once it is whole. If the loss is meant, say so with `exclude` in "
+        f"jitserve.toml, or with POST /v2/repository/models/{load.model}/load."
     )
 
 

@@ -83,7 +83,8 @@ def _describe(version: ServedVersion, result: LoadResult) -> None:
     assert outline is not None
     version.platform, version.load_seconds = result.platform, result.seconds
     version.attributes, version.parameter_bytes = outline.attributes, outline.parameter_bytes
-    version.task, version.task_refusal = outline.task, outline.task_refusal
+    version.task, version.task_refusal = outline.task, result.task_refusal
+    version.role = result.role
     for function in outline.functions:
         version.add(_DormantFunction(version.model, function, table))
     if outline.restarts_counted_at is not None:

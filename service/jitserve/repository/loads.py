@@ -32,6 +32,7 @@ class LoadResult:
     """All that its task was recognised and built from."""
     role: str | None = None
     """Which part of another model it can be."""
+    task_refusal: str | None = None
     outline: Outline | None = None
     """Under `--model-memory`: what is said about it while it is dormant."""
 

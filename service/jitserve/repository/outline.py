@@ -58,7 +58,6 @@ class Outline:
     functions: Sequence[FunctionOutline]
     attributes: Sequence[Attribute]
     task: str | None
-    task_refusal: str | None
     parameter_bytes: int
     restarts_counted_at: int | None
 
@@ -68,7 +67,6 @@ class Outline:
             list(map(FunctionOutline.of, version.functions.values())),
             version.attributes,
             version.task,
-            version.task_refusal,
             version.parameter_bytes,
             version.python_restarts.counted_at if version.python_restarts else None,
         )

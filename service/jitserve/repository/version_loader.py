@@ -106,6 +106,7 @@ class VersionLoader:
             self._warmer.examples,
             self._task_files,
             found.task.role,
+            found.refusal,
             Outline.of(version) if self._settings.model_memory else None,
         )
         version.load_seconds = result.seconds
@@ -179,7 +180,7 @@ class VersionLoader:
         """It comes last, since saved functions and the owner's Python win a clash of names."""
         version = self.version
         version.task, version.task_refusal = found.name, found.refusal
-        version.task_steps = found.task.steps
+        version.role, version.task_steps = found.task.role, found.task.steps
         for name, function in found.task.functions.items():
             if name not in version.functions:
                 definition = Definition(version.model, name, function)

@@ -1,4 +1,5 @@
-"""Tasks around a layer that only records its inputs and gives what it is told to."""
+"""Tasks around a layer that only records its inputs and gives what it is told to, and a
+classifier small enough for any server."""
 
 import io
 from types import SimpleNamespace
@@ -12,8 +13,15 @@ from jitserve.tasks.registry import find_task
 from jitserve.tasks.source import TaskSource
 from jitserve.wire.values import to_json
 from jitserve_engines.tensors.signature import TensorSpec
+from tests import onnx_models
 
 IMAGE = {"image": [-1, 3, -1, -1]}
+COLOURS = """
+PreProcess:
+  transform_ops: [ResizeImage: {size: 4}, NormalizeImage: {mean: 0, std: 1}, ToCHWImage]
+PostProcess:
+  Topk: {topk: 1, label_list: [red, green, 蓝]}
+"""
 
 
 def encoded(pixels, kind="PNG", **options):
@@ -24,6 +32,17 @@ def encoded(pixels, kind="PNG", **options):
 
 def noise(width, height):
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def colour_classifier(folder, yml=COLOURS, file="inference.onnx", classes=3):
+    def build(g):
+        x = g.input("x", "float32", [-1, 3, 4, 4])
+        means = g.op("Flatten", g.op("GlobalAveragePool", x))
+        g.output("y", g.op("MatMul", means, np.eye(3, classes, dtype=np.float32)))
+
+    onnx_models.save(folder / file, build)
+    (folder / "inference.yml").write_text(yml, "utf-8")
+    return folder
 
 
 class StandIn:

@@ -22,29 +22,12 @@ from jitserve.tasks.vision.masks import to_png
 from tests import onnx_models
 from tests.published import published
 from tests.service.tasks import references
-from tests.service.tasks.stand_ins import encoded
+from tests.service.tasks.stand_ins import COLOURS, colour_classifier, encoded
 from tests.serving import Server
 
 EXPECTED = json.loads(references.EXPECTED.read_text())
-COLOURS = """
-PreProcess:
-  transform_ops: [ResizeImage: {size: 4}, NormalizeImage: {mean: 0, std: 1}, ToCHWImage]
-PostProcess:
-  Topk: {topk: 1, label_list: [red, green, 蓝]}
-"""
 RED, BLUE = (np.full((20, 30, 3), colour, np.uint8) for colour in ((255, 0, 0), (0, 0, 255)))
 HALVES = np.hstack([RED, BLUE])
-
-
-def colour_classifier(folder, yml=COLOURS, file="inference.onnx", classes=3):
-    def build(g):
-        x = g.input("x", "float32", [-1, 3, 4, 4])
-        means = g.op("Flatten", g.op("GlobalAveragePool", x))
-        g.output("y", g.op("MatMul", means, np.eye(3, classes, dtype=np.float32)))
-
-    onnx_models.save(folder / file, build)
-    (folder / "inference.yml").write_text(yml, "utf-8")
-    return folder
 
 
 def colour_segmenter(folder):
@@ -174,6 +157,7 @@ def test_paddlex_s_routes_answer_in_their_own_form(server):
         result = paddlex(server, path, encoded(HALVES), **options)
         assert (result["size"], result["labelMap"]) == ([20, 60], ([0] * 30 + [2] * 30) * 20)
     assert "'target_size' is 0" in post(server, "regions", encoded(RED), target_size=0).text
+    assert "Sharpen" in server.post("/ocr", {"file": "AAAA"}).json()["errorMsg"]
     assert server.post("/object-detection", {"image": "AAAA"}).json()["errorCode"] == 422
 
 

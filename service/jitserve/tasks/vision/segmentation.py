@@ -152,9 +152,7 @@ def build(source: TaskSource) -> Task:
         image: Upload,
         target_size: Annotated[
             tuple[Side, Side] | Side | Literal[-1] | None,
-            Field(
-                description="Scale the image to fit this, not the model's size. -1: never"
-            ),
+            Field(description="Scale the image to fit this, not the model's size. -1: never"),
         ] = None,
         pages: OnePage = None,
         *,
