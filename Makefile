@@ -8,6 +8,7 @@ EARLIER := .cache/paddle-3.0.0 .cache/paddle-3.1.1 .cache/paddle-3.2.2
 GPU := .cache/gpu
 GPU_WHEEL := .cache/gpu-wheel
 GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
+ARM := .cache/arm
 UV := .cache/uv/bin/uv
 # The newest that onnxruntime has wheels for.
 NEWEST_PYTHON ?= python3.14
@@ -92,7 +93,12 @@ image-check: $(VENV)/.dev ## Build the image with buildah and run it; needs root
 	deploy/image/build-with-buildah.sh
 	$(BIN)/pytest -q -s tests/deploy/image_checks.py
 
-.PHONY: gpu-wheel-test gpu-check lowest-versions newest-python
+.PHONY: arm-test gpu-wheel-test gpu-check lowest-versions newest-python
+
+arm-test: $(VENV)/.dev $(ARM)/.ready ## Run the engine tests and op cases on aarch64, under qemu
+	$(BIN)/python -m tests.published >/dev/null
+	PYTHONPATH=$(CURDIR)/service:$(CURDIR)/engines $(ARM)/root/usr/bin/python -m pytest -q \
+		-m 'not slow' $(or $(ARGS),tests/engines tests/op_cases)
 
 gpu-wheel-test: $(GPU_WHEEL)/.ready ## Run the engine tests under onnxruntime-gpu; needs no GPU
 	$(GPU_WHEEL)/bin/python -c "import onnxruntime; assert onnxruntime.get_device() == 'GPU'"
@@ -116,6 +122,10 @@ define test-in-new-environment
 	.cache/$@/bin/python -m tests.published >/dev/null
 	.cache/$@/bin/pytest -q -n 2 --dist loadfile $(ARGS)
 endef
+
+$(ARM)/.ready: pyproject.toml constraints.txt tests/arm/install.sh | $(BIN)/python
+	tests/arm/install.sh $(ARM) $(BIN)/python
+	touch $@
 
 $(UV):
 	$(PYTHON) -m venv .cache/uv

@@ -24,14 +24,23 @@ ABSENT = {
     time: "pthread_getcpuclockid CLOCK_BOOTTIME",
 }
 FOLDERS = ("/proc/", "/sys/", "/dev/shm/")
-SYMBOLS = ("prctl", "mallopt", "malloc_trim")
+SYMBOLS = ("prctl", "mallopt", "malloc_trim", "inotify_init1")
 MOST_OPEN_FILES = 10240
+
+
+def hide(path):
+    if f"{path}/".startswith(FOLDERS):
+        raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
+
+
+def stat(path, *, real=os.stat, **options):
+    hide(path)
+    return real(path, **options)
 
 
 def refuse(event, arguments):
     if event in ("open", "os.listdir", "os.scandir", "os.mkdir"):
-        if f"{arguments[0]}/".startswith(FOLDERS):
-            raise FileNotFoundError(errno.ENOENT, "No such file or directory", arguments[0])
+        hide(arguments[0])
     elif event == "ctypes.dlsym" and arguments[1] in SYMBOLS:
         raise AttributeError(arguments[1])
     elif event == "resource.setrlimit" and arguments[1][0] > MOST_OPEN_FILES:
@@ -54,4 +63,5 @@ for module, names in ABSENT.items():
         vars(module).pop(name, None)
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 sys.modules["sys"].__class__ = System
+os.stat = stat  # It has no audit event.
 sys.addaudithook(refuse)
