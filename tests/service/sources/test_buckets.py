@@ -114,6 +114,22 @@ def test_a_change_leaves_other_models_as_they_are_and_old_files_go(bucket, adds,
     assert adds[3] not in files_of(tmp_path / "cache").values()
 
 
+def test_python_finds_the_files_beside_it_and_is_not_loaded_again_for_others(s3):
+    for key in ("functions.py", "m/functions.py", "m/data/words.txt", "m/1/model.onnx"):
+        s3.put(key, key)
+    source = fetched(s3.url)
+    before = scan([source.root], allow_python=True).models["m"].versions[1]
+    for key in ("m/2/model.onnx", "m/jitserve.toml", "other/model.onnx"):
+        s3.put(key, b"")
+        source.fetch()
+    assert scan([source.root], allow_python=True).models["m"].versions[1] == before
+    assert before.code.read_text() == "m/functions.py"
+    assert (before.code.resolve().parent / "data/words.txt").read_text() == "m/data/words.txt"
+    s3.put("m/data/words.txt", "new")
+    source.fetch()
+    assert (before.code.resolve().parent / "data/words.txt").read_text() == "new"
+
+
 def test_keys_cannot_leave_the_cache_and_damage_is_noticed(s3, adds, tmp_path):
     for key in ("m/model.onnx", "m/", "m//extra", "m/../../../../../../escaped"):
         s3.put(key, adds[1])

@@ -3,6 +3,7 @@
     current -> trees/ID     swapped in one step, so that its files appear whole or not at all
     trees/ID/               unpacked files, or links to blobs
     blobs/KEY               a file that does not change keeps its identity, and is not loaded again
+    blobs/KEY/              Python files, with links to those beside them
 
 Several processes may share it, and one that only reads it needs no right to write.
 """
@@ -13,11 +14,14 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jitserve.repository.omissions import CODE_FILE
 from jitserve_engines.errors import LoadError
+from jitserve_engines.formats.settings_file import is_settings_name
+from jitserve_engines.formats.versions import is_version
 from jitserve_engines.storage import folders, locks
 
 _STATE_FILE = ".state.json"
@@ -73,6 +77,7 @@ class Mirror:
         try:
             folders.hold(descriptor)  # Another process gives up waiting for the lock in the end.
             yield tree
+            self._give_code_homes(tree)
             sizes = {str(file.relative_to(tree)): file.stat().st_size for file in files_in(tree)}
             (tree / _SIZES_FILE).write_text(json.dumps(sizes))
             (tree / _STATE_FILE).write_text(json.dumps(state))
@@ -87,15 +92,28 @@ class Mirror:
         with contextlib.suppress(OSError):
             self._keep_only({tree.name, earlier.name})  # A load may still be reading the earlier.
 
+    def _give_code_homes(self, tree: Path) -> None:
+        """Python finds its data by `Path(__file__).resolve().parent`, which a lone blob lacks."""
+        links = (file for file in sorted(files_in(tree)) if file.is_symlink())
+        blobs = {file: self._folder / "blobs" / file.readlink().name for file in links}
+        for folder in sorted(file.parent for file in blobs if file.name == CODE_FILE):
+            own = dict(_beside_code(folder, blobs))
+            home = self.blob(*((str(name), blob.name) for name, blob in own.items()))
+            for name, blob in own.items():
+                if not (home / name).exists():
+                    (_copy if name.suffix == ".py" else link)(home / name, blob)
+                if name.suffix == ".py":
+                    link(folder / name, home / name)
+
     def _keep_only(self, names: set[str]) -> None:
         for tree in (self._folder / "trees").iterdir():
             if tree.name not in names and not folders.is_held(tree):
                 shutil.rmtree(tree)
         links = (file for file in files_in(self._folder / "trees") if file.is_symlink())
-        used = {link.readlink().name for link in links}
+        used = {part for link in links for part in link.readlink().parts}
         for blob in (self._folder / "blobs").iterdir():
             if blob.name not in used:
-                blob.unlink()
+                (shutil.rmtree if blob.is_dir() else os.unlink)(blob)
 
     def _temporary_folder(self) -> Path:
         self._private = next(folders.temporary_folders(), None)  # It is removed with its owner.
@@ -109,6 +127,20 @@ def link(place: Path, blob: Path) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     place.unlink(missing_ok=True)
     place.symlink_to(os.path.relpath(blob, place.parent))
+
+
+def _beside_code(folder: Path, blobs: Mapping[Path, Path]) -> Iterator[tuple[Path, Path]]:
+    """Not the settings or the versions, so that changing those loads no code again."""
+    for file, blob in blobs.items():
+        if folder in file.parents:
+            name = file.relative_to(folder)
+            if not (is_version(name.parts[0]) or is_settings_name(name.name)):
+                yield name, blob
+
+
+def _copy(place: Path, blob: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    Path(shutil.copyfile(blob, blob.with_name(f"{secrets.token_hex(8)}.part"))).replace(place)
 
 
 def files_in(folder: Path) -> list[Path]:
