@@ -38,10 +38,14 @@ class ModelStatus:
 
     @property
     def problems(self) -> list[str]:
+        return [*self.load_problems, *self.withdrawn.values()]
+
+    @property
+    def load_problems(self) -> list[str]:
+        """Why it is not served as its files say."""
         found = [f"version {n}: {reason}" for n, reason in sorted(self.failures.items())]
         found += [f"version {n} is pinned, but has no folder." for n in self.missing]
-        others = self.problem, self.routing_problem, *self.withdrawn.values()
-        return [*found, *filter(None, others)]
+        return [*found, *filter(None, (self.problem, self.routing_problem))]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
 from jitserve_engines.formats.settings_file import FILE_NAME
 
+PREVIEW = "preview"
 NO_TASK = "none"
 
 
@@ -112,7 +113,7 @@ def _build(kind: Kind, source: TaskSource) -> Task:
         if kind.extra == "vision":
             from jitserve.tasks.vision.preview import preview
 
-            task = replace(task, functions={**task.functions, "preview": preview})
+            task = replace(task, functions={**task.functions, PREVIEW: preview})
     except ImportError as error:
         raise TaskError(
             f"{kind.name} needs the extra '{kind.extra}' ({error}). {install_advice(kind.extra)}"

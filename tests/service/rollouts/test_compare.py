@@ -9,6 +9,9 @@ import pytest
 
 from tests import onnx_models
 from tests.layers import LAYERS
+from tests.service.tasks.stand_ins import encoded
+from tests.service.tasks.test_vision_serving import COLOURS, RED, colour_classifier
+from tests.service.test_verify import with_samples
 
 pytestmark = pytest.mark.slow
 
@@ -19,10 +22,10 @@ def compare(*arguments):
     return result.returncode, " ".join((result.stdout + result.stderr).split())
 
 
-def test_a_layer_agrees_with_itself_in_every_function():
-    code, text = compare(LAYERS / "paddle3/multi_combined", LAYERS / "paddle3/multi_combined")
+def test_a_layer_agrees_with_itself_in_every_function_on_its_stored_samples(tmp_path):
+    code, text = compare(LAYERS / "paddle3/multi_combined", with_samples(tmp_path))
     assert (code, text.endswith("A and B agree.")) == (0, True), text
-    assert "infer generated agree 0" in text
+    assert "infer sample 1 of B agree 0" in text
 
 
 def test_other_answers_fail_unless_they_are_tolerated(tmp_path):
@@ -51,6 +54,14 @@ def test_python_functions_are_compared_on_files(tmp_path):
     (tmp_path / "page.bin").write_bytes(b"abc")
     code, text = compare(tmp_path / "a", tmp_path / "b", tmp_path / "page.bin", "--allow-python")
     assert (code, "page.bin DIFFER 2" in text) == (1, True), text
+
+
+def test_a_task_is_compared_by_its_answers_and_not_by_its_preview(tmp_path):
+    a = colour_classifier(tmp_path / "a")
+    b = colour_classifier(tmp_path / "b", COLOURS.replace("red", "rose"))
+    (tmp_path / "red.png").write_bytes(encoded(RED))
+    code, text = compare(a, b, tmp_path / "red.png")
+    assert (code, "red.png DIFFER" in text, "preview" in text) == (1, True, False), text
 
 
 def test_a_lower_version_does_not_stand_in_for_one_that_cannot_load(tmp_path):

@@ -31,7 +31,7 @@ def compare_sides(a: Side, b: Side, options: Options) -> bool:
     known = list({**a.version.functions, **b.version.functions})
     if unknown := [name for name in options.functions if name not in known]:
         raise not_found("neither has the function", unknown[0], known)
-    names = options.functions or known
+    names = options.functions or list(filter(a.depends_on_model, known))
     shared = [n for n in names if n in a.version.functions and n in b.version.functions]
     differs = {
         "signatures": _show_changes("signatures", _signatures(a, names), _signatures(b, names)),

@@ -9,6 +9,7 @@ from jitserve.core.catalog import Catalog, Model, Target
 from jitserve.server.local import LocalServer
 from jitserve.settings import Settings
 from jitserve.tasks.ocr.parts import TASK
+from jitserve.tasks.registry import PREVIEW
 from jitserve_engines.errors import InputError, LoadError
 from jitserve_engines.formats.versions import find_files
 from jitserve_engines.layer import Layer
@@ -31,12 +32,16 @@ class Side:
         self.location = source.location
         self._server = LocalServer(source, settings)
         found = _chosen(self._server.catalog, model)
-        if found.problems:
-            raise LoadError(f"{self.location}: {' '.join(found.problems)}")
+        if problems := found.status.load_problems:
+            raise LoadError(f"{self.location}: {' '.join(problems)}")
         self.version = found.version()
         self._source = (
             self._server.repository.models[found.name].versions[int(self.version.name)].source
         )
+
+    def depends_on_model(self, function: str) -> bool:
+        """A task's preview only shows its input, so its agreement would prove nothing."""
+        return not (self.version.task and function == PREVIEW)
 
     def run(self, function: str, inputs: Mapping[str, Any]) -> Sequence[Any]:
         """Raises what a caller would be told of."""
