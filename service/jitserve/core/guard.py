@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.control import Verdict
+from jitserve.core.demands import VersionKey
 from jitserve.core.request import Request
 from jitserve.core.routing import Bounds
 
@@ -47,7 +47,7 @@ class Guard:
 
     def __init__(self, report: Callable[[Verdict], None]) -> None:
         self._report = report
-        self._windows: WeakKeyDictionary[ServedVersion, _Window] = WeakKeyDictionary()
+        self._windows: dict[VersionKey, _Window] = {}  # They outlast evictions, as counts do.
 
     def note(self, request: Request, model: Model, bounds: Bounds) -> None:
         """For a call that has ended."""
@@ -56,16 +56,17 @@ class Guard:
         if version is fallback:
             _count(request, version, bounds)
             return
-        window, routing_id = self._windows.get(version), model.status.routing_id
+        key = model.name, int(version.name)
+        window, routing_id = self._windows.get(key), model.status.routing_id
         if window is None or window.routing_id != routing_id:
             window = _Window(routing_id, Tally.of(version), Tally.of(fallback))
-            self._windows[version] = window
+            self._windows[key] = window
         _count(request, version, bounds)
         if (canary := Tally.of(version).since(window.canary)).calls < bounds.min_calls:
             return
-        self._windows[version] = _Window(routing_id, Tally.of(version), Tally.of(fallback))
+        self._windows[key] = _Window(routing_id, Tally.of(version), Tally.of(fallback))
         if reason := breach(canary, Tally.of(fallback).since(window.fallback), bounds):
-            self._report(Verdict(model.name, int(version.name), routing_id, reason))
+            self._report(Verdict(*key, routing_id, reason))
 
 
 def breach(canary: Tally, fallback: Tally, bounds: Bounds) -> str | None:

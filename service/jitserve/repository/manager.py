@@ -179,7 +179,7 @@ class Repository:
         if name not in found.models:
             raise not_found("the repository has no model", name, sorted(found.models))
         await self.start_update(name, found.models[name], again=True)
-        if name in self.models and (problems := self.models[name].status.problems):
+        if name in self.models and (problems := self.models[name].status.load_problems):
             raise LoadError(f"model '{name}': {' '.join(problems)}")
 
     async def unload(self, name: str) -> None:
@@ -271,7 +271,8 @@ class Repository:
         return task
 
     async def _follow_plan(self, model: ManagedModel, again: bool) -> None:
-        stale = set(model.versions) if again else set()
+        is_reload = again and not model.rollout.is_edited_in(model.source)
+        stale = set(model.versions) if is_reload else set()
         while True:
             loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
             model.route(wanted := self._wanted(model))

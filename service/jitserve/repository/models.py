@@ -89,7 +89,8 @@ class ManagedModel:
 
     def route(self, wanted: ModelSource | None) -> None:
         """Bring the routing in line with what serves. Call it before a change is published."""
-        self.rollout.follow(wanted, self.versions, self.failed_sources)
+        loaded = {number: load.source for number, load in self.versions.items()}
+        self.rollout.follow(wanted, loaded, self.failed_sources)
         if (main := self.rollout.routing.main) is not None:
             self.required = False
             if result := self.versions[main].result:

@@ -1,14 +1,18 @@
 """The routing that is in force for one model, and the guard's verdicts on it."""
 
+import itertools
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from jitserve.core.control import Verdict
 from jitserve.core.routing import Routing
 from jitserve.repository.plan import usual_versions, wanted_versions
 from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve.repository.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
+
+_ids = itertools.count(1)
 
 
 class Rollout:
@@ -18,21 +22,35 @@ class Rollout:
         self.routing = Routing()
         self.id = 0
         """Changes with the routing, and when a version that has a share is loaded again."""
-        self.withdrawn: dict[int, str] = {}
-        """Why the guard took each canary's traffic away."""
         self.awaited: tuple[int, ...] = ()
         """The versions that keep the settings from being in force."""
         self.problem: str | None = None
         self._model = model
+        self._written = Routing()  # As the settings last had it.
+        self._sharing: list[VersionSource] = []
+        self._verdicts = Verdicts(self.routing, ())
+
+    @property
+    def withdrawn(self) -> Mapping[int, str]:
+        """Why the guard took each canary's traffic away."""
+        return self._verdicts.reasons
+
+    def is_edited_in(self, source: ModelSource | None) -> bool:
+        """Whether it has other settings for a rollout than those that were last followed."""
+        return source is not None and source.settings.routing(None) != self._written
 
     def follow(
-        self, source: ModelSource | None, loaded: Collection[int], failed: Collection[VersionSource]
+        self,
+        source: ModelSource | None,
+        loaded: Mapping[int, VersionSource],
+        failed: Collection[VersionSource],
     ) -> None:
         """Call it whenever one of these has changed, before the change is published."""
         routing = self.routing.among(loaded)
         if source is None:
             self.awaited, self.problem = (), None
         elif source.obstacle is None:
+            self._written = source.settings.routing(None)
             usual = [n for n in usual_versions(source, loaded, failed) if n in loaded]
             asked = source.settings.routing(max(usual, default=None))
             self.awaited = tuple(sorted(asked.versions.difference(loaded)))
@@ -42,30 +60,36 @@ class Rollout:
             elif not routing.shares and is_settled:  # There is no earlier routing to keep.
                 routing = asked.among(loaded)
             self._note_problem(_problem(source, self.awaited, failed), routing != asked, routing)
-        if routing != self.routing:
-            self.routing = routing
-            self._start_afresh()
-            if len(routing.versions) > 1:
-                log.info("%s now has %s", self._model, _describe(routing))
+        if routing != self.routing and len(routing.versions) > 1:
+            log.info("%s now has %s", self._model, _describe(routing))
+        sharing = [loaded[number] for number in sorted(routing.shares)]
+        if (routing, sharing) != (self.routing, self._sharing):
+            self._start_afresh(routing, sharing)
 
     def note_load(self, number: int) -> None:
+        """Its counts start again. Verdicts end only if its files differ."""
         if number in self.routing.shares:
-            self._start_afresh()
+            self.id = next(_ids)
 
     def accept(self, verdict: Verdict) -> bool:
         """Whether it is news. Several workers may report one breach, or one that is past."""
         guard, number = self.routing.guard, verdict.version
         if guard is None or verdict.routing_id != self.id or number in self.withdrawn:
             return False
-        self.withdrawn[number] = reason = (
+        reason = (
             f"the guard gave the traffic of version {number} to version {guard.fallback}: "
             f"{verdict.reason} That holds until its files or the rollout's settings change."
         )
+        self._verdicts.add(number, reason)
         log.error("%s: %s", self._model, reason)
         return True
 
-    def _start_afresh(self) -> None:
-        self.id, self.withdrawn = self.id + 1, {}
+    def _start_afresh(self, routing: Routing, sharing: list[VersionSource]) -> None:
+        self._verdicts.discard()
+        self.routing, self._sharing, self.id = routing, sharing, next(_ids)
+        self._verdicts = Verdicts(routing, sharing)
+        for reason in self.withdrawn.values():
+            log.error("%s: before this start, %s", self._model, reason)
 
     def _note_problem(self, problem: str | None, is_held: bool, routing: Routing) -> None:
         if problem is not None and is_held and routing.shares:

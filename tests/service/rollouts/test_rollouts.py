@@ -14,7 +14,7 @@ from jitserve.core.routing import Split
 from jitserve.core.shadows import MOST_WAITING
 from tests import onnx_models
 from tests.service import grpc_calls
-from tests.service.updating import answer, await_error, errors, under_load
+from tests.service.updating import answer, await_error, errors, load, under_load
 from tests.serving import Server, wait_until
 
 SPLIT = "[traffic]\n1 = 50\n2 = 50\n"
@@ -114,6 +114,18 @@ def test_a_version_goes_from_shadow_to_all_traffic_and_back_under_load(server, r
     assert errors(server, "rolled") == []
     assert server.metric("jitserve_loads_total", model="rolled", outcome="ok") == 2
     assert all(each["errors"] == 0 for each in rollout(server, "rolled")["versions"].values())
+
+
+@pytest.mark.slow
+def test_the_load_route_loads_nothing_again_for_another_routing(serve, tmp_path):
+    for number in (1, 2):
+        onnx_models.adder(tmp_path / f"m/{number}", number)
+    (tmp_path / "m/jitserve.toml").write_text("[traffic]\n1 = 100\n2 = 0")
+    server = serve(tmp_path, env={"JITSERVE_ADMIN_KEYS": "root"})
+    (tmp_path / "m/jitserve.toml").write_text("[traffic]\n1 = 0\n2 = 100")
+    for loads in (2, 4):  # The second time, a reload is all that can be meant.
+        assert (load(server, "m").status_code, answer(server, "m")) == (200, (2, 2))
+        assert server.metric("jitserve_loads_total", model="m", outcome="ok") == loads
 
 
 def test_a_key_gets_one_version_on_every_worker_and_transport_and_in_inner_calls(server):

@@ -102,13 +102,14 @@ class Plan:
     """Follows the plan as the supervisor does."""
 
     def __init__(self, folder):
-        self.folder, self.rollout, self.loaded = folder, Rollout("m"), {}
+        self.folder, self.rollout, self.loaded, self.files = folder, Rollout("m"), {}, {}
 
     def edit(self, text, folders=(1, 2, 3), broken=()):
         """Returns each routing's shares that callers could meet on the way."""
         settings = settings_of(self.folder, text)
         versions = {
-            n: VersionSource(n, self.folder, settings.of_engines(), frozenset()) for n in folders
+            n: VersionSource(n, self.folder, settings.of_engines(), self.files.get(n, frozenset()))
+            for n in folders
         }
         source, failed, seen = ModelSource("m", self.folder, versions, settings), [], []
         while True:
@@ -169,14 +170,29 @@ def test_a_verdict_holds_until_the_canary_or_the_rollout_changes(plan):
     text = "[traffic]\n1 = 90\n2 = 10\n[guard]\nmax_error_rate = 0.1"
     plan.edit(text, folders=(1, 2))
     rollout = plan.rollout
-    for change in (lambda: rollout.note_load(2), lambda: plan.edit(f"{text}\nmin_calls = 5")):
+    for files, edited in (({2: frozenset([("model.onnx", 1, 2, 3)])}, ""), ({}, "\nmin_calls = 5")):
         verdict = Verdict("m", 2, rollout.id, "it failed.")
         assert [rollout.accept(verdict), rollout.accept(verdict)] == [True, False]
+        rollout.note_load(2)
         plan.edit(text)
         assert rollout.routing.without(rollout.withdrawn).shares == {1: 100, 2: 0}
-        change()
+        plan.files |= files
+        plan.edit(text + edited)
         assert not rollout.accept(verdict)
         assert not rollout.withdrawn
+
+
+def test_a_verdict_outlasts_a_restart_but_not_an_edit_that_is_undone(plan, tmp_path):
+    def after_a_restart(text):
+        (restarted := Plan(tmp_path)).edit(text)
+        return list(restarted.rollout.withdrawn)
+
+    plan.edit(text := "[traffic]\n1 = 90\n2 = 10\n[guard]\nmax_error_rate = 0.1")
+    plan.rollout.accept(Verdict("m", 2, plan.rollout.id, "it failed."))
+    assert (after_a_restart(text), after_a_restart(f"{text}5")) == ([2], [])
+    plan.edit(f"{text}5")
+    plan.edit(text)
+    assert (list(plan.rollout.withdrawn), after_a_restart(text)) == ([], [])
 
 
 @pytest.mark.parametrize(
