@@ -88,12 +88,21 @@ def test_a_password_follows_no_redirect_to_another_server(site, adds):
         "hf://org/name?token=secret",
         "http://me:secret/x@127.0.0.1/m.tar",
         "http://127.0.0.1/m.tar#secret",
+        "'http://me:secret@127.0.0.1/m.tar'",
+        "=http://127.0.0.1/m.tar?sig=secret",
+        "org/name=http://me:secret@127.0.0.1/m.tar",
     ],
 )
 def test_a_malformed_url_is_not_repeated(text):
     with pytest.raises(LoadError) as caught:
         opened(text)
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("end", ["%3Fsig=secret", "&sig=secret", ";jsessionid=secret"])
+def test_parameters_in_a_path_are_not_shown(end):
+    source = opened(f"http://127.0.0.1/R&D/m.tar{end}")
+    assert (source.location, source.path.name) == ("http://127.0.0.1/R&D/m.tar", "m")
 
 
 def test_only_the_files_that_are_loaded_come_from_the_hub(the_hub, adds):

@@ -39,6 +39,11 @@ def open_source(text: str, settings: SourceSettings) -> Source:
 
 def _kind_of(text: str) -> str:
     if not (url := re.match(r"\s*([a-z][a-z0-9+]*)://", text, re.IGNORECASE)):
+        if "://" in text and not os.path.lexists(text):  # As a path, it would be shown whole.
+            raise LoadError(
+                "something stands before a source's URL. Expected URL or NAME=URL, "
+                "with no quotes, and no / or = in NAME."
+            )
         is_file = os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
         return "archive:Archive" if is_file and ARCHIVE_NAME.fullmatch(text) else "folder:Folder"
     if (scheme := url[1].lower()) not in _BY_SCHEME:

@@ -23,6 +23,7 @@ _SIGNING = re.compile(
     r"|policy|key-pair-id|sig|s[etpv]",
     re.IGNORECASE,
 )
+_PARAMETERS = re.compile(r"[?;&][^/]*=.*")  # In a path: a session, or a query that was mistyped.
 _CONDITIONS = {"etag": "if-none-match", "last-modified": "if-modified-since"}
 _DIGEST_HEADERS = (
     ("content-md5", "md5", r"^(\S+)"),
@@ -39,10 +40,12 @@ class Web(Mirrored):
     def __init__(self, text: str, settings: SourceSettings) -> None:
         url = self._url = _parsed(text.strip())
         self._pinned = _pinned_digest(url.fragment)
-        location = f"{url.scheme}://{url.netloc.decode()}{url.path}"
+        path = _PARAMETERS.sub("", url.path)
+        location = f"{url.scheme}://{url.netloc.decode()}{path}"
         query = [item for item in url.params.multi_items() if not _SIGNING.fullmatch(item[0])]
-        place = "/".join(url.path.rstrip("/").split("/")[-2:]) or "model"
-        super().__init__(location, place, Mirror(location, query, url.fragment), settings)
+        place = "/".join(path.rstrip("/").split("/")[-2:]) or "model"
+        mirror = Mirror(location, url.path, query, url.fragment)
+        super().__init__(location, place, mirror, settings)
 
     def _update(self, state: object) -> None:
         if not (state and self._pinned):
