@@ -90,6 +90,11 @@ def test_a_box_surrounds_its_line_in_the_upload_as_it_is_shown(server, kind):
     np.testing.assert_allclose(np.divide(first["box"], zoom), corners, atol=10)
 
 
+def test_lines_of_large_print_are_not_cut_into_words(server):
+    lines = ["Total due 12.50", "Thank you for coming"]
+    assert texts(upload(server, encoded(draw(lines, 72, 1000)))) == lines
+
+
 @pytest.mark.slow
 def test_a_very_long_line_is_read_whole(server):
     line = " ".join(sentences(12, seed=3))

@@ -1,7 +1,7 @@
 """Finds every line on a page while showing the detector as few pixels as it can.
 
 The page is searched once, at a size that suits ordinary print. Only the places with smaller print
-are searched again, enlarged.
+are searched again, enlarged, and a page with nothing but large print is searched again, reduced.
 """
 
 import math
@@ -20,6 +20,8 @@ _LONGEST_SHAPE = 3
 """A page that is longer than this for its width counts as several, like a long receipt."""
 _SMALL_PRINT = 13
 """The height of a box in the detector's pixels, below which it starts to make mistakes."""
+_LARGE_PRINT, _USUAL_PRINT = 48, 32
+"""Above the first, it cuts lines into words whose boxes overlap."""
 _LARGEST_FIRST_SCALE, _LARGEST_SCALE = 1.5, 2.0
 _MOST_PIXELS = 24_000_000
 """Of one look."""
@@ -45,7 +47,8 @@ class Search:
         short, long = sorted(pixels.shape[:2])
         scale = math.sqrt(_FIRST_PIXELS / (short * min(long, _LONGEST_SHAPE * short)))
         most = math.sqrt(_MOST_PIXELS / ((short + 4 * _MARGIN) * long))
-        return self._closer_and_closer(pixels, min(scale, most, _LARGEST_FIRST_SCALE))
+        scale = min(scale, most, _LARGEST_FIRST_SCALE)
+        return self._from_further(pixels, self._closer_and_closer(pixels, scale), scale)
 
     def boxes_at(self, pixels: Array, scale: float) -> Array:
         """In one pass, which leaves out the blank margins."""
@@ -73,6 +76,17 @@ class Search:
                 boxes = _merged(boxes, finer, place, pixels.shape, scale)
             scale = closer
         return boxes
+
+    def _from_further(self, pixels: Array, boxes: Array, scale: float) -> Array:
+        """The new boxes count only if they hold all the old ones, and are no paragraphs."""
+        sizes = np.minimum(lengths(boxes), heights(boxes))
+        if len(boxes) < 2 or np.median(sizes) * scale < _LARGE_PRINT:
+            return boxes
+        wider = self.boxes_at(pixels, _USUAL_PRINT / float(np.median(sizes)))
+        if not 0 < len(wider) < len(boxes) or _covered(boxes, wider, scale).min() < 0.7:
+            return boxes
+        are_lines = np.minimum(lengths(wider), heights(wider)).max() < 1.5 * sizes.max()
+        return wider if are_lines else boxes
 
 
 def _with_small_print(pixels: Array, boxes: Array, scale: float) -> list[Place]:
