@@ -1,7 +1,8 @@
 """A repository with a small model for each of the console's views."""
 
 from tests.onnx_models import adder
-from tests.service.tasks.test_vision_serving import COLOURS, colour_classifier, colour_segmenter
+from tests.service.tasks.stand_ins import COLOURS, colour_classifier
+from tests.service.tasks.test_vision_serving import colour_segmenter
 from tests.service.tasks.text_models import hub_folder
 
 MARKUP = "<img src=x onerror=alert(1)>"

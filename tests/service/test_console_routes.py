@@ -11,8 +11,8 @@ from PIL import Image
 from jitserve.tasks.vision.preview import preview
 from jitserve_engines.errors import InputError
 from tests.onnx_models import adder
-from tests.service.tasks.stand_ins import encoded, noise
-from tests.service.tasks.test_vision_serving import colour_classifier, two_pages
+from tests.service.tasks.stand_ins import colour_classifier, encoded, noise
+from tests.service.tasks.test_vision_serving import two_pages
 from tests.serving import Server, wait_until
 
 BROWSER = {"accept": "text/html,*/*"}

@@ -183,6 +183,16 @@ def test_predict_works_through_folders_and_pages_despite_a_bad_file(models, tmp_
 
 
 @pytest.mark.slow
+def test_predict_never_answers_with_a_part_of_an_ocr_that_is_broken(models, tmp_path):
+    shutil.copytree(models / "textline_ori", tmp_path / "textline_ori")
+    shutil.copytree(models / "refused", tmp_path / "rec")
+    (tmp_path / "a.png").write_bytes(encoded(RED))
+    done = command(tmp_path, tmp_path / "a.png")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Sharpen" in done.stderr and "--model: textline_ori" in done.stderr
+
+
+@pytest.mark.slow
 def test_without_a_server_the_parent_s_memory_is_not_counted(models):
     script = f"""
 from jitserve.cli.pull import opened

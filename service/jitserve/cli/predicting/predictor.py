@@ -36,16 +36,22 @@ class Predictor:
 
 
 def _obvious_model(catalog: Catalog) -> Model:
-    """The one named `ocr` stands for its parts."""
+    """The one named `ocr` stands for its parts, and none of them stands in for it."""
     if "ocr" in catalog.models:
         return catalog.models["ocr"]
-    able = [model for model in catalog.models.values() if _image_function(model)]
-    if not able:
-        raise LoadError(" ".join(map(_why_not, catalog.models.values())))
-    if len(able) > 1:
+    models = list(catalog.models.values())
+    able = [model for model in models if _image_function(model)]
+    if len(able) == 1 and (len(models) == 1 or not _is_part(able[0])):
+        return able[0]
+    reasons = [_why_not(model) for model in models if model not in able and not _is_part(model)]
+    if able:
         names = ", ".join(model.name for model in able)
-        raise InputError(f"the folder holds several models: {names}. Pick one with --model.")
-    return able[0]
+        reasons.insert(0, f"the folder holds several models. Pick one with --model: {names}.")
+    raise LoadError(" ".join(reasons or map(_why_not, models)))
+
+
+def _is_part(model: Model) -> bool:
+    return model.task is not None and model.version().role is not None
 
 
 def _image_function(model: Model) -> Servable | None:
