@@ -216,6 +216,8 @@ class Catalog:
             return self.models[name]
         if not self.snapshot.started and not self.models:
             raise UnavailableError("the server is starting. Try again shortly.")
+        if why := self.snapshot.absent.get(name):
+            raise NotFoundError(why)
         raise not_found("there is no model", name, sorted(self.models))
 
     def resolve(
@@ -319,6 +321,8 @@ class Catalog:
                 f"several models have the task '{task}': {', '.join(able)}. Name one as 'model' "
                 "or, where the body has no such field, put /v1/models/NAME before the path."
             )
+        if task in self.snapshot.absent:
+            raise NotFoundError(self.snapshot.absent[task])
         refused = [each for each in self.versions() if each.task_refusal][:2]
         why = " ".join(f"{each.model} has no task, because {each.task_refusal}" for each in refused)
         raise NotFoundError(f"no model has the task '{task}'. {why or '/health lists the models.'}")

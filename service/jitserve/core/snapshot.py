@@ -77,6 +77,8 @@ class Snapshot:
     processes: Processes = field(default_factory=Processes)
     held: frozenset[int] = frozenset()
     """Loads that serve only the sequences which began on them."""
+    absent: Mapping[str, str] = field(default_factory=dict)
+    """Why each model is not served that callers would expect, though it has no folder."""
 
     @property
     def load_ids(self) -> set[int]:

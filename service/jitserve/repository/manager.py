@@ -53,6 +53,7 @@ class Repository:
         self._missing_at_start: set[str] = set()
         self._repositories: frozenset[Path] = frozenset()
         self._skipped: frozenset[str] = frozenset()
+        self._absent: dict[str, str] = {}
 
     def snapshot(self) -> Snapshot:
         is_lacking = self._missing_at_start or any(each.required for each in self.models.values())
@@ -64,6 +65,7 @@ class Repository:
             is_started and not is_lacking,
             tuple(self.unreadable),
             held=frozenset(self._held.loads),
+            absent=self._absent,
         )
 
     def serving(self) -> Iterator[Load]:
@@ -255,12 +257,15 @@ class Repository:
     async def _follow_parts(self) -> None:
         """Bring the models that join others in line with those."""
         implied, present = ocr_models.implied_model(self.models), self.models.get(TASK)
+        choice = ocr_models.choice_needed(self.models)
+        why_not = choice or ocr_models.part_lacking(self.models)
+        self._absent = {TASK: why_not} if why_not and not implied else {}
         if implied and present is None:
             await self.start_update(TASK, implied)
         elif not implied and present and present.source and present.source.is_implied:
             await self.start_update(TASK, None)
-        elif TASK not in self.models and (reason := ocr_models.choice_needed(self.models)):
-            log.warning("%s", reason)
+        elif TASK not in self.models and choice:
+            log.warning("%s", choice)
         joining = [each for each in self.models.values() if ocr_models.joins_parts(each.source)]
         await asyncio.gather(*(self._change(model, lambda: None) for model in joining))
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from jitserve.repository.model_settings import ModelSettings
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
-from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role
+from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role, words_of
 from jitserve_engines.formats.settings_file import FILE_NAME
 
 Models = Mapping[str, ManagedModel]
@@ -44,6 +44,17 @@ def choice_needed(models: Models) -> str | None:
         f"no model '{TASK}' is served, because there are several parts for one: {names}. "
         f"Name a `detector` and a `recognizer` in {TASK}/{FILE_NAME}."
     )
+
+
+def part_lacking(models: Models) -> str | None:
+    """Why there is no implied model, if one that is named like a part is none."""
+    for model in models.values():
+        results = (load.result for load in model.versions.values() if load.result)
+        causes = [f"has no task, because {r.task_refusal}" for r in results if r.task_refusal]
+        causes += [f"cannot load: {each.obstacle.reason}" for each in model.failures.values()]
+        if causes and model.role is None and words_of(model.name) & {"det", "rec"}:
+            return f"no model '{TASK}' is served, as {model.name} {causes[-1]}"
+    return None
 
 
 def with_parts(source: ModelSource, models: Models) -> ModelSource | Obstacle:

@@ -180,6 +180,7 @@ def test_ocr_follows_its_parts(tmp_path):
         save(tmp_path / "other_rec" / "m.onnx", RECOGNIZER, "c")
         server.wait_for_log("several parts for one: det, other_rec, rec")
         wait_until(lambda: read().status_code == 404)
+        assert "Name a `detector` and a `recognizer`" in read().text
 
         (tmp_path / "ocr").mkdir()
         (tmp_path / "ocr" / "jitserve.toml").write_text('recognizer = "other_rec"')
@@ -189,3 +190,7 @@ def test_ocr_follows_its_parts(tmp_path):
         wait_until(lambda: "'other_rec' is no recognizer" in read().text)
         shutil.rmtree(tmp_path / "ocr")
         wait_until(lambda: reads("b"))
+
+        shutil.rmtree(tmp_path / "rec")
+        save(tmp_path / "new_rec" / "m.onnx", RECOGNIZER)
+        wait_until(lambda: "new_rec has no task" in read().text and "no alphabet" in read().text)
