@@ -9,8 +9,8 @@ from tests.manual.markdown import code, table
 def lines():
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
-        yield from [f"## {name}", "", " ".join(command.help.split()), ""]
-        yield from ["```", " ".join(["jitserve", name, *map(spelling, arguments)]), "```", ""]
+        usage = code(" ".join(["jitserve", name, *map(spelling, arguments)]))
+        yield from [f"## {name}", "", usage, "", " ".join(command.help.split()), ""]
         if command.params:
             rows = [[code(spelling(each)), default(each), each.help] for each in command.params]
             yield from table(["Argument", "Default", "Meaning"], rows)
@@ -27,5 +27,5 @@ def default(parameter):
     if isinstance(parameter.show_default, str):
         return code(parameter.show_default)
     if parameter.default is None or parameter.default is False:
-        return "required" if parameter.required else ""
+        return "required" if parameter.required and parameter.param_type_name == "option" else ""
     return code(str(parameter.default))

@@ -1,14 +1,13 @@
 """The guide's commands run as they are written, page after page.
 
 Servers get a port that the system picks. With PADDLE3_PYTHON, Paddle saves the guide's layer.
-Otherwise `ranker/` stands in, which Paddle 3.3.1 saved from the same code.
+Otherwise the reader takes the saved one, as the guide says.
 """
 
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -23,9 +22,9 @@ from tests.manual.markdown import DOCS, ROOT, code_blocks
 from tests.serving import PATIENCE, Server, wait_until
 
 GUIDE = DOCS / "guide"
-SAVED_LAYER = Path(__file__).with_name("ranker")
-# These install, or need a container engine or a cluster. tests/deploy checks the files they use.
-NOT_RUN = re.compile(r"\b(pip install|docker|kubectl)\b")
+PADDLE = os.environ.get("PADDLE3_PYTHON")
+# tests/deploy checks the files that docker and kubectl would use.
+NOT_RUN = ["pip install", "docker", "kubectl", "cp -r examples/" if PADDLE else "import paddle"]
 STRICT_SHELL = 'set -e; curl() { command curl --silent --show-error --fail "$@"; echo; }\n'
 
 
@@ -39,12 +38,15 @@ class Reader:
     def follow(self, name):
         """What each block printed."""
         run = {"sh": self.shell, "python": self.python}
-        blocks = [each for each in code_blocks(GUIDE / name) if not NOT_RUN.search(each[1])]
-        return [run[language](text) for language, text in blocks]
+        return [
+            run[language](text)
+            for language, text in code_blocks(GUIDE / name)
+            if not any(each in text for each in NOT_RUN)
+        ]
 
     def shell(self, text):
         commands, _, arguments = text.partition("jitserve serve ")
-        printed = self.run(["bash", "-c"], STRICT_SHELL + commands)
+        printed = self.run("bash", "-c", STRICT_SHELL + self.addressed(commands))
         if arguments:
             self.stop()
             self.server = Server(*shlex.split(arguments), env=self.env)
@@ -53,22 +55,17 @@ class Reader:
         return printed
 
     def python(self, text):
-        if "import paddle" not in text:
-            return self.run([sys.executable, "-c"], text)
-        if paddle := os.environ.get("PADDLE3_PYTHON"):
-            (self.folder / "save.py").write_text(text)  # Paddle reads a function's source.
-            return self.run([ROOT / paddle / "bin/python"], "save.py")
-        shutil.copytree(SAVED_LAYER, self.folder / "repository/ranker/1")
-        return ""
+        (self.folder / "block.py").write_text(self.addressed(text))  # Paddle reads the source.
+        python = ROOT / PADDLE / "bin/python" if "import paddle" in text else sys.executable
+        return self.run(python, "block.py")
 
-    def run(self, program, text):
-        if self.server is not None:
-            text = text.replace("localhost:8000", self.server.address)
+    def addressed(self, text):
+        return text.replace("localhost:8000", self.server.address) if self.server else text
+
+    def run(self, *command):
         env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        done = subprocess.run(
-            [*program, text], env=env, capture_output=True, text=True, timeout=PATIENCE
-        )
-        assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 
     def wait_for_rollout(self):
