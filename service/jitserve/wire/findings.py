@@ -13,6 +13,7 @@ Steps = list[int | str]
 def steps_to(finding: ErrorDetails, value: Any) -> Steps:
     """The keys and indexes that lead to it, without the names of a union's branches among them."""
     steps: Steps = []
+    members: dict[Any, Any]
     for count, step in enumerate(finding["loc"], 1):
         if isinstance(value, list | tuple) and isinstance(step, int):
             members = dict(enumerate(value[step : step + 1], step))
