@@ -106,7 +106,7 @@ def test_saved_and_python_functions_answer(server, columns):
     x = np.arange(columns, dtype="float32")[None]
     np.testing.assert_array_equal(server.call("adder", "forward", x)[0], x + 1)
     with jitserve.Client(server.url, "adder") as client:
-        np.testing.assert_array_equal(client.doubled(x), 2 * x)
+        np.testing.assert_array_equal(client.function("doubled")(x)[0], 2 * x)
 
 
 def test_a_task_answers(server):

@@ -13,6 +13,7 @@ from jitserve.background import in_daemon_thread
 from jitserve.shared_files import shared_file
 
 _LAST_WORDS_BYTES = 1 << 20
+_WATCHER = "exec 3<&0; (trap '' TERM; read line <&3; kill -KILL 0) >/dev/null 2>&1 &"
 
 
 class Child:
@@ -84,8 +85,10 @@ class Child:
 
 def _kill_group_when_closed(pipe: int, group: int) -> None:
     """Linux does it when the pipe's other end closes, however the worker ends, and even if the
-    process is stuck. Elsewhere a thread of the process waits for that."""
+    process is stuck. Elsewhere a shell in the group waits for that."""
     if sys.platform == "linux":
         fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        subprocess.run(["/bin/sh", "-c", _WATCHER], stdin=pipe, process_group=group, check=False)

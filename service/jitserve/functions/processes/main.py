@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 
 from jitserve import logs
 from jitserve.functions.code import Code
@@ -46,19 +45,11 @@ def _leave_stopping_to_the_worker() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
-def _end_with_the_worker(lifeline: int) -> None:
-    """With all that the user's code has started. On Linux, `Child` has the kernel do it."""
-    os.read(lifeline, 1)
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
 def main() -> None:
     descriptors = list(map(int, sys.argv[1:]))
     for each in descriptors:
         os.set_inheritable(each, False)
-    stream, sockets, incoming, outgoing, last_words, lifeline = descriptors
-    if sys.platform != "linux":
-        threading.Thread(target=_end_with_the_worker, args=[lifeline], daemon=True).start()
+    stream, sockets, incoming, outgoing, last_words, _ = descriptors
     faulthandler.enable(last_words)
     _leave_stopping_to_the_worker()
     limit_idle_heap()
