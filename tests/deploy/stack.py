@@ -26,7 +26,9 @@ def free_port():
 def start_replica(models, host, port, wait=True):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     address = {"JITSERVE_HOST": host, "JITSERVE_PORT": str(port)}
-    return Server(models, env=services["replica"]["environment"] | address, wait=wait)
+    # Compose passes on a variable without a value from its own environment.
+    given = {name: value for name, value in services["replica"]["environment"].items() if value}
+    return Server(models, env=given | address, wait=wait)
 
 
 class _Names(socketserver.BaseRequestHandler):

@@ -1,5 +1,6 @@
 """Runs stay within what the ledger grants, whatever their sizes come from."""
 
+import gc
 import os
 
 import numpy as np
@@ -12,6 +13,7 @@ from jitserve_engines.loading import load
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.runtime.memory import release_heap
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.hungry_models import GRAPHS, MIB
 
@@ -55,6 +57,8 @@ def take(engine, mebibytes, run=None):
 @pytest.mark.parametrize("model", ["expand", "range", "loop"])
 def test_a_run_gets_as_much_as_it_turns_out_to_need(small, model):
     engine = engine_for(GRAPHS[model])
+    gc.collect()
+    release_heap()  # Pages that earlier tests left resident would be no growth.
     assert take(engine, 1, Run()) == take(engine, 8, Run()) == take(engine, 8) == [1]
     assert engine.scratch_bytes >= 8 * MIB
     with pytest.raises(TooLargeError, match=r"too large. Got 'n'"):
