@@ -8,7 +8,10 @@ BAR, GAP = 13, 14
 
 
 def draw(results: dict[tuple[str, int], dict[str, Result]]) -> str:
-    peers = {row: max(rates["triton"], rates["mosec"]).rate for row, rates in results.items()}
+    peers = {
+        row: max(rates[name] for name in ("triton", "mosec") if name in rates).rate
+        for row, rates in results.items()
+    }
     longest = max(1, *(rates["jitserve"].rate / peers[row] for row, rates in results.items()))
     unit = (WIDTH - LEFT - RIGHT) / longest
     group = len(COLOURS) * BAR + GAP
@@ -19,6 +22,8 @@ def draw(results: dict[tuple[str, int], dict[str, Result]]) -> str:
         top = TOP + n * group
         parts.append(text(10, top + 23, f"{workload}, {connections} at a time"))
         for place, (name, colour) in enumerate(COLOURS.items()):
+            if name not in rates:  # mosec has no gRPC.
+                continue
             ratio, y = rates[name].rate / peers[workload, connections], top + place * BAR
             label = f"{rates[name].rate:,.0f}" + (f" ({ratio:.1f}x)" if place == 0 else "")
             parts += [

@@ -18,8 +18,9 @@ PEERS = Path(__file__).resolve().parent / "peers"
 Launch = tuple[list[str], dict[str, str]]
 
 
-def jitserve(models: Path, port: int) -> Launch:
-    return [sys.executable, "-m", "jitserve", "serve", str(models), "--port", str(port)], {}
+def jitserve(models: Path, port: int, grpc_port: int | None = None) -> Launch:
+    ports = ["--port", str(port), *(["--grpc-port", str(grpc_port)] if grpc_port else [])]
+    return [sys.executable, "-m", "jitserve", "serve", str(models), *ports], {}
 
 
 def fastapi(models: Path, port: int) -> Launch:
@@ -39,7 +40,7 @@ def mosec(models: Path, port: int) -> Launch:
     return [str(python), str(PEERS / "mosec_app.py"), *flags], {"RACE_MODELS": str(models)}
 
 
-def triton(models: Path, port: int) -> Launch:
+def triton(models: Path, port: int, grpc_port: int) -> Launch:
     """Triton's wheel has no onnxruntime back end, so it runs it through its Python one."""
     python = venv_python("triton", "nvidia-pytriton==0.7.0", "onnxruntime", "numpy<2")
     version = "{}.{}".format(*sys.version_info)
@@ -54,7 +55,9 @@ def triton(models: Path, port: int) -> Launch:
         f"--backend-directory={home / 'backends'}",
         "--http-address=127.0.0.1",
         f"--http-port={port}",
-        *(f"--allow-{part}=false" for part in ("grpc", "metrics", "sagemaker", "vertex-ai")),
+        "--grpc-address=127.0.0.1",
+        f"--grpc-port={grpc_port}",
+        *(f"--allow-{part}=false" for part in ("metrics", "sagemaker", "vertex-ai")),
     ]
     return command, {
         "PYTHONHOME": sys.base_prefix,
