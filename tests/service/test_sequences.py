@@ -66,6 +66,16 @@ def delay(folder):
     (folder / "jitserve.toml").write_text('functions.forward.state.last = {from="next", shape=[1]}')
 
 
+def cell(folder):
+    """Its only output is its state: the sum so far."""
+
+    def build(g):
+        g.output("y", g.input("x", "float32", [1, 1]) + g.input("sum", "float32", [1, 1]))
+
+    onnx_models.save(folder / "model.onnx", build)
+    (folder / "jitserve.toml").write_text('functions.forward.state.sum.from = "y"')
+
+
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("sequences")
@@ -78,6 +88,7 @@ def root(tmp_path_factory):
     (root / "split" / "jitserve.toml").write_text("[traffic]\n1 = 50\n2 = 50")
     slow(root / "slow")
     delay(root / "delay")
+    cell(root / "cell")
     return root
 
 
@@ -133,7 +144,7 @@ def raw_step(server, model, name, inputs):
     connection = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
     connection.sendall(
         f"POST /v1/models/{model}/functions/forward HTTP/1.1\r\nHost: test\r\n"
-        f"Authorization: {KEY['Authorization']}\r\nConnection: close\r\n"
+        f"Authorization: {server.http.headers['authorization']}\r\nConnection: close\r\n"
         f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
     )
     return connection
@@ -239,6 +250,13 @@ def test_every_json_route_takes_steps(server):
         body = {"inputs": [x], "parameters": {"sequence_id": "routes"}}
         assert server.post("/v2/models/m/infer", body).json()["outputs"][0]["data"] == expected
     assert step(server, "m", "routes", 4, start=True, end=True) == [4]
+
+
+def test_a_state_is_the_answer_too_where_there_is_no_other(server):
+    assert step(server, "cell", 1, 1, start=True) == [1]
+    assert triton_step(server, triton_grpc, "cell", 1, 2, sequence_end=True) == [3]
+    with jitserve.Client(server.url, "cell", api_key="one") as model, model.sequence() as sequence:
+        assert [sequence([[x]])[0].item() for x in (4, 5)] == [4, 9]
 
 
 def test_strings_are_state_too(server):

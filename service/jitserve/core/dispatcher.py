@@ -139,6 +139,18 @@ class Dispatcher:
         self._uploads.note_arrival(request)
         self._deadlines.watch(request, (request.function or self.settings).timeout)
 
+    def needs_load_first(self, request: Request) -> bool:
+        """Whether it must `wait_for_load` before it is decoded.
+
+        Not if it may turn out to be a step: its sequence may keep another version in memory, and
+        so leave no room for this one.
+        """
+        version = request.version
+        if version is None or version.dormancy is None:
+            return False
+        may_be_a_step = version.is_opened and self.catalog.stateful_functions(version.model)
+        return request.step is not None or not may_be_a_step
+
     def wait_for_load(self, request: Request, resume: Callable[[], None]) -> Wait:
         """For one whose body has arrived, and whose version is dormant.
 

@@ -55,6 +55,10 @@ class BaseExchange(Generic[D]):
 
     def _submit(self, decoded: D) -> None:
         request = self._request
+        assert request.version is not None
+        if request.version.dormancy is not None and (decoded.step is None or decoded.step.starts):
+            self._wait_for_load(decoded.timeout)
+            return
         self._decoded = decoded
         request.inputs, request.seed = decoded.inputs, decoded.seed
         request.priority = decoded.priority
@@ -64,7 +68,6 @@ class BaseExchange(Generic[D]):
             request.step = decoded.step
             request.decode_again = partial(self._decode_again, self._source)
         self._source = None
-        assert request.version is not None
         if (value := request.version.signatures[decoded.function].yields) and self._takes_stream():
             self._is_stream = True
             decoded.outputs, request.take_value = [(value, 0)], self._take_value

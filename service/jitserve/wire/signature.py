@@ -140,12 +140,16 @@ class Signature:
 
     @cached_property
     def of_steps(self) -> "Signature":
-        """As the steps of a sequence see it: they neither send nor receive the state."""
+        """As the steps of a sequence see it: they neither send nor receive the state.
+
+        But if there is no other output, as with a recurrent cell, the state is their answer too.
+        """
         inputs, outputs = {each.input for each in self.state}, {each.output for each in self.state}
+        answers = tuple(each for each in self.results if each.name not in outputs)
         return replace(
             self,
             parameters=tuple(each for each in self.parameters if each.name not in inputs),
-            results=tuple(each for each in self.results if each.name not in outputs),
+            results=answers or self.results,
         )
 
     @cached_property

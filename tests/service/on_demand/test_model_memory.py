@@ -16,6 +16,7 @@ from tests.serving import PATIENCE, Server, wait_until
 NUMBERS = 25_000  # 100 kB.
 BUDGET = 290_000
 PLAIN = {name: amount for amount, name in enumerate("abcdefgh", 1)}
+STATE = 'functions.forward.state.seen.from = "new_seen"'
 GATED = """
 import time
 from pathlib import Path
@@ -60,6 +61,17 @@ def weighty(folder, amount, numbers=NUMBERS, settings=None):
         (folder / "jitserve.toml").write_text(settings)
 
 
+def summing(folder, numbers):
+    """`y` is the sum of all `x` so far."""
+
+    def build(g):
+        seen = g.input("x", "float32", [1]) + g.input("seen", "float32", [1])
+        g.output("new_seen", seen)
+        g.output("y", g.op("ReduceMax", seen * np.linspace(0, 1, numbers, dtype="float32")))
+
+    onnx_models.save(folder / "model.onnx", build)
+
+
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("on_demand") / "models"
@@ -72,15 +84,13 @@ def root(tmp_path_factory):
     (root / "falls_back/2/model.onnx").write_text("broken")
     weighty(root / "kept", 9, 2500, "resident = true")
     weighty(root / "huge", 1, 4 * NUMBERS)
-
-    def total(g):
-        seen = g.input("x", "float32", [1]) + g.input("seen", "float32", [1])
-        g.output("new_seen", seen)
-        g.output("y", seen * 1)
-
-    onnx_models.save(root / "total/model.onnx", total)
-    (root / "total/jitserve.toml").write_text('functions.forward.state.seen.from = "new_seen"')
+    summing(root / "total", 2)
+    (root / "total/jitserve.toml").write_text(STATE)
     onnx_models.counter(root / "counter")
+    for number in (1, 2):
+        summing(root / f"split/{number}", 2 * NUMBERS)
+        onnx_models.adder(root / f"split/{number}", number, "model.plus.onnx")
+    (root / "split/jitserve.toml").write_text(f"{STATE}\n[traffic]\n1 = 50\n2 = 50")
     paths = {name: str(root.parent / name) for name in ("imports", "gate")}
     for name, code in (("gated", GATED.format(**paths)), ("pipeline", PIPELINE)):
         (root / name).mkdir()
@@ -230,6 +240,25 @@ def test_a_model_with_a_live_sequence_stays(server):
     assert step(sequence_end=True) == [2]
     assert loads(server, "total") == 1
     push_out(server, "total")
+
+
+def test_a_step_does_not_wait_for_a_version_that_its_sequence_leaves_no_room_for(server):
+    def step(path, inputs, name=1, **flags):
+        body = {"inputs": inputs, "sequence_id": name, **flags}
+        return server.post(f"/v1/models/split/{path}", body).json()["outputs"]["y"]
+
+    assert step("versions/1/functions/forward", [1], sequence_start=True) == [1]
+    number = {"sequence_id": {"int64_param": 1}}
+    message, stub = (
+        grpc_calls.request("split", number, x=np.float32([1])),
+        grpc_calls.stub_for(server),
+    )
+    for total in range(2, 14, 2):
+        assert step("functions/forward", [1]) == [total]
+        assert grpc_calls.outputs(stub.ModelInfer(message, PATIENCE))["y"] == [total + 1]
+        assert step("functions/plus", [[0]]) == [[1]]
+    assert step("functions/forward", [1], sequence_end=True) == [14]
+    assert step("versions/2/functions/plus", [[0]], name="of no sequence") == [[2]]
 
 
 def test_inner_calls_load_their_models_even_past_the_budget(server):

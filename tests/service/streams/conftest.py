@@ -2,7 +2,7 @@ import pytest
 
 from tests import onnx_models
 from tests.service.functions.folders import copy_code
-from tests.service.test_sequences import recorder
+from tests.service.test_sequences import recorder, slow
 from tests.serving import Server
 
 
@@ -13,6 +13,7 @@ def root(tmp_path_factory):
         (copy_code("streams", root / name) / "jitserve.toml").write_text("processes = 1")
     onnx_models.adder(root / "adder", 1)
     recorder(root / "recorder")
+    slow(root / "slow")
     return root
 
 

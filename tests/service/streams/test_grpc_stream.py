@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import signal
+from itertools import product
 
 import grpc
 import numpy as np
@@ -14,7 +15,8 @@ from tritonclient.utils import np_to_triton_dtype
 from tests import onnx_models
 from tests.service.functions.folders import post
 from tests.service.streams.watching import await_closing, await_standstill
-from tests.serving import PATIENCE, Server
+from tests.service.test_sequences import await_metric, raw_step
+from tests.serving import PATIENCE, Server, wait_until
 
 KEY = {"authorization": "Bearer key"}
 
@@ -101,6 +103,23 @@ def test_steps_that_are_sent_at_once_run_in_order(server, compression, steps):
             send("recorder", tensors(x=row(n)), sequence_id=1 + n % 2, **ends)
         for n in range(steps):
             assert receive() == ("", list(range(n % 2, n + 1, 2)), True)
+
+
+def test_steps_wait_at_their_clients_rather_than_being_refused(server):
+    """Together, the streams would start more of them than may wait in the server."""
+    with contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(stream(server)) for _ in range(10)]
+        send, receive = streams.pop()
+        zero = [triton.InferInput("n", [], "INT64").set_data_from_numpy(np.array(0))]
+        send("slow", zero, sequence_id=1, sequence_start=True)
+        assert receive() == ("", [101], True)
+        with raw_step(server, "slow", 1, {"n": onnx_models.ENDLESS}):
+            await_metric(server, "engines_busy", 1, model="slow")
+            for (send, _), _ in product(streams, range(64)):
+                send("slow", zero, sequence_id=1)
+            wait_until(lambda: server.metric("jitserve_steps_waiting") >= 256)
+        replies = [receive() for _, receive in streams for _ in range(64)]
+    assert sorted(replies) == [("", [n], True) for n in range(102, 102 + 9 * 64)]
 
 
 def test_a_large_step_is_not_overtaken(server):

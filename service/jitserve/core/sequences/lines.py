@@ -36,6 +36,13 @@ class Lines:
     def waiting(self) -> int:
         return int(self._waiting.totals()[0])
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether steps that can as well wait at their client should."""
+        steps, held = self._waiting.totals()
+        limits = self._settings
+        return bool(2 * steps >= limits.max_queue or 2 * held >= limits.max_queue_bytes)
+
     def join(self, record: int, nbytes: int, on_turn: Callable[[], None]) -> Place:
         """`on_turn` is called later, unless the place comes without it and so has the turn now.
 

@@ -89,7 +89,8 @@ class Sequences:
         if turn is not None and step.is_bare:
             self._end_without_a_run(request, turn)
             return False
-        if not decoded_for.is_called_like(_signature(request).of_steps):
+        is_dormant = _version(request).dormancy is not None  # It follows no sequence after all.
+        if is_dormant or not decoded_for.is_called_like(_signature(request).of_steps):
             assert request.decode_again is not None
             request.decode_again()
             return False

@@ -143,7 +143,7 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         request, message = self._request, parsed.message
         self._admit(message.model_name, message.model_version, parsed.size)
         self._source, request.nbytes = parsed, parsed.size
-        if request.function is None or request.version is None or request.version.dormancy:
+        if request.function is None or self._dispatcher.needs_load_first(request):
             self._wait_for_load(codec.stated_timeout(parsed))
             return
         signature = request.function.signature

@@ -120,11 +120,9 @@ class InferenceStream(Rpc):
             self.connection.allow_more(self, taken)
 
     def _may_start(self) -> bool:
-        """One that is being decoded holds back the next, which might be a later step."""
-        newest = self._newest
         return (
             self._next_size() is not None
-            and (newest is None or newest.is_submitted or newest.is_over)
+            and (self._newest is None or not self._newest.holds_back_the_next)
             and (self.is_received or not self._is_stopping)
             and self.unsent is None
             and len(self._exchanges) < _MOST_UNANSWERED

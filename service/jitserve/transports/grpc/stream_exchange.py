@@ -32,7 +32,7 @@ class StreamExchange(Exchange):
         self.resume: Callable[[], None] | None = None
         """Lets its function yield the next value."""
         self.failure: tuple[Code, str] | None = None
-        self.is_submitted = False
+        self._is_submitted = False
         self._owner = owner
         self._call_id = call_id
 
@@ -40,6 +40,15 @@ class StreamExchange(Exchange):
     def keeps_its_place(self) -> bool:
         """A long stream must not hold up the others, if its id tells its replies from theirs."""
         return not (self._is_stream and self._call_id)
+
+    @property
+    def holds_back_the_next(self) -> bool:
+        """That may be a later step, which must neither overtake it nor be refused for waiting."""
+        if self.is_over:
+            return False
+        return not self._is_submitted or (
+            self._request.step is not None and self._dispatcher.sequences.lines.is_crowded
+        )
 
     def send(self, pieces: Sequence[Buffer], is_last: bool) -> None:
         self._end(stream_codec.wrapped(pieces, is_final=True) if pieces else ())
@@ -59,7 +68,8 @@ class StreamExchange(Exchange):
     def _submit(self, decoded: codec.Decoded) -> None:
         self._call_id = decoded.id
         super()._submit(decoded)
-        self.is_submitted = True
+        assert self._request.version is not None
+        self._is_submitted = self._request.version.dormancy is None
         self._owner.advance()
 
     def _takes_stream(self) -> bool:

@@ -155,7 +155,7 @@ class Exchange(BaseExchange[Decoded]):
 
     def _decode(self, envelope: Envelope) -> None:
         request, decoder = self._request, self._route.decoder
-        if request.version is not None and request.version.dormancy is not None:
+        if self._dispatcher.needs_load_first(request):
             is_short = not self._compressed and envelope.json_bytes <= inline.INLINE_JSON_BYTES
             can_state = is_short and decoder is decode_inference
             self._wait_for_load(stated_timeout(envelope) if can_state else None)
