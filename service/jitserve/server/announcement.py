@@ -8,6 +8,7 @@ from jitserve.core.catalog import Catalog, ServedVersion
 from jitserve.core.servable import Servable
 from jitserve.settings import Settings
 from jitserve.tables import print_table
+from jitserve.tasks.registry import PREVIEW
 from jitserve.transports.http.examples import example_body, example_size
 from jitserve.transports.http.openapi import function_path
 
@@ -70,7 +71,7 @@ def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
 def _awkwardness(version: ServedVersion, function: Servable) -> tuple[bool, ...]:
     """A task comes first, with OCR before its parts, and then a call that is known to work."""
     if version.task is not None and not function.signature.has_only_tensors:
-        return False, version.task != "ocr"
+        return False, function.name == PREVIEW, version.task != "ocr"
     is_long = example_size(function) > _LARGEST_PASTED_EXAMPLE
     return True, function.example is None, bool(_files_needed(function)), is_long
 

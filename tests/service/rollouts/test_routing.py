@@ -88,7 +88,7 @@ def test_versions_and_shares_may_be_typed_as_text(tmp_path):
         ("shadow = true", "expected a version's number"),
         ("[traffic]\n1 = 100\n[guard]", "needs `max_error_rate`"),
         ("[traffic]\n1 = 100\n[guard]\nmax_error_rate = 5", "less than 1"),
-        ("[traffic]\n1 = 100\n[guard]\nerrors = 5", r"Under \[guard\]: max_error_rate"),
+        ("[traffic]\n1 = 100\n[guard]\nerrors = 5", r"under \[guard\] are: max_error_rate"),
         ("[traffic]\n1 = 100\n[guard]\nmax_latency = 1\nfallback = 2", r"not in \[traffic\]"),
         ("[guard]\nmax_latency = 1", "there are none"),
     ],

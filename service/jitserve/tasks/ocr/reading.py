@@ -67,7 +67,7 @@ class _Reader:
 
     def read_files(
         self,
-        images: list[bytes],
+        images: list[Upload],
         skip_unreadable: bool = False,
         page_orientation: bool | None = None,
         line_orientation: bool | None = None,

@@ -43,7 +43,12 @@ _Spread = Annotated[float, Field(gt=0)]
 Spreads = Annotated[tuple[_Spread, _Spread, _Spread], _repeated(3)]
 Off = Annotated[bool, AfterValidator(_off)]
 
-Upload = Annotated[bytes, Field(description="An image, or a PDF")]
+# White, of 32 by 32 pixels: an example that is short enough to paste.
+_BLANK_PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAAD0lE"
+    "QVR42mP4DwQMg5cAANrpf4Em8vpjAAAAAElFTkSuQmCC"
+)
+Upload = Annotated[bytes, Field(description="An image, or a PDF", examples=[_BLANK_PNG])]
 OnePage = Annotated[
     str | None,
     BeforeValidator(lambda value: str(value) if type(value) is int else value),

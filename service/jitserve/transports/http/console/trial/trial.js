@@ -120,6 +120,7 @@ export class Trial {
 
 /** A task or Python function is what people came for, and the layer's own are its parts. */
 function bestFirst({ functions }) {
-  const rank = (name) => (functions[name].python ? 0 : name === "forward" ? 1 : 2);
+  const isMain = (name) => functions[name].python && name !== PREVIEW;
+  const rank = (name) => (isMain(name) ? 0 : name === "forward" ? 1 : 2);
   return Object.keys(functions).sort((a, b) => rank(a) - rank(b));
 }
