@@ -1,13 +1,12 @@
-"""The table of ops, from the registry of lowerings."""
+"""The list of ops, from the registry of lowerings."""
 
 import collections
 import inspect
 import re
-import sys
 
 from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.formats.legacy.spellings import all_spellings
-from tests.manual.markdown import code, table
+from tests.manual.markdown import code
 
 
 def rule_targets(spelling):
@@ -31,24 +30,19 @@ def legacy_names():
 
 
 def family_section(family, rules, legacy):
-    """Ops that share a lowering's limits, and have no other names, share a row."""
-    rows = collections.defaultdict(list)
+    """Ops without limits stand in one sentence. Those that share their limits share a line."""
+    by_limits = collections.defaultdict(list)
     for rule in sorted(rules, key=lambda rule: rule.name):
-        rows[code(*legacy[rule.name]), rule.limits].append(rule.name)
-    summary = sys.modules[f"jitserve_engines.compiler.lowering.ops.{family}"].__doc__
-    return [
+        older = code(*legacy[rule.name])
+        by_limits[rule.limits].append(code(rule.name) + (f" ({older})" if older else ""))
+    plain = by_limits.pop("", [])
+    limited = [f"- {', '.join(ops)}: {text.replace('**', '^')}" for text, ops in by_limits.items()]
+    paragraphs = (
         f"### {family.replace('_', ' ').capitalize()}",
-        "",
-        re.match(r"(?s).*?\.(?=\s|$)", summary)[0],
-        "",
-        *table(
-            ["Op", "Also saved as", "Limits"],
-            [
-                [code(*names), older, limits.replace("**", "^")]
-                for (older, limits), names in rows.items()
-            ],
-        ),
-    ]
+        ", ".join(plain),
+        "\n".join(limited),
+    )
+    return [f"{each}\n" for each in paragraphs if each]
 
 
 def lines():
