@@ -10,6 +10,9 @@ ARG EXTRAS=otel,remote,text,vision
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 WORKDIR /src
 
+COPY deploy/image/install-compiler.sh ./
+RUN sh install-compiler.sh || echo "With no compiler, jitserve goes without its C modules."
+
 # Dependencies come first, so that a change to the code does not download them again.
 # Both secrets are optional: they are for a private index and its certificate authority.
 COPY pyproject.toml constraints.txt deploy/image/constraints-gpu.txt deploy/image/requirements.py ./
@@ -18,7 +21,7 @@ RUN --mount=type=secret,id=pip_conf,target=/etc/pip.conf \
     if [ -s /run/secrets/ca_bundle ]; then export PIP_CERT=/run/secrets/ca_bundle; fi \
     && python3 requirements.py "${DEVICES}" "grpc,${EXTRAS}" > requirements.txt \
     && python3 -m venv /opt/tools \
-    && /opt/tools/bin/pip install -c constraints.txt hatchling \
+    && /opt/tools/bin/pip install -c constraints.txt hatchling setuptools \
     && python3 -m venv --without-pip /opt/jitserve \
     && /opt/tools/bin/pip --python /opt/jitserve/bin/python install --no-compile \
         -c constraints.txt -c constraints-gpu.txt -r requirements.txt

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+C_SOURCES := $(wildcard service/jitserve/wire/compiled/*.c)
 PADDLE2 := .cache/paddle-2.6.2
 PADDLE3 := .cache/paddle-3.3.1
 EARLIER := .cache/paddle-3.0.0 .cache/paddle-3.1.1 .cache/paddle-3.2.2
@@ -79,7 +80,7 @@ third-party: $(VENV)/.dev ## Run perf_analyzer and KServe's client against a ser
 
 constraints: $(VENV)/.dev ## Pin the versions that are installed
 	echo "# The versions that the tests last passed with, on Python 3.11." > constraints.txt
-	$(BIN)/python -m pip freeze --exclude-editable >> constraints.txt
+	$(BIN)/python -m pip freeze --all --exclude pip --exclude-editable >> constraints.txt
 
 digits: $(PADDLE3)/.ready ## Train the bundled example again
 	$(PADDLE3)/bin/python models/train_digits.py
@@ -143,11 +144,11 @@ $(GPU)/.ready $(GPU_WHEEL)/.ready: pyproject.toml constraints.txt deploy/image/c
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.runtime: pyproject.toml constraints.txt $(C_SOURCES) | $(BIN)/python
 	$(PIP) -e '.[grpc,remote,text,vision]'
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev: pyproject.toml constraints.txt $(C_SOURCES) | $(BIN)/python
 	$(PIP) -e '.[dev]'
 	touch $@ $(VENV)/.runtime
 

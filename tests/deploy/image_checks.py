@@ -123,6 +123,7 @@ def test_it_is_small_compiled_and_has_no_compiler_or_paddle(container):
     assert whole - base - extras < MOST_MEGABYTES
     assert len(list(home.rglob("*.py"))) == len(list(home.rglob("*.pyc"))) + 1  # The health check.
     assert not [*container.root.glob("usr/bin/*cc"), *home.glob("lib/*/site-packages/paddle*")]
+    assert len(list(home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so"))) == 2
 
 
 def test_every_package_has_its_pinned_version(container):

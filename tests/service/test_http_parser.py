@@ -1,4 +1,4 @@
-"""The parser keeps the last head. That must never change what a stream of bytes means."""
+"""A stream of bytes means the same wherever its reads end."""
 
 import random
 from collections import deque

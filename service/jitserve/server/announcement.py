@@ -11,6 +11,7 @@ from jitserve.tables import print_table
 from jitserve.tasks.registry import PREVIEW
 from jitserve.transports.http.examples import example_body, example_size
 from jitserve.transports.http.openapi import function_path
+from jitserve.wire import compiled
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ _LARGEST_PASTED_EXAMPLE = 200
 
 
 def announce(settings: Settings, url: str, catalog: Catalog) -> None:
+    if not compiled.IS_BUILT:
+        log.info("jitserve was installed without a C compiler, so it reads requests more slowly")
     has_keys = settings.api_keys is not None or settings.api_keys_file is not None
     command = _curl_line(url, catalog, has_keys)
     if settings.log_format == "json":

@@ -67,7 +67,7 @@ def _count_keys(value: Any) -> int:
 
 def _parse_exactly(body: Buffer, key: str) -> Any:
     try:
-        return json.loads(bytes(body), parse_float=_finite, object_pairs_hook=_without_repeats)
+        return json.loads(bytes(body), parse_float=finite, object_pairs_hook=without_repeats)
     except InputError:
         raise
     except RecursionError:
@@ -77,13 +77,13 @@ def _parse_exactly(body: Buffer, key: str) -> Any:
         raise InputError(f"the body {what}. Expected a JSON object with '{key}'.") from None
 
 
-def _finite(text: str) -> float:
+def finite(text: str) -> float:
     if math.isinf(number := float(text)):
         raise InputError(f'the number {quote(text)} fits no type. For infinity, send "Infinity".')
     return number
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if key in result:
@@ -93,8 +93,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse_large(body: Buffer) -> Any:
-    lists = _count(body, b"[")
-    if len(body) > MAX_CONTAINERS and lists + _count(body, b"{") > MAX_CONTAINERS:
+    lists = count_of(b"[", body)
+    if len(body) > MAX_CONTAINERS and lists + count_of(b"{", body) > MAX_CONTAINERS:
         raise TooLargeError(
             f"the body has more than {MAX_CONTAINERS} lists and objects. "
             "Send tensors flat or as bytes, through the V2 routes."
@@ -111,7 +111,7 @@ def _parse_large(body: Buffer) -> Any:
     return document
 
 
-def _count(body: Buffer, character: bytes) -> int:
+def count_of(character: bytes, body: Buffer) -> int:
     """In pieces that stay in the processor's cache."""
     text, piece = np.frombuffer(body, np.uint8), 1 << 17
     starts = range(0, len(text), piece)

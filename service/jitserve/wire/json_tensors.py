@@ -17,7 +17,7 @@ from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 Shape = tuple[int, ...]
 
 # `struct` refuses what does not fit, and is several times quicker than numpy on a short list.
-PACKED: dict[DType, tuple[str, set[type]]] = {
+_PACKED: dict[DType, tuple[str, set[type]]] = {
     np.dtype("float32"): ("f", {float, int}),
     np.dtype("float64"): ("d", {float, int}),
     np.dtype("int32"): ("i", {int}),
@@ -35,7 +35,7 @@ def to_array(spec: TensorSpec, value: Any, shape: Shape | None = None) -> Array:
         return fit(spec, items.reshape(found))
     if not items:  # `[]` cannot spell the sizes after its empty axis, which `fit` supplies.
         return fit(spec, value) if shape is None else np.empty(shape, spec.dtype)
-    code, allowed = PACKED.get(spec.dtype, ("", set()))
+    code, allowed = _PACKED.get(spec.dtype, ("", set()))
     if types <= allowed:
         try:
             array = np.ndarray(found, spec.dtype, struct.pack(f"={len(items)}{code}", *items))

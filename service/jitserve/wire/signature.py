@@ -127,6 +127,10 @@ class Signature:
         return all(each.kind == "tensor" for each in (*self.parameters, *self.results))
 
     @cached_property
+    def takes_only_numbers(self) -> bool:
+        return self.has_only_tensors and not any(spec.dtype.hasobject for spec in self.inputs)
+
+    @cached_property
     def yields_parts(self) -> bool:
         """Whether each value of its stream is a list, and its result all of those joined."""
         return self.yields is not None and self.yields == self.results[0]

@@ -15,6 +15,7 @@ from jitserve.transports.compression import is_compressed
 from jitserve.transports.exchange import BaseExchange
 from jitserve.transports.http.body import Body
 from jitserve.transports.http.codecs.file_inputs import is_upload
+from jitserve.transports.http.codecs.large_json import decode_numbers
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply
 from jitserve.transports.http.codecs.v1 import decode_call
 from jitserve.transports.http.codecs.v2 import decode_inference, stated_timeout
@@ -177,17 +178,18 @@ class Exchange(BaseExchange[Decoded]):
         self._decode(self._envelope(source))
 
     def _decode_on_thread(self, envelope: Envelope, body: Buffer) -> Decoded:
-        """Much JSON goes on to another process."""
-        decode = partial(envelope.decode_with, self._route.decoder)
-        json_bytes = replace(envelope, body=body).json_bytes
-        if json_bytes <= inline.INLINE_JSON_BYTES or (
-            self._route.decoder is decode_call
+        """Much JSON goes on to another process, unless it is plainly numbers."""
+        decoder, whole = self._route.decoder, replace(envelope, body=body)
+        if whole.json_bytes <= inline.INLINE_JSON_BYTES or (
+            decoder is decode_call
             and is_upload(envelope.signatures[envelope.function], envelope.content_type, body)
         ):
-            return decode(body)
-        return self._offload.processes.decode(
-            decode, body, weighing.of_json(memoryview(body)[:json_bytes])
-        )
+            return decoder(whole)
+        if self._route.api is None and (decoded := decode_numbers(decoder, whole)):
+            return decoded
+        peak_bytes = weighing.of_json(memoryview(body)[: whole.json_bytes])
+        decode = partial(envelope.decode_with, decoder)
+        return self._offload.processes.decode(decode, body, peak_bytes)
 
     def _is_quick(self, envelope: Envelope) -> bool:
         size = len(envelope.body)

@@ -8,9 +8,9 @@ import httptools
 
 from jitserve.transports.http.codecs.messages import Reply
 from jitserve.transports.http.statuses import message_reply
+from jitserve.wire import compiled
 
 MAX_HEAD_BYTES = 64 << 10
-_LONGEST_KEPT_HEAD = 2 << 10
 
 
 class Message:
@@ -42,10 +42,7 @@ class Message:
 
 
 class Parser:
-    """Appends to `messages`. The methods named `on_...` are for httptools.
-
-    A client that sends tensors of one shape repeats its head byte for byte, so the last is kept.
-    """
+    """Appends to `messages`. The methods named `on_...` are for httptools."""
 
     def __init__(self, messages: deque[Message]) -> None:
         self._messages = messages
@@ -56,22 +53,15 @@ class Parser:
         self._unparsed = 0  # Bytes of whole reads that have completed nothing.
         self._head_bound = 0  # No head that ends in this read can be longer.
         self._is_between = True  # Whether no part of the next message has been read.
-        self._last_head, self._last_size = b"", -1  # The size includes the body.
-        self._last_fields: tuple[bytes, bytes, dict[bytes, bytes], bool, str]
 
     def feed(self, data: bytes) -> None:
-        if not self._is_between:
-            self._parse(data)
-        elif len(data) == self._last_size and data.startswith(self._last_head):
-            message = Message(*self._last_fields)
-            message.chunks.append(data[len(self._last_head) :])
-            message.is_complete = True
+        if self._is_between and compiled.IS_BUILT and (plain := compiled.read_request(data)):
+            url, headers, body = plain
+            message = Message(b"POST", url, headers, True)
+            message.chunks, message.is_complete = [body], True
             self._messages.append(message)
         else:
-            before = len(self._messages)
             self._parse(data)
-            if self._is_between and len(self._messages) == before + 1:
-                self._keep_head(self._messages[-1], data)
 
     def skip_body(self) -> None:
         """The rest of the current body was read past the parser."""
@@ -113,14 +103,6 @@ class Parser:
             self._current.is_complete = True
             self._current, self._is_between = None, True
             self._headers.clear()  # A chunked body's trailers are not the next request's headers.
-
-    def _keep_head(self, message: Message, data: bytes) -> None:
-        """If `data` is exactly this message, with a body of a stated length."""
-        size = data.find(b"\r\n\r\n", 0, _LONGEST_KEPT_HEAD) + 4
-        body_size = sum(map(len, message.chunks))
-        if message.keep_alive and body_size and size > 4 and size + body_size == len(data):
-            self._last_head, self._last_size = data[:size], len(data)
-            self._last_fields = message.method, message.url, message.headers, True, message.version
 
     def _parse(self, data: bytes) -> None:
         if (parser := self._parser) is None:

@@ -5,35 +5,26 @@ So a request with a known frame has only its numbers read. Any doubt leaves it t
 """
 
 import re
-import struct
-import threading
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import orjson
-import simdjson
 
-from jitserve.wire.json_tensors import PACKED
+from jitserve.wire import compiled
+from jitserve.wire.json_lifting import CODES
 from jitserve.wire.signature import Signature
 from jitserve_engines.tensors.conversion import fit
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
 _MOST_FRAMES = 1024
 _LONGEST_FRAME = 2048
 _LONGEST_BODY = 128 << 10
-_FEW = 32
-_U, _L = b"ul"
 _ID = re.compile(rb'"id": ?"([ !#-\[\]-~]*)"')  # Of ASCII that needs no escapes.
 
 T = TypeVar("T")
-_Slot = tuple[TensorSpec, tuple[int, ...], struct.Struct | None]
-"""The input that one of the lists is for, its shape, and how to pack it if it is short."""
-
-
-class _Parsers(threading.local):
-    def __init__(self) -> None:
-        self.parser = simdjson.Parser()
+_Slot = tuple[TensorSpec, tuple[int, ...], DType, str]
+"""The input that one of the lists is for, its shape, and the type that it is read as."""
 
 
 class Frames(Generic[T]):
@@ -42,18 +33,24 @@ class Frames(Generic[T]):
     def __init__(self) -> None:
         # An entry holds its signature, so that no other can come to have the same id.
         self._known: dict[tuple[Any, ...], tuple[list[_Slot], T, Signature]] = {}
-        self._parsers = _Parsers()
 
     def recall(
         self, signature: Signature, body: bytes
     ) -> tuple[dict[str, Array], str | None, T] | None:
         """The inputs, the id and the conclusion."""
+        inputs = {}
         try:
-            frame, lists, request_id = _cut(body, len(signature.required))
+            frame, starts, request_id = _cut(body, len(signature.required))
             slots, conclusion, _ = self._known[id(signature), *frame]
-            return self._read(slots, lists), request_id, conclusion
-        except (KeyError, ValueError, TypeError, RuntimeError, ArithmeticError, struct.error):
+            for start, (spec, shape, dtype, code) in zip(starts, slots, strict=True):
+                array = np.empty(shape, dtype)
+                read = compiled.read_into(body, start, array, code)
+                if read is None or read[1] != (array.size,):
+                    return None
+                inputs[spec.name] = array if dtype is spec.dtype else fit(spec, array)
+        except (KeyError, ValueError):
             return None
+        return inputs, request_id, conclusion
 
     def remember(
         self,
@@ -64,7 +61,7 @@ class Frames(Generic[T]):
         conclusion: T,
     ) -> None:
         """`body` must have passed every check. `inputs` are in the order that it has them."""
-        if len(inputs) != len(signature.required):
+        if len(inputs) != len(signature.required) or not compiled.IS_BUILT:
             return
         try:
             frame, _, cut_id = _cut(body, len(inputs))
@@ -80,55 +77,34 @@ class Frames(Generic[T]):
         if len(self._known) >= _MOST_FRAMES:
             self._known.clear()
         pairs = zip(given, inputs.values(), strict=True)
-        slots = [(each.spec, array.shape, _packer(array)) for each, array in pairs]
+        slots = [_slot(each.spec, array) for each, array in pairs]
         self._known[id(signature), *frame] = slots, conclusion, signature
 
-    def _read(self, slots: list[_Slot], lists: list[bytes]) -> dict[str, Array]:
-        inputs = {}
-        for position, (spec, shape, packer) in enumerate(slots):
-            text = lists[position]
-            if packer is None:
-                inputs[spec.name] = self._read_many(text, spec, shape)
-            elif _U in text or _L in text:  # `struct` would take true and false for numbers.
-                raise ValueError
-            else:
-                inputs[spec.name] = np.ndarray(shape, spec.dtype, packer.pack(*orjson.loads(text)))
-        return inputs
 
-    @np.errstate(over="raise")
-    def _read_many(self, text: bytes, spec: TensorSpec, shape: tuple[int, ...]) -> Array:
-        """simdjson takes nothing but numbers here, and for an integer type only integers."""
-        numbers: Any = self._parsers.parser.parse(text)
-        if spec.dtype.kind == "f":
-            return np.frombuffer(numbers.as_buffer(of_type="d")).astype(spec.dtype).reshape(shape)
-        return fit(spec, np.frombuffer(numbers.as_buffer(of_type="i"), np.int64).reshape(shape))
+def _slot(spec: TensorSpec, array: Array) -> _Slot:
+    dtype = spec.dtype
+    if dtype not in CODES:
+        dtype = np.dtype("float64" if dtype.kind == "f" else "int64")
+    return spec, array.shape, dtype, CODES[dtype]
 
 
-def _packer(array: Array) -> struct.Struct | None:
-    """For a few numbers, `struct` is quicker than simdjson, and also refuses what does not fit."""
-    if array.dtype not in PACKED or array.size > _FEW:
-        return None
-    return struct.Struct(f"={array.size}{PACKED[array.dtype][0]}")
-
-
-def _cut(body: bytes, count: int) -> tuple[list[bytes], list[bytes], str | None]:
-    """The text around the lists, the lists, and an id that stands before them, now empty there.
+def _cut(body: bytes, count: int) -> tuple[list[bytes], list[int], str | None]:
+    """The text around the lists, their starts, and an id that stands before them, now empty there.
 
     A nested list is cut short, and so is not JSON.
     """
     if len(body) > _LONGEST_BODY:
         raise ValueError
-    frame, lists, end = [], [], 0
+    frame, starts, end = [], [], 0
     for _ in range(count):
-        start = body.index(b"[", body.index(b'"data"', end))
+        starts.append(start := body.index(b"[", body.index(b'"data"', end)))
         frame.append(body[end:start])
         end = body.index(b"]", start) + 1
-        lists.append(body[start:end])
     frame.append(body[end:])
     if (found := _ID.search(head := frame[0])) is None:
-        return frame, lists, None
+        return frame, starts, None
     frame[0] = head[: found.start(1)] + head[found.end(1) :]
-    return frame, lists, found[1].decode()
+    return frame, starts, found[1].decode()
 
 
 def _has_true_gaps(frame: list[bytes], request_id: str | None) -> bool:

@@ -37,6 +37,8 @@ class Envelope:
     function: str
     content_type: bytes = b""
     query: Query | None = None
+    document: dict[str, Any] | None = None
+    """Its JSON, if that is parsed already."""
 
     @property
     def json_bytes(self) -> int:

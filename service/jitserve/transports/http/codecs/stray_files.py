@@ -24,15 +24,11 @@ def explaining_files(decoder: Decoder) -> Decoder:
             return decoder(envelope)
         except InputError as error:
             signature = envelope.signatures.get(envelope.function)
-            if signature and _takes_only_numbers(signature) and _holds_a_file(envelope):
+            if signature and signature.takes_only_numbers and _holds_a_file(envelope):
                 raise _refusal(signature, envelope) from error
             raise
 
     return decode
-
-
-def _takes_only_numbers(signature: Signature) -> bool:
-    return signature.has_only_tensors and all(spec.dtype.kind != "O" for spec in signature.inputs)
 
 
 def _holds_a_file(envelope: Envelope) -> bool:

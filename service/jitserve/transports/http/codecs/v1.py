@@ -61,7 +61,7 @@ def decode_call(envelope: Envelope) -> Decoded:
         inputs, seed = read_upload(signature, envelope)
         return FunctionCall(signature.name, inputs, signature.choose_outputs(None), None, seed)
     may_be_empty = not envelope.body and not signature.required
-    body = {} if may_be_empty else parse_object(envelope.body, unique_keys=True)
+    body = {} if may_be_empty else _parsed(envelope)
     if step := _step(body):
         return decode_step(signature, step, partial(_call, envelope, body))
     return _call(envelope, body, signature)
@@ -77,7 +77,7 @@ def _call(envelope: Envelope, body: dict[str, Any], signature: Signature) -> Dec
 
 @explaining_files
 def decode_predict(envelope: Envelope) -> Decoded:
-    body = parse_object(envelope.body, unique_keys=True)
+    body = _parsed(envelope)
     if unknown := body.keys() - _CALL_KEYS - {"signature_name"}:
         raise _unknown_key(min(unknown), "'outputs', 'seed' and 'signature_name'")
     name = body.get("signature_name")
@@ -99,6 +99,10 @@ def _prediction(envelope: Envelope, body: dict[str, Any], signature: Signature) 
     instances = len(body["instances"]) if "instances" in body else None
     outputs = signature.choose_outputs(body.get("outputs"))
     return Prediction(signature.name, inputs, outputs, None, _seed(envelope, body), instances)
+
+
+def _parsed(envelope: Envelope) -> dict[str, Any]:
+    return envelope.document or parse_object(envelope.body, unique_keys=True)
 
 
 def _step(body: dict[str, Any]) -> Step | None:

@@ -116,9 +116,10 @@ def decode_inference(envelope: Envelope) -> Decoded:
                 f"but the whole body has {len(body)} bytes."
             )
         whole = memoryview(body)
-        return _decode(signature, envelope, parse_object(whole[:length]), whole[length:])
-    if type(body) is not bytes or envelope.query:
-        return _decode(signature, envelope, parse_object(body), None)
+        document = envelope.document or parse_object(whole[:length])
+        return _decode(signature, envelope, document, whole[length:])
+    if type(body) is not bytes or envelope.query or envelope.document:
+        return _decode(signature, envelope, envelope.document or parse_object(body), None)
     if (known := _frames.recall(signature, body)) is not None:
         inputs, request_id, (outputs, timeout, binary) = known
         return Inference(signature.name, inputs, outputs, timeout, None, request_id, binary)
