@@ -5,6 +5,7 @@ from jitserve.scheduling.call import Shapes
 _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
+_AROUND_A_RUN_SECONDS = 0.00003  # Scheduling and counting it, which joined calls share too.
 _RETRY_EVERY = 32
 _MOST_STEPS = 24  # Of the rows, in powers of two.
 
@@ -54,7 +55,8 @@ class Costs:
             cost = self._per_row.get((key, step, False))
             if cost is None:
                 return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
-            if cost > _WORTHWHILE * alone or cost * larger > _LONGEST_JOINED_SECONDS:
+            pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows)
+            if not pays or cost * larger > _LONGEST_JOINED_SECONDS:
                 return larger if turn == 0 else best
             best = larger
         return best
