@@ -20,6 +20,7 @@ from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
 from jitserve.scheduling.shared import Peers
+from jitserve.shared_files import shared_file
 from jitserve.transports.fair_executor import FairExecutor
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, UnavailableError
 from jitserve_engines.runtime.devices import Device
@@ -52,6 +53,7 @@ class Puppet:
             self.go.set()
 
     def run(self, inputs, run=None):
+        self.thread = threading.current_thread()
         self.all_cores.append(run.all_cores)
         self.runs.append(inputs[0].tolist())
         run.on_cancel(self.go.set)
@@ -229,6 +231,53 @@ async def test_a_burst_that_takes_long_is_divided_among_the_cores():
     assert list(map(len, engine.runs)) == [8, 8]
 
 
+def heavy_lane(rig, engine, is_busy):
+    """A row more adds little to its runs."""
+    lane = rig.lane(engine)
+    lane.batching, lane.bounded, lane.may_run_inline = Batching(True, ""), True, True
+    (pool,) = lane.pools
+    pool.cores.has_busy_worker_on_each = lambda now: is_busy
+    for rows in (1, 2, 4, 8, 16, 32, 64):
+        pool.costs.record(((),), rows, False, 0.004 + rows * 1e-5)
+    pool.costs.record = lambda *_: None
+    for _ in range(2):  # The second turn would time a lone call.
+        pool.costs.rows_worth_joining(((),), 1, 64)
+    return lane
+
+
+@pytest.mark.parametrize(("is_busy", "sizes"), [(True, [8, 8, 1]), (False, [8, 1, 7, 1])])
+@on_loop
+async def test_only_a_busy_server_runs_on_the_loop_and_waits_for_its_callers(
+    is_busy, sizes, monkeypatch
+):
+    monkeypatch.setattr("jitserve.scheduling.lane.GATHERING_SECONDS", 2 * PATIENCE)
+    rig, engine = Rig(), Puppet(held=False)
+    lane = heavy_lane(rig, engine, is_busy)
+    await asyncio.gather(*[rig.call(lane, [x]) for x in range(8)])
+    first = rig.call(lane, [0])
+    await asyncio.sleep(0.01)
+    await asyncio.gather(first, *[rig.call(lane, [x]) for x in range(1, 8)])
+    monkeypatch.undo()
+    assert await rig.call(lane, [21]) == [42]  # Although nobody joins it.
+    assert list(map(len, engine.runs)) == sizes
+    assert (engine.thread is threading.current_thread()) == is_busy
+    assert (lane.pools[0].slots.busy, lane.pools[0].cores.slots.busy) == (0, 0)
+
+
+def test_cores_are_all_taken_only_while_each_has_a_worker_that_computes(monkeypatch):
+    with shared_file() as file:
+        one, two = (Cores(Device("d", "cpu", 2), Peers(n, [file] * 2).table(file)) for n in (0, 1))
+
+    def are_taken(cores, now, used):
+        monkeypatch.setattr("jitserve.scheduling.cores.process_time", lambda: used)
+        return cores.has_busy_worker_on_each(now)
+
+    assert not are_taken(one, 1, 0.9) and not are_taken(two, 1, 0.2)
+    assert not are_taken(one, 2, 1.8) and are_taken(two, 2, 1.1)
+    assert not are_taken(two, 3, 2.0)  # The other has gone quiet.
+    assert not are_taken(Rig(cores=2).devices[0], 1, 2.0)  # One worker needs threads for two.
+
+
 @on_loop
 async def test_a_call_lined_up_behind_a_short_run_keeps_its_turn_and_can_be_cancelled():
     rig, engine = Rig(), Puppet()
@@ -304,8 +353,12 @@ async def test_scratch_memory_is_dropped_by_policy(policy, cause):
 
 @pytest.mark.parametrize(
     ("seconds", "usual"),
-    [(lambda rows: 0.001 + rows * 1e-5, 64), (lambda rows: rows * 0.001, 1)],
-    ids=["pays", "does not pay"],
+    [
+        (lambda rows: 0.001 + rows * 1e-5, 64),
+        (lambda rows: rows * 0.001, 1),
+        (lambda rows: rows * 5e-6, 64),
+    ],
+    ids=["pays", "does not pay", "saves only the scheduling"],
 )
 def test_calls_are_joined_only_where_that_measures_faster(seconds, usual):
     costs, sizes = Costs(), []

@@ -32,7 +32,7 @@ class Batch(Execution):
             run.seed = seed
         self.run = run
         self.cpu_seconds = 0.0
-        """Where the run stayed on one worker thread: its time without waiting for a core."""
+        """Where the run stayed on one thread: its time without waiting for a core."""
         self.followers: Sequence[Batch] = ()
         """The batches that are lined up for the same clone. They are given all at once."""
         self.rows = 0

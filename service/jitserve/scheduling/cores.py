@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from time import monotonic
+from time import monotonic, process_time
 
 from jitserve.scheduling.shared import Table
 from jitserve.scheduling.slots import Slots
@@ -12,7 +12,8 @@ from jitserve_engines.runtime.devices import Device
 QUIET_SECONDS = 0.1
 """So long after calls last overlapped, one call may take all cores again."""
 
-_HOLDER, _CHANGED_AT, _QUIET_FROM = range(3)
+_HOLDER, _CHANGED_AT, _QUIET_FROM, _BUSY_UNTIL = range(4)
+_BUSY_SHARE, _MEASURING_SECONDS = 0.65, 0.04
 _SEVERAL = -1
 
 
@@ -27,8 +28,9 @@ class Cores:
         """Why the device left the rotation."""
         self._table = table
         self._functions: Counter[str] = Counter()  # This worker's runs, by function.
-        cells = table.gauges(3)
-        self._own = cells.own
+        self._measured = (0.0, 0.0)  # When, and this worker's processor time then.
+        cells = table.gauges(4)
+        self._own, self._busy_until = cells.own, cells.column(_BUSY_UNTIL)
         self._holders, self._changed_at, self._quiet_from = map(cells.column, range(3))
 
     @property
@@ -47,6 +49,17 @@ class Cores:
         if (busy := self.slots.busy) > self.slots.held:
             self._own[_QUIET_FROM] = now + QUIET_SECONDS
         return not busy and now > max(self._quiet_from)
+
+    def has_busy_worker_on_each(self, now: float) -> bool:
+        """Whether each core has a worker that keeps it busy, so that a thread would find none."""
+        if self._table.peers.count < self.device.cores:
+            return False
+        if (elapsed := now - self._measured[0]) >= _MEASURING_SECONDS:
+            used = process_time()
+            if used - self._measured[1] >= _BUSY_SHARE * elapsed:
+                self._own[_BUSY_UNTIL] = now + 3 * _MEASURING_SECONDS
+            self._measured = now, used
+        return sum([now < until for until in self._busy_until]) >= self.device.cores
 
     def note_change(self, function: str, runs: int) -> None:
         """`runs` of that function have started on threads, or if negative have ended."""

@@ -1,5 +1,7 @@
 """What runs of a function have cost, which decides where they run and how many calls join."""
 
+import math
+
 from jitserve.scheduling.call import Shapes
 
 _MOST_ENTRIES = 1024
@@ -38,6 +40,12 @@ class Costs:
             if cost:
                 return max(1, int(seconds / cost))
         return 1
+
+    def saved_by_joining(self, key: Shapes, rows: int) -> float:
+        """The seconds that a call saves in a batch of a few, if that is most of its time alone."""
+        alone, step = self.seconds(key, rows, False), rows.bit_length() + 2
+        joined = self._per_row.get((key, step, False), math.inf) * rows
+        return alone - joined if rows and alone is not None and 2 * joined < alone else 0.0
 
     def rows_worth_joining(self, key: Shapes, rows: int, most: int) -> int:
         """How large a batch that starts with a call of `rows` should grow."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
@@ -10,6 +11,10 @@ from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.slicing import SlicedRun
 
+GATHERING_SECONDS = 0.001
+"""At most so long, a busy server lets a small batch wait for more calls."""
+
+_WORTH_GATHERING_SECONDS = 0.0002
 _FADE = 0.99
 _WORTH_A_CORE_SECONDS = 0.002
 _LINE_SECONDS = 0.01
@@ -68,6 +73,23 @@ class Lane:
             if self.queue.is_mixed:
                 rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))
         return self.queue.next_batch(rows)
+
+    def expects_more(self, pool: EnginePool, calls: list[Call]) -> bool:
+        """Whether the callers of the last batches are likely to be back in a moment.
+
+        Where a run's time goes into reading its weights, the first of them would cost as much as
+        all the rest. That matters only while every core is needed.
+        """
+        first, count = calls[0], len(calls)
+        if count < len(self.queue.calls) or 4 * count >= 3 * self._recent_calls or self.runs:
+            return False
+        now = monotonic()
+        return (
+            self.may_run_inline
+            and now < first.queued_at + GATHERING_SECONDS / 2
+            and pool.costs.saved_by_joining(first.key, first.rows) > _WORTH_GATHERING_SECONDS
+            and pool.cores.has_busy_worker_on_each(now)
+        )
 
     def take_line(self, pool: EnginePool) -> list[list[Call]]:
         """Take the next batches out of the queue, for a clone to run one after another.

@@ -1,5 +1,7 @@
 """The places in which a function runs on one device."""
 
+from time import thread_time
+
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.costs import Costs
@@ -45,6 +47,13 @@ class EnginePool(Pool):
     @property
     def failure(self) -> str | None:
         return self.cores.failure
+
+    def execute_timed(self, batch: Batch) -> None:
+        """On any thread."""
+        started = thread_time()
+        batch.execute()
+        if self.cores.device.on_calling_thread and not (batch.run and batch.run.all_cores):
+            batch.cpu_seconds = thread_time() - started
 
     def note_run(self, batch: Batch) -> None:
         self.runs_since_drop += 1

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from time import monotonic, thread_time
+from time import monotonic
 
+from jitserve.scheduling import inlining
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
 from jitserve.scheduling.cores import QUIET_SECONDS, Cores
-from jitserve.scheduling.lane import Lane
+from jitserve.scheduling.lane import GATHERING_SECONDS, Lane
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.runaways import Runaways
@@ -18,10 +19,6 @@ from jitserve.scheduling.shared import Peers
 from jitserve_engines.errors import DeviceError, ShortageError, UnavailableError
 from jitserve_engines.runtime.engine import Run
 
-# A hop to a thread and back costs about 0.2 ms, so shorter runs stay on the event loop. When
-# nobody else is waiting for the loop, somewhat longer ones do too.
-_INLINE_SECONDS = 0.0002
-_QUIET_INLINE_SECONDS = 0.002
 _SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
 # A function with nothing running gets a thread beyond the cores after waiting so long behind one
@@ -51,6 +48,7 @@ class Scheduler:
         self._waiting: dict[Lane, None] = {}  # In the order of their turns.
         self._most_outputs = memory.budget.limit // 8  # Or they leave no room to encode them.
         self._planned = False
+        self._timer: asyncio.TimerHandle | None = None
         self._quiet_from = 0.0
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
@@ -95,6 +93,14 @@ class Scheduler:
             self._planned = True
             asyncio.get_running_loop().call_soon(self._dispatch_planned)
 
+    def _plan_later(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(GATHERING_SECONDS, self._time_out)
+
+    def _time_out(self) -> None:
+        self._timer = None
+        self._dispatch()
+
     def _dispatch_planned(self) -> None:
         self._planned = False
         self._dispatch()
@@ -113,10 +119,10 @@ class Scheduler:
                     self._waiting.pop(lane, None)
                     if lane.queue.calls:
                         self._waiting[lane] = None
+                if started and not lane.runs and self._waiting and monotonic() > turn_ends:
+                    self._plan()
+                    return
                 progress = progress or started
-            if progress and self._waiting and monotonic() > turn_ends:
-                self._plan()
-                return
 
     def _start(self, lane: Lane) -> bool:
         """Start the lane's next batch if there is a place for it."""
@@ -124,6 +130,9 @@ class Scheduler:
             return False
         for pool in lane.free_pools():
             calls = lane.next_batch(pool)
+            if lane.expects_more(pool, calls):
+                self._plan_later()
+                return False
             if self._run_inline(lane, pool, calls, sum([call.rows for call in calls])):
                 return True
             if self._run_on_thread(lane, pool, calls):
@@ -150,22 +159,21 @@ class Scheduler:
     def _run_inline(self, lane: Lane, pool: EnginePool, calls: list[Call], rows: int) -> bool:
         if not lane.may_run_inline or calls[0].overrides:
             return False
-        key, all_cores = calls[0].key, False
+        key = calls[0].key
         seconds = pool.costs.seconds(key, rows, False)
-        if seconds is None or seconds > _INLINE_SECONDS:
-            seconds = pool.costs.seconds(key, rows, True) if self._is_quiet(pool.cores) else None
-            if seconds is None or seconds > _QUIET_INLINE_SECONDS:
-                return False
-            all_cores = seconds > _INLINE_SECONDS / 2
-        batch = self._take(
-            lane, pool, calls, Run(all_cores=True, waits=False) if all_cores else None
-        )
-        if all_cores:
-            pool.cores.slots.acquire_extra()  # So that other workers see that it is not quiet.
-        batch.execute()
-        if all_cores:
-            pool.cores.slots.release()
-            pool.cores.slots.offer()
+        short = inlining.SHORT_SECONDS + inlining.SECONDS_A_CALL * len(calls)
+        if seconds is not None and seconds <= short:
+            batch = self._take(lane, pool, calls, None)
+            batch.execute()
+        elif run := (
+            inlining.quiet_run(pool.costs.seconds(key, rows, True))
+            if self._is_quiet(pool.cores)
+            else inlining.busy_run(pool, seconds, lane.queue.level)
+        ):
+            batch = self._take(lane, pool, calls, run)
+            inlining.execute_in_slots(pool, batch)
+        else:
+            return False
         pool.free.append(batch.engine)
         if batch.error is not None:
             self._recover(lane, pool, batch)
@@ -202,6 +210,8 @@ class Scheduler:
             seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
             if seconds is None or seconds > _SHORT_SECONDS:
                 continue
+            if lane.may_run_inline and inlining.needs_no_thread(pool, seconds):
+                continue
             if pool.slots.is_owed(lane.queue.level) or pool.cores.slots.is_owed():
                 continue
             ahead.followers = [
@@ -234,10 +244,7 @@ class Scheduler:
         """This alone runs on a thread."""
         line, ended = [batch], []
         while line:
-            batch, started = line.pop(0), thread_time()
-            batch.execute()
-            if pool.cores.device.on_calling_thread and not (batch.run and batch.run.all_cores):
-                batch.cpu_seconds = thread_time() - started
+            pool.execute_timed(batch := line.pop(0))
             ended.append(batch)
             line = line or list(batch.followers)
             if len(line) > 1:  # The loop lines up more while the last one runs.

@@ -1,0 +1,51 @@
+"""Which runs stay on the event loop.
+
+A hop to a thread and back costs about 0.2 ms, so shorter runs do. Longer ones do too when nobody
+else is waiting for the loop, or when a thread would only take the loop's own core.
+"""
+
+from time import monotonic
+
+from jitserve.scheduling.batch import Batch
+from jitserve.scheduling.pool import EnginePool
+from jitserve_engines.runtime.engine import Run
+
+SHORT_SECONDS = 0.0002
+SECONDS_A_CALL = 0.00003
+"""A batch may take so much more, since the loop spends about as long on each call anyway."""
+
+_QUIET_SECONDS = 0.002
+_BUSY_SECONDS = 0.008
+
+
+def quiet_run(seconds: float | None) -> Run | None:
+    """For a batch that would take so long on all cores."""
+    if seconds is None or seconds > _QUIET_SECONDS:
+        return None
+    return Run(all_cores=seconds > SHORT_SECONDS / 2, waits=False)
+
+
+def busy_run(pool: EnginePool, seconds: float | None, level: int) -> Run | None:
+    """For a batch that would take so long on one core. It gets no slot that a thread would not."""
+    if seconds is None or not needs_no_thread(pool, seconds):
+        return None
+    clones, cores = pool.slots, pool.cores.slots
+    has_room = clones.busy < clones.size and cores.busy < cores.size
+    if not has_room or clones.is_owed(level) or cores.is_owed():
+        return None
+    return Run(all_cores=False, waits=False)
+
+
+def needs_no_thread(pool: EnginePool, seconds: float) -> bool:
+    return seconds <= _BUSY_SECONDS and pool.cores.has_busy_worker_on_each(monotonic())
+
+
+def execute_in_slots(pool: EnginePool, batch: Batch) -> None:
+    """So that other workers see the core and the clone as taken."""
+    taken = pool.slots, pool.cores.slots
+    for slots in taken:
+        slots.acquire_extra()
+    pool.execute_timed(batch)
+    for slots in taken:
+        slots.release()
+        slots.offer()
