@@ -67,6 +67,21 @@ def test_a_large_array_is_written_whole(shape):
     np.testing.assert_array_equal(np.array(json.loads(dumps(tensor_json(array))), float), array)
 
 
+@pytest.mark.parametrize("shape", [(300_000,), (2, 1, 150_000), (300_000, 1, 1)])
+def test_long_results_are_written_in_their_places(shape):
+    longest = np.full(shape, -1.2345678901234567e-308)
+    results = [longest, np.ones(3), np.arange(300_000.0).reshape(shape)]
+    tensors = [{"name": name, "datatype": "FP64", "shape": [1], "data": [1]} for name in "abc"]
+    for decoder, inputs in (decode_call, dict.fromkeys("abc", 1)), (decode_inference, tensors):
+        body = json.dumps({"id": "\0", "inputs": inputs}).encode()
+        reply = decoder(envelope(body, "float64", names="abc")).encode("m", "1", results)
+        outputs = json.loads(bytes(reply.body))["outputs"]
+        if decoder is decode_call:
+            assert list(outputs.values()) == [each.tolist() for each in results]
+        else:
+            assert [each["data"] for each in outputs] == [each.ravel().tolist() for each in results]
+
+
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0), (2, 3, 0, 4)])
 def test_an_empty_array_is_written_as_its_lists(shape):
     assert json.loads(dumps(tensor_json(np.empty(shape)))) == np.empty(shape).tolist()

@@ -1,16 +1,55 @@
 """Writes arrays as valid JSON, with each float in its shortest form."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import orjson
 
+from jitserve.wire.datatypes import Buffer
 from jitserve_engines.tensors.signature import Array
 
 # orjson holds the interpreter while it writes, so a large array goes in pieces.
 _PIECE = 1 << 14
 _N = ord("n")
+LONG = 1 << 18
+_GAP = b"\0"  # No JSON has it.
+_MOST_BYTES = len("-1.2345678901234567e-308,")
+
+
+class LongArrays:
+    """Leaves gaps for the long arrays of one text, and then writes them straight into it.
+
+    Each copy of so much text would take fresh pages, which costs as much as writing the numbers.
+    """
+
+    def __init__(self) -> None:
+        self._arrays: list[Array] = []
+
+    def gap_for(self, value: Any) -> bytes | None:
+        """If it is a long array. Ask in the order of the text."""
+        if type(value) is not np.ndarray or value.size < LONG or value.dtype.hasobject:
+            return None
+        self._arrays.append(value)
+        return _GAP
+
+    def fill(self, text: bytes) -> Buffer:
+        if not self._arrays:
+            return text
+        most = len(text) + sum(each.size * (_MOST_BYTES + 2 * each.ndim) for each in self._arrays)
+        whole, size = np.empty(most, np.uint8).data, 0  # Only what is written takes memory.
+        for piece in self._pieces(text):
+            whole[size : size + len(piece)] = piece
+            size += len(piece)
+        return whole[:size]
+
+    def _pieces(self, text: bytes) -> Iterator[Buffer]:
+        first, *others = text.split(_GAP)
+        yield first
+        for array, after in zip(self._arrays, others, strict=True):
+            yield from _pieces(array)
+            yield after
 
 
 def dumps(document: Any) -> bytes:
@@ -22,9 +61,8 @@ def tensor_json(array: Array) -> orjson.Fragment:
     return orjson.Fragment(_write(array))
 
 
-def flat_json(array: Array) -> bytes:
-    """The elements as one list."""
-    flat = array.ravel()
+def flat_json(flat: Array) -> bytes:
+    """For an array of one axis."""
     if len(flat) <= _PIECE and flat.dtype.kind in "fiub":
         text = orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY)
         if _N not in text:
@@ -50,12 +88,7 @@ def _write(array: Array) -> bytes:
     if not array.size:
         return _empty(array.shape)
     if array.size > _PIECE:
-        rows = _PIECE // (array.size // len(array))
-        if rows:
-            pieces = (_write(array[n : n + rows])[1:-1] for n in range(0, len(array), rows))
-        else:
-            pieces = (_write(row) for row in array)
-        return b"".join((b"[", b",".join(pieces), b"]"))
+        return b"".join(_pieces(array))
     kind = array.dtype.kind
     if kind == "O":
         return orjson.dumps(array.tolist())
@@ -67,6 +100,17 @@ def _write(array: Array) -> bytes:
     words = (dumps(plain_number(number)) for number in array[~np.isfinite(array)].ravel())
     first, *rest = text.split(b"null")
     return first + b"".join(word + part for word, part in zip(words, rest, strict=True))
+
+
+def _pieces(array: Array) -> Iterator[Buffer]:
+    rows = _PIECE // (array.size // len(array))
+    for start in range(0, len(array), rows or 1):
+        yield b"," if start else b"["
+        if rows:
+            yield memoryview(_write(array[start : start + rows]))[1:-1]
+        else:
+            yield from _pieces(array[start])
+    yield b"]"
 
 
 def _empty(shape: tuple[int, ...]) -> bytes:

@@ -1,5 +1,6 @@
 """A request's body while it arrives."""
 
+import contextlib
 import mmap
 
 import numpy as np
@@ -8,6 +9,7 @@ from jitserve.wire.datatypes import Buffer
 
 _SET_ASIDE_FROM = 128 << 10
 _MAPPED_FROM = 4 << 20
+_HUGE_PAGE = 2 << 20
 _ALIGNMENT = 64
 
 
@@ -46,8 +48,11 @@ def _set_aside(size: int, tensors_start: int) -> memoryview:
         memory = np.empty(padded, np.uint8)
     else:  # numpy would ask for huge pages, of which one byte takes 2 MiB.
         try:
-            memory = np.frombuffer(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY), np.uint8)
+            pages = mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError from error
+        with contextlib.suppress(AttributeError, OSError):  # They are only quicker to take.
+            pages.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)  # Once the caller has sent as much.
+        memory = np.frombuffer(pages, np.uint8)
     start = -(memory.ctypes.data + tensors_start) % _ALIGNMENT
     return memory[start : start + size].data

@@ -244,7 +244,7 @@ class Exchange(BaseExchange[Decoded]):
 
     def _send_value(self, resume: Callable[[], None], reply: Reply) -> None:
         length = dict(reply.headers).get(JSON_LENGTH_HEADER)
-        event = events.value_event(reply.body, None if length is None else int(length))
+        event = events.value_event(bytes(reply.body), None if length is None else int(length))
         self._open_events().write(event, resume)
 
     def _end_events(self, request: Request) -> None:

@@ -20,7 +20,7 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 @dataclass(slots=True)
 class Reply:
     status: int
-    body: bytes
+    body: Buffer
     headers: Headers = JSON
     open_body: OpenBody | None = None
     """Stands in for `body`, if that is yet to be made."""

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import orjson
 
 from jitserve.transports.http.codecs.file_inputs import is_upload, read_upload
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
 from jitserve.transports.http.codecs.stray_files import explaining_files
 from jitserve.wire.json_reading import parse_object
-from jitserve.wire.json_writing import dumps
+from jitserve.wire.json_writing import LongArrays, dumps
 from jitserve.wire.signature import Parameter, Signature, not_found, quote
 from jitserve.wire.spellings import is_b64
 from jitserve.wire.steps import STEP_KEYS, Step, step_of
@@ -27,9 +28,10 @@ _DEFAULT_SIGNATURES = (None, "", "serving_default")
 @dataclass(slots=True)
 class FunctionCall(Decoded):
     def encode(self, model: str, version: str, results: Sequence[Any]) -> Reply:
-        outputs = {output.name: to_fragment(results[position]) for output, position in self.outputs}
+        long = LongArrays()
+        outputs = {each.name: _written(results[position], long) for each, position in self.outputs}
         reply = {"model": model, "version": version, "function": self.function, "outputs": outputs}
-        return Reply(200, dumps(reply))
+        return Reply(200, long.fill(dumps(reply)))
 
 
 @dataclass(slots=True)
@@ -42,16 +44,22 @@ class Prediction(Decoded):
         if self.instances is not None:
             _check_divisible(chosen, self.instances)
         answer: Any
+        long = LongArrays()
         if len(chosen) == 1:
-            answer = to_fragment(*chosen.values())
+            answer = _written(next(iter(chosen.values())), long)
         elif self.instances is None:
-            answer = {name: to_fragment(value) for name, value in chosen.items()}
+            answer = {name: _written(value, long) for name, value in chosen.items()}
         else:
             answer = [
-                {name: to_fragment(array[row, ...]) for name, array in chosen.items()}
+                {name: _written(array[row, ...], long) for name, array in chosen.items()}
                 for row in range(self.instances)
             ]
-        return Reply(200, dumps({"outputs" if self.instances is None else "predictions": answer}))
+        key = "outputs" if self.instances is None else "predictions"
+        return Reply(200, long.fill(dumps({key: answer})))
+
+
+def _written(value: Any, long: LongArrays) -> orjson.Fragment:
+    return orjson.Fragment(gap) if (gap := long.gap_for(value)) else to_fragment(value)
 
 
 @explaining_files

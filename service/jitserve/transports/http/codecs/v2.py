@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import orjson
+
 from jitserve.transports.http.codecs.file_inputs import with_query
 from jitserve.transports.http.codecs.frames import Frames
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
@@ -20,7 +22,7 @@ from jitserve.wire.datatypes import (
 )
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_tensors import Shape, to_array
-from jitserve.wire.json_writing import dumps, flat_json
+from jitserve.wire.json_writing import LONG, LongArrays, dumps, flat_json
 from jitserve.wire.open_inference import (
     check_offered,
     checked_shape,
@@ -63,31 +65,33 @@ class Inference(Decoded):
     def encode(self, model: str, version: str, results: Sequence[Any]) -> Reply:
         outputs: list[bytes] = []
         blobs: list[Buffer] = []
+        long = None
         for number, (output, position) in enumerate(self.outputs):
             array = output_tensor(output, results[position])
             start = _start_of_output(output.name, array.dtype, array.shape)
             if self.binary[number]:
                 blobs.append(to_bytes(array))
                 outputs.append(b'%b"parameters":{"binary_data_size":%d}}' % (start, len(blobs[-1])))
-            else:
-                data = flat_json(as_text(array, _NOT_TEXT) if array.dtype.hasobject else array)
-                outputs.append(b'%b"data":%b}' % (start, data))
-        text = b"%b%b]}" % (_start_of_reply(model, version), b",".join(outputs))
-        if self.id is not None:
-            text = b'{"id":%b,%b' % (dumps(self.id), text[1:])
+                continue
+            flat = (as_text(array, _NOT_TEXT) if array.dtype.hasobject else array).ravel()
+            gap = (long := long or LongArrays()).gap_for(flat) if len(flat) >= LONG else None
+            outputs.append(b'%b"data":%b}' % (start, gap or flat_json(flat)))
+        opening = b"{" if self.id is None else b'{"id":%b,' % orjson.dumps(self.id)
+        text = b"%b%b%b]}" % (opening, _start_of_reply(model, version), b",".join(outputs))
+        whole = text if long is None else long.fill(text)
         if not blobs:
-            return Reply(200, text)
+            return Reply(200, whole)
         headers = (
             (b"content-type", b"application/octet-stream"),
-            (JSON_LENGTH_HEADER, b"%d" % len(text)),
+            (JSON_LENGTH_HEADER, b"%d" % len(whole)),
         )
-        return Reply(200, b"".join([text, *blobs]), headers)
+        return Reply(200, b"".join([whole, *blobs]), headers)
 
 
 # Replies mostly repeat all but their data, so that text is written once.
 @lru_cache(maxsize=1024)
 def _start_of_reply(model: str, version: str) -> bytes:
-    return dumps({"model_name": model, "model_version": version})[:-1] + b',"outputs":['
+    return dumps({"model_name": model, "model_version": version})[1:-1] + b',"outputs":['
 
 
 @lru_cache(maxsize=1024)
