@@ -9,6 +9,7 @@ from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Origin, Request
 from jitserve.transports import inline, timeouts, weighing
+from jitserve.transports.body import Body
 from jitserve.transports.exchange import BaseExchange
 from jitserve.transports.grpc import codec
 from jitserve.transports.grpc.rpc import Rpc, not_one_message
@@ -37,7 +38,9 @@ _NO_TARGET, _NO_ORIGIN = _route(codec.METHOD, "", "")
 
 
 class Exchange(BaseExchange[codec.Decoded], Rpc):
-    _body: bytearray | None
+    _body: Body | None
+    _start = b""
+    """What has arrived before there is a `_body`."""
     _method = codec.METHOD
 
     def __init__(
@@ -54,7 +57,7 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         self._request = Request(_NO_TARGET, self._reply, monotonic(), _NO_ORIGIN, fields)
         self._request.id = self.request_id
         self._body = None
-        self._size: int | None = None  # As its prefix announces it.
+        self._size = 0  # As its prefix announces it.
 
     def start(self) -> None:
         fields, request = self.headers, self._request
@@ -79,14 +82,13 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         if self.is_over:
             return
         try:
-            if not self.is_received:
-                self._gather(data)
-            elif self._body is None:
-                self._read(data)
-            else:
-                self._gather(data)
-                body, self._body = self._body, None
-                self._read(body)
+            if self.is_received and self._body is None:
+                self._read(self._start + data)
+                return
+            self._gather(data)
+            if self.is_received and (body := self._body) is not None:
+                self._body = None
+                self._read(body.contents())
         except Exception as error:
             self.fail(error)
 
@@ -103,23 +105,28 @@ class Exchange(BaseExchange[codec.Decoded], Rpc):
         self._dispatcher.cancel(request, is_late)
 
     def _gather(self, data: bytes) -> None:
-        """Whatever can be refused is, as soon as the message's first bytes show it."""
-        body = self._body = self._body or bytearray()
-        body += data
-        if len(body) < PREFIX.size:
-            return
         count = len(data)
-        if self._size is None:
-            is_compressed, self._size = PREFIX.unpack_from(body)
-            start = b"" if is_compressed else bytes(body[PREFIX.size : _LONGEST_NAMES])
-            if (names := codec.names_at_start(start)) is not None:
-                self._admit(*names, self._size)
-            self._dispatcher.check_size(self._size)
-            self._start_upload(self._size)
-            count = len(body) - PREFIX.size
-        if len(body) > PREFIX.size + self._size:
+        if self._body is None:
+            data, self._start = self._start + data, b""
+            if len(data) < PREFIX.size:
+                self._start = data
+                return
+            self._body, count = self._open_body(data), len(data) - PREFIX.size
+        if self._body.size + len(data) > PREFIX.size + self._size:
             raise not_one_message()
         self._dispatcher.count_upload(self._request, count)
+        self._body.add(data)
+
+    def _open_body(self, data: bytes) -> Body:
+        """Whatever can be refused is, as soon as the message's first bytes show it."""
+        is_compressed, self._size = PREFIX.unpack_from(data)
+        start = b"" if is_compressed else data[PREFIX.size : _LONGEST_NAMES]
+        if (names := codec.names_at_start(start)) is not None:
+            self._admit(*names, self._size)
+        self._dispatcher.check_size(self._size)
+        self._start_upload(self._size)
+        total = PREFIX.size + self._size
+        return Body(total, aligned_at=total)  # Raw contents come last.
 
     def _read(self, body: Buffer) -> None:
         """The whole request has arrived."""

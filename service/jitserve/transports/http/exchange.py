@@ -11,9 +11,9 @@ from jitserve.core.errors import report
 from jitserve.core.request import Request
 from jitserve.core.routing import VERSION_HEADER
 from jitserve.transports import inline, timeouts, weighing
+from jitserve.transports.body import Body
 from jitserve.transports.compression import is_compressed
 from jitserve.transports.exchange import BaseExchange
-from jitserve.transports.http.body import Body
 from jitserve.transports.http.codecs.file_inputs import is_upload
 from jitserve.transports.http.codecs.large_json import decode_numbers
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply

@@ -1,5 +1,6 @@
 """HTTP/2's frames (RFC 9113)."""
 
+import math
 import struct
 from collections.abc import Callable
 from enum import IntEnum
@@ -25,6 +26,7 @@ FRAME_BYTES = 1 << 16
 """The largest frame that we take."""
 
 SETTING = struct.Struct(">HI")
+_JOINED_FROM = 4 << 10
 _HEAD = struct.Struct(">IBI")  # The length and the kind share the first four bytes.
 
 
@@ -64,7 +66,10 @@ def unpadded(payload: bytes) -> bytes:
 
 
 class FrameReader:
-    """Calls `on_frame` with the kind, flags, stream id and payload of each whole frame."""
+    """Calls `on_frame` with the kind, flags, stream id and payload of each whole frame.
+
+    The frames of a large message that arrive together count as one, since each costs a dozen calls.
+    """
 
     def __init__(self, on_frame: Callable[[int, int, int, bytes], None]) -> None:
         self._on_frame = on_frame
@@ -73,22 +78,20 @@ class FrameReader:
 
     def feed(self, data: bytes, until: float) -> bytes:
         """Returns what is left of `data` if that moment passes first."""
-        if self._partial:
-            if len(self._partial) + len(data) < self._needed:
-                self._partial += data
-                return b""
-            data = b"".join((self._partial, data))
-            self._partial.clear()
-        position, total = 0, len(data)
+        position, total = self._complete(data) if self._partial else 0, len(data)
         while position < total:
             start = end = position + _HEAD.size
             if start <= total:
                 size_and_kind, flags, stream_id = _HEAD.unpack_from(data, position)
-                end += size_and_kind >> 8
-                if end - start > FRAME_BYTES:
+                end += (size := size_and_kind >> 8)
+                if size > FRAME_BYTES:
                     raise ProtocolError("a frame is too large", Reason.FRAME_SIZE_ERROR)
                 if end <= total:
-                    self._on_frame(size_and_kind & 255, flags, stream_id & LARGEST, data[start:end])
+                    if size >= _JOINED_FROM and size_and_kind & 255 == DATA and not flags:
+                        payload, flags, end = _joined(data, start, end, stream_id)
+                    else:
+                        payload = data[start:end]
+                    self._on_frame(size_and_kind & 255, flags, stream_id & LARGEST, payload)
                     if (position := end) < total and monotonic() > until:
                         return data[position:]
                     continue
@@ -96,3 +99,30 @@ class FrameReader:
             self._needed = end - position
             break
         return b""
+
+    def _complete(self, data: bytes) -> int:
+        """The head, and then the payload, of a frame that was cut. Returns how much that took."""
+        position = 0
+        while self._partial and position < len(data):
+            more = data[position : position + self._needed - len(self._partial)]
+            position += len(more)
+            self._partial += more
+            if len(self._partial) == self._needed:
+                whole, self._partial = bytes(self._partial), bytearray()
+                self.feed(whole, math.inf)
+        return position
+
+
+def _joined(data: bytes, start: int, end: int, stream_id: int) -> tuple[bytes, int, int]:
+    """A payload with those of its stream that follow whole, the last flags, and where they end."""
+    view, flags = memoryview(data), 0
+    payloads = [view[start:end]]
+    while not flags and (start := end + _HEAD.size) <= len(data):
+        size_and_kind, next_flags, next_id = _HEAD.unpack_from(data, end)
+        size = size_and_kind >> 8
+        is_more = (size_and_kind & 255, next_id) == (DATA, stream_id) and next_flags <= END_STREAM
+        if not is_more or not _JOINED_FROM <= size <= min(FRAME_BYTES, len(data) - start):
+            break
+        flags, end = next_flags, start + size
+        payloads.append(view[start:end])
+    return b"".join(payloads), flags, end

@@ -19,10 +19,10 @@ class Body:
     Its memory is not taken until it is written to, so announcing a size costs nothing.
     """
 
-    def __init__(self, announced: int, tensors_start: int) -> None:
+    def __init__(self, announced: int, aligned_at: int) -> None:
         self.size = 0
         self._grown = bytearray()
-        self._space = _set_aside(announced, tensors_start) if announced > _SET_ASIDE_FROM else None
+        self._space = _set_aside(announced, aligned_at) if announced > _SET_ASIDE_FROM else None
 
     def add(self, chunk: bytes) -> None:
         if self._space is None:
@@ -41,8 +41,8 @@ class Body:
         return bytes(self._grown) if self.size <= _SET_ASIDE_FROM else self._grown
 
 
-def _set_aside(size: int, tensors_start: int) -> memoryview:
-    """Placed so that binary tensors start aligned, and need no copy to be used."""
+def _set_aside(size: int, aligned_at: int) -> memoryview:
+    """Binary tensors that start or end at `aligned_at` need no copy to be used."""
     padded = size + _ALIGNMENT
     if padded < _MAPPED_FROM:
         memory = np.empty(padded, np.uint8)
@@ -54,5 +54,5 @@ def _set_aside(size: int, tensors_start: int) -> memoryview:
         with contextlib.suppress(AttributeError, OSError):  # They are only quicker to take.
             pages.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)  # Once the caller has sent as much.
         memory = np.frombuffer(pages, np.uint8)
-    start = -(memory.ctypes.data + tensors_start) % _ALIGNMENT
+    start = -(memory.ctypes.data + aligned_at) % _ALIGNMENT
     return memory[start : start + size].data
