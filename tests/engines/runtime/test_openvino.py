@@ -98,6 +98,38 @@ def test_what_is_not_exact_goes_to_onnxruntime_with_the_reason(text, weights, re
     assert reason in caplog.text
 
 
+def with_a_range(steps, length, device):
+    """`column` has 8 - `length` rows. OpenVINO knows that at load, unlike ONNX's inference."""
+    text = f"""(float[n, 8] x) => (float[n, 8] y) {{
+        sizes = Shape(x) width = Gather(sizes, one) end = Max(width, one)
+        steps = Range(start, end, one) column = Unsqueeze(steps, last)
+        {steps} f = Cast<to = 1>(t) total = ReduceSum<keepdims = 0>(f) y = Add(x, total)
+    }}"""
+    numbers = {"one": 1, "start": length, "last": [1], "row": range(3000), "flags": [True] * 3000}
+    return engine_for(text, device, **{name: np.array(each) for name, each in numbers.items()})
+
+
+@pytest.mark.parametrize(
+    "steps", ["t = Add(column, row)", "t = Less(column, row)", "t = Where(flags, column, row)"]
+)
+def test_an_operand_that_is_empty_at_load_never_reaches_openvino(steps, caplog):
+    x = random(2, 8)
+    for length, provider in ((7, "OpenVINO"), (8, "CPUExecutionProvider")):
+        engine, reference = (with_a_range(steps, length, device) for device in DEVICES)
+        assert engine.provider == provider
+        assert_matches(engine.run([x]), reference.run([x]))
+    assert "it gives an empty tensor to" in caplog.text
+
+
+def test_empty_lists_of_sizes_stay_on_openvino():
+    text = f"""{ROWS} {{
+        sizes = Shape(x) end = Abs(zero) before = Slice(sizes, zero, end)
+        shape = Concat<axis = 0>(before, sizes) y = Reshape(x, shape)
+    }}"""
+    x = random(2, 8)
+    assert_matches(own_answer(engine_for(text, "openvino", zero=np.array([0])), x), [x])
+
+
 @pytest.mark.parametrize(
     "source",
     ["Sqrt(x)", "Log(x)", "Acos(x)", "Pow(x, half)", "Div(zero, z)", "Exp(big)", "Sub(huge, huge)"],

@@ -1,7 +1,7 @@
 """Opens onnxruntime sessions, with settings that suit a server."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from jitserve_engines.backends.onnxruntime import arenas, errors, optimisers
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
-from jitserve_engines.tensors.signature import DYNAMIC
+from jitserve_engines.tensors.signature import DYNAMIC, Array
 
 CPU_PROVIDER = "CPUExecutionProvider"
 SILENT = 4
@@ -89,6 +89,16 @@ def check_loadable(function: CompiledFunction) -> None:
 def open_with_providers(function: CompiledFunction, graph: bytes, providers: Any) -> Any:
     """A session of other providers than the CPU's. Raises onnxruntime's own errors."""
     return _open(function, graph, _options(function, threads=1), providers)
+
+
+def run_once(graph: bytes, feed: Mapping[str, Array]) -> list[Array]:
+    """The outputs of a graph as it is written, on one core. Raises onnxruntime's own errors."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    options.log_severity_level = SILENT
+    session = onnxruntime.InferenceSession(graph, options, [CPU_PROVIDER], read_config_from_model=0)
+    return list(session.run(None, feed))
 
 
 def _open_and_optimise(function: CompiledFunction, options: Any) -> Any:

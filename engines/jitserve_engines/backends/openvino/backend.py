@@ -13,7 +13,9 @@ from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Engine
+from jitserve_engines.runtime.trial_runs import accepted_inputs
 from jitserve_engines.storage.compiled import CompiledFunction
+from jitserve_engines.tensors.inventing import REALISTIC_SIZES
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ def on_openvino(reference: OrtEngine) -> OpenVinoEngine:
 
     library()
     try:
-        graph = prepare(function)
+        graph = prepare(function, lambda: accepted_inputs(reference, REALISTIC_SIZES))
         engine = OpenVinoEngine(reference, graph)
         if difference := first_difference(reference, engine.without_fallback()):
             raise prepared.Incompatible(f"OpenVINO gave other answers in a trial with {difference}")

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.barriers import add_barriers
 from jitserve_engines.backends.openvino.checks import add_checks
+from jitserve_engines.backends.openvino.empty_tensors import Sample, refuse_empty_operands
 from jitserve_engines.backends.openvino.exact_ops import inexact_use
 from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph, Weight
 from jitserve_engines.corrections.accuracy.reruns import drop_reruns
@@ -16,7 +17,7 @@ from jitserve_engines.tensors.signature import Array
 _OLDEST_OPSET = 13
 
 
-def prepare(function: CompiledFunction) -> PreparedGraph:
+def prepare(function: CompiledFunction, sample: Sample) -> PreparedGraph:
     """Raises `Incompatible` if OpenVINO cannot compute the function exactly."""
     if function.traits.random:
         raise Incompatible("it draws random numbers")
@@ -29,6 +30,7 @@ def prepare(function: CompiledFunction) -> PreparedGraph:
         raise Incompatible(f"it uses {use}, which OpenVINO is not known to compute exactly")
     if not function.traits.bounded:
         raise Incompatible("the sizes of its tensors depend on the values of its inputs")
+    refuse_empty_operands(model, sample)
     input_names = tuple(str(value.name) for value in model.graph.inputs)
     own_nodes = list(model.graph)
     add_checks(model)

@@ -1,0 +1,80 @@
+"""Finds empty tensors that OpenVINO would compute with while it compiles a graph.
+
+It folds what follows from constants and fixed sizes, with simpler kernels than a run uses. Given an
+empty operand, those that broadcast write a whole row outside their result.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from jitserve_engines.backends.onnxruntime.sessions import run_once
+from jitserve_engines.backends.openvino.prepared import Incompatible
+from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.tensors.signature import Array
+
+Sample = Callable[[], Sequence[Array] | None]
+"""Makes inputs that the function accepts, if it can."""
+
+_TAKE_EMPTY = ("Cast", "Concat", "ConstantOfShape", "Identity", "ReduceProd", "Shape", "Size")
+_TAKE_EMPTY_SETTINGS = ("Expand", "Reduce", "Reshape", "Resize", "Squeeze")
+
+
+def refuse_empty_operands(model: ir.Model, sample: Sample) -> None:
+    """Raises `Incompatible`.
+
+    ONNX infers fewer shapes than OpenVINO does. But what is empty for all inputs is empty for any
+    one, so onnxruntime computes the sizes that are not known.
+    """
+    doubtful = dict(_operands_that_may_be_empty(model.graph))
+    if not doubtful:
+        return
+    if (inputs := sample()) is None:
+        raise Incompatible("no invented inputs fit it, to show that none of its tensors is empty")
+    for op, size in zip(doubtful.values(), _sizes(model, list(doubtful), inputs), strict=True):
+        if not size:
+            raise Incompatible(f"it gives an empty tensor to {op}, which can crash OpenVINO")
+
+
+def _operands_that_may_be_empty(graph: ir.Graph) -> Iterator[tuple[str, str]]:
+    """The names of those that no input's contents decide, each with the op that reads it."""
+    from_data = set(graph.inputs)
+    for node in graph:
+        for position, value in enumerate(node.inputs):
+            if value is None or _is_harmless(node.op_type, position):
+                continue
+            if value not in from_data and _may_be_empty(value):
+                yield str(value.name), node.op_type
+        if node.op_type not in ("Shape", "Size") and not from_data.isdisjoint(node.inputs):
+            from_data.update(node.outputs)
+
+
+def _is_harmless(op: str, position: int) -> bool:
+    """An empty list of axes, sizes or scales is ordinary, and so is joining one to others."""
+    return op in _TAKE_EMPTY or (position > 0 and op.startswith(_TAKE_EMPTY_SETTINGS))
+
+
+def _may_be_empty(value: ir.Value) -> bool:
+    return value.shape is None or not value.shape.is_static() or 0 in value.shape.numpy()
+
+
+def _sizes(model: ir.Model, names: Sequence[str], inputs: Sequence[Array]) -> list[Array]:
+    probe, editor = model.clone(), Editor("size")
+    graph = probe.graph
+    values = ir.convenience.create_value_mapping(graph)
+    feed = {str(value.name): array for value, array in zip(graph.inputs, inputs, strict=True)}
+    graph.outputs.clear()
+    graph.outputs.extend([editor.op("Size", [values[name]]) for name in names])
+    editor.append(graph)
+    common.RemoveUnusedNodesPass()(probe)
+    for name, value in list(graph.initializers.items()):
+        if isinstance(tensor := value.const_value, ir.Tensor):  # Mapped weights need no copy.
+            feed[name] = tensor.numpy()
+            del graph.initializers[name]
+            value.const_value, value.dtype, value.shape = None, tensor.dtype, tensor.shape
+            graph.inputs.append(value)
+    try:
+        return run_once(ir.to_proto(probe).SerializeToString(), feed)
+    except Exception as error:  # onnxruntime's errors have no common base.
+        raise Incompatible(f"the sizes of its tensors cannot be found: {error}") from error
