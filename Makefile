@@ -15,6 +15,8 @@ UV := .cache/uv/bin/uv
 NEWEST_PYTHON ?= python3.14
 
 export ORT_DISABLE_TELEMETRY := 1
+# Each of pytest's processes would rewrite every test module's assertions again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test slow-test lint format op-cases docs differential vision-models architectures verify-test digits
 .PHONY: release-cases earlier-releases conformance extremes third-party constraints

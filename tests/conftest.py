@@ -22,7 +22,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Tests neither read nor fill the user's compile cache."""
+    """Tests neither read nor fill the user's compile cache. xdist's workers inherit this one."""
+    if hasattr(config, "workerinput"):
+        return
     folder = os.environ["JITSERVE_CACHE_DIR"] = tempfile.mkdtemp(prefix="jitserve-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 

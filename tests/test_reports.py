@@ -13,7 +13,7 @@ REPORTS = Path(__file__).parent / "data" / "reports"
 NAMES = sorted(f"{path.parent.name}-{path.name}" for path in REPORTS.glob("*/*"))
 
 
-@pytest.fixture(scope="module", params=["cpu", "openvino"])
+@pytest.fixture(scope="module", params=["cpu", pytest.param("openvino", marks=pytest.mark.slow)])
 def server(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("reports")
     for name in NAMES:

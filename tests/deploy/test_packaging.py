@@ -59,6 +59,7 @@ def test_without_a_mount_the_examples_are_served_and_healthy_with_tls_and_keys(s
     assert "no answer" in healthcheck(server, **tls).stderr
 
 
+@pytest.mark.slow
 def test_the_examples_never_hide_a_broken_mount(serve, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "model.onnx").write_bytes(b"damaged")
@@ -69,6 +70,7 @@ def test_the_examples_never_hide_a_broken_mount(serve, tmp_path):
     assert (checked.returncode, checked.stderr[:15]) == (1, "not ready (503)")
 
 
+@pytest.mark.slow
 def test_the_examples_never_hide_an_empty_mount(serve, tmp_path):
     server = serve(env={"JITSERVE_DEFAULT_PATH": str(tmp_path)}, wait=False)
     server.wait_for_log(f"found no model in {re.escape(str(tmp_path))}")

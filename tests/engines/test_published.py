@@ -8,7 +8,15 @@ from tests.layers import assert_matches, cases
 from tests.published import EXPECTED, published
 
 
-@pytest.mark.parametrize("name", ["ppocrv4_det", "ppocrv4_rec", "ppocrv2_cls", "slanet_plus"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ppocrv4_det",
+        "ppocrv4_rec",
+        "ppocrv2_cls",
+        pytest.param("slanet_plus", marks=pytest.mark.slow),
+    ],
+)
 def test_published_model_matches_paddle(name):
     layer = load(published(name))
     for _, inputs, expected in cases(EXPECTED / name):
@@ -31,6 +39,7 @@ def test_picodet_finds_the_detections_of_paddle_in_any_order():
             unmatched[candidates[0]] = False
 
 
+@pytest.mark.slow
 def test_picodet_takes_a_scale_for_each_image_once_that_size_is_freed():
     layer = load(published("picodet"), shapes={"scale_factor": [-1, 2]})
     _, (images, _), _ = next(cases(EXPECTED / "picodet"))

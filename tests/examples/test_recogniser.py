@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jitserve
 from tests.serving import Server
@@ -12,6 +13,7 @@ from tests.serving import Server
 EXAMPLE = Path(__file__).parents[2] / "examples" / "recogniser"
 
 
+@pytest.mark.slow
 def test_chunk_by_chunk_it_gives_paddles_answers():
     recognise = runpy.run_path(EXAMPLE / "listen.py")["recognise"]
     stored = dict(np.load(EXAMPLE / "recording.npz"))

@@ -39,6 +39,7 @@ def test_every_op_with_a_rule_has_a_seed():
     assert set(GUARDED) - seeded == set()
 
 
+@pytest.mark.slow
 def test_no_empty_axis_crashes_an_op_that_has_a_guard():
     assert_no_faults(*GUARDED_CASES, "--changes=^inputs", r"--calls=^shapes.*\b0\b")
 

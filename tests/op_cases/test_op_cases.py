@@ -1,5 +1,8 @@
 """Every stored op case gives Paddle's answer, and every lowered op has a case."""
 
+import collections
+import math
+
 import numpy as np
 import pytest
 
@@ -17,13 +20,26 @@ CASES = {
 }
 
 
-def marked(name):
-    """Both dialects share their lowerings, so a case that both have is quick in one only."""
-    has_twin = ".paddle2/" in name and name.replace(".paddle2/", ".paddle3/") in CASES
-    return pytest.param(name, marks=[pytest.mark.slow] * has_twin)
+def quick_cases():
+    """The smaller half of each family, in one dialect, since both share their lowerings."""
+    families = collections.defaultdict(list)
+    for name in CASES:
+        if ".paddle2/" not in name or name.replace(".paddle2/", ".paddle3/") not in CASES:
+            families[name.partition("/")[0]].append(name)
+    for names in families.values():
+        yield from sorted(names, key=program_bytes)[: math.ceil(len(names) / 2)]
 
 
-@pytest.mark.parametrize("name", [marked(name) for name in CASES])
+def program_bytes(name):
+    return sum(len(data) for file, data in CASES[name].items() if not file.endswith(".npz"))
+
+
+QUICK = set(quick_cases())
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in CASES]
+)
 def test_case_matches_paddle(name, tmp_path):
     folder = unpack(CASES[name], tmp_path)
     expected = manifest(folder)

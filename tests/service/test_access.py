@@ -167,6 +167,7 @@ def test_our_own_fault_shows_only_an_id_to_the_caller(caplog):
     assert "secret" in caplog.text and caplog.records[0].fields == {"request_id": "r2"}
 
 
+@pytest.mark.slow
 def test_an_idle_tls_client_does_not_hold_up_the_exit(serve, tmp_path):
     trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
         tmp_path / "c"

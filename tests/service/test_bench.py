@@ -326,6 +326,7 @@ def test_the_search_ends_when_every_rate_holds_or_none_does(held):
     assert len(tries) == 12
 
 
+@pytest.mark.slow
 def test_a_search_reports_a_rate_that_the_server_can_keep_up(bench):
     one_at_a_time = threading.Lock()
 
@@ -403,6 +404,7 @@ def test_a_wrong_flag_is_refused_before_any_load(bench, flags):
     assert (ran.code, mock.calls) == (2, []) and ran.text.startswith("error: ")
 
 
+@pytest.mark.slow
 def test_ctrl_c_still_reports(tmp_path, released):
     flags = f"--concurrency 2,4 --duration 600 --warmup 0 --timeout 600 --json {tmp_path}/r.json"
     with MockServer(lambda n: reply() if n <= 9 or released.wait(PATIENCE) else None) as mock:

@@ -36,6 +36,7 @@ def test_without_a_path_the_trained_example_is_served(serve):
     assert re.search(r"digits +1 +embed +x: float32\[-1, 64\].* 3 on cpu", server.log)
 
 
+@pytest.mark.slow
 def test_settings_choose_a_layer_its_functions_and_its_devices(serve, tmp_path):
     folder = shutil.copytree(LAYERS / "paddle2/multi_combined", tmp_path / "m")
     adder(folder, 1, "unrelated.onnx")
@@ -52,6 +53,7 @@ def test_settings_choose_a_layer_its_functions_and_its_devices(serve, tmp_path):
         assert server.metric("jitserve_calls_total", device=device, outcome="ok") == 1
 
 
+@pytest.mark.slow
 def test_a_start_falls_back_to_the_highest_version_that_loads(serve, tmp_path):
     def image(g):
         g.output("y", g.op("ReduceMax", g.input("x", "float32", [-1, 3, 64, 64])))
@@ -68,11 +70,11 @@ def test_a_start_falls_back_to_the_highest_version_that_loads(serve, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([LAYERS / "paddle3/rare_linalg"], "cholesky"),
+        pytest.param([LAYERS / "paddle3/rare_linalg"], "cholesky", marks=pytest.mark.slow),
         ([LAYERS / "paddle2/mlp", LAYERS / "paddle3/mlp"], "two models are named 'mlp'"),
         ([LAYERS / "nowhere"], "nowhere"),
         (["--devices", "tpu"], "no device 'tpu'"),
-        (["--devices", "cuda:99"], "cuda:99"),
+        pytest.param(["--devices", "cuda:99"], "cuda:99", marks=pytest.mark.slow),
         (["--engines", "0"], "'engines' is '0'"),
     ],
 )

@@ -154,6 +154,7 @@ def test_the_async_client_does_the_same(shared_server, layer):
     asyncio.run(use())
 
 
+@pytest.mark.slow
 def test_it_follows_reloads_over_tls_with_a_key(tmp_path):
     def replace(version, name, dtype, columns, **attributes):
         shutil.rmtree(tmp_path / "m", ignore_errors=True)

@@ -179,6 +179,7 @@ def with_one_change(data, value):
 
 @settings(max_examples=600)
 @given(st.data(), st.sampled_from(list(VALID)), st.sampled_from([b"", PADDING]))
+@pytest.mark.slow
 def test_a_damaged_request_gives_only_our_own_errors(data, decoder, padding):
     head = json.dumps(with_one_change(data, VALID[decoder])).encode() + padding
     body = head + bytes(4 * (decoder is decode_inference))

@@ -68,6 +68,7 @@ def test_a_version_whose_task_is_now_refused_waits_and_says_why(server, root):
     await_error(server, "colours", "not understood: Sharpen")
 
 
+@pytest.mark.slow
 def test_a_loss_is_meant_with_a_load_an_exclude_or_a_rollback(server, root):
     adder(root / "meant/1", 1)
     two_functions(root / "meant/2", 2)
@@ -105,6 +106,7 @@ def test_weights_that_are_half_overwritten_are_not_served(server, root):
     assert_matches(server.call("mlp", function, *inputs), expected)
 
 
+@pytest.mark.slow
 def test_every_kind_of_file_is_waited_for_and_closing_it_is_enough(server, root):
     texts = {
         "jitserve.toml": "keep = 1",
@@ -146,6 +148,7 @@ def test_a_server_without_watch_waits_for_the_copies_that_it_starts_with(serve, 
     assert answer(server, "b") == (1, 3)
 
 
+@pytest.mark.slow
 def test_a_link_to_what_is_not_there_yet_keeps_the_model_serving(server, root, tmp_path):
     adder(root / "version/1", 0)
     (root / "code").mkdir()

@@ -61,6 +61,7 @@ def helpers(server):
     return [pid for worker in server.workers for pid in children(worker)]
 
 
+@pytest.mark.slow
 def test_a_device_fault_fails_both_probes_and_bad_input_never_does(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(BREAK_AT_666)  # So that workers run it too.
     paths = os.pathsep.join([str(tmp_path), *sys.path])

@@ -248,6 +248,7 @@ def two_workers(root):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_channels_are_spread_and_outlive_a_worker(two_workers):
     def pid(stub):
         return outputs(stub.ModelInfer(request("code.pid"), timeout=PATIENCE))["result"].item()

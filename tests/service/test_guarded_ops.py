@@ -5,6 +5,8 @@ import pytest
 from tests.engines.runtime.graphs import random, save
 from tests.serving import Server
 
+pytestmark = pytest.mark.slow
+
 EINSUM = """(float[n, 5, 8] a, float[n, 4, 8] b) => (float[n, 5, 4] y) {
     y = Einsum<equation = "bid,bjd->bij">(a, b)
 }"""

@@ -8,6 +8,7 @@ import sys
 import termios
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.onnx_models import adder
@@ -29,6 +30,7 @@ def dropped(http):
     return next(f.samples[0].value for f in families if f.name == "jitserve_log_lines_dropped")
 
 
+@pytest.mark.slow
 def test_a_server_whose_output_is_not_read_serves_counts_what_it_drops_and_stops(tmp_path):
     adder(tmp_path / "m", 1)
     write_code(tmp_path / "loud", NOISE)

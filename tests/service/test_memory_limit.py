@@ -129,6 +129,7 @@ def test_long_attention_is_refused_and_its_neighbours_are_answered(server):
     assert server.metric("jitserve_memory_refusals_total", cause="too_large") >= 3
 
 
+@pytest.mark.slow
 def test_calls_that_fit_only_one_at_a_time_take_turns(server):
     nbytes = 0.6 * call_limit(server)
     with ThreadPoolExecutor(4) as pool:
@@ -198,6 +199,7 @@ def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
     wait_until(lambda: not server.metric("jitserve_memory_unread_bytes"))
 
 
+@pytest.mark.slow
 def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):
     file = save(root / "adder/2/model.onnx", LINEAR, w=random(64, 64))
     os.truncate(file, LIMIT // 2)
@@ -206,6 +208,7 @@ def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):
     assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
 
 
+@pytest.mark.slow
 def test_a_leak_in_python_costs_only_its_own_process(server):
     assert post(server, "code.leak", mebibytes=LIMIT // MIB).status_code == 413
     most = call_limit(server)

@@ -22,6 +22,8 @@ from tests.service.functions.folders import result, route, write_code
 from tests.service.test_overload import read_to_end, request, send
 from tests.serving import PATIENCE, Server, children, wait_until
 
+pytestmark = pytest.mark.slow
+
 CODE = f"""
 @jitserve.function
 def count(n: int, context: jitserve.Context) -> int:

@@ -116,6 +116,7 @@ def test_slow_uploads_are_bounded_for_each_model_and_then_cut_off(server, count,
     assert server.post(ADD, {"inputs": [[1]]}).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_connection_that_never_finishes_its_headers_is_closed(server):
     assert read_to_end(send(server, b"POST / HTTP/1.1\r\nHost")) == ""
 

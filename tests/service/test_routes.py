@@ -199,6 +199,7 @@ def test_the_printed_curl_line_works_when_pasted(server):
     assert b'"outputs"' in subprocess.run(line, shell=True, capture_output=True).stdout
 
 
+@pytest.mark.slow
 def test_replies_to_any_documented_request_are_as_documented(server):
     document = server.get("/openapi.json").json()
     openapi_spec_validator.validate(document)

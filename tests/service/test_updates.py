@@ -62,6 +62,7 @@ def test_files_overwritten_in_place_and_a_swapped_volume_are_picked_up(server, r
         await_answer(server, model, (1, 5))
 
 
+@pytest.mark.slow
 def test_settings_keep_and_pin_versions_and_bad_ones_change_nothing(server, root):
     for number in (1, 2, 3):
         adder(root / f"kept/{number}", number)
@@ -76,6 +77,7 @@ def test_settings_keep_and_pin_versions_and_bad_ones_change_nothing(server, root
     assert answer(server, "kept") == (1, 1)
 
 
+@pytest.mark.slow
 def test_reloads_on_demand_lose_and_mislabel_nothing(server, root):
     with triton.InferenceServerClient(server.address) as client:
         adder(root / "demand/1", 1)

@@ -242,6 +242,7 @@ def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
     assert server.get("/health").json()["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_replacement_restores_side_by_side_and_outlasts_passing_faults(server, root, tmp_path):
     """Each import takes the next orders that it finds."""
     code = f"""import os, pathlib, time
@@ -269,6 +270,7 @@ for orders in sorted(here.glob(name + ".*"))[:1]:
                 assert body["outputs"] == {"result": caller.pid}
 
 
+@pytest.mark.slow
 def test_what_a_dead_worker_held_in_a_draining_version_is_freed(server):
     with callers(server) as (running, waiting):
         running.send("/v1/models/single:predict", ENDLESS)
@@ -295,6 +297,7 @@ def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
         assert both[0].post(path, headers=ADMIN)[0] == 200
 
 
+@pytest.mark.slow
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(  # No folder can be written, either.
         "from jitserve_engines.storage import folders\nfolders.temporary_folders = tuple"
@@ -316,6 +319,7 @@ def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(s
     wait_until(lambda: not is_alive(second))
 
 
+@pytest.mark.slow
 def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, root):
     impatient = "import jitserve.server.handle as h; h.STUCK_SECONDS = 3; import jitserve.__main__"
     server = serve(
@@ -339,6 +343,7 @@ def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, ro
     server.wait_for_log(f"(?s)has not responded for 3 s.*process {stuck.pid}. died: SIGKILL")
 
 
+@pytest.mark.slow
 def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
     models, go = tmp_path / "models", tmp_path / "go"
     wait = f"import os, time\nwhile not os.path.exists({str(go)!r}): time.sleep(0.02)\n"
@@ -357,6 +362,7 @@ def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
     assert server.log.count("died: SIGABRT") == 1
 
 
+@pytest.mark.slow
 def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
     server = serve(root, "--workers", 2, "--allow-python", "--drain-delay", 60, "--grace", 0)
     workers = server.workers

@@ -62,6 +62,7 @@ def suffixes(cache):
     return sorted(path.suffix for path in cache.iterdir())
 
 
+@pytest.mark.slow
 def test_a_second_process_waits_and_takes_the_entry_of_the_first(model, cache, holder, monkeypatch):
     monkeypatch.delattr("jitserve_engines.loading._compile")
     when_waiting(monkeypatch, holder.stdin.close)

@@ -52,7 +52,9 @@ def use(layer):
             engine.run(invent_inputs(engine.inputs), Run(all_cores))
 
 
-@pytest.mark.parametrize("op", HEAVY)
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=[pytest.mark.slow] * (op != "MatMul")) for op in HEAVY]
+)
 def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
     in_a_fresh_process(assert_one_copy_of_the_weights, tmp_path, op)
 

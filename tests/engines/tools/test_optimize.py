@@ -106,6 +106,7 @@ def test_fp16_leaves_sizes_and_masks_exact_on_inputs_unlike_the_samples(tmp_path
     assert rows == 8198 and (masked == -1e9).all()
 
 
+@pytest.mark.slow
 def test_stored_samples_calibrate_and_the_result_is_served(mlp, serve, tmp_path):
     out = tmp_path / "out"
     assert "--samples" in str(optimize(mlp, out, "int8").exception)

@@ -24,6 +24,7 @@ def noisy(tmp_path):
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.slow
 def test_an_export_draws_alike_here_and_needs_no_key_elsewhere(dialect, tmp_path):
     (folder := tmp_path / "saved").mkdir()
     unpack(read_archive(STORED / f"random.{dialect}.tar.xz")["drawn_gaussian"], folder)
@@ -39,6 +40,7 @@ def test_an_export_draws_alike_here_and_needs_no_key_elsewhere(dialect, tmp_path
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.slow
 def test_optimize_measures_rounding_and_not_noise(noisy, precision, tmp_path):
     np.savez(tmp_path / "x.npz", x=X)
     options = ("--samples", tmp_path / "x.npz", "--tolerance", 0.05)

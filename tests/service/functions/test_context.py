@@ -93,6 +93,7 @@ def test_the_deadline_stops_inner_runs_and_async_functions(server, tmp_path):
     wait_until((tmp_path / "ended").exists)
 
 
+@pytest.mark.slow
 def test_a_request_sees_one_version_of_each_model(serve, tmp_path):
     models, started, go = tmp_path / "models", tmp_path / "started", tmp_path / "go"
     copy_code("chains", models / "chains")
@@ -108,6 +109,7 @@ def test_a_request_sees_one_version_of_each_model(serve, tmp_path):
     assert result(post(server, "chains.twice", started=str(started), go=str(go))) == [2, 2]
 
 
+@pytest.mark.slow
 def test_stuck_functions_fill_only_their_own_queue_and_let_the_server_stop(serve, tmp_path):
     models = tmp_path / "models"
     (copy_code("chains", models / "chains") / "jitserve.toml").write_text("engines = 1")

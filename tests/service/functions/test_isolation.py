@@ -122,6 +122,7 @@ def test_a_call_that_is_late_only_because_it_waited_keeps_its_process(server, pi
     assert result(first.result()) == result(post(server, "m.nap", seconds=0)) == pid
 
 
+@pytest.mark.slow
 def test_a_held_interpreter_stalls_no_other_model_and_loses_no_later_call(
     server, pid, pool, tmp_path
 ):
@@ -163,6 +164,7 @@ def test_code_that_no_longer_imports_says_so_until_it_does(server, root, pid):
     wait_until(lambda: post(server, "m.pid").is_success)
 
 
+@pytest.mark.slow
 def test_computing_calls_spread_over_processes_and_none_outlives_the_server(serve, root, pool):
     def pids(model):
         replies = pool.map(lambda _: post(server, f"{model}.compute", seconds=0.02), range(2))

@@ -93,6 +93,7 @@ def test_code_alone_does_not_hide_the_models_below_it(tmp_path):
     assert list(scan(roots).models) == ["inner"]
 
 
+@pytest.mark.slow
 def test_versions_have_their_own_code_and_a_broken_one_leaves_the_old_serving(serve, tmp_path):
     def value(version):
         return result(server.post(f"/v1/models/m/versions/{version}/functions/f"))
@@ -112,6 +113,7 @@ def test_versions_have_their_own_code_and_a_broken_one_leaves_the_old_serving(se
     assert not list(tmp_path.rglob("__pycache__"))
 
 
+@pytest.mark.slow
 def test_reloads_take_each_rewrite_and_leave_nothing_behind(serve, tmp_path):
     code = f"""
 import atexit

@@ -167,6 +167,7 @@ def test_metadata_is_the_same_in_memory_or_not_and_is_no_use(server):
     assert (described(), loads(server, "e")) == (unopened, 1)
 
 
+@pytest.mark.slow
 def test_grpc_large_bodies_and_mistakes_wait_too(server):
     push_out(server, "a")
     reply = grpc_calls.stub_for(server).ModelInfer(grpc_calls.add("a"))
@@ -190,6 +191,7 @@ def test_a_body_may_still_be_arriving_when_its_model_loads(server):
     ] == [[4]]
 
 
+@pytest.mark.slow
 def test_calls_share_one_load_within_their_deadlines_and_the_queue(server, root):
     path, body = "/v1/models/gated/functions/forward", {"inputs": {"x": 1}}
     late = server.post(path, body, headers={"X-Request-Timeout": "0.2"})
@@ -229,6 +231,7 @@ def test_a_model_in_use_stays(server):
     push_out(server, "counter")
 
 
+@pytest.mark.slow
 def test_a_model_with_a_live_sequence_stays(server):
     def step(**flags):
         x = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}
@@ -261,6 +264,7 @@ def test_a_step_does_not_wait_for_a_version_that_its_sequence_leaves_no_room_for
     assert step("versions/2/functions/plus", [[0]], name="of no sequence") == [[2]]
 
 
+@pytest.mark.slow
 def test_inner_calls_load_their_models_even_past_the_budget(server):
     reply = server.post("/v1/models/pipeline/functions/forward", {"inputs": {"x": 0}})
     assert reply.json()["outputs"]["result"] == 10

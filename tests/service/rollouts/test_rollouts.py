@@ -91,6 +91,7 @@ def await_shadow(server, model, calls):
     return rollout(server, model)["shadow"]
 
 
+@pytest.mark.slow
 def test_a_version_goes_from_shadow_to_all_traffic_and_back_under_load(server, root):
     def edit(text, traffic, answering):
         (root / "rolled/jitserve.toml").write_text(text)
@@ -220,6 +221,7 @@ def test_the_guard_withdraws_a_canary_for_all_workers_until_it_is_mended(server,
     wait_until(lambda: call(server, "guarded", 9).json()["version"] == "2", "the mended canary")
 
 
+@pytest.mark.slow
 def test_a_shadow_that_never_ends_holds_up_no_caller_and_its_copies_are_shed(server):
     """It comes last, since the shadow keeps a core busy."""
     count = 2 * (MOST_WAITING + 1) + 10

@@ -143,6 +143,7 @@ def test_settings_alone_can_make_an_ocr_model(tmp_path, name, settings, code, is
     assert [model.settings.task for model in found] == ["ocr"] * is_served
 
 
+@pytest.mark.slow
 def test_ocr_follows_its_parts(tmp_path):
     save(tmp_path / "det" / "m.onnx", DETECTOR)
     save(tmp_path / "rec" / "m.onnx", RECOGNIZER, "a")
