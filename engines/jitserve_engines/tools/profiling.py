@@ -3,7 +3,8 @@
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.graph.nodes import ORIGIN, SAVED_NAME
 from jitserve_engines.runtime import marshalling
 from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tools.arithmetic import Shape, Work, work_of
 
 Event: TypeAlias = dict[str, Any]
 
@@ -32,8 +34,11 @@ class OpTime:
 
     op: str
     saved_op: str
+    kind: str
+    """See `Work`."""
     count: int
     seconds: float
+    operations: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,11 @@ class Profiler:
         stored = self._function.store.read(self._function.optimised or self._function.portable)
         self.graph = onnx.load_model_from_string(stored).graph
         """What runs."""
+        graphs = list(_graphs(self.graph))
+        self._kernels = {node.name + _KERNEL: node for each in graphs for node in each.node}
+        self._weights: dict[str, Shape] = {
+            tensor.name: tuple(tensor.dims) for each in graphs for tensor in each.initializer
+        }
 
     def profile(self, inputs: Sequence[Array], runs: int) -> Profile:
         """`inputs` must be ones that the function accepts. A first run warms up, and is dropped."""
@@ -72,16 +82,22 @@ class Profiler:
             calls = _calls(self._record(inputs, 1 + runs))
         calls = calls[1:] or calls
         peak = _peak_bytes(self.graph, calls[0])
-        totals: dict[tuple[str, str], tuple[int, int]] = {}
+        totals: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
         for call in calls:
             for event, own in zip(call[1:], _own_times(call)[1:], strict=True):
                 op, saved_op = event["args"]["op_name"], self._saved_op(event)
-                count, microseconds = totals.get((op, saved_op), (0, 0))
-                totals[op, saved_op] = count + 1, microseconds + own
+                operations, kind = self._work(event)
+                totals[op, saved_op, kind].update(count=1, microseconds=own, operations=operations)
+                event["args"]["flop"] = operations
                 event["name"] = f"{op} ({saved_op})" if saved_op else op
         times = [
-            OpTime(*key, round(count / len(calls)), microseconds / len(calls) / 1e6)
-            for key, (count, microseconds) in totals.items()
+            OpTime(
+                *key,
+                round(total["count"] / len(calls)),
+                total["microseconds"] / len(calls) / 1e6,
+                total["operations"] / len(calls),
+            )
+            for key, total in totals.items()
         ]
         slowest_first = tuple(sorted(times, key=lambda each: -each.seconds))
         return Profile(slowest_first, peak, [event for call in calls for event in call])
@@ -99,6 +115,15 @@ class Profiler:
             events: list[Event] = json.loads(Path(session.end_profiling()).read_bytes())
         return events
 
+    def _work(self, event: Event) -> Work:
+        operands, results = (
+            [shape for typed in event["args"].get(key, ()) for shape in typed.values()]
+            for key in ("input_type_shape", "output_type_shape")
+        )
+        if (node := self._kernels.get(event["name"])) is None or not results:
+            return Work()
+        return work_of(node, operands, results[0], self._weights)
+
     def _saved_op(self, event: Event) -> str:
         """A fused kernel may be named after its last node, so look back for one of its own type."""
         op = event["args"]["op_name"]
@@ -113,6 +138,14 @@ class Profiler:
                 return node.metadata_props.get(ORIGIN, named)
             node = next(iter(node.predecessors()), None)
         return named
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g)
 
 
 def _calls(events: list[Event]) -> list[list[Event]]:

@@ -15,7 +15,7 @@ from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:
-    from jitserve_engines.tools.profiling import Profile
+    from jitserve_engines.tools.profiling import OpTime, Profile
     from jitserve_engines.tools.summary import Summary
 
 _LISTED_OPS = 8
@@ -40,7 +40,8 @@ def profile(
     ] = False,
     prefix: Prefix = None,
 ) -> None:
-    """Summarise a function, show its time by op on one core, and write a Chrome trace."""
+    """Summarise a function, show each op's time and GFLOP/s on one core, and write a trace."""
+    from jitserve_engines.tools.peak_rate import peak_rate
     from jitserve_engines.tools.summary import Subject
 
     subject = Subject.read(path, function, prefix)
@@ -52,13 +53,13 @@ def profile(
     arrays = read_call(subject.function, inputs) if inputs else subject.invent_inputs()
     if arrays is None:
         raise InputError(f"{subject.function!r} accepts no invented input. Give one with --input.")
-    measured = subject.profile(arrays, runs)
-    _print_summary(subject.summary(arrays, measured), is_invented=not inputs)
-    _print_times(measured)
+    measured, peak = subject.profile(arrays, runs), peak_rate()
+    _print_summary(subject.summary(arrays, measured), peak, is_invented=not inputs)
+    _print_times(measured, peak)
     _write_trace(measured, trace or _unused_path(name))
 
 
-def _print_summary(summary: "Summary", is_invented: bool) -> None:
+def _print_summary(summary: "Summary", peak: float, is_invented: bool) -> None:
     from jitserve_engines.tensors.signature import describe_all
 
     shapes = describe_all(summary.measured_on) or "none"
@@ -69,6 +70,7 @@ def _print_summary(summary: "Summary", is_invented: bool) -> None:
         "ops optimised": _counted(summary.ops_after),
         "inputs": shapes + " (invented)" * is_invented,
         "memory": f"{human_bytes(summary.peak_bytes or 0)} of intermediate tensors at the peak",
+        "machine's peak": f"{peak / 1e9:.1f} GFLOP/s on one core, in float32",
     }
     for label, text in lines.items():
         print(printable(f"{label:<15}{text}"))
@@ -80,18 +82,23 @@ def _counted(ops: Mapping[str, int]) -> str:
     return f"{sum(ops.values())}: {', '.join(listed[:_LISTED_OPS] + more)}"
 
 
-def _print_times(measured: "Profile") -> None:
+def _print_times(measured: "Profile", peak: float) -> None:
     total = sum(each.seconds for each in measured.times)
-    rows = [
-        (each.op, each.saved_op, str(each.count), *_time(each.seconds, total))
-        for each in measured.times
-    ]
-    rows.append(("total", "", str(sum(t.count for t in measured.times)), *_time(total, total)))
-    print_table(("op", "saved op", "runs a call", "ms a call", "share"), rows)
 
+    def figures(*times: "OpTime") -> tuple[str, ...]:
+        seconds = sum(each.seconds for each in times)
+        rate = sum(each.operations for each in times) / seconds if seconds else 0
+        return (
+            str(sum(each.count for each in times)),
+            f"{1000 * seconds:.3f}",
+            f"{seconds / (total or 1):.1%}",
+            *((f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if rate else ("", "")),
+        )
 
-def _time(seconds: float, total: float) -> tuple[str, str]:
-    return f"{1000 * seconds:.3f}", f"{seconds / (total or 1):.1%}"
+    rows = [(each.op, each.saved_op, *figures(each), each.kind) for each in measured.times]
+    rows.append(("total", "", *figures(*measured.times), ""))
+    head = "op", "saved op", "runs a call", "ms a call", "share", "GFLOP/s", "of peak", "window"
+    print_table(head, rows)
 
 
 def _unused_path(function: str) -> Path:
