@@ -10,7 +10,8 @@ from onnx_ir.passes import common
 
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.compiler.passes.precision import precision_of
-from jitserve_engines.compiler.passes.rewrite import rewrite
+from jitserve_engines.compiler.passes.rewrite import REWRITES, rewrite
+from jitserve_engines.compiler.passes.rewrites.wide_biases import fold_wide_bias
 from jitserve_engines.errors import Error, InputError, ToleranceError
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.tensors.comparing import Deviation
@@ -67,7 +68,8 @@ def convert(
     common.InlinePass()(source)
     common.RemoveInitializersFromInputsPass()(source)
     source.ir_version = max(source.ir_version, 4)  # Before, initializers had to be inputs.
-    rewrite(source)  # Scales and batch norms fold into weights only before these are rounded.
+    # Scales and batch norms fold into weights only before these are rounded. A bias stays exact.
+    rewrite(source, [each for each in REWRITES if each is not fold_wide_bias])
 
     def measured(converted: ir.Model, note: str = "") -> Conversion:
         _restore_signature(converted, source)

@@ -52,6 +52,7 @@ ERF = "d = Div(x, root_2)  e = Erf(d)  g = Add(one, e)"
 CENTRED = "m = ReduceMean(x, AXIS)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, AXIS)"
 NORMALISED = CENTRED + "  e = Add(v, half)  r = Sqrt(e)  n = Div(d, r)"
 DOUBLED = "a = ConvTranspose<strides=[2, 2]>(x, tile, b)  r = Relu(a)"
+POOL = "AveragePool<kernel_shape=[3, 2], strides=[3, 2]>"
 
 # The body, and the ops that are left. None means that nothing may change.
 ON_IMAGES = {
@@ -89,6 +90,28 @@ ON_IMAGES = {
     "bottleneck_kept": ("a = Conv(x, to_2)  y = Conv(a, from_2)", None),
     "padded_pointwise_kept": ("a = Conv(x, w, b)  y = Conv<pads=[1, 1, 1, 1]>(a, point)", None),
     "strided_pointwise_kept": ("a = Conv(x, w, b)  y = Conv<strides=[2, 1]>(a, point)", None),
+    "pooled_first": (f"a = Conv(x, to_2, b2)  y = {POOL}(a)", "AveragePool Conv"),
+    "averaged_first": ("a = Conv(x, point, b)  y = GlobalAveragePool(a)", "GlobalAveragePool Conv"),
+    "residual_pooled_first": (
+        f"c = Conv(x, point)  r = Tanh(c)  a = Conv(r, point, b)  u = Add(x, a)  y = {POOL}(u)",
+        "Conv Tanh AveragePool Conv AveragePool Add",
+    ),
+    "spread_term_kept": (
+        f"g = GlobalMaxPool(x)  a = Conv(x, point, b)  u = Add(g, a)  y = {POOL}(u)",
+        None,
+    ),
+    "spread_pointwise_kept": (
+        f"g = GlobalMaxPool(x)  a = Conv(g, point, b)  u = Add(x, a)  y = {POOL}(u)",
+        None,
+    ),
+    "padded_pool_kept": (
+        """a = Conv(x, point, b)
+        y = AveragePool<kernel_shape=[2, 2], strides=[2, 2], pads=[1, 1, 1, 1],
+        count_include_pad=1>(a)""",
+        None,
+    ),
+    "pooled_window_kept": (f"a = Conv(x, w)  y = {POOL}(a)", None),
+    "largest_kept": ("a = Conv(x, point)  y = GlobalMaxPool(a)", None),
     "upsampling": (
         f"{DOUBLED}  y = ConvTranspose<strides=[2, 2]>(r, last_tile, b2)",
         "Conv Relu Conv DepthToSpace",
@@ -201,7 +224,7 @@ def test_a_gelu_stays_whole_where_the_opset_has_no_such_op():
 def test_odd_channel_counts_are_padded():
     model = graph(IMAGE, "a = Conv(x, to_9)  r = Sigmoid(a)  y = Conv(r, from_9)")
     assert_rewritten(model, normal(2, 4, 5, 6), "Conv Sigmoid Conv")
-    assert model.graph[2].inputs[1].const_value.shape == [4, 12, 3, 3]
+    assert model.graph[2].inputs[1].const_value.shape == [4, 16, 3, 3]
 
 
 def test_a_value_that_is_also_an_output_is_kept():
@@ -350,6 +373,24 @@ def test_an_image_enlarged_by_repetition_is_convolved_while_small(body, ops):
     body += "  y = Conv<pads=[1, 1, 1, 1]>(j, w, b)"
     model = parse("float[N, 32, H, W] x", body, **scales, **weights)
     assert_rewritten(model, normal(2, 32, 3, 1), ops)
+
+
+def test_an_enlarged_image_is_convolved_while_small_in_opset_11():
+    body = f"j = {REPEAT}(x, roi, by_4)  y = Conv<pads=[1, 1, 1, 1]>(j, w)"
+    weights = {"roi": np.zeros(0), "by_4": [1.0, 1.0, 4.0, 4.0], "w": normal(3, 32, 3, 3)}
+    model = parse("float[N, 32, H, W] x", body, opset=11, **weights)
+    assert_rewritten(model, normal(2, 32, 3, 2), f"Resize {SMALL_FIRST}")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "bias", "ops"),
+    [(4096, [4096], "Pad MatMul"), (4096, [5, 1], None), (64, [64], None)],
+)
+def test_a_very_wide_product_takes_its_bias_as_a_row(outputs, bias, ops):
+    body = "p = MatMul(x, w)  y = Add(b, p)"
+    model = parse("float[N, T, 3] x", body, w=normal(3, outputs), b=normal(*bias))
+    assert_rewritten(model, normal(2, 5, 3), ops)
+    assert runner(model)(normal(0, 5, 3))[0].shape == (0, 5, outputs)
 
 
 RANDOM_STEPS = [

@@ -18,10 +18,12 @@ from jitserve_engines.compiler.passes.rewrites.leftover_scales import merge_left
 from jitserve_engines.compiler.passes.rewrites.no_ops import drop_no_op
 from jitserve_engines.compiler.passes.rewrites.output_scales import fold_output_scale
 from jitserve_engines.compiler.passes.rewrites.pointwise import merge_pointwise
+from jitserve_engines.compiler.passes.rewrites.pooled_pointwise import pool_before_pointwise
 from jitserve_engines.compiler.passes.rewrites.reshape_targets import fix_reshape_target
 from jitserve_engines.compiler.passes.rewrites.size_defaults import drop_size_default
 from jitserve_engines.compiler.passes.rewrites.transposed_pairs import merge_transposed_pair
 from jitserve_engines.compiler.passes.rewrites.upsampled_inputs import convolve_before_enlarging
+from jitserve_engines.compiler.passes.rewrites.wide_biases import fold_wide_bias
 from jitserve_engines.graph.reading import all_nodes, is_guard, is_used
 
 Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
@@ -41,11 +43,13 @@ REWRITES: Sequence[Rewrite] = (
     fold_output_scale,
     fold_input_scale,
     merge_pointwise,
+    pool_before_pointwise,
     merge_transposed_pair,
     convolve_before_enlarging,
     pad_channels,
     merge_leftover_scale,
     merge_residual_gate,
+    fold_wide_bias,
 )
 
 

@@ -1,6 +1,7 @@
 """Adds unused channels between two convolutions, so that both run in the blocked layout.
 
 onnxruntime uses that layout only where a convolution reads a multiple of 4 channels, or very few.
+With AVX-512 it also leaves the layout before a convolution that reads fewer than 16.
 """
 
 from dataclasses import replace
@@ -15,13 +16,14 @@ from jitserve_engines.tensors.signature import Array
 
 _MULTIPLE = 4
 _FEW = 8
+_WIDEST_BLOCK = 16
 
 
 def pad_channels(editor: Editor, node: ir.Node) -> None:
     first = read_linear(node, "Conv")
-    if first is None or len(first.kernel) != 2 or first.outputs < _FEW:
+    if first is None or len(first.kernel) != 2 or first.outputs <= _FEW:
         return
-    if not (extra := -first.outputs % _MULTIPLE):
+    if not (extra := max(_WIDEST_BLOCK - first.outputs, -first.outputs % _MULTIPLE)):
         return
     activation = sole_user(node.outputs[0], *ACTIVATIONS)
     second = read_linear(sole_user((activation or node).outputs[0]), "Conv")

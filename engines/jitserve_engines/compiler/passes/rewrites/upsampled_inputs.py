@@ -34,7 +34,7 @@ class _Part:
 
 def convolve_before_enlarging(editor: Editor, node: ir.Node) -> None:
     conv = read_linear(node, "Conv")
-    if conv is None or editor.opset < 13 or not _is_plain(conv) or not sole_user(conv.x):
+    if conv is None or editor.opset < 11 or not _is_plain(conv) or not sole_user(conv.x):
         return
     parts = _parts(editor, conv)
     enlarged = [part for part in parts if part.resize]
@@ -93,7 +93,7 @@ def _half_as_large(editor: Editor, resize: ir.Node) -> ir.Value:
     x, scales = resize.inputs[0], constant_of(resize.inputs[2])
     assert x is not None and scales is not None
     halved = scales / np.array([1, 1, 2, 2], "float32")
-    return x if (halved == 1).all() else editor.like(resize, x, None, halved)
+    return x if (halved == 1).all() else editor.like(resize, x, resize.inputs[1], halved)
 
 
 def _weight(conv: Linear, parts: Sequence[_Part]) -> Array:
