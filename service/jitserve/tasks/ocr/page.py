@@ -6,6 +6,7 @@ way up far lower. So a page is also read right without them, and where they are 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -13,6 +14,7 @@ import numpy as np
 
 from jitserve.tasks.ocr.boxes import from_corner, heights, lengths, slant
 from jitserve.tasks.ocr.decoding import Reading
+from jitserve.tasks.ocr.forward import side_by_side
 from jitserve.tasks.ocr.order import reading_order
 from jitserve.tasks.ocr.pixels import cut_out, turned
 from jitserve_engines.tensors.signature import Array
@@ -141,7 +143,8 @@ class _View:
         return {n for n, chance in zip(crops, chances, strict=True) if chance > 0.5}
 
     def _crops(self, ways: list[tuple[int, int]]) -> list[Array]:
-        return [cut_out(self._pixels, from_corner(self.boxes[n], corner)) for n, corner in ways]
+        boxes = [from_corner(self.boxes[n], corner) for n, corner in ways]
+        return side_by_side(partial(cut_out, self._pixels), boxes)
 
     def _found_in(self, ways: list[tuple[int, int]], crops: list[Array]) -> list[Found]:
         return [

@@ -5,13 +5,16 @@ are searched again, enlarged, and a page with nothing but large print is searche
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 
 from jitserve.tasks.ocr.boxes import Thresholds, boxes_in, heights, lengths
+from jitserve.tasks.ocr.forward import side_by_side
 from jitserve.tasks.ocr.pixels import paper_of, scaled
 from jitserve_engines.tensors.signature import Array
 
@@ -35,6 +38,7 @@ _LINE_IN_ITS_BOX = 3.5
 
 Place = tuple[slice, slice]
 """Rows and columns."""
+_EVERYWHERE = slice(None), slice(None)
 
 
 @dataclass(frozen=True)
@@ -65,17 +69,24 @@ class Search:
         return np.asarray((boxes - _MARGIN + (left, top)) * back)
 
     def _closer_and_closer(self, pixels: Array, scale: float) -> Array:
-        boxes = self.boxes_at(pixels, scale)
+        (boxes,), ink = self._look(pixels, [_EVERYWHERE], scale)
         while (closer := min(2 * scale, _LARGEST_SCALE)) > 1.3 * scale:
-            places = _with_small_print(pixels, boxes, scale)
+            places = _with_small_print(pixels.shape, boxes, ink, scale)
             if not places or _area(places) * closer**2 > _MOST_PIXELS:
                 break
-            for place in places:
+            found, ink = self._look(pixels, places, closer)
+            for place, finer in zip(places, found, strict=True):
                 origin = place[1].start, place[0].start
-                finer = self.boxes_at(pixels[place], closer) + origin
-                boxes = _merged(boxes, finer, place, pixels.shape, scale)
+                boxes = _merged(boxes, finer + origin, place, pixels.shape, scale)
             scale = closer
         return boxes
+
+    def _look(self, pixels: Array, places: list[Place], scale: float) -> tuple[list[Array], Array]:
+        """The boxes in each place, and the page's small ink. None of them waits for another."""
+        jobs = [partial(_small_ink, pixels, scale)]
+        jobs += [partial(self.boxes_at, pixels[place], scale) for place in places]
+        ink, *found = side_by_side(operator.call, jobs)
+        return found, ink
 
     def _from_further(self, pixels: Array, boxes: Array, scale: float) -> Array:
         """The new boxes count only if they hold all the old ones, and are no paragraphs."""
@@ -89,37 +100,43 @@ class Search:
         return wider if are_lines else boxes
 
 
-def _with_small_print(pixels: Array, boxes: Array, scale: float) -> list[Place]:
+def _with_small_print(shape: tuple[int, ...], boxes: Array, ink: Array, scale: float) -> list[Place]:
     is_small = np.minimum(lengths(boxes), heights(boxes)) * scale < _SMALL_PRINT
     small = boxes[is_small & (lengths(boxes) > 1.5 * heights(boxes))]
     if scale < 1:
-        suspects = np.concatenate([small, _unexplained_ink(pixels, boxes, scale)])
-        places = _around(suspects, pixels.shape, scale)
+        suspects = np.concatenate([small, _unexplained(ink, boxes, shape, scale)])
+        places = _around(suspects, shape, scale)
         if _area(places) * (2 * scale) ** 2 < _MOST_PIXELS_ON_A_HUNCH:
             return places
-    return _around(small, pixels.shape, scale)
+    return _around(small, shape, scale)
 
 
-def _unexplained_ink(pixels: Array, boxes: Array, scale: float) -> Array:
-    """Boxes around what looks like print that is too small for the detector. That either sees
-    nothing there, or takes a whole paragraph for one line."""
+def _small_ink(pixels: Array, scale: float) -> Array:
+    """Boxes around what looks like print that is too small for the detector, if it is reduced."""
+    if scale >= 1:
+        return np.zeros((0, 4, 2))
     closer, back = scaled(pixels, min(1, 4 * scale))
-    zoom = scale * back[1]
-    box_heights = np.zeros([int(side * zoom) + 1 for side in closer.shape[:2]], np.float32)
-    for box, height in zip(boxes * scale, np.minimum(lengths(boxes), heights(boxes)), strict=True):
-        cv2.fillConvexPoly(box_heights, box.round().astype(np.int32), (height / back[1],))
     strokes = _edges(closer, np.ones((1, 2)), _CONTRAST)  # Rules have none that stand upright.
     words = cv2.morphologyEx(strokes, cv2.MORPH_CLOSE, np.ones((1, 7), np.uint8))
     outlines = cv2.findContours(words, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    found = []
-    for x, y, width, height in map(cv2.boundingRect, outlines):
-        if not 5 <= height < min(_SMALL_PRINT / zoom, width / 4):
-            continue
-        around = box_heights[int((y + height / 2) * zoom), int((x + width / 2) * zoom)]
-        is_dense = strokes[y : y + height, x : x + width].mean() > 0.3
-        if is_dense and not 0 < around < _LINE_IN_ITS_BOX * height:
-            found.append([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
+    tallest = _SMALL_PRINT / (scale * back[1])
+    found = [
+        [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
+        for x, y, width, height in map(cv2.boundingRect, outlines)
+        if 5 <= height < min(tallest, width / 4)
+        and strokes[y : y + height, x : x + width].mean() > 0.3
+    ]
     return np.asarray(np.reshape(found, (-1, 4, 2)) * back)
+
+
+def _unexplained(ink: Array, boxes: Array, shape: tuple[int, ...], scale: float) -> Array:
+    """That in which the detector sees nothing, or takes a whole paragraph for one line."""
+    box_heights = np.zeros([int(side * scale) + 1 for side in shape[:2]], np.float32)
+    for box, height in zip(boxes * scale, np.minimum(lengths(boxes), heights(boxes)), strict=True):
+        cv2.fillConvexPoly(box_heights, box.round().astype(np.int32), (height,))
+    x, y = (ink.mean(1) * scale).astype(int).T
+    around = box_heights[y, x]
+    return np.asarray(ink[(around == 0) | (around >= _LINE_IN_ITS_BOX * heights(ink))])
 
 
 def _edges(pixels: Array, across: Array, contrast: int) -> Array:
