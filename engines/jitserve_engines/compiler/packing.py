@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
+from jitserve_engines.compiler import blocked_gates
 from jitserve_engines.corrections import (
     accuracy,
     bfloat16,
@@ -168,9 +169,13 @@ def _optimise(function: CompiledFunction) -> Span | None:
         sessions.check_loadable(function)
         return None
     graph_file, weights_file = folder / "optimised.onnx", folder / "optimised.weights"
+
+    def optimised(graph: bytes) -> onnx.ModelProto:
+        sessions.save_optimised(function, graph, graph_file, weights_file, _SMALLEST_SHARED)
+        return onnx.load_model(graph_file, load_external_data=False)
+
     try:
-        sessions.save_optimised(function, graph_file, weights_file, _SMALLEST_SHARED)
-        model = onnx.load_model(graph_file, load_external_data=False)
+        model = blocked_gates.optimise_around(function.store.read(function.for_cpu), optimised)
         _adopt_weights(model.graph, weights_file, function.store)
     except Exception as error:
         if isinstance(error, OSError) or shutil.disk_usage(folder).free < 1 << 20:

@@ -69,8 +69,13 @@ def _open_on_cpu(function: CompiledFunction, new_options: Callable[[], Any]) -> 
 
 
 def save_optimised(
-    function: CompiledFunction, graph_file: Path, weights_file: Path, smallest_external: int
+    function: CompiledFunction,
+    graph: bytes,
+    graph_file: Path,
+    weights_file: Path,
+    smallest_external: int,
 ) -> None:
+    """`graph` is the function's for the CPU, or an edited copy."""
     options = _options(function, threads=1)
     options.optimized_model_filepath = str(graph_file)
     for key, value in {
@@ -79,7 +84,7 @@ def save_optimised(
         "save_external_prepacked_constant_initializers": "1",
     }.items():
         options.add_session_config_entry(f"session.{key}", value)
-    _open_and_optimise(function, options)
+    _open_and_optimise(function, options, graph)
 
 
 def check_loadable(function: CompiledFunction) -> None:
@@ -101,9 +106,9 @@ def run_once(graph: bytes, feed: Mapping[str, Array]) -> list[Array]:
     return list(session.run(None, feed))
 
 
-def _open_and_optimise(function: CompiledFunction, options: Any) -> Any:
+def _open_and_optimise(function: CompiledFunction, options: Any, graph: bytes = b"") -> Any:
     try:
-        return _open(function, function.store.read(function.for_cpu), options)
+        return _open(function, graph or function.store.read(function.for_cpu), options)
     except Exception as error:  # onnxruntime's errors have no common base.
         raise errors.load_error(function.name, error) from error
 

@@ -100,7 +100,9 @@ class Search:
         return wider if are_lines else boxes
 
 
-def _with_small_print(shape: tuple[int, ...], boxes: Array, ink: Array, scale: float) -> list[Place]:
+def _with_small_print(
+    shape: tuple[int, ...], boxes: Array, ink: Array, scale: float
+) -> list[Place]:
     is_small = np.minimum(lengths(boxes), heights(boxes)) * scale < _SMALL_PRINT
     small = boxes[is_small & (lengths(boxes) > 1.5 * heights(boxes))]
     if scale < 1:

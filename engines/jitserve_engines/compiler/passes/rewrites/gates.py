@@ -4,7 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
-from jitserve_engines.graph.reading import kind_of
+from jitserve_engines.compiler.passes.rewrites.leftover_scales import as_batch_norm
+from jitserve_engines.compiler.passes.rewrites.linear import read_linear
+from jitserve_engines.graph.reading import kind_of, operand
 
 
 def merge_residual_gate(editor: Editor, node: ir.Node) -> None:
@@ -17,6 +19,14 @@ def merge_residual_gate(editor: Editor, node: ir.Node) -> None:
             continue
         gate = product.inputs[-1 if product.inputs[0] is x else 0]
         if made_by(gate, "HardSigmoid", "Sigmoid"):  # It is never near -1, so nothing cancels.
-            raised = editor.op("Add", gate, np.ones((), "float32"))
-            editor.replace(result, editor.op("Mul", x, raised))
+            editor.replace(result, editor.op("Mul", x, _plus_one(editor, gate)))
             return
+
+
+def _plus_one(editor: Editor, gate: ir.Value | None) -> ir.Value:
+    """After a convolution as a batch norm, which stays in onnxruntime's blocked layout."""
+    squashing = made_by(gate, "HardSigmoid", "Sigmoid")
+    conv = read_linear(made_by(operand(squashing, 0) if squashing else None, "Conv"))
+    if gate is None or conv is None:
+        return editor.op("Add", gate, np.ones((), "float32"))
+    return as_batch_norm(editor, gate, np.ones(conv.outputs), np.ones(conv.outputs))

@@ -11,6 +11,7 @@ from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
 from jitserve_engines.compiler.passes.op_kinds import UNARY
 from jitserve_engines.compiler.passes.rewrites import affine
 from jitserve_engines.graph.reading import kind_of
+from jitserve_engines.tensors.signature import Array
 
 _EPSILON = 2**-10  # With a variance of 1 minus this, the divisor is exactly 1.
 _REACH = 3
@@ -28,9 +29,13 @@ def merge_leftover_scale(editor: Editor, node: ir.Node) -> None:
     if node.op_type == "BatchNormalization" and sole_user(run.x) is node:
         return
     if abs(run.shift).max() <= affine.LARGEST_SHIFT and abs(run.scale).max() < 1e30:
-        mean, variance = np.zeros_like(run.scale), np.full_like(run.scale, 1 - _EPSILON)
-        arrays = [array.astype("float32") for array in (run.scale, run.shift, mean, variance)]
-        editor.replace(result, editor.op("BatchNormalization", run.x, *arrays, epsilon=_EPSILON))
+        editor.replace(result, as_batch_norm(editor, run.x, run.scale, run.shift))
+
+
+def as_batch_norm(editor: Editor, x: ir.Value, scale: Array, shift: Array) -> ir.Value:
+    mean, variance = np.zeros_like(scale), np.full_like(scale, 1 - _EPSILON)
+    arrays = [array.astype("float32") for array in (scale, shift, mean, variance)]
+    return editor.op("BatchNormalization", x, *arrays, epsilon=_EPSILON)
 
 
 def _follows_convolution(value: ir.Value | None) -> bool:

@@ -19,7 +19,7 @@ def pool_before_pointwise(editor: Editor, node: ir.Node) -> None:
     if x is None or not _shrinks_by_averaging(node) or sole_user(x) is not node:
         return
     # A residual block ends in a sum, whose terms are then averaged apart.
-    for term, skip in terms_of(x) or [(x, None)]:
+    for term, skip in [*terms_of(x), (x, None)]:
         conv = _read_pointwise(term)
         if conv is None or not sole_user(term):
             continue
