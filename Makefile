@@ -72,7 +72,7 @@ earlier-releases: $(VENV)/.dev $(EARLIER:=/.ready) ## Compare the op cases and r
 	$(BIN)/python -m tests.differential.compare .cache/$@
 
 conformance: $(VENV)/.dev ## Run all op cases and ONNX's backend tests on every back end
-	$(BIN)/python -m tests.conformance $(ARGS)
+	LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 $(BIN)/python -m tests.conformance $(ARGS)
 
 extremes: $(VENV)/.dev ## Give every op empty axes and extreme numbers
 	$(BIN)/python -m tests.extremes --devices openvino $(ARGS)

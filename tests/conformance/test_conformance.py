@@ -1,6 +1,7 @@
 """A slice of `python -m tests.conformance`, and that its runner notices faults."""
 
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +13,15 @@ from tests.conformance.running import run_case
 from tests.engines.runtime.graphs import proto, random
 
 ROOT = Path(__file__).parents[2]
+CHECKED_HEAP = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
 
 
 @pytest.mark.slow
 def test_a_sample_of_all_cases_is_right_on_every_back_end():
     command = [sys.executable, "-m", "tests.conformance", "--sample", "50", "--forms", "1"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | CHECKED_HEAP, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "matches" in result.stdout
 
