@@ -111,6 +111,7 @@ def test_the_images_are_of_this_version():
     assert images == {f"jitserve:{version}", f"jitserve:{version}-gpu"}
 
 
+@pytest.mark.slow
 def test_the_runtime_names_the_model_after_its_service_and_probes_need_no_key(serve):
     runtime, service = kserve("serving-runtime"), kserve("inference-service")
     assert service["spec"]["predictor"]["model"]["runtime"] == runtime["metadata"]["name"]

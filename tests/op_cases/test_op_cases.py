@@ -21,13 +21,13 @@ CASES = {
 
 
 def quick_cases():
-    """The smaller half of each family, in one dialect, since both share their lowerings."""
+    """The smallest third of each family, in one dialect, since both share their lowerings."""
     families = collections.defaultdict(list)
     for name in CASES:
         if ".paddle2/" not in name or name.replace(".paddle2/", ".paddle3/") not in CASES:
             families[name.partition("/")[0]].append(name)
     for names in families.values():
-        yield from sorted(names, key=program_bytes)[: math.ceil(len(names) / 2)]
+        yield from sorted(names, key=program_bytes)[: math.ceil(len(names) / 3)]
 
 
 def program_bytes(name):

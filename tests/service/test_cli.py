@@ -71,9 +71,13 @@ def test_a_start_falls_back_to_the_highest_version_that_loads(serve, tmp_path):
     ("arguments", "message"),
     [
         pytest.param([LAYERS / "paddle3/rare_linalg"], "cholesky", marks=pytest.mark.slow),
-        ([LAYERS / "paddle2/mlp", LAYERS / "paddle3/mlp"], "two models are named 'mlp'"),
+        pytest.param(
+            [LAYERS / "paddle2/mlp", LAYERS / "paddle3/mlp"],
+            "two models are named 'mlp'",
+            marks=pytest.mark.slow,
+        ),
         ([LAYERS / "nowhere"], "nowhere"),
-        (["--devices", "tpu"], "no device 'tpu'"),
+        pytest.param(["--devices", "tpu"], "no device 'tpu'", marks=pytest.mark.slow),
         pytest.param(["--devices", "cuda:99"], "cuda:99", marks=pytest.mark.slow),
         (["--engines", "0"], "'engines' is '0'"),
     ],

@@ -67,7 +67,9 @@ def test_a_large_array_is_written_whole(shape):
     np.testing.assert_array_equal(np.array(json.loads(dumps(tensor_json(array))), float), array)
 
 
-@pytest.mark.parametrize("shape", [(300_000,), (2, 1, 150_000), (300_000, 1, 1)])
+@pytest.mark.parametrize(
+    "shape", [(300_000,), (2, 1, 150_000), pytest.param((300_000, 1, 1), marks=pytest.mark.slow)]
+)
 def test_long_results_are_written_in_their_places(shape):
     longest = np.full(shape, -1.2345678901234567e-308)
     results = [longest, np.ones(3), np.arange(300_000.0).reshape(shape)]

@@ -264,6 +264,7 @@ def test_channels_are_spread_and_outlive_a_worker(two_workers):
     assert set(map(pid, stubs)) <= set(two_workers.workers)
 
 
+@pytest.mark.slow
 def test_stopping_answers_accepted_calls_and_ends_the_others(two_workers, tmp_path):
     idle = stub_for(two_workers)
     assert idle.ServerLive(pb.ServerLiveRequest()).live

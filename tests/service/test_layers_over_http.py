@@ -11,6 +11,8 @@ from tests.layers import ALL, LAYERS, LOADABLE, REFUSED, assert_matches, cases, 
 from tests.published import EXPECTED, published
 from tests.serving import Server
 
+pytestmark = pytest.mark.slow
+
 OCR = ["ppocrv4_det", "ppocrv4_rec", "ppocrv2_cls"]
 
 

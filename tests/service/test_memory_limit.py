@@ -21,7 +21,7 @@ from tests.service.functions.folders import post, result, route, write_code
 from tests.service.test_overload import request, send
 from tests.serving import PATIENCE, Server, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 LIMIT = 704 * MIB
 SCRATCH = 100 * MIB
@@ -129,7 +129,6 @@ def test_long_attention_is_refused_and_its_neighbours_are_answered(server):
     assert server.metric("jitserve_memory_refusals_total", cause="too_large") >= 3
 
 
-@pytest.mark.slow
 def test_calls_that_fit_only_one_at_a_time_take_turns(server):
     nbytes = 0.6 * call_limit(server)
     with ThreadPoolExecutor(4) as pool:
@@ -182,7 +181,6 @@ def ask_over_grpc(server, count):
     return connection
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ask", [ask_over_http, ask_over_grpc])
 def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
     dropped = server.metric("jitserve_memory_evictions_total", kind="reply")
@@ -199,7 +197,6 @@ def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
     wait_until(lambda: not server.metric("jitserve_memory_unread_bytes"))
 
 
-@pytest.mark.slow
 def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):
     file = save(root / "adder/2/model.onnx", LINEAR, w=random(64, 64))
     os.truncate(file, LIMIT // 2)
@@ -208,7 +205,6 @@ def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):
     assert answer(post(server, "adder.forward", x=[[1]])) == [[2]]
 
 
-@pytest.mark.slow
 def test_a_leak_in_python_costs_only_its_own_process(server):
     assert post(server, "code.leak", mebibytes=LIMIT // MIB).status_code == 413
     most = call_limit(server)
@@ -218,14 +214,12 @@ def test_a_leak_in_python_costs_only_its_own_process(server):
     assert server.metric("jitserve_memory_evictions_total", kind="python") == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("function", ["share", "delegate"])
 def test_shared_memory_and_programs_that_python_starts_count_as_its_own(server, function):
     reply = post(server, f"code.{function}")
     assert (reply.status_code, "memory is short" in reply.text) == (503, True), reply.text
 
 
-@pytest.mark.slow
 def test_openvino_is_held_to_the_limit_too(serve, tmp_path):
     pytest.importorskip("openvino")
     save(tmp_path / "attention/model.onnx", hungry_models.GRAPHS["attention"])

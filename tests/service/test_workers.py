@@ -115,6 +115,7 @@ def server(root):
         yield running
 
 
+@pytest.mark.slow
 def test_kept_alive_clients_are_spread_over_the_workers(server):
     with ThreadPoolExecutor(2) as pool:  # More would overfill the queue.
         opened = list(pool.map(lambda _: Caller(server), range(16)))
@@ -124,6 +125,7 @@ def test_kept_alive_clients_are_spread_over_the_workers(server):
     assert sorted(shares) == sorted(server.workers) and min(shares.values()) >= 4
 
 
+@pytest.mark.slow
 def test_metrics_and_statistics_add_up(server):
     with callers(server) as both:
         for caller in both * 3:
@@ -140,6 +142,7 @@ def test_metrics_and_statistics_add_up(server):
     assert server.metric("process_resident_memory_bytes") > 2 * supervisor
 
 
+@pytest.mark.slow
 def test_a_change_has_reached_every_worker_when_its_route_answers(server, root):
     with callers(server) as both:
         for amount in range(2, 6):
@@ -151,6 +154,7 @@ def test_a_change_has_reached_every_worker_when_its_route_answers(server, root):
             assert [caller.add("fresh") for caller in both] == [503, 503]
 
 
+@pytest.mark.slow
 def test_engines_and_queues_are_limited_over_all_workers(server):
     def load():
         names = ("jitserve_engines_busy", "jitserve_queue_depth")
@@ -166,6 +170,7 @@ def test_engines_and_queues_are_limited_over_all_workers(server):
         assert replies == [{"outputs": 3}, {"outputs": 4}]
 
 
+@pytest.mark.slow
 def test_uploads_are_limited_over_all_workers(server):
     def is_refused():
         return (
@@ -183,6 +188,7 @@ def test_uploads_are_limited_over_all_workers(server):
     wait_until(lambda: not is_refused())
 
 
+@pytest.mark.slow
 def test_workers_together_run_on_no_more_threads_than_there_are_cores(server):
     cores = int(server.metric("jitserve_engines", model="counter"))
     with callers(server, each=cores) as opened:
@@ -196,6 +202,7 @@ def test_workers_together_run_on_no_more_threads_than_there_are_cores(server):
     wait_until(lambda: not server.metric("jitserve_engines_busy", model="counter"))
 
 
+@pytest.mark.slow
 def test_workers_map_one_file_of_weights(server, root):
     weights = np.ones((256, 256), "float32")
     save(root / "wide/model.onnx", lambda g: g.output("y", g.input("x", "f4", [-1, 256]) @ weights))
@@ -211,6 +218,7 @@ def test_workers_map_one_file_of_weights(server, root):
     assert mapped[0] == mapped[1] != set()
 
 
+@pytest.mark.slow
 def test_a_dead_workers_replacement_is_in_the_present_state(server, root):
     assert server.post("/v2/repository/models/unloaded/unload", headers=ADMIN).is_success
     adder(root / "changed", 7)  # Nobody has asked to load it.
@@ -282,6 +290,7 @@ def test_what_a_dead_worker_held_in_a_draining_version_is_freed(server):
         assert json.load(waiting.http.getresponse()) == {"outputs": 3}
 
 
+@pytest.mark.slow
 def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
     path = "/v2/repository/models/adder/load"
     with callers(server) as both:
@@ -297,7 +306,6 @@ def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
         assert both[0].post(path, headers=ADMIN)[0] == 200
 
 
-@pytest.mark.slow
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(  # No folder can be written, either.
         "from jitserve_engines.storage import folders\nfolders.temporary_folders = tuple"

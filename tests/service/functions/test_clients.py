@@ -13,6 +13,8 @@ from jitserve.cli.commands import app
 from tests import onnx_models
 from tests.service.functions.folders import post, result
 
+pytestmark = pytest.mark.slow
+
 BINARY = bytes(range(256))
 MANUAL = Path(__file__).parents[3] / "docs/reference/python-functions.md"
 
@@ -52,7 +54,6 @@ def test_the_command_line_sends_any_file(server, tmp_path, monkeypatch):
     assert call("values.add -", '{"a": 1}') == 1.5
 
 
-@pytest.mark.slow
 def test_the_manuals_example_answers_as_shown(serve, tmp_path):
     text = MANUAL.read_text()
     model = onnx_models.adder(tmp_path / "my-model", 1)

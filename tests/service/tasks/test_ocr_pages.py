@@ -15,6 +15,8 @@ from tests.service.functions.folders import post, result, route
 from tests.service.streams.reading import END, reading
 from tests.serving import Server
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[3] / "examples" / "receipts"
 DETECTOR, RECOGNIZER = "ch_PP-OCRv4_det_infer", "ch_PP-OCRv4_rec_infer"
 LINES = sentences(3, seed=100, most_words=4)
@@ -95,7 +97,6 @@ def test_lines_of_large_print_are_not_cut_into_words(server):
     assert texts(upload(server, encoded(draw(lines, 72, 1000)))) == lines
 
 
-@pytest.mark.slow
 def test_a_very_long_line_is_read_whole(server):
     line = " ".join(sentences(12, seed=3))
     assert accuracy([line], texts(upload(server, encoded(draw([line], 20, 4000))))) >= 0.98
