@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,12 +56,21 @@ class Destination:
                 "Write to a new folder, such as a new version's."
             )
         if old and not self.overwrite:
-            raise InputError(
-                f"{old[0]} exists. Write to another place, or ask to replace it "
-                "(--overwrite, or overwrite=True)."
-            )
+            raise _exists(old[0])
         weights = re.compile(rf"{re.escape(self.prefix)}\.[0-9a-f]{{12}}\.weights")
         return old + [path for name, path in listing.files.items() if old and weights.match(name)]
+
+    def lacking(self, files: Mapping[Path, bytes]) -> dict[Path, bytes]:
+        """Those that are not here already. Raises `InputError` if one may not replace another."""
+        lacking = {}
+        for name, content in files.items():
+            with contextlib.suppress(OSError):
+                if (self.folder / name).read_bytes() == content:
+                    continue
+            if os.path.lexists(self.folder / name) and not self.overwrite:
+                raise _exists(self.folder / name)
+            lacking[name] = content
+        return lacking
 
     def write(
         self, functions: Collection[str], fill: Callable[[Path], Sequence[Path]]
@@ -76,11 +85,12 @@ class Destination:
             for path in staged:
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
-            written = [self.folder / path.name for path in staged]
+            written = [self.folder / path.relative_to(staging) for path in staged]
             if is_new:
                 staging.rename(self.folder)
                 return written
             for source, target in zip(staged, written, strict=True):
+                target.parent.mkdir(parents=True, exist_ok=True)
                 source.replace(target)
             for path in set(old) - set(written):
                 path.unlink(missing_ok=True)
@@ -101,3 +111,10 @@ class Destination:
     def _clashes(self, program: ProgramFile) -> bool:
         is_related = extends(program.stem, self.prefix) or extends(self.prefix, program.stem)
         return self.owns_folder or (program.kind == "onnx" and is_related)
+
+
+def _exists(path: Path) -> InputError:
+    return InputError(
+        f"{path} exists. Write to another place, or ask to replace it "
+        "(--overwrite, or overwrite=True)."
+    )

@@ -59,12 +59,19 @@ def save(
     attributes: Sequence[Attribute],
     destination: Destination,
     samples: Sequence[Sample] = (),
+    beside: Mapping[Path, bytes] | None = None,
 ) -> list[Path]:
+    """`beside` has further files, by their paths within the folder."""
     if not models:
         raise InputError("every function is excluded. Leave at least one.")
+    further = destination.lacking(beside or {})
 
     def fill(folder: Path) -> list[Path]:
-        written = write_models(models, attributes, folder, destination.prefix)
+        for path, content in further.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+        written = [folder / path for path in further]
+        written += write_models(models, attributes, folder, destination.prefix)
         if samples and destination.owns_folder:
             written.append(folder / destination.samples_name)
             write_samples(written[-1], samples)

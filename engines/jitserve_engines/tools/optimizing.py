@@ -15,7 +15,7 @@ from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import accepted_inputs
 from jitserve_engines.tensors.inventing import REALISTIC_SIZES
 from jitserve_engines.tools.deviation import Samples, answers_of
-from jitserve_engines.tools.precision import Conversion, convert
+from jitserve_engines.tools.precision import Conversion, Judge, convert
 
 _TIMING_SECONDS = 1.0
 _ROUNDS = range(3, 200)
@@ -34,7 +34,7 @@ class Change:
 
 
 def optimize_function(
-    name: str, model: ir.Model, engine: Engine, precision: str, samples: Samples, tolerance: float
+    name: str, model: ir.Model, engine: Engine, precision: str, samples: Samples, tolerance: float, judge: Judge | None = None
 ) -> Change:
     """`engine` runs `model`. Without samples, inputs are invented and int8 is not tried."""
     notes = []
@@ -47,7 +47,7 @@ def optimize_function(
         notes.append("left as it is: no samples" if precision == "int8" else "invented inputs")
         precision = "fp32" if precision == "int8" else precision
     expected = answers_of(engine, samples)
-    conversion = convert(name, model, precision, samples, expected, tolerance)
+    conversion = convert(name, model, precision, samples, expected, tolerance, judge)
     before, after = backends.traits_of(engine), backends.traits_of(conversion.engine)
     if before.mixes_rows is None and after.mixes_rows is not None:
         notes.append(f"it no longer batches: {after.mixes_rows}")

@@ -1,9 +1,7 @@
 """Converts one function to another precision, and measures what that does to its outputs."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -20,9 +18,9 @@ from jitserve_engines.tools.deviation import Samples, deviations_of, worst
 PRECISIONS = ("fp32", "fp16", "int8")
 DEFAULT_TOLERANCE = 0.02
 
-_HELD_OUT = 4  # One sample in this many does not calibrate, so that it shows what new data meets.
-_RANKING_SAMPLES = 4
-_RANKING_BYTES = 8 << 20
+HELD_OUT = 4  # One sample in this many does not calibrate, so that it shows what new data meets.
+_FEW_SAMPLES = 4
+_FEW_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,16 @@ class Conversion:
     engine: Engine
     """Runs `model` on the CPU."""
     deviations: list[Deviation]
+    error: float
     note: str = ""
 
-    @property
-    def error(self) -> float:
-        return worst(self.deviations)
+
+@dataclass(frozen=True)
+class Judge:
+    """Stands for a task, whose own answers count instead of the function's outputs."""
+
+    calibration: Samples
+    error: Callable[[Engine], float]
 
 
 def check_request(precision: str, tolerance: float) -> None:
@@ -60,6 +63,7 @@ def convert(
     samples: Samples,
     expected: Samples,
     tolerance: float,
+    judge: Judge | None = None,
 ) -> Conversion:
     """`expected` are the original's outputs. The result may be beyond `tolerance`."""
     if (present := precision_of(model)) != "fp32":
@@ -74,12 +78,14 @@ def convert(
     def measured(converted: ir.Model, note: str = "") -> Conversion:
         _restore_signature(converted, source)
         engine = compile_model(converted, name=name)
-        return Conversion(converted, engine, deviations_of(engine, samples, expected), note)
+        found = deviations_of(engine, samples, expected)
+        error = judge.error(engine) if judge else worst(found)
+        return Conversion(converted, engine, found, error, note)
 
     try:
         if precision == "int8":
-            with tempfile.TemporaryDirectory(prefix="jitserve-int8-") as folder:
-                return _to_int8(source, samples, tolerance, measured, Path(folder))
+            own = [each for n, each in enumerate(samples, 1) if n % HELD_OUT]
+            return _to_int8(source, judge.calibration if judge else own, tolerance, measured)
         if precision == "fp16":
             from jitserve_engines.tools.float16 import to_float16  # Slow to import.
 
@@ -95,29 +101,29 @@ def convert(
 
 def _to_int8(
     model: ir.Model,
-    samples: Samples,
+    calibration: Samples,
     tolerance: float,
     measured: Callable[[ir.Model, str], Conversion],
-    folder: Path,
 ) -> Conversion:
-    """All ops that have weights, or else as many of the safest as the tolerance allows."""
-    from jitserve_engines.tools.int8 import Quantiser  # Slow to import.
-    from jitserve_engines.tools.sensitivity import safest_first
+    """All ops that gain by it, or else as many of the safest as the tolerance allows."""
+    from jitserve_engines.tools.int8.planning import Planner  # Slow to import.
+    from jitserve_engines.tools.int8.sensitivity import safest_first
+    from jitserve_engines.tools.int8.writing import quantised
 
-    calibration = [each for n, each in enumerate(samples, 1) if n % _HELD_OUT]
-    quantiser = Quantiser(model, calibration, folder)
-    nodes = quantiser.candidates
-    if not nodes:
+    planner = Planner(model, calibration)
+    plans = planner.plans
+    if not plans:
         return measured(model, "no op suits int8")
 
     def attempt(count: int) -> Conversion:
-        return measured(quantiser.quantise(nodes[:count]), f"{count} of {len(nodes)} ops in int8")
+        note = f"{count} of {len(plans)} ops in int8"
+        return measured(quantised(planner.model, plans[:count]), note)
 
-    best = attempt(len(nodes))
-    if best.error <= tolerance or len(nodes) == 1:
+    best = attempt(len(plans))
+    if best.error <= tolerance or len(plans) == 1:
         return best
-    nodes = safest_first(quantiser.model, nodes, quantiser.ranges(), _few(samples))
-    fits, exceeds = 0, len(nodes)
+    plans = safest_first(planner.model, plans, planner.savings, few_of(calibration))
+    fits, exceeds = 0, len(plans)
     while exceeds - fits > 1:
         middle = (fits + exceeds) // 2
         if (tried := attempt(middle)).error <= tolerance:
@@ -127,10 +133,11 @@ def _to_int8(
     return best
 
 
-def _few(samples: Samples) -> Samples:
-    """Each is run once for every op."""
+def few_of(samples: Samples) -> Samples:
+    """From all over, for work that runs each many times."""
     size = max(1, *(sum(array.nbytes for array in inputs) for inputs in samples))
-    return samples[: max(1, min(_RANKING_SAMPLES, _RANKING_BYTES // size))]
+    count = max(1, min(_FEW_SAMPLES, _FEW_BYTES // size, len(samples)))
+    return [samples[(2 * n + 1) * len(samples) // (2 * count)] for n in range(count)]
 
 
 def _restore_signature(converted: ir.Model, original: ir.Model) -> None:
