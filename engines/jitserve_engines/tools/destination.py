@@ -113,6 +113,13 @@ class Destination:
         return self.owns_folder or (program.kind == "onnx" and is_related)
 
 
+def write_files(files: Mapping[Path, bytes], folder: Path) -> list[Path]:
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+    return [folder / path for path in files]
+
+
 def _exists(path: Path) -> InputError:
     return InputError(
         f"{path} exists. Write to another place, or ask to replace it "

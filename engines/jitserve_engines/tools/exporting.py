@@ -19,7 +19,7 @@ from jitserve_engines.graph.nodes import SAVED_NAME
 from jitserve_engines.layer import Function, Layer
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Attribute
-from jitserve_engines.tools.destination import Destination
+from jitserve_engines.tools.destination import Destination, write_files
 from jitserve_engines.tools.onnx_writing import declare_rank, infer_ranks, write_models
 from jitserve_engines.verification.sample_file import (
     Sample,
@@ -67,10 +67,7 @@ def save(
     further = destination.lacking(beside or {})
 
     def fill(folder: Path) -> list[Path]:
-        for path, content in further.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(content)
-        written = [folder / path for path in further]
+        written = write_files(further, folder)
         written += write_models(models, attributes, folder, destination.prefix)
         if samples and destination.owns_folder:
             written.append(folder / destination.samples_name)

@@ -34,7 +34,13 @@ class Change:
 
 
 def optimize_function(
-    name: str, model: ir.Model, engine: Engine, precision: str, samples: Samples, tolerance: float, judge: Judge | None = None
+    name: str,
+    model: ir.Model,
+    engine: Engine,
+    precision: str,
+    samples: Samples,
+    tolerance: float,
+    judge: Judge | None = None,
 ) -> Change:
     """`engine` runs `model`. Without samples, inputs are invented and int8 is not tried."""
     notes = []

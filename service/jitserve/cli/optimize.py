@@ -1,7 +1,6 @@
 """`jitserve optimize`."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,16 +10,19 @@ from jitserve.cli.export import print_written
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
 from jitserve.logs import printable
 from jitserve.progress import showing_progress
-from jitserve.tables import human_bytes, print_table
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:
+    from jitserve.cli.optimizing.parts import Part
     from jitserve_engines.formats import LayerFiles
     from jitserve_engines.layer import Function
     from jitserve_engines.tensors.signature import Array
-    from jitserve_engines.tools.optimizing import Change
+    from jitserve_engines.tools.destination import Destination
 
-_SAMPLES_HELP = "One call's inputs (.npz, .npy, .json), a folder of them, or FUNCTION=either."
+_SAMPLES_HELP = (
+    "Images or texts for the model's task, one call's inputs (.npz, .npy, .json), a folder of "
+    "either, or FUNCTION=inputs."
+)
 
 
 @showing_progress("optimizing")
@@ -29,43 +31,63 @@ def optimize(
     out: Out,
     precision: Annotated[str, typer.Option(help="fp32, fp16 or int8.")],
     samples: Annotated[list[str] | None, typer.Option(help=f"{_SAMPLES_HELP} Repeatable.")] = None,
-    tolerance: Annotated[float, typer.Option(help="The most relative error of an output.")] = 0.02,
+    tolerance: Annotated[
+        float, typer.Option(help="The most error of the task or an output.")
+    ] = 0.02,
     overwrite: Overwrite = False,
     prefix: Prefix = None,
     exclude: Exclude = None,
 ) -> None:
     """Write a layer in another precision, unless that changes its outputs too much."""
-    from jitserve_engines import formats
-    from jitserve_engines.compiler import compiling
-    from jitserve_engines.formats.versions import find_files
-    from jitserve_engines.layer import Function
-    from jitserve_engines.tools import exporting, optimizing
+    from jitserve.cli.optimizing.parts import open_part
+    from jitserve.cli.optimizing.pipeline import open_pipeline
+    from jitserve.cli.optimizing.samples import are_for_a_task
+    from jitserve.cli.optimizing.through_task import optimize_task
     from jitserve_engines.tools.destination import Destination
-    from jitserve_engines.tools.precision import check_request, require_within
+    from jitserve_engines.tools.precision import check_request
 
     check_request(precision, tolerance)
-    files = find_files(path, prefix)
-    saved = formats.read_layer(files, exclude or ())
-    destination = Destination.parse(out, overwrite)
-    destination.check(saved.functions)
-    models = exporting.lowered(saved)
-    functions = {n: Function(n, compiling.compile_model(m, name=n)) for n, m in models.items()}
+    destination, opening = Destination.parse(out, overwrite), (Path(path), prefix, exclude or ())
+    if samples and are_for_a_task(samples):
+        places = list(map(Path, samples))
+        written = optimize_task(open_pipeline(*opening), places, destination, precision, tolerance)
+    else:
+        written = _optimize_layer(open_part(*opening), samples, destination, precision, tolerance)
+    print_written(written)
+
+
+def _optimize_layer(
+    part: "Part",
+    samples: Sequence[str] | None,
+    destination: "Destination",
+    precision: str,
+    tolerance: float,
+) -> list[Path]:
+    from jitserve.cli.optimizing import report
+    from jitserve_engines.tools import optimizing
+    from jitserve_engines.tools.precision import require_within
+
+    part.check(destination)
+    files, models, functions = part.files, part.models, part.functions
     calls = _given_samples(samples, functions) if samples else _stored_samples(files, functions)
     if precision == "int8" and not any(calls.values()):
         raise InputError(
-            "int8 needs the inputs of some typical calls. Give them with --samples, or store "
-            "them with `jitserve verify --input FILE --store`."
+            "int8 needs some typical images, texts or inputs. Give them with --samples, or store "
+            "inputs with `jitserve verify --input FILE --store`."
         )
     changes = {}
     for name, function in functions.items():
         arguments = function.engine, precision, calls[name], tolerance
         changes[name] = optimizing.optimize_function(name, models[name], *arguments)
-    _report(changes, {name: len(each) for name, each in calls.items()})
+    report.print_changes(changes, {name: len(each) for name, each in calls.items()})
+    report.print_errors(changes)
     optimizing.require_some_effect(changes, precision)
     for name, change in changes.items():
         require_within(name, change.conversion, precision, tolerance)
-    converted = {name: change.conversion.model for name, change in changes.items()}
-    print_written(exporting.save(converted, saved.attributes, destination))
+    for name, change in changes.items():
+        if calls[name]:
+            report.warn_if_no_faster(printable(f"'{name}'"), *change.seconds, precision)
+    return part.save({name: each.conversion.model for name, each in changes.items()}, destination)
 
 
 def _stored_samples(
@@ -125,30 +147,3 @@ def _files(place: Path) -> list[Path]:
     if found := sorted(file for file in place.glob("[!.]*") if file.suffix.lower() in SUFFIXES):
         return found
     raise InputError(f"{place} has no samples: expected {', '.join(SUFFIXES)} files.")
-
-
-def _report(changes: Mapping[str, "Change"], sample_counts: Mapping[str, int]) -> None:
-    rows = [
-        (name, str(sample_counts[name]), _size(change), _speed(change), change.notes)
-        for name, change in changes.items()
-    ]
-    print_table(("function", "samples", "size of weights", "time of a call (speed)", "notes"), rows)
-    print_table(("function", "output", "relative error", "largest difference"), _errors(changes))
-
-
-def _size(change: "Change") -> str:
-    return " -> ".join(map(human_bytes, change.weight_bytes))
-
-
-def _speed(change: "Change") -> str:
-    before, after = change.seconds
-    if math.isnan(before) or not after:
-        return "not measured"
-    return f"{1000 * before:.3g} ms -> {1000 * after:.3g} ms ({before / after:.2f}x)"
-
-
-def _errors(changes: Mapping[str, "Change"]) -> Iterator[tuple[str, ...]]:
-    for name, change in changes.items():
-        conversion = change.conversion
-        for spec, each in zip(conversion.engine.outputs, conversion.deviations, strict=True):
-            yield name, spec.name, f"{each.relative:.3g}", f"{each.largest:.3g}"

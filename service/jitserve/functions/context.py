@@ -114,10 +114,13 @@ class Context:
         left = self._frame.order.expires_at - monotonic()
         return 0.0 if self._frame.has_ended else max(0.0, left)
 
+    def _task_steps(self, name: str) -> object:
+        return self._frame.find(name, waits=True).result().task_steps
+
 
 def steps_of(context: Context, name: str) -> object:
     """For built-in tasks: those of the very version that `context.call(name)` reaches."""
-    return context._frame.find(name, waits=True).result().task_steps
+    return context._task_steps(name)
 
 
 async def _awaited(future: "Future[Any]") -> Any:

@@ -40,6 +40,11 @@ class TaskFiles:
     _contents: dict[Path, bytes | str] = field(default_factory=dict)
     """A file's bytes, or why it cannot be read."""
 
+    @property
+    def contents(self) -> dict[Path, bytes]:
+        """Of the files that have been read."""
+        return {path: each for path, each in self._contents.items() if isinstance(each, bytes)}
+
     def names(self, folder: Path) -> tuple[str, ...]:
         """Of the files in it, sorted. A folder that cannot be listed has none."""
         if folder not in self._listings:
