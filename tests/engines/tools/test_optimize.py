@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from typer.testing import CliRunner
 
@@ -151,3 +152,48 @@ def test_what_cannot_be_converted_is_refused_with_the_reason(mlp, tmp_path):
 def test_no_kind_of_difference_escapes_the_error_measure(expected, got, error):
     (found,) = deviations([[np.array(expected)]], [[np.array(got)]])
     assert found.relative == pytest.approx(error)
+
+
+def convolutions(g):
+    """Dense, depthwise and pointwise ones, with what lies between them in mobile networks."""
+    random = np.random.default_rng(0)
+
+    def conv(x, *shape, **attributes):
+        weight = random.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype("float32")
+        return g.op("Conv", x, weight, random.normal(0, 0.1, shape[0]).astype("f"), **attributes)
+
+    x = g.op("Relu", conv(g.input("x", "float32", [-1, 32, -1, -1]), 96, 32, 3, 3, strides=[2, 1]))
+    wide = g.op("HardSwish", conv(conv(x, 96, 1, 3, 3, group=96, pads=[1] * 4), 192, 96, 1, 1))
+    norm = g.op("BatchNormalization", wide, *random.uniform(0.5, 1.5, (4, 192)).astype("f"))
+    gated = norm * g.op("Sigmoid", g.op("GlobalAveragePool", norm))
+    shift = random.normal(size=(96, 1, 1)).astype("f")
+    g.output("y", g.op("Tanh", conv(gated, 96, 192, 1, 1) + x) - shift)
+
+
+def test_convolutions_get_integer_kernels_and_weights_that_cannot_saturate(tmp_path):
+    source, out = save(tmp_path / "in/model.onnx", convolutions), tmp_path / "out"
+    np.save(tmp_path / "x.npy", RANDOM.normal(size=(4, 32, 16, 16)).astype("float32"))
+    result = optimize(source, out, "int8", "--samples", tmp_path / "x.npy", "--tolerance", 0.05)
+    assert "3 of 3 ops in int8" in result.output, result.exception
+    function, x = jitserve.load(out).function("forward"), RANDOM.normal(size=(3, 32, 11, 7))
+    assert relative(function(x)[0], jitserve.load(source)(x)[0]) < 0.05
+    assert function.traits.mixes_rows is None
+    compiled = function.engine.compiled
+    run = onnx.load_from_string(bytes(compiled.store.read(compiled.optimised)))
+    kernels = [node.op_type for node in run.graph.node]
+    assert (kernels.count("QLinearConv"), kernels.count("MatMulIntegerToFloat")) == (1, 2)
+    stored = map(onnx.numpy_helper.to_array, onnx.load(out / "model.onnx").graph.initializer)
+    assert max(np.abs(each.astype(int)).max() for each in stored if each.dtype == "int8") == 64
+
+
+def test_a_loud_channel_does_not_drown_the_others(tmp_path):
+    loudness = np.where(np.arange(64) == 3, 100, 1).astype("float32")
+
+    def build(g):
+        g.output("y", g.input("x", "float32", [-1, 64]) @ (WEIGHTS[0] / loudness[:, None]))
+
+    source, out = save(tmp_path / "in/model.onnx", build), tmp_path / "out"
+    np.save(tmp_path / "x.npy", X * loudness)
+    assert not optimize(source, out, "int8", "--samples", tmp_path / "x.npy").exit_code
+    new = RANDOM.normal(size=(64, 64)) * loudness
+    assert relative(jitserve.load(out)(new)[0], jitserve.load(source)(new)[0]) < 0.05

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from jitserve.cli.optimizing import report
 from jitserve.cli.optimizing.measures import MEASURES
 from jitserve.cli.optimizing.pipeline import open_pipeline
 from jitserve.cli.optimizing.samples import read_queries, read_texts
+from tests import pages
 from tests.engines.tools.test_optimize import optimize
 from tests.onnx_models import save
+from tests.published import published
 from tests.service.tasks import text_models
 from tests.service.tasks.stand_ins import COLOURS, colour_classifier, encoded
 
@@ -53,17 +56,15 @@ def answer(folder, function, **arguments):
     return open_pipeline(folder).run(function, arguments, {})
 
 
-def test_a_classifier_is_calibrated_on_images_and_its_copy_serves_the_task(photos, serve, tmp_path):
+def test_a_classifier_is_calibrated_on_images_and_its_copy_has_the_task(photos, tmp_path):
     out = tmp_path / "out"
     result = optimize(colour_classifier(tmp_path / "colours"), out, "int8", "--samples", photos)
     assert re.search(r"colours +9 .* 1 of 1 ops in int8", result.output), result.exception
     assert "on 3 images that calibration did not see" in result.output
     assert "3 of 3 best classes are the same" in result.output
     assert re.search(r"processor time for each: .* ms -> .* ms \(\d+\.\d+x\)", result.output)
-    server = serve(out)
-    reply = server.post("/v1/models/out/functions/predict", files={"image": encoded(RED)})
-    assert reply.json()["outputs"]["result"][0]["label"] == "red"
-    assert server.get("/v1/models/out").json()["functions"]["forward"]["precision"] == "int8"
+    assert answer(out, "predict", image=encoded(RED))[0]["label"] == "red"
+    assert jitserve.load(out).function("forward").traits.precision == "int8"
 
 
 def test_what_only_the_unseen_images_show_fails_the_conversion(tmp_path):
@@ -186,3 +187,24 @@ def test_it_says_when_int8_gains_no_speed(after, lacks_vnni, monkeypatch, capsys
     said = capsys.readouterr().out
     assert ("gains no speed" in said) == (after > 0.9)
     assert ("lacks VNNI" in said) == (after > 0.9 and lacks_vnni)
+
+
+@pytest.mark.slow
+def test_ocr_s_parts_are_calibrated_together_on_pages_and_still_read(serve, tmp_path):
+    source, out, folder = tmp_path / "models", tmp_path / "out", tmp_path / "pages"
+    shutil.copytree(published("ppocrv4_det").parent, source)
+    shutil.copy(published("ppocr_alphabet"), source)
+    folder.mkdir()
+    for number in range(4):
+        pages.draw(pages.sentences(4, number, most_words=4), width=440).save(
+            folder / f"{number}.png"
+        )
+    result = optimize(source, out, "int8", "--samples", folder, "--tolerance", 0.5)
+    assert "words are the same" in result.output and not result.exit_code, result.exception
+    server, lines = serve(out), pages.sentences(3, seed=100, most_words=4)
+    upload = {"image": pages.encoded(pages.draw(lines, width=440))}
+    read = server.post("/v1/models/ocr/functions/read", files=upload).json()["outputs"]["result"]
+    assert pages.accuracy(lines, [line["text"] for line in read]) > 0.95
+    for part in ("det", "rec"):
+        described = server.get(f"/v1/models/ch_PP-OCRv4_{part}_infer").json()
+        assert described["functions"]["forward"]["precision"] == "int8"
