@@ -40,7 +40,7 @@ class Product:
         """Roughly what int8 saves on so many rows of results. It may be negative."""
         inputs, _, outputs = self.weight.shape
         moving = (inputs + outputs) * (_PIXEL_COST if self.kernel else _VALUE_COST)
-        return rows * (self.weight.size * (1 - _INTEGER_COST) - moving)
+        return float(rows * (self.weight.size * (1 - _INTEGER_COST) - moving))
 
 
 def product_of(node: ir.Node) -> Product | None:

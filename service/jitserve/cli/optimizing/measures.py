@@ -93,7 +93,7 @@ def _twins(old: Sequence[Any], new: Sequence[Any]) -> list[tuple[Any, Any]]:
         likeness = (shared + 1e-9) / (areas(own) + areas(bounds) - shared + 1e-9)
         likeness *= is_free & (classes == each.get("id", 0))
         if likeness.max(initial=0) >= _SAME_BOX:
-            is_free[best := likeness.argmax()] = False
+            is_free[best := int(likeness.argmax())] = False
             twins.append((each, new[best]))
         else:
             twins.append((each, None))

@@ -100,7 +100,7 @@ def open_pipeline(path: Path, prefix: str | None = None, exclude: Collection[str
     sources = [first_version(model) for model in models.values() if not joins_parts(model)]
     parts = [open_part(source.path, exclude=exclude) for source in sources if source.has_layer]
     settings = joined.settings if joined else ModelSettings()
-    names = {role: _name_of(role, parts, settings, path) for role in (*NEEDED, *OPTIONAL)}
+    names = {str(role): _name_of(role, parts, settings, path) for role in (*NEEDED, *OPTIONAL)}
     found = find_task(TaskSource(TASK, path, options={"task": TASK, **names}))
     files = settings_files(joined.path) if joined else []
     return Pipeline(
