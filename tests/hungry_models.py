@@ -47,10 +47,38 @@ GRAPHS = {
     }""",
     "ones": f"(int64[1] n) => (float[m] y) {{ {_ONE} y = Expand(one, n) }}",
 }
+_ONES = f"{_ONE} ones = Expand(one, n)"
+# For n floats in the arena, each takes at least twice as much from the heap. It gives n.
+ON_THE_HEAP = {
+    "non_zero": f"""(int64[1] n) => (int64 y) {{ {_ONES}
+        axes = Constant<value = int64[3] {{0, 1, 2}}>()
+        deep = Unsqueeze(ones, axes)
+        found = NonZero(deep)
+        first = Constant<value = int64 {{0}}>()
+        row = Gather(found, first)
+        y = Size(row)
+    }}""",
+    "unique": f"""(int64[1] n) => (int64 y) {{ {_ONES}
+        values, firsts, inverse = Unique(ones)
+        y = Size(inverse)
+    }}""",
+    "top_k": f"""(int64[1] n) => (int64 y) {{ {_ONES}
+        values, order = TopK(ones, n)
+        y = Size(order)
+    }}""",
+    "strings": f"""(int64[1] n) => (int64 y) {{
+        text = Constant<value = string[1] {{"{"a" * 1000}"}}>()
+        texts = Tile(text, n)
+        hits = RegexFullMatch<pattern = "b">(texts)
+        misses = Not(hits)
+        found = NonZero(misses)
+        y = Size(found)
+    }}""",
+}
 
 
 def save_all(root):
-    for name, text in GRAPHS.items():
+    for name, text in (GRAPHS | ON_THE_HEAP).items():
         save(root / name / "model.onnx", text)
     return root
 

@@ -110,6 +110,20 @@ def test_a_size_that_is_a_value_is_held_to_the_limit(server, model):
     assert answer(take(server, model, MIB)) == 1
 
 
+@pytest.mark.parametrize(
+    ("model", "too_many", "many"),
+    [
+        ("non_zero", 20_000_000, 1_000_000),
+        ("unique", 10_000_000, 200_000),
+        ("top_k", 40_000_000, 400_000),
+        ("strings", 1_000_000, 20_000),
+    ],
+)
+def test_what_an_op_takes_outside_the_arena_is_held_to_the_limit(server, model, too_many, many):
+    assert_too_large(post(server, f"{model}.forward", n=[too_many]))
+    assert answer(post(server, f"{model}.forward", n=[many])) == many
+
+
 def test_a_size_that_onnxruntime_itself_refuses_is_too_large_as_well(server):
     assert take(server, "tile", 8 << 30).status_code == 413
 

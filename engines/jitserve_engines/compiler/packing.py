@@ -19,6 +19,7 @@ from jitserve_engines.corrections import (
     bfloat16,
     guards,
     half_casts,
+    heap,
     quantised,
     seeding,
     specification,
@@ -114,11 +115,15 @@ def _normalise(model: ir.Model) -> None:
 
 def _edit_for_cpu(model: ir.Model) -> bool:
     """Make the edits that would only hinder other devices. False if it needs none."""
-    has_branched = guards.answer_empty_einsums(model)
+    edits = [guards.answer_empty_einsums(model), _keep_roundings(model), heap.limit(model)]
+    return any(edits)
+
+
+def _keep_roundings(model: ir.Model) -> bool:
     nodes = list(all_nodes(model.graph))
     is_quantised = any(node.op_type in quantised.OPS for node in nodes)
     if not is_quantised and not half_casts.may_have_any(model.graph, nodes):
-        return has_branched
+        return False
     with inferred_types(model):
         quantised.keep_exact(model)
         half_casts.keep_rounding(model)

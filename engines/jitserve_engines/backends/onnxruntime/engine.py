@@ -16,7 +16,7 @@ from jitserve_engines.backends.onnxruntime.fallback import PlainSession
 from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
 from jitserve_engines.backends.onnxruntime.workspaces import Workspaces
 from jitserve_engines.errors import Error, InputError
-from jitserve_engines.runtime import marshalling
+from jitserve_engines.runtime import heap, marshalling
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import release_heap
@@ -48,6 +48,7 @@ class OrtEngine:
         names = [argument.name for argument in session.get_inputs()]
         self._input_names = [name for name in names if name != marshalling.KEY]
         self._hidden_names = [name for name in names if name == marshalling.KEY]
+        self._heap_names = [each.name for each in session.get_overridable_initializers()]
         results = session.get_outputs()[: len(self.outputs)]
         self._output_names = [argument.name for argument in results]
         self._needs_marshalling = marshalling.needed(compiled)
@@ -62,7 +63,7 @@ class OrtEngine:
             seed = secrets.randbits(64)  # A second try must draw what the first one drew.
         if run is None:
             try:
-                return self._execute(inputs, None, seed, self._session)
+                return self._execute(inputs, None, seed, self._session, 0)
             except InputError:  # It may yet be answered, with more memory or fewer optimisers.
                 run = Run(all_cores=False, waits=False)
         if run.cancelled:
@@ -105,7 +106,7 @@ class OrtEngine:
         return self._plain.retry(refusal, inputs, run, execute)
 
     def _execute(
-        self, inputs: Sequence[Array], options: Any, seed: int | None, session: Any
+        self, inputs: Sequence[Array], options: Any, seed: int | None, session: Any, allowance: int
     ) -> list[Array]:
         given = (
             marshalling.marshal_inputs(self.inputs, inputs) if self._needs_marshalling else inputs
@@ -113,6 +114,8 @@ class OrtEngine:
         feed = dict(zip(self._input_names, given, strict=True))
         if self._hidden_names:
             feed |= marshalling.key_feed(self._hidden_names, seed)
+        if allowance and self._heap_names:
+            feed |= heap.feed(self._heap_names, allowance, given)
         try:
             # The Python wrapper's checks would add a third to the time of a tiny function.
             outputs: list[Array] = session._sess.run(self._output_names, feed, options)

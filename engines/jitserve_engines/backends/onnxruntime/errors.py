@@ -11,6 +11,7 @@ from jitserve_engines.errors import (
     TooLargeError,
     UnsupportedError,
 )
+from jitserve_engines.runtime import heap
 from jitserve_engines.tensors.signature import Array, TensorSpec
 
 _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
@@ -34,7 +35,7 @@ def load_error(function: str, error: Exception) -> LoadError:
 def run_error(error: Exception, specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> Error:
     """A graph that loaded fails on the CPU only on its inputs or on memory."""
     message = str(error)
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(message) or heap.refused_bytes(error):
         return _too_large(specs, inputs)
     nodes = list(_NODE.finditer(message))
     if not nodes:

@@ -14,8 +14,8 @@ from jitserve_engines.runtime.memory import ScratchMeter
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array, TensorSpec
 
-Execute = Callable[[Any], list[Array]]
-"""Runs one call on the session that it is given."""
+Execute = Callable[[Any, int], list[Array]]
+"""Runs one call on a session, with the bytes that an op may take from the heap, or 0 for any."""
 
 
 class Workspace:
@@ -32,10 +32,10 @@ class Workspace:
         self.scratch = ScratchMeter()
         self._function = function
 
-    def run(self, execute: Execute) -> list[Array]:
+    def run(self, execute: Execute, allowance: int = 0) -> list[Array]:
         started = self.scratch.start()
         try:
-            return execute(self.session)
+            return execute(self.session, allowance)
         finally:
             self.scratch.stop(started, self.measure)
 

@@ -1,0 +1,117 @@
+"""Numbers of bytes or entries: known at load, or else computed by a call, in floats so that they
+cannot overflow. Nodes are added only for what is asked for in the end."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.guards.facts import Count, Operand
+from jitserve_engines.graph.reading import constant_of
+
+_FLOAT = ir.DataType.FLOAT
+
+
+class Amount:
+    def __init__(
+        self, editor: Editor, source: float | Callable[[], ir.Value], most: float = math.inf
+    ) -> None:
+        self._editor, self._source = editor, source
+        self.known = None if callable(source) else source
+        self.most = most if self.known is None else self.known
+
+    @functools.cached_property
+    def value(self) -> ir.Value:
+        source = self._source
+        return source() if callable(source) else self._editor.constant(source, _FLOAT)
+
+    def __add__(self, other: "Amount | float") -> "Amount":
+        other = self._amount(other)
+        if 0 in (self.known, other.known):
+            return other if self.known == 0 else self
+        return self._combined("Add", operator.add, other)
+
+    def __mul__(self, other: "Amount | float") -> "Amount":
+        other = self._amount(other)
+        if 0 in (self.known, other.known):
+            return self._amount(0)
+        return self._combined("Mul", operator.mul, other)
+
+    def __pow__(self, exponent: float) -> "Amount":
+        return self._combined("Pow", operator.pow, self._amount(exponent))
+
+    def __truediv__(self, other: "Amount") -> "Amount":
+        """By at least 1."""
+        divisor = other.at_least(1)
+        if divisor.known is not None:
+            return self * (1 / divisor.known)
+        return Amount(self._editor, lambda: self._editor.op("Div", [self.value, divisor.value]))
+
+    def at_most(self, other: "Amount | float") -> "Amount":
+        return self._combined("Min", min, self._amount(other))
+
+    def at_least(self, other: "Amount | float") -> "Amount":
+        return self._combined("Max", max, self._amount(other))
+
+    def _combined(self, op_type: str, at_load: Callable[..., float], other: "Amount") -> "Amount":
+        editor, most = self._editor, at_load(self.most, other.most)
+        if self.known is not None and other.known is not None:
+            return Amount(editor, most)
+        return Amount(editor, lambda: editor.op(op_type, [self.value, other.value]), most)
+
+    def _amount(self, other: "Amount | float") -> "Amount":
+        return other if isinstance(other, Amount) else Amount(self._editor, other)
+
+
+class Amounts:
+    """Makes them for one model."""
+
+    def __init__(self, editor: Editor, graph: ir.Graph) -> None:
+        self.editor = editor
+        self._graph = graph
+        self.has_hidden_inputs = False
+
+    def of(self, count: Count | float) -> Amount:
+        if not isinstance(count, Count):
+            return Amount(self.editor, count)
+        if count.known is not None:
+            return Amount(self.editor, count.known)
+        return self.computed(lambda: count.value)
+
+    def computed(self, scalar: Callable[[], ir.Value]) -> Amount:
+        return Amount(self.editor, lambda: self.editor.op("Cast", [scalar()], to=_FLOAT))
+
+    def largest(self, operand: Operand) -> Amount:
+        """Of its entries, and at least 0."""
+        if (known := constant_of(operand.value)) is not None:
+            return self.of(float(known.max(initial=0)))
+        return self.largest_computed(lambda: operand.value)
+
+    def largest_computed(self, tensor: Callable[[], ir.Value]) -> Amount:
+        op, constant = self.editor.op, self.editor.constant
+
+        def reduce() -> ir.Value:
+            flat = op("Reshape", [op("Cast", [tensor()], to=_FLOAT), constant([-1])])
+            return op(
+                "ReduceMax", [op("Concat", [flat, constant([0], _FLOAT)], axis=0)], keepdims=0
+            )
+
+        return Amount(self.editor, reduce)
+
+    def hidden(self, name: str, default: float = 0) -> Amount:
+        """An input that a run may leave out."""
+
+        def declare() -> ir.Value:
+            if name not in self._graph.initializers:
+                tensor = ir.tensor(np.array(default, np.float32), name=name)
+                value = ir.val(name, _FLOAT, ir.Shape([]), const_value=tensor)
+                self._graph.inputs.append(value)
+                self._graph.register_initializer(value)
+                self.has_hidden_inputs = True
+            return self._graph.initializers[name]
+
+        return Amount(self.editor, declare)

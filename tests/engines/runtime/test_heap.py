@@ -1,0 +1,59 @@
+"""What a kernel takes outside its arena is reserved before it runs."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import jitserve
+from jitserve_engines.runtime import ledger
+from jitserve_engines.runtime.engine import Run
+from tests.heap_cases import CASES, Case, N, floats, given
+
+
+@pytest.fixture
+def reserved(monkeypatch):
+    """The sizes of the reservations for the heap. The arena's are larger."""
+    sizes = []
+
+    def reserve_if_free(nbytes):
+        sizes.extend([nbytes] if 0 < nbytes < 1 << 40 else [])
+        return ledger.Reservation(nbytes)
+
+    monkeypatch.setattr(ledger, "reserve_if_free", reserve_if_free)
+    return sizes
+
+
+def engine_of(case, folder):
+    onnx.save(case.model(), folder / "model.onnx")
+    return jitserve.load(folder / "model.onnx").function("forward").engine
+
+
+def run(engine, case):
+    return engine.run(list(case.feed().values()), Run())[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_run_reserves_for_the_heap_and_gives_the_same_answer(name, reserved, tmp_path):
+    case = CASES[name]
+    engine = engine_of(case, tmp_path)
+    reserved.clear()
+    plain = onnxruntime.InferenceSession(case.model().SerializeToString()).run(None, case.feed())
+    np.testing.assert_array_equal(run(engine, case), plain[0])
+    assert max(reserved) > ledger.TRIFLE_BYTES
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("NonZero", [lambda: np.eye(1024, dtype=bool)]),
+        Case("NonZero", [floats(0, 3)]),
+        Case("TopK", [floats(N), given([5])], results=2),
+        Case("Tile", [lambda: np.array(["a" * 100_000, *"b" * 1000], object), given([2])]),
+    ],
+)
+def test_large_inputs_that_need_little_reserve_nothing(case, reserved, tmp_path):
+    engine = engine_of(case, tmp_path)
+    reserved.clear()
+    run(engine, case)
+    assert not reserved
