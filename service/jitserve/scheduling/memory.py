@@ -9,11 +9,13 @@ from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.memory_queue import MemoryQueue
 from jitserve.scheduling.shared import Table
 from jitserve.scheduling.unread import UnreadReplies
+from jitserve_engines.runtime.cores import usable_cores
 from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 from jitserve_engines.runtime.memory import release_heap
 
 _TICK_SECONDS = 0.05
 _URGENT_TICK_SECONDS = 0.01
+_MOST_GROWTH_A_TICK = 256 << 20  # On one core.
 _SURVEY_SECONDS = 0.25
 _IDLE_SURVEY_SECONDS = 2.0
 _RELIEF_SECONDS = 0.25
@@ -30,7 +32,8 @@ class Memory:
         self.on_shortage: list[Callable[[int], None]] = [self.unread.give_back]
         """Each gets the bytes that are wanted, a few times a second while any are."""
         self.on_tick: list[Callable[[], bool | None]] = [self.unread.count, self.queue.serve]
-        """Each is called after every measurement. If one returns true, the next comes sooner."""
+        """Each is called after every measurement. It returns true if memory may be growing."""
+        self._safe_bytes = _MOST_GROWTH_A_TICK * usable_cores()
         self._received_bytes = 0
         self._surveyed_at = self._relieved_at = self._collected_at = 0.0
         self._surveyed_bytes = (0, 0)
@@ -68,10 +71,10 @@ class Memory:
         seconds = _TICK_SECONDS
         try:
             self.budget.measure()
-            for step in self.on_tick:
-                if step():
-                    seconds = _URGENT_TICK_SECONDS
-            self._relieve_and_survey(is_urgent=seconds == _URGENT_TICK_SECONDS)
+            is_urgent = any([step() for step in self.on_tick])  # noqa: C419  # All must run.
+            if is_urgent and (self.queue.waits or self.budget.spare < self._safe_bytes):
+                seconds = _URGENT_TICK_SECONDS
+            self._relieve_and_survey(is_urgent)
         finally:
             asyncio.get_running_loop().call_later(seconds, self._tick)
 

@@ -16,6 +16,7 @@ from jitserve.functions.processes.frame import RemoteFrame
 from jitserve.functions.processes.leaks import Allowance
 from jitserve.functions.processes.link import Line, MainLine
 from jitserve.functions.processes.messages import Kind, Message, Setup
+from jitserve.functions.processes.progress import Progress, ProgressTable
 from jitserve.functions.processes.values import Failure, flatten, restore, seal, unseal
 from jitserve.functions.running import run
 
@@ -23,12 +24,20 @@ _CLOCKS_ARE_SHARED = hasattr(time, "pthread_getcpuclockid")  # One thread can re
 
 
 class Calls:
-    def __init__(self, setup: Setup, code: Code, main: MainLine, sockets: socket.socket) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        code: Code,
+        main: MainLine,
+        sockets: socket.socket,
+        progress: ProgressTable,
+    ) -> None:
         """New lines come through `sockets`."""
         self._setup = setup
         self._code = code
         self._main = main
         self._sockets = sockets
+        self._progress = progress
         self._allowance = Allowance()
         self._frames: dict[int, RemoteFrame] = {}
         self._clocks: dict[int, Callable[[], float]] = {}
@@ -40,7 +49,7 @@ class Calls:
             case Kind.ANSWER:
                 self._main.take_answer(message)
             case Kind.LINE:
-                self._add_line()
+                self._add_line(self._progress.of_line(message.call))
             case Kind.END if frame:
                 frame.end()
             case Kind.WITHDRAW if frame:
@@ -55,28 +64,30 @@ class Calls:
             case Kind.TRIM:
                 self._main.outgoing.trim()
 
-    def _add_line(self) -> None:
+    def _add_line(self, progress: Progress) -> None:
         _, (descriptor,), _, _ = socket.recv_fds(self._sockets, 1, 1)
         os.set_inheritable(descriptor, False)
         line = Line(socket.socket(fileno=descriptor), self._main.incoming, self._main.outgoing)
-        threading.Thread(target=self._serve, args=[line], name="jitserve-python").start()
+        threading.Thread(target=self._serve, args=[line, progress], name="jitserve-python").start()
 
-    def _serve(self, line: Line) -> None:
+    def _serve(self, line: Line, progress: Progress) -> None:
         try:
             for message in line.messages:
-                self._answer(line, message)
+                self._answer(line, progress, message)
                 del message  # It holds the call's arrays.
         except ConnectionError:  # The worker has hung up.
             pass
         except Exception:  # Its code has closed the line, or left no memory even for an error.
             os._exit(1)
 
-    def _answer(self, line: Line, message: Message) -> None:
+    def _answer(self, line: Line, progress: Progress, message: Message) -> None:
         call = message.call
         clock = self._clocks[call] = _thread_clock()
         name, *rest = message.value.load(may_import=True)
         try:
-            line.send(Kind.RESULT, call, (flatten(self._run(line, call, name, *rest)), clock()))
+            line.send(
+                Kind.RESULT, call, (flatten(self._run(line, progress, call, name, *rest)), clock())
+            )
             return
         except BaseException as error:
             failure = Failure.of(for_caller(error, f"{self._setup.home.model}.{name}"))
@@ -89,10 +100,19 @@ class Calls:
             line.send(Kind.RESULT, call, (flatten(failure), clock()))
 
     def _run(
-        self, line: Line, call: int, name: str, caller: str | None, flat: dict[str, Any], *rest: Any
+        self,
+        line: Line,
+        progress: Progress,
+        call: int,
+        name: str,
+        caller: str | None,
+        flat: dict[str, Any],
+        *rest: Any,
     ) -> Any:
         order = Order({key: unseal(restore(value)) for key, value in flat.items()}, *rest)
-        frame = self._frames[call] = RemoteFrame(self._setup, call, order, caller, line, self._main)
+        frame = self._frames[call] = RemoteFrame(
+            self._setup, call, order, caller, line, progress, self._main
+        )
         result = run(self._code.definitions[name], frame, self._code.loop)
         return seal(result, self._setup.package, caller)
 

@@ -27,8 +27,8 @@ class Child:
             self._sockets, sockets = socket.socketpair()
             own.enter_context(self._sockets).setblocking(False)
             theirs.enter_context(sockets)
-            files = [own.enter_context(shared_file()) for _ in range(3)]
-            self.outgoing, self.incoming, self._last_words = files
+            files = [own.enter_context(shared_file()) for _ in range(4)]
+            self.outgoing, self.incoming, self.progress, self._last_words = files
             lifeline, held = os.pipe()
             own.callback(os.close, held)
             theirs.callback(os.close, lifeline)

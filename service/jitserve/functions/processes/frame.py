@@ -11,6 +11,7 @@ from jitserve.functions.errors import ended
 from jitserve.functions.frame import Bound, Frame, Opening, Order, Outputs, Peer
 from jitserve.functions.processes.link import Line, MainLine
 from jitserve.functions.processes.messages import Kind, Setup
+from jitserve.functions.processes.progress import Progress
 from jitserve.functions.processes.values import Flat, flatten, restore, seal, unseal
 
 _known_peer: Callable[[bytes], Peer] = functools.lru_cache(256)(pickle.loads)
@@ -27,6 +28,7 @@ class RemoteFrame(Frame):
         order: Order,
         caller: str | None,
         line: Line,
+        progress: Progress,
         main: MainLine,
     ) -> None:
         """`caller` is the package of the function that made the call, if that is a user's."""
@@ -36,13 +38,15 @@ class RemoteFrame(Frame):
         self._caller = caller
         self._number = number
         self._line = line
+        self._progress = progress
         self._main = main
         self._claim = threading.Lock()  # For whichever comes first: `begin` or `withdraw`.
 
     def begin(self) -> None:
-        if self.has_ended or not self._claim.acquire(blocking=False):
+        has_ended = self.has_ended or self._progress.has_ended(self._number)
+        if has_ended or not self._claim.acquire(blocking=False):
             raise ended()
-        self._line.send(Kind.BEGUN, self._number, threading.get_ident())
+        self._progress.begin(self._number, threading.get_ident())
 
     def withdraw(self) -> None:
         if self._claim.acquire(blocking=False):

@@ -18,6 +18,7 @@ from jitserve.functions.invocation import Invocation
 from jitserve.functions.leases import Callee
 from jitserve.functions.processes.channel import Channel
 from jitserve.functions.processes.messages import Kind, Message
+from jitserve.functions.processes.progress import Progress
 from jitserve.functions.processes.values import Failure, flatten, restore
 from jitserve.functions.runner import Done
 from jitserve.functions.servable import PythonFunction
@@ -61,14 +62,19 @@ class Job:
         self.invocation = invocation
         self.profile = profile
         self.done = done
-        self.thread: int | None = None
-        """The one that its code began on."""
+        self.progress: Progress | None = None
+        """Of the line that it was last sent on."""
         self.tries = 0
         self.ended_at = math.inf
         self._questions: dict[int, InnerCalls] = {}
 
     def __str__(self) -> str:
         return f"'{self.invocation.function.label}' (request {self.invocation.call.id})"
+
+    @property
+    def thread(self) -> int | None:
+        """The one that its code began on."""
+        return None if self.progress is None else self.progress.thread_of(self.number)
 
     @property
     def has_begun(self) -> bool:

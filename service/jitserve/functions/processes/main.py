@@ -15,13 +15,14 @@ from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
 from jitserve.functions.processes.calls import Calls
 from jitserve.functions.processes.link import MainLine
 from jitserve.functions.processes.messages import Declared, Imported, Kind, Setup
+from jitserve.functions.processes.progress import ProgressTable
 from jitserve.functions.processes.values import Failure
 from jitserve_engines.runtime.memory import limit_idle_heap, private_bytes
 
 _SWITCH_SECONDS = 0.0005  # Or each answer to an inner call waits 5 ms beside a computing call.
 
 
-def _serve(line: MainLine, sockets: socket.socket) -> None:
+def _serve(line: MainLine, sockets: socket.socket, progress: ProgressTable) -> None:
     setup: Setup = next(line.messages).value.load(may_import=True)
     sys.path[:] = setup.module_path
     logs.configure(setup.log_format, setup.log_level)
@@ -32,7 +33,7 @@ def _serve(line: MainLine, sockets: socket.socket) -> None:
         return
     functions = {n: Declared(each.signature, each.is_async) for n, each in code.definitions.items()}
     line.send(Kind.READY, value=Imported(functions, code.sources, private_bytes()))
-    calls = Calls(setup, code, line, sockets)
+    calls = Calls(setup, code, line, sockets, progress)
     for message in line.messages:
         calls.take(message)
         del message  # It holds an answer's arrays.
@@ -49,7 +50,7 @@ def main() -> None:
     descriptors = list(map(int, sys.argv[1:]))
     for each in descriptors:
         os.set_inheritable(each, False)
-    stream, sockets, incoming, outgoing, last_words, _ = descriptors
+    stream, sockets, incoming, outgoing, progress, last_words, _ = descriptors
     faulthandler.enable(last_words)
     _leave_stopping_to_the_worker()
     limit_idle_heap()
@@ -57,7 +58,8 @@ def main() -> None:
     arenas = ArenaReader(io.FileIO(incoming, "r+")), ArenaWriter(io.FileIO(outgoing, "r+"))
     try:
         with contextlib.suppress(StopIteration, ConnectionError):  # The worker has hung up.
-            _serve(MainLine(socket.socket(fileno=stream), *arenas), socket.socket(fileno=sockets))
+            line = MainLine(socket.socket(fileno=stream), *arenas)
+            _serve(line, socket.socket(fileno=sockets), ProgressTable(io.FileIO(progress, "r+")))
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)

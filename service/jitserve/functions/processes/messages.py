@@ -34,7 +34,7 @@ class Kind(enum.IntEnum):
 
     # To the process:
     SETUP = enum.auto()  # A `Setup`.
-    LINE = enum.auto()  # The socket of a new one has been passed.
+    LINE = enum.auto()  # The socket of a new one has been passed. The call is its number.
     CALL = enum.auto()  # The function's name, the calling function's package, and the `Order`.
     ANSWER = enum.auto()  # To a question, on the line that it came by.
     END = enum.auto()  # Nobody waits for the call.
@@ -44,7 +44,6 @@ class Kind(enum.IntEnum):
     TRIM = enum.auto()
     # To the worker:
     READY = enum.auto()  # An `Imported`.
-    BEGUN = enum.auto()  # The thread.
     WITHDRAWN = enum.auto()
     FIND = enum.auto()  # A question: a function's name.
     INNER_CALLS = enum.auto()  # A question: the name, the calls, and whether a loop is blocked.
@@ -106,6 +105,8 @@ class Packed(NamedTuple):
     def frame(self, kind: Kind, call: int, question: int, blocks: Sequence[Block]) -> bytes:
         """What goes through the socket, once `large` is in those blocks."""
         header = _HEADER.pack(kind, call, question, len(blocks), len(self.small))
+        if not blocks:
+            return header + self.small
         return b"".join([header, *(_BLOCK.pack(*block) for block in blocks), self.small])
 
     def load(self, may_import: bool) -> Any:
@@ -127,7 +128,14 @@ class Parser:
         self._arena = arena
         self._unread = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[Message]:
+    def feed(self, data: bytes) -> Iterable[Message]:
+        if not self._unread and len(data) >= _HEADER.size:
+            kind, call, question, count, size = _HEADER.unpack_from(data)
+            if not count and len(data) == _HEADER.size + size:  # Nearly always.
+                return [Message(kind, call, question, Packed(data[_HEADER.size :], []))]
+        return self._split(data)
+
+    def _split(self, data: bytes) -> Iterator[Message]:
         unread = self._unread
         unread += data
         while len(unread) >= _HEADER.size:

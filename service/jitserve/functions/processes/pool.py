@@ -71,7 +71,7 @@ class ProcessPool:
 
     def place(self, job: Job) -> None:
         """Give a call that has not begun to a process."""
-        job.invocation.on_end = None
+        job.invocation.on_end = job.progress = None
         if not job.is_wanted:
             self._loop.call_soon(job.done, None, ended())
         elif (process := self._choose(job)) is None:

@@ -15,6 +15,7 @@ from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import GRACE_SECONDS, Job
 from jitserve.functions.processes.messages import QUESTIONS, Imported, Kind, Message, Setup
 from jitserve.functions.processes.probes import Probes
+from jitserve.functions.processes.progress import Progress, ProgressTable
 from jitserve.functions.processes.values import Failure, restore
 from jitserve_engines.errors import LoadError
 
@@ -43,7 +44,6 @@ class Process:
         self.jobs: dict[int, Job] = {}
         self.is_ready = False
         self.import_error: Exception | None = None
-        self.has_served = False
         self.probes = Probes()
         self.started_at = self.used_at = monotonic()
         self._setup = setup
@@ -54,9 +54,10 @@ class Process:
             on_failure.callback(child.close)
             on_failure.callback(child.kill)
             self._arenas = ArenaReader(child.incoming), ArenaWriter(child.outgoing)
+            self._progress = ProgressTable(child.progress)
             on_failure.pop_all()
         self._main = Channel(child.stream, *self._arenas, self._take)
-        self._lines: list[Channel] = []
+        self._lines: dict[Channel, Progress] = {}
         self._free_lines: list[Channel] = []
         self.life = asyncio.create_task(self._live())
         _living.add(self)
@@ -64,6 +65,10 @@ class Process:
     @property
     def is_busy(self) -> bool:
         return bool(self.jobs)
+
+    @property
+    def has_served(self) -> bool:
+        return any(progress.was_used for progress in self._lines.values())
 
     @property
     def backlog(self) -> float:
@@ -159,14 +164,15 @@ class Process:
             if not self._free_lines:
                 self._add_line()
             job.send(self._free_lines[-1])
-            self._free_lines.pop()
+            job.progress = self._lines[self._free_lines.pop()]
         except Exception as error:
             self._drop(job, error)
 
     def _add_line(self) -> None:
-        self._lines.append(Channel(self._child.connect(), *self._arenas, self._take))
-        self._main.send(Kind.LINE)
-        self._free_lines.append(self._lines[-1])
+        line, number = Channel(self._child.connect(), *self._arenas, self._take), len(self._lines)
+        self._lines[line] = self._progress.of_line(number)
+        self._main.send(Kind.LINE, number)
+        self._free_lines.append(line)
 
     def _drop(self, job: Job, error: Exception) -> None:
         """For a call that the process knows nothing of."""
@@ -176,7 +182,8 @@ class Process:
 
     def _end(self, job: Job) -> None:
         job.ended_at = monotonic()
-        if self.is_ready:
+        if job.progress is not None:
+            job.progress.end(job.number)
             self._main.send(Kind.END, job.number)
         elif job.number in self.jobs:
             self._drop(job, ended())
@@ -188,8 +195,6 @@ class Process:
                 job.answer(message, channel)
             case kind if kind in QUESTIONS:
                 channel.send(Kind.ANSWER, 0, Failure.of(ended()), message.question)
-            case Kind.BEGUN if job:
-                self._note_begun(job, message.value.load(may_import=False))
             case Kind.RESULT if job:
                 self._free_lines.append(channel)
                 self._finish(job, message)
@@ -207,11 +212,6 @@ class Process:
                 self.replace("memory", "it has grown until no call had memory left")
             case Kind.READY:
                 self._note_import(message)
-
-    def _note_begun(self, job: Job, thread: int) -> None:
-        job.thread, self.has_served = thread, True
-        if not job.is_wanted:  # That news may have overtaken the call.
-            self._main.send(Kind.END, job.number)
 
     def _note_alive(self, cpu_seconds: float, by_call: dict[int, float]) -> None:
         self.probes.note_alive(cpu_seconds)
