@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +87,12 @@ def root(tmp_path_factory):
     for number in (1, 2):
         recorder(root / "split" / str(number), 1000 * number)
     (root / "split" / "jitserve.toml").write_text("[traffic]\n1 = 50\n2 = 50")
+    for number in (1, 2):
+        recorder(folder := root / "pair" / str(number), 1000 * number)
+        shutil.copy(folder / "model.onnx", folder / "model.other.onnx")
+        (folder / "jitserve.toml").unlink()
+    both = STATE + STATE.replace("forward", "other")
+    (root / "pair" / "jitserve.toml").write_text(f"{both}[traffic]\n1 = 50\n2 = 50")
     slow(root / "slow")
     delay(root / "delay")
     cell(root / "cell")
@@ -218,6 +225,18 @@ def test_a_split_chooses_once_for_each_sequence(server, root):
 
 
 @pytest.mark.slow
+def test_all_functions_of_a_sequence_have_one_version(server):
+    """As a transducer's encoder and predictor must."""
+    with jitserve.Client(server.url, "pair", api_key="one") as model:
+        for _ in range(16):
+            with model.sequence() as sequence:
+                assert sequence([[1]]) == sequence.function("other")([[1]])
+    assert step(server, "pair/versions/1", 1, 1, start=True) == [1001]
+    assert "is on version 1" in step(server, "pair/versions/2.other", 1, 1, start=True)
+    assert step(server, "pair.other", 1, 2, start=True, end=True) == [1002]
+    assert step(server, "pair", 1, 2, end=True) == [1001, 1002]
+
+
 def test_a_sequence_keeps_its_versions_signature(server, root):
     assert step(server, "renamed", 1, {"x": [[1]]}, start=True) == [1]
     recorder(root / "renamed", 1000, name="z", settings="")

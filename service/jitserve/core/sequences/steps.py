@@ -149,13 +149,11 @@ class Sequences:
             raise UnavailableError("too many sequences are starting at once. Try again shortly.")
         turn.before = self.records.look(record)
         if step.starts:
-            if not self._catalog.serves(_version(request)):  # The supervisor may be freeing it.
-                host.admit(request, 0)
-            if request.refusal is not None:
-                raise request.refusal
-            if _version(request).dormancy is not None:
-                raise UnavailableError("the model has just left memory. Try again shortly.")
-            request.function = _version(request).function(name)
+            own = self._version_of_sibling(request)
+            if own is not None and own.functions[name].signature.state:
+                _move(request, own)
+            else:
+                self._admit_start(request, host)
             self.records.start(record, _version(request).load_id, _position(request))
             return
         if turn.before.status != Status.OPEN:
@@ -174,18 +172,33 @@ class Sequences:
         request.run = request.function.devices, now, now
         request.reply(request)
 
+    def _admit_start(self, request: Request, host: Host) -> None:
+        name = _signature(request).name
+        if not self._catalog.serves(_version(request)):  # The supervisor may be freeing it.
+            host.admit(request, 0)
+        if request.refusal is not None:
+            raise request.refusal
+        if _version(request).dormancy is not None:
+            raise UnavailableError("the model has just left memory. Try again shortly.")
+        request.function = _version(request).function(name)
+
     def _follow_sibling(self, request: Request) -> None:
-        """A function without state goes to the version of the sequence that another one has."""
-        version, name = _version(request), _signature(request).name
-        for sibling in self._catalog.stateful_functions(version.model):
+        """For a function without state."""
+        if (own := self._version_of_sibling(request)) is not None:
+            _move(request, own)
+        elif request.refusal is not None:
+            raise request.refusal
+
+    def _version_of_sibling(self, request: Request) -> ServedVersion | None:
+        """That on which another function of its model has a sequence with the same id."""
+        name = _signature(request).name
+        for sibling in self._catalog.stateful_functions(_version(request).model) - {name}:
             record = self._shared.find(self._key(request, sibling))
             if record is not None and self._shared.is_live(record):
                 own = self._catalog.loaded(int(self._shared.next_load[record]))
                 if own is not None and name in own.functions:
-                    _move(request, own)
-                    return
-        if request.refusal is not None:
-            raise request.refusal
+                    return own
+        return None
 
     def _fetch_state(
         self, request: Request, turn: _Turn, host: Host, resume: Callable[[], None]
