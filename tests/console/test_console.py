@@ -13,7 +13,7 @@ from tests.console.browser import new_tab
 from tests.console.models import MARKUP, ODD_NAME, save_models
 from tests.onnx_models import adder
 from tests.service.tasks.stand_ins import encoded
-from tests.service.tasks.test_vision_serving import HALVES, two_pages
+from tests.service.tasks.test_vision_serving import BLUE, HALVES, RED, two_pages
 from tests.serving import PATIENCE, Server
 
 pytestmark = pytest.mark.slow
@@ -217,6 +217,32 @@ def test_a_document_is_shown_and_read_page_by_page(page, kind):
     expect(page.locator(".rows .name")).to_have_text(["蓝"])
     assert colour_at(page, 0.5) == pytest.approx([0, 0, 255], abs=8)
     expect(page.locator(".snippets")).to_contain_text("pages=1")
+
+
+def test_a_file_may_be_pasted_or_dropped_anywhere_also_before_the_form_is_there(page):
+    def give(kind, pixels):
+        page.locator("h1").evaluate(
+            """(heading, [kind, content]) => {
+                const files = new DataTransfer();
+                files.items.add(new File([new Uint8Array(content)], "given.png"));
+                const options = { bubbles: true, dataTransfer: files, clipboardData: files };
+                const Kind = kind === "drop" ? DragEvent : ClipboardEvent;
+                heading.dispatchEvent(new Kind(kind, options));
+            }""",
+            [kind, list(encoded(pixels))],
+        )
+
+    held = []
+    page.route("**/example", lambda route: held.append(route), times=1)
+    with page.expect_request("**/example"):
+        open_model(page, "colours")
+    give("paste", BLUE)
+    held[0].continue_()
+    expect(page.locator(".rows .name")).to_have_text(["蓝"])
+    page.get_by_role("link", name="Functions").click()
+    give("drop", RED)
+    expect(page.locator(".rows .name")).to_have_text([MARKUP])
+    expect(page.locator(".picture")).to_be_visible()
 
 
 def test_the_sample_picture_can_be_saved_for_the_snippet(page, tmp_path):

@@ -72,5 +72,7 @@ for (const type of ["dragover", "drop"]) {
     if (event.dataTransfer.types.includes("Files")) event.preventDefault();
   });
 }
+addEventListener("drop", (event) => modelPage?.offer([...event.dataTransfer.files]));
+addEventListener("paste", (event) => modelPage?.offer([...event.clipboardData.files]));
 byId("skip").onclick = () => byId("main").focus();
 monitor.start();

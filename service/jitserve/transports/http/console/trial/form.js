@@ -51,7 +51,7 @@ export class Form {
     return this.#fileField?.files[0];
   }
 
-  /** For files that were dropped or pasted anywhere near. */
+  /** For files that were dropped or pasted beside the fields. */
   offer(files) {
     if (files.length) (this.#fileField ?? this.#fields.find((field) => field.take))?.take(files);
   }

@@ -15,6 +15,8 @@ export class Trial {
   #target;
   #function;
   #form = null;
+  /** Those that were offered before the form was there. */
+  #earlyFiles = [];
   #fields = h("div.stack");
   #output = new Output((page) => this.#run(page));
   #snippets = new Snippets();
@@ -54,6 +56,11 @@ export class Trial {
     this.#showSnippets();
   }
 
+  offer(files) {
+    if (this.#form) this.#form.offer(files);
+    else this.#earlyFiles = files;
+  }
+
   close() {
     this.#work.abort();
   }
@@ -67,8 +74,6 @@ export class Trial {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
     };
     form.oninput = () => this.#showSnippets();
-    this.element.ondrop = (event) => this.#form?.offer([...event.dataTransfer.files]);
-    this.element.onpaste = (event) => this.#form?.offer([...event.clipboardData.files]);
   }
 
   #begin() {
@@ -92,6 +97,7 @@ export class Trial {
     const description = described.python?.description.split("\n\n")[0];
     fill(this.#fields, description && h("p.muted", description), this.#form.elements);
     this.#showSnippets();
+    this.#form.offer(this.#earlyFiles.splice(0));
   }
 
   #call(entries) {

@@ -67,6 +67,13 @@ export class ModelPage {
     }
   }
 
+  /** Takes files that were dropped or pasted anywhere on the page. */
+  offer(files) {
+    if (!files.length || !this.#trial) return;
+    location.hash = modelLink(this.name, "try");
+    this.#trial.offer(files);
+  }
+
   close() {
     this.#trial?.close();
     this.#trial = null;
