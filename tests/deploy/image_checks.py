@@ -26,7 +26,10 @@ DIGITS = ROOT / "models" / "digits"
 LOOPBACK = ("JITSERVE_HOST=127.0.0.1", "JITSERVE_PORT=0", "JITSERVE_GRPC_PORT=0")
 MOST_MEGABYTES = 300
 # What the extras `vision`, `text` and `remote` add is their makers' to decide.
-EXTRAS = "cv2 opencv PIL pillow pi_heif pypdfium2 tokenizers safetensors boto google/cloud hf_xet"
+EXTRAS = (
+    "cv2 opencv PIL pillow pi_heif pypdfium2 tokenizers safetensors "
+    "boto google/cloud cryptography huggingface_hub hf_xet"
+)
 
 CONFINE = """
 root=$1 user=$2 models=$3; shift 3
