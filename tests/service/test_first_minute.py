@@ -15,6 +15,7 @@ from jitserve import progress
 from jitserve.cli import main
 from jitserve.cli.commands import app
 from jitserve.cli.variables import warn_of_unknown_variables
+from jitserve.repository.sources.registry import open_source
 from jitserve.server.listeners import listen
 from jitserve.settings import Settings
 from jitserve_engines.advice import install_advice, nearest
@@ -54,6 +55,10 @@ def mistake(tmp_path, monkeypatch, capsys):
     [
         ("sreve", "Did you mean 'serve'? See `jitserve --help`."),
         ("serve --wach", "--watch"),
+        ("serve --model models", "without a flag"),
+        ("serve --model-repository=models", "without a flag"),
+        ("serve --model-memroy 1GiB", "--model-memory"),
+        ("inspect PaddlePaddle/PP-OCRv5_mobile_det", "give hf://PaddlePaddle/PP-OCRv5_mobile_det"),
         ("predict models", "Missing argument"),
         ("bench --duration long", "See `jitserve bench --help`."),
         ("serve --max-body big", "a size such as 64MiB"),
@@ -81,6 +86,23 @@ def test_commands_that_serve_in_their_own_process_name_a_checkpoint_once(mistake
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     (said,) = result.stderr.splitlines()
     assert result.returncode and said.count("is a training checkpoint") == 1
+
+
+@pytest.mark.slow
+def test_a_server_with_nothing_to_serve_ends_with_the_cause(tmp_path):
+    command = [sys.executable, "-m", "jitserve", "serve", tmp_path, "--port=0", "--workers=1"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    _listening, cause = result.stderr.splitlines()
+    assert result.returncode == 1 and "paddle.jit.save" in cause
+
+
+def test_a_hub_s_page_is_told_from_its_files_and_from_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "PaddlePaddle").mkdir()
+    for text in ("PaddlePaddle/det", "https://huggingface.co/org/det/resolve/main/det.tar"):
+        open_source(text, Settings())  # It fetches nothing yet.
+    with pytest.raises(Error, match=r"give hf://org/det$"):
+        open_source("https://huggingface.co/org/det/tree/main", Settings())
 
 
 @pytest.mark.parametrize(
@@ -156,6 +178,11 @@ def test_an_image_sent_to_a_tensor_function(shared_server, path, request_):
 def test_a_misspelt_name_in_a_request(shared_server, body, meant):
     reply = shared_server.post("/v1/models/lookup/functions/forward", body)
     assert f"Did you mean '{meant}'?" in reply.json()["error"]
+
+
+@pytest.mark.parametrize("path", ["/predict", "/v1/models/adder", "/v1/models/adder/forward"])
+def test_a_guessed_route(shared_server, path):
+    assert "POST /v1/models/MODEL/functions/" in shared_server.post(path, {}).json()["error"]
 
 
 def test_a_name_like_no_other_gets_no_guess():

@@ -1,7 +1,11 @@
 """The `jitserve` command. Each subcommand has a module, which imports its heavy parts late."""
 
 import os
+import re
 import sys
+
+# How other servers are told their models.
+_MODEL_FLAG = re.compile(r"--models?([-_](dir|id|name|(base[-_])?path|repository|store))?")
 
 
 def main() -> None:
@@ -19,6 +23,8 @@ def main() -> None:
     except TyperException as error:  # It would take five lines, with a frame.
         command = getattr(getattr(error, "ctx", None), "command_path", "jitserve")
         mistake = error.format_message().rstrip(".")
+        if _MODEL_FLAG.fullmatch(flag := getattr(error, "option_name", "")):
+            mistake = f"No such option: {flag}. A model is given as an argument, without a flag"
         mistake += "" if mistake.endswith("?") else "."
         print(f"error: {printable(mistake)} See `{command} --help`.", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -57,7 +57,11 @@ class Supervisor:
         failure = serving.exception() if serving.done() else None
         serving.cancel()
         signalled.cancel()
-        await self._stop(self._settings.drain_delay if is_expected else 0)
+        delay = self._settings.drain_delay if is_expected else 0
+        seconds = self._settings.grace + LAST_REPLIES_SECONDS
+        if failure is None:  # Or this line would stand between a mistake and its reader.
+            log.info("stopping, within %g s", delay + seconds)
+        await self._stop(delay, seconds)
         if failure is not None:
             raise failure
 
@@ -92,9 +96,7 @@ class Supervisor:
             if dropped != self._replication.processes.dropped_log_lines:
                 self._replication.update_processes(dropped_log_lines=dropped)
 
-    async def _stop(self, delay: float) -> None:
-        seconds = self._settings.grace + LAST_REPLIES_SECONDS
-        log.info("stopping, within %g s", delay + seconds)
+    async def _stop(self, delay: float, seconds: float) -> None:
         self._fleet.begin_stopping()
         interrupted = asyncio.create_task(self._wait_for_ctrl_c())
         if self._replication.workers:

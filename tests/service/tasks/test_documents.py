@@ -152,7 +152,15 @@ def test_a_file_that_is_cut_off_is_refused(format, share):
         read(data[: int(len(data) * share)])
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (b"hello", "not an image")])
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"hello", "not an image"),
+        ("scans/页 1.JPG".encode(), "a file's name"),
+        (saved(Image.new("RGB", (8, 8)), "PNG").replace(b"\r\n", b""), "as text"),
+    ],
+)
 def test_what_is_no_image_is_refused(data, cause):
     with pytest.raises(InputError, match=cause):
         read(data)

@@ -18,6 +18,11 @@ _BY_SCHEME = {
     "s3": "s3:S3Bucket",
     "gs": "gcs:GcsBucket",
 }
+# A hub's model as other tools name it, or as a browser shows it. Any ORG/NAME could be a path.
+_HUB_MODEL = re.compile(
+    r"(?:https://(?:huggingface|hf)\.co/|(?=(?:PaddlePaddle|Xenova|BAAI|sentence-transformers)/))"
+    r"(?P<id>[\w.-]+/[\w.-]+)(?:/tree/main)?/?"
+)
 
 
 def open_source(text: str, settings: SourceSettings) -> Source:
@@ -38,6 +43,8 @@ def open_source(text: str, settings: SourceSettings) -> Source:
 
 
 def _kind_of(text: str) -> str:
+    if (hub := _HUB_MODEL.fullmatch(text)) and not os.path.lexists(text.partition("/")[0]):
+        raise LoadError(f"{text} is no folder or file. For the hub's model, give hf://{hub['id']}")
     if not (url := re.match(r"\s*([a-z][a-z0-9+]*)://", text, re.IGNORECASE)):
         if "://" in text and not os.path.lexists(text):  # As a path, it would be shown whole.
             raise LoadError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from jitserve.tasks.documents.images import ImageFile
 from jitserve.tasks.documents.page import Page, Size, check_pixels
 from jitserve.tasks.documents.selection import select_pages
 from jitserve_engines.errors import InputError
+
+_FILE_NAME = re.compile(rb"[^\0\n]{1,1024}\.(png|jpe?g|pdf|tiff?|webp|bmp|gif|heic|avif)", re.I)
 
 
 class _File(Protocol):
@@ -82,6 +85,10 @@ def open_image(
 def _open(data: bytes) -> _File:
     if not data:
         raise InputError("the file is empty. Send an image or a PDF.")
+    if _FILE_NAME.fullmatch(data):
+        raise InputError("got a file's name or URL, expected its content. In curl: -F image=@FILE")
+    if data.startswith(b"\x89PNG") and not data.startswith(b"\x89PNG\r\n") and len(data) > 8:
+        raise InputError("the PNG was damaged by sending it as text. In curl: -F image=@FILE")
     # Readers allow some text before a PDF's header, but an image's comment may hold one too.
     before, header, _ = data[:1024].partition(b"%PDF-")
     if header and b"\0" not in before:

@@ -37,7 +37,9 @@ def make_api(dispatcher: Dispatcher) -> FastAPI:
 
 async def _on_no_route(request: Request, error: HTTPException) -> Response:
     asked = f"{request.method} {quote(request.scope['path'])}"
-    reply = message_reply(error.status_code, f"there is no route {asked}. /docs lists the routes.")
+    call = " A call is POST /v1/models/MODEL/functions/FUNCTION." * (request.method == "POST")
+    message = f"there is no route {asked}.{call} /docs lists the routes."
+    reply = message_reply(error.status_code, message)
     headers = {name.decode(): value.decode() for name, value in reply.headers}
     return Response(reply.body, reply.status, {**headers, **(error.headers or {})})
 

@@ -45,7 +45,7 @@ def _refusal(signature: Signature, envelope: Envelope) -> InputError:
     )
     for other in envelope.signatures.values():
         if other.raw_parameter is not None:
-            advice = f"Send it to /v1/models/MODEL/functions/{other.name}, which reads files."
+            advice = f"Send it to this model's function '{other.name}', which reads files."
             break
     return InputError(
         f"function '{signature.name}' takes tensors ({describe_all(signature.parameters)}), "
