@@ -114,12 +114,14 @@ class Scheduler:
             if len(lanes) > 1:
                 lanes.sort(key=lambda lane: len(lane.runs))
             for lane in lanes:
+                runs = len(lane.runs)
                 started = bool(lane.queue.calls) and self._start(lane)
                 if started or not lane.queue.calls:
                     self._waiting.pop(lane, None)
                     if lane.queue.calls:
                         self._waiting[lane] = None
-                if started and not lane.runs and self._waiting and monotonic() > turn_ends:
+                took_the_loop = started and len(lane.runs) == runs
+                if took_the_loop and self._waiting and monotonic() > turn_ends:
                     self._plan()
                     return
                 progress = progress or started
