@@ -29,8 +29,8 @@ unpack arm64 root python3 libstdc++6
 version=$(readlink "$root/usr/bin/python3" | sed s/python//)
 "$host_python" -m pip install --quiet --disable-pip-version-check --upgrade -c constraints.txt \
     --target "$root/usr/lib/python3/dist-packages" --python-version "$version" --only-binary :all: \
-    --platform manylinux2014_aarch64 $(seq -f '--platform manylinux_2_%g_aarch64' 24 28) \
-    '.[grpc,text,vision]' pytest hypothesis
+    --platform manylinux2014_aarch64 $(seq -f '--platform manylinux_2_%g_aarch64' 24 36) \
+    '.[grpc,openvino,text,vision]' pytest hypothesis
 # Bytecode is the same on every processor, and much quicker to make on this one.
 "$host_python" -m compileall -qq -x '/tests?/' "$root/usr/lib/python$version" || true
 

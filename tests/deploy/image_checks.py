@@ -100,7 +100,8 @@ def start(container):
 
     yield start
     for server in servers:
-        server.process.kill()
+        if server.process.poll() is None:  # A change of user undoes unshare's --kill-child.
+            os.kill(first_process(server), signal.SIGKILL)
         server.stop()
 
 

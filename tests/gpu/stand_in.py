@@ -25,6 +25,7 @@ class Session:
         self.fault = None
         self._real = _open_with_providers(function, unchecking(graph), [sessions.CPU_PROVIDER])
         self.get_inputs, self.get_outputs = self._real.get_inputs, self._real.get_outputs
+        self.get_overridable_initializers = self._real.get_overridable_initializers
         self._sess = self
 
     def get_providers(self):

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import re
 import shlex
 import socket
 import subprocess
@@ -224,6 +225,8 @@ def test_help_is_grouped_and_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and not imported & {"numpy", "onnxruntime", "fastapi", "httpx"}
     assert all(heading in result.stdout for heading in ("Serving", "Security", "Examples:"))
+    assert "serve [OPTIONS] [PATH]... " in result.stdout
+    assert re.search(r"--no-watch +Pick up", result.stdout) and "<bool>" not in result.stdout
 
 
 @pytest.mark.parametrize("name", COMMANDS)

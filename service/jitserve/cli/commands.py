@@ -13,6 +13,7 @@ from jitserve.cli import (
     compare,
     devices,
     export,
+    help_pages,
     inspect,
     optimize,
     predict,
@@ -64,6 +65,7 @@ def _examples(lines: Iterable[str]) -> str:
 
 
 app = typer.Typer(
+    cls=help_pages.Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
@@ -72,7 +74,7 @@ app = typer.Typer(
 for _group, _commands in _COMMANDS.items():
     for _command, _arguments in _commands.items():
         _epilog = _examples(f"{_command.__name__} {each}" for each in _arguments)
-        app.command(rich_help_panel=_group, epilog=_epilog)(_command)
+        app.command(cls=help_pages.Command, rich_help_panel=_group, epilog=_epilog)(_command)
 
 
 def _show_version(wanted: bool) -> None:
