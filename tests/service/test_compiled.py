@@ -176,3 +176,8 @@ def test_a_plain_request_is_what_httptools_reads(monkeypatch):
     assert len(set(plain)) > 500
     for data, messages in zip(plain, quick, strict=True):
         assert messages == parsed(data), data
+
+
+def test_a_plain_request_has_exactly_the_body_that_it_announces():
+    head = b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
+    assert [size for size in range(100) if compiled.read_request(head % size + b"1234")] == [4]

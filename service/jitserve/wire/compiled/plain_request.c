@@ -109,7 +109,8 @@ static PyObject *read_request(PyObject *module, PyObject *data) {
 
     PyObject *headers = PyDict_New(), *result = NULL;
     if (!headers) return NULL;
-    if (take_headers(&rest, headers) == start + size - rest.start) {
+    Py_ssize_t length = take_headers(&rest, headers);
+    if (length == start + size - rest.start) {
         PyObject *path = as_bytes(url);
         PyObject *body = path ? as_bytes((Span){rest.start, start + size}) : NULL;
         result = body ? PyTuple_Pack(3, path, headers, body) : NULL;
