@@ -1,6 +1,6 @@
 """A file in a JSON body: bare base64, or a URL that the server fetches."""
 
-import binascii
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainValidator, WithJsonSchema
 
+from jitserve.wire.spellings import decode_base64
+
 _URL = re.compile(r"\s*[a-zA-Z][a-zA-Z0-9+.-]{0,15}://")
-_DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
-_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 @dataclass
@@ -20,23 +20,17 @@ class File:
     """Where `content` comes from. It is fetched before the call's `inputs` are asked for."""
 
 
-def from_base64(text: Any) -> bytes:
-    """Also in lines, without padding, in the alphabet for URLs, or as a browser's data URL."""
-    if not isinstance(text, str):
-        raise ValueError("it should be a file in base64")
-    prefix = _DATA_URL.match(text)
-    try:
-        letters = text[prefix.end() if prefix else 0 :].encode("ascii")
-        letters = letters.translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
-        return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
-    except ValueError:
-        raise ValueError("it should be a file in base64") from None
+def file_from_base64(text: Any) -> bytes:
+    if isinstance(text, str):
+        with contextlib.suppress(ValueError):
+            return decode_base64(text)
+    raise ValueError("it should be a file in base64")
 
 
 def _read_file(text: Any) -> File:
     if isinstance(text, str) and _URL.match(text):
         return File(url=text.strip())
-    return File(from_base64(text))
+    return File(file_from_base64(text))
 
 
 FileField = Annotated[
