@@ -111,7 +111,7 @@ def test_the_quick_parser_never_reads_a_body_differently(data, dtype):
 
 
 @given(st.data(), st.sampled_from(["float32", "int32", "int64"]))
-def test_a_request_means_the_same_whether_or_not_its_frame_is_known(data, dtype):
+def test_a_request_means_the_same_whether_or_not_its_template_is_known(data, dtype):
     def body(values):
         tensor = {"name": "x", "shape": [1, 2], "datatype": DATATYPES[np.dtype(dtype)]}
         return json.dumps({"inputs": [{**tensor, "data": values}]}).encode()
@@ -135,7 +135,7 @@ def test_a_request_means_the_same_whether_or_not_its_frame_is_known(data, dtype)
         '{"id":"ID","id":"a",INPUTS}',
     ],
 )
-def test_a_known_frame_gives_each_request_its_own_id(form):
+def test_a_known_template_gives_each_request_its_own_id(form):
     inputs = '"inputs":[{"name":"x","shape":[1,2],"datatype":"FP32","data":[1,2]}]'
     known = envelope(b"", "float32")
     for text in ["a", "b", "", "r-2", "\\n", "é", 'x","id":"y', "a"]:

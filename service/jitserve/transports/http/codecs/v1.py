@@ -183,7 +183,7 @@ def _columns(signature: Signature, instances: Any) -> dict[str, Any]:
     _check_have_rows(signature.required)
     if not isinstance(instances, list | np.ndarray) or not len(instances):
         raise InputError(f"'instances' is {quote(instances)}, expected a list of samples.")
-    if len(needed) == 1 and _are_bare(signature, needed[0], instances):
+    if len(needed) == 1 and _are_bare(needed[0], instances):
         _check_have_rows(needed)
         return {needed[0].name: instances}
     entries = instances.tolist() if isinstance(instances, np.ndarray) else instances
@@ -197,7 +197,7 @@ def _columns(signature: Signature, instances: Any) -> dict[str, Any]:
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def _are_bare(signature: Signature, parameter: Parameter, instances: Any) -> bool:
+def _are_bare(parameter: Parameter, instances: Any) -> bool:
     if isinstance(instances, np.ndarray) or dict not in map(type, instances):
         return True
     # The items of such a list may be objects themselves.

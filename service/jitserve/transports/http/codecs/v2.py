@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from jitserve.transports.http.codecs.file_inputs import with_query
-from jitserve.transports.http.codecs.frames import Frames
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
 from jitserve.transports.http.codecs.stray_files import explaining_files
+from jitserve.transports.http.codecs.templates import Templates
 from jitserve.wire.datatypes import (
     DATATYPES,
     JSON_LENGTH_HEADER,
@@ -40,13 +40,13 @@ from jitserve_engines.tensors.conversion import SHAPES_ADVICE
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _NOTHING: dict[str, Any] = {}
-_PLAIN = None, 0, None  # A frame has no seed, priority or step.
+_PLAIN = None, 0, None  # A template has no seed, priority or step.
 _NOT_TEXT = (
     "the result is bytes that are not UTF-8, so JSON cannot carry it. "
     "Ask for it with 'binary_data', or use the V1 route."
 )
 
-_frames: Frames[tuple[Any, ...]] = Frames()
+_templates: Templates[tuple[Any, ...]] = Templates()
 
 _Given = dict[str, tuple[dict[str, Any], memoryview | None]]
 """Each input's JSON, and its bytes if it has any."""
@@ -124,13 +124,13 @@ def decode_inference(envelope: Envelope) -> Decoded:
         return _decode(signature, envelope, document, whole[length:])
     if type(body) is not bytes or envelope.query or envelope.document:
         return _decode(signature, envelope, envelope.document or parse_object(body), None)
-    if (known := _frames.recall(signature, body)) is not None:
+    if (known := _templates.recall(signature, body)) is not None:
         inputs, request_id, (outputs, timeout, binary) = known
         return Inference(signature.name, inputs, outputs, timeout, None, request_id, binary)
     call = _decode(signature, envelope, parse_object(body), None)
     if isinstance(call, Inference) and (call.seed, call.priority, call.step) == _PLAIN:
         rest = call.outputs, call.timeout, call.binary
-        _frames.remember(signature, body, call.inputs, call.id, rest)
+        _templates.remember(signature, body, call.inputs, call.id, rest)
     return call
 
 

@@ -1,7 +1,7 @@
-"""Remembers valid V2 requests by their frame: all of their text but the id and the data.
+"""Remembers valid V2 requests by their template: all of their text but the id and the data.
 
-A caller's requests mostly share one frame, and checking it costs more than running a small model.
-So a request with a known frame has only its numbers read. Any doubt leaves it to the full codec.
+A caller's requests mostly share one template, and checking it costs more than a small model's run.
+So a request with a known one has only its numbers read. Any doubt leaves it to the full codec.
 """
 
 import re
@@ -17,8 +17,8 @@ from jitserve.wire.signature import Signature
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 
-_MOST_FRAMES = 1024
-_LONGEST_FRAME = 2048
+_MOST_TEMPLATES = 1024
+_LONGEST_TEMPLATE = 2048
 _LONGEST_BODY = 128 << 10
 _ID = re.compile(rb'"id": ?"([ !#-\[\]-~]*)"')  # Of ASCII that needs no escapes.
 
@@ -27,8 +27,8 @@ _Slot = tuple[TensorSpec, tuple[int, ...], DType, str]
 """The input that one of the lists is for, its shape, and the type that it is read as."""
 
 
-class Frames(Generic[T]):
-    """`T` is whatever else the codec concluded from a frame. Safe to use from several threads."""
+class Templates(Generic[T]):
+    """`T` is whatever else the codec concluded from a template. Safe to use from several threads."""
 
     def __init__(self) -> None:
         # An entry holds its signature, so that no other can come to have the same id.
@@ -40,8 +40,8 @@ class Frames(Generic[T]):
         """The inputs, the id and the conclusion."""
         inputs = {}
         try:
-            frame, starts, request_id = _cut(body, len(signature.required))
-            slots, conclusion, _ = self._known[id(signature), *frame]
+            template, starts, request_id = _cut(body, len(signature.required))
+            slots, conclusion, _ = self._known[id(signature), *template]
             for start, (spec, shape, dtype, code) in zip(starts, slots, strict=True):
                 array = np.empty(shape, dtype)
                 read = compiled.read_into(body, start, array, code)
@@ -64,21 +64,21 @@ class Frames(Generic[T]):
         if len(inputs) != len(signature.required) or not compiled.IS_BUILT:
             return
         try:
-            frame, _, cut_id = _cut(body, len(inputs))
-            if cut_id != request_id or sum(map(len, frame)) > _LONGEST_FRAME:
+            template, _, cut_id = _cut(body, len(inputs))
+            if cut_id != request_id or sum(map(len, template)) > _LONGEST_TEMPLATE:
                 return
-            if not _has_true_gaps(frame, request_id):
+            if not _has_true_gaps(template, request_id):
                 return
         except ValueError:
             return
         given = [signature.by_name[name] for name in inputs]
         if any(each.kind != "tensor" or each.spec.dtype.kind not in "fiu" for each in given):
             return
-        if len(self._known) >= _MOST_FRAMES:
+        if len(self._known) >= _MOST_TEMPLATES:
             self._known.clear()
         pairs = zip(given, inputs.values(), strict=True)
         slots = [_slot(each.spec, array) for each, array in pairs]
-        self._known[id(signature), *frame] = slots, conclusion, signature
+        self._known[id(signature), *template] = slots, conclusion, signature
 
 
 def _slot(spec: TensorSpec, array: Array) -> _Slot:
@@ -95,26 +95,26 @@ def _cut(body: bytes, count: int) -> tuple[list[bytes], list[int], str | None]:
     """
     if len(body) > _LONGEST_BODY:
         raise ValueError
-    frame, starts, end = [], [], 0
+    template, starts, end = [], [], 0
     for _ in range(count):
         starts.append(start := body.index(b"[", body.index(b'"data"', end)))
-        frame.append(body[end:start])
+        template.append(body[end:start])
         end = body.index(b"]", start) + 1
-    frame.append(body[end:])
-    if (found := _ID.search(head := frame[0])) is None:
-        return frame, starts, None
-    frame[0] = head[: found.start(1)] + head[found.end(1) :]
-    return frame, starts, found[1].decode()
+    template.append(body[end:])
+    if (found := _ID.search(head := template[0])) is None:
+        return template, starts, None
+    template[0] = head[: found.start(1)] + head[found.end(1) :]
+    return template, starts, found[1].decode()
 
 
-def _has_true_gaps(frame: list[bytes], request_id: str | None) -> bool:
+def _has_true_gaps(template: list[bytes], request_id: str | None) -> bool:
     """Cutting went by the text alone, so put a mark in each gap and see where it lands."""
-    marks = [f"gap {number}" for number in range(len(frame) - 1)]
+    marks = [f"gap {number}" for number in range(len(template) - 1)]
     filled = b"".join(
-        orjson.dumps(mark) + text for mark, text in zip(marks, frame[1:], strict=True)
+        orjson.dumps(mark) + text for mark, text in zip(marks, template[1:], strict=True)
     )
     for mark in "ab":  # An id that lies outside the gap could equal one of them.
-        body = orjson.loads(_ID.sub(f'"id":"{mark}"'.encode(), frame[0], 1) + filled)
+        body = orjson.loads(_ID.sub(f'"id":"{mark}"'.encode(), template[0], 1) + filled)
         if body.get("id") != (None if request_id is None else mark):
             return False
     return [tensor.get("data") for tensor in body.get("inputs") or ()] == marks
