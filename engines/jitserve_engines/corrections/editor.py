@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.graph.reading import all_nodes
+from jitserve_engines.graph.reading import GUARD_PREFIX, all_nodes
 
 
 class Editor:
@@ -23,7 +23,7 @@ class Editor:
         self, op_type: str, inputs: Sequence[ir.Value], expects: str = "", **attributes: Any
     ) -> ir.Value:
         name = self.name()
-        node_name = f"expects: {expects} #{10**9 + int(name.rpartition('.')[2])}"
+        node_name = f"{GUARD_PREFIX}{expects} #{10**9 + int(name.rpartition('.')[2])}"
         node = ir.node(op_type, inputs, attributes, name=node_name if expects else name)
         node.outputs[0].name = name
         self._pending.append(node)

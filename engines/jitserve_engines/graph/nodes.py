@@ -12,6 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from jitserve_engines.errors import GraphError
 from jitserve_engines.graph.folding import SMALL, fold
 from jitserve_engines.graph.inference import Inference, ResultType
+from jitserve_engines.graph.reading import GUARD_PREFIX
 from jitserve_engines.graph.schemas import (
     IR_VERSION,
     OPSET,
@@ -165,7 +166,7 @@ class NodeBuilder:
             [None if tensor is None else tensor.value for tensor in operands],
             [_attribute(op_type, name, value) for name, value in attributes.items()],
             outputs=[self._value() for _ in range(results)],
-            name=f"{f'expects: {expects}' if expects else op_type} #{next(self._numbers)}",
+            name=f"{GUARD_PREFIX + expects if expects else op_type} #{next(self._numbers)}",
             metadata_props={ORIGIN: self.origin} if self.origin else None,
         )
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from jitserve_engines.tensors.signature import Array
 
-_GUARD_PREFIX = "expects: "
+GUARD_PREFIX = "expects: "
 
 
 def kind_of(node: ir.Node) -> str:
@@ -23,7 +23,7 @@ def opset_of(model: ir.Model) -> int:
 
 def is_guard(node: ir.Node) -> bool:
     """Whether the node's name is the message for a caller whose input makes it fail."""
-    return (node.name or "").startswith(_GUARD_PREFIX)
+    return (node.name or "").startswith(GUARD_PREFIX)
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
