@@ -23,7 +23,6 @@ from jitserve_engines.tensors.feeding import (
     stack_samples,
 )
 from jitserve_engines.tensors.signature import (
-    DYNAMIC,
     Array,
     Attribute,
     AttributeValue,
@@ -120,7 +119,7 @@ class Function:
     def _matched(
         self, side: str, own: tuple[TensorSpec, ...], other: tuple[TensorSpec, ...]
     ) -> tuple[TensorSpec, ...]:
-        if len(own) != len(other) or not all(map(_compatible, own, other)):
+        if len(own) != len(other) or not all(map(TensorSpec.is_compatible, own, other)):
             raise InputError(
                 f"the engine has {side} ({describe_all(other)}), "
                 f"but function '{self.name}' has ({describe_all(own)})."
@@ -218,16 +217,6 @@ class Layer:
 
     def _with(self, functions: Iterable[Function], device: Device) -> "Layer":
         return Layer(functions, device, self.saved_attributes, self.parameter_bytes, self.notes)
-
-
-def _compatible(first: TensorSpec, second: TensorSpec) -> bool:
-    if first.dtype != second.dtype:
-        return False
-    if first.shape is None or second.shape is None:
-        return True
-    return len(first.shape) == len(second.shape) and all(
-        a == b or DYNAMIC in (a, b) for a, b in zip(first.shape, second.shape, strict=True)
-    )
 
 
 def _copied(value: AttributeValue) -> AttributeValue:

@@ -37,6 +37,16 @@ class TensorSpec:
             return False
         return all(want in (got, DYNAMIC) for want, got in zip(self.shape, shape, strict=True))
 
+    def is_compatible(self, other: "TensorSpec") -> bool:
+        """Whether some tensor suits both."""
+        if self.dtype != other.dtype:
+            return False
+        if self.shape is None or other.shape is None:
+            return True
+        return len(self.shape) == len(other.shape) and all(
+            a == b or DYNAMIC in (a, b) for a, b in zip(self.shape, other.shape, strict=True)
+        )
+
     def __str__(self) -> str:
         text = f"{self.name}: {describe_type(self.dtype, self.shape)}"
         return f"{text} = ..." if self.optional else text

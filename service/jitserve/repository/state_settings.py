@@ -55,19 +55,10 @@ def _state(signature: Signature, name: str, table: StateTable) -> State:
             f"{describe_all(signature.outputs)}. To name them, add `outputs`."
         )
     spec, source = signature.by_name[name].spec, outputs[table.output]
-    if source.dtype != spec.dtype or not _may_feed(source, spec):
+    if not source.is_compatible(spec):
         differs = "type" if source.dtype != spec.dtype else "shape"
         raise LoadError(f"output ({source}) cannot feed input ({spec}): it has another {differs}.")
     return State(name, source.name, _first_shape(spec, table), _first_value(spec, table))
-
-
-def _may_feed(output: TensorSpec, spec: TensorSpec) -> bool:
-    if output.shape is None or spec.shape is None:
-        return True
-    pairs = zip(output.shape, spec.shape, strict=False)
-    return len(output.shape) == len(spec.shape) and all(
-        a == b or DYNAMIC in (a, b) for a, b in pairs
-    )
 
 
 def _first_shape(spec: TensorSpec, table: StateTable) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ _Slot = tuple[TensorSpec, tuple[int, ...], DType, str]
 
 
 class Templates(Generic[T]):
-    """`T` is whatever else the codec concluded from a template. Safe to use from several threads."""
+    """`T` is whatever else the codec concluded from a template. Several threads may share it."""
 
     def __init__(self) -> None:
         # An entry holds its signature, so that no other can come to have the same id.
