@@ -20,10 +20,15 @@ def print_table(columns: Iterable[str], rows: Iterable[Iterable[str | Iterable[o
     for row in rows:
         lines = ([cell] if isinstance(cell, str) else map(str, cell) for cell in row)
         table.add_row(*(Text("\n".join(map(printable, cell))) for cell in lines))
-    console = Console()
+    plain_console().print(table)
+
+
+def plain_console() -> Console:
+    """It finds no markup in a text, and folds no line of usual length that goes to a pipe."""
+    console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
-    console.print(table)
+    return console
 
 
 def human_bytes(count: float) -> str:

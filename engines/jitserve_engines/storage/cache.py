@@ -19,7 +19,7 @@ from typing import TypeVar
 import onnxruntime
 
 from jitserve_engines.storage import folders, locks
-from jitserve_engines.storage.folders import cache_folder as cache_folder
+from jitserve_engines.storage.folders import cache_folder
 from jitserve_engines.storage.store import Store
 
 T = TypeVar("T")

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
 from jitserve.cli import connecting
 from jitserve.logs import printable
+from jitserve.tables import plain_console
 from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import Error, InputError
 
@@ -32,7 +32,6 @@ _MOST_CONNECTIONS = 10_000
 _LONGEST = 86_400
 _SEARCH_CONCURRENCY = "32"
 _SEQUENCE_LENGTH = 20
-_PIPED_WIDTH = 200
 _COLOURS = {"result": "green", "error": "red", "warning": "yellow", "failed": "bold red"}
 
 
@@ -250,9 +249,7 @@ def _prepare(
 def _show(results: "Results") -> None:
     from jitserve.bench.wording import describe, remarks, table
 
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _PIPED_WIDTH
+    console = plain_console()
     console.print("\n" + printable(f"{results.model} at {describe(results)}"), soft_wrap=True)
     headings, rows = table(results)
     if rows:

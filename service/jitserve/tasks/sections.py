@@ -1,6 +1,6 @@
 """Checks the parts of a published yml, and refuses by name what is not understood."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -58,23 +58,22 @@ def read_section(kind: type[S], value: Any, place: str) -> S:
         raise TaskError(f"the setting {key} {problem}.") from None
 
 
-def read_steps(
-    table: Mapping[str, type[S]],
-    listed: Any,
-    place: str,
-    is_harmless: Callable[[str], bool] = lambda name: name == "KeepKeys" or name.endswith("Encode"),
-) -> list[S]:
+def read_steps(table: Mapping[str, type[S]], listed: Any, place: str) -> list[S]:
     """`listed` holds maps with one key, or with a `type`. Raises `TaskError`."""
     if not isinstance(listed, list) or len(listed) > _MOST_STEPS:
         raise TaskError(f"the setting {place} should list up to {_MOST_STEPS} steps.")
     named = [_named(entry, place) for entry in listed]
-    named = [(name, arguments) for name, arguments in named if not is_harmless(name)]
+    named = [(name, arguments) for name, arguments in named if not _is_harmless(name)]
     if unknown := [name[:60] for name, _ in named if name not in table]:
         raise TaskError(
             f"{place} has steps that are not understood: {', '.join(unknown)}. "
             f"The known ones are: {', '.join(table)}."
         )
     return [read_section(table[name], arguments, name) for name, arguments in named]
+
+
+def _is_harmless(step: str) -> bool:
+    return step == "KeepKeys" or step.endswith("Encode")
 
 
 def _named(entry: Any, place: str) -> tuple[str, Any]:

@@ -19,7 +19,7 @@ class EngineCache:
         self._folder: folders.PrivateFolder | None = None
         self.facts: dict[str, Any] | None = None
         """What was kept with the engines, if there are any."""
-        if key is not None and (parent := cache.cache_folder()) is not None:
+        if key is not None and (parent := folders.cache_folder()) is not None:
             with contextlib.suppress(OSError):
                 self._restore(folders.PrivateFolder(parent), cache.find(key))
 

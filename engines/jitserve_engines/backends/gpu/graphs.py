@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jitserve_engines.backends import failures
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.storage import cache
+from jitserve_engines.storage import cache, folders
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 
@@ -16,7 +16,7 @@ class CheckedGraph(NamedTuple):
 
 def cache_key(function: CompiledFunction, *topic: object) -> str | None:
     """None for a function that is not in the cache. A store's name stands for its weights too."""
-    if function.store.name.startswith("private-") or cache.cache_folder() is None:
+    if function.store.name.startswith("private-") or folders.cache_folder() is None:
         return None
     return cache.key(function.store.name, function.name, topic)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.storage import cache
+from jitserve_engines.storage import cache, folders
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import Array
@@ -63,5 +63,5 @@ def remember(function: CompiledFunction, verdict: PreparedGraph | Incompatible) 
             graph = store.add(verdict.serialized)
             store.seal({"graph": graph, "inputs": verdict.input_names, "weights": verdict.weights})
 
-    if cache.cache_folder() and (key := cache_key(function, "verdict")):
+    if folders.cache_folder() and (key := cache_key(function, "verdict")):
         cache.build(key, fill)
