@@ -13,7 +13,8 @@ from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply, step
 from jitserve.client.requests import Answer, Budget, Steps, T, understanding
 from jitserve.client.streams import OpenStream
 from jitserve.wire import events
-from jitserve.wire.signature import Parameter, Signature, State, not_found
+from jitserve.wire.quoting import not_found
+from jitserve.wire.signature import Parameter, Signature, State
 from jitserve.wire.steps import Step
 from jitserve.wire.values import from_tensor, to_tensor
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError

@@ -15,7 +15,8 @@ from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.scheduling.running import Work
 from jitserve.scheduling.shared import Cells, Table
 from jitserve.scheduling.statistics import GUARD_COUNTS, Counter, ShadowStatistics
-from jitserve.wire.signature import Signature, attribute_named, not_found
+from jitserve.wire.quoting import not_found
+from jitserve.wire.signature import Signature, attribute_named
 from jitserve_engines.errors import NotFoundError, UnavailableError
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.tensors.signature import Attribute

@@ -14,7 +14,7 @@ import pydantic
 from typing_extensions import is_typeddict
 
 from jitserve.functions.hints import array_dtype, bare, choices, is_array
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit

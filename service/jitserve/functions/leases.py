@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jitserve.core.catalog import Catalog, ServedVersion, splits
 from jitserve.core.errors import CallError
 from jitserve.core.servable import Servable
-from jitserve.wire.signature import not_found
+from jitserve.wire.quoting import not_found
 from jitserve_engines.errors import NotFoundError
 
 

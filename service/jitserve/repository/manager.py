@@ -19,7 +19,7 @@ from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, scan
 from jitserve.repository.sources.source import Source
 from jitserve.tasks.ocr.parts import TASK
-from jitserve.wire.signature import not_found
+from jitserve.wire.quoting import not_found
 from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from jitserve.tasks.errors import TaskError
 from jitserve.wire.findings import place_of, problem_of, steps_to
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 
 _MOST_STEPS = 32
 

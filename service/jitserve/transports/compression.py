@@ -3,7 +3,7 @@
 import zlib
 
 from jitserve.wire.datatypes import Buffer
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError, TooLargeError
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS

@@ -1,6 +1,6 @@
 """The header by which a caller shortens its call's deadline."""
 
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 HEADER = b"x-request-timeout"

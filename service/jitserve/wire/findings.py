@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 
 Steps = list[int | str]
 

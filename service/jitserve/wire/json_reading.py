@@ -15,7 +15,7 @@ import orjson
 import simdjson
 
 from jitserve.wire.datatypes import Buffer
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError, TooLargeError
 from jitserve_engines.tensors.signature import Array
 

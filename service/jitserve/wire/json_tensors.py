@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitserve.wire.json_reading import EXACT_INTEGERS, MAX_DEPTH
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64, is_b64
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit

@@ -8,7 +8,8 @@ import numpy as np
 
 from jitserve.wire.datatypes import DATATYPES, DTYPES
 from jitserve.wire.json_reading import MAX_DEPTH
-from jitserve.wire.signature import Parameter, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Parameter
 from jitserve.wire.values import to_tensor
 from jitserve_engines.errors import Error, InputError, TooLargeError
 from jitserve_engines.tensors.conversion import check_shape

@@ -1,7 +1,6 @@
 """A function as its callers see it."""
 
 import math
-import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jitserve.wire.quoting import not_found, quote
 from jitserve_engines.advice import did_you_mean
-from jitserve_engines.errors import InputError, NotFoundError
+from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.feeding import binding_problem
 from jitserve_engines.tensors.signature import (
     DYNAMIC,
@@ -26,12 +26,6 @@ RESULT = "result"
 
 Kind = Literal["tensor", "array", "bytes", "text", "number", "json"]
 """A `tensor` has a declared type and shape. An `array` has any shape, and perhaps any type."""
-
-_LONGEST_QUOTE = 80
-_MOST_NAMES = 50
-
-_SHORT = reprlib.Repr()
-_SHORT.maxlevel, _SHORT.maxlist, _SHORT.maxstring = 3, 10, _LONGEST_QUOTE
 
 
 @dataclass(frozen=True)
@@ -215,23 +209,9 @@ class Signature:
         return tuple((each, position) for position, each in enumerate(self.results))
 
 
-def quote(value: object) -> str:
-    """A caller's value in a message, however long it is."""
-    text = _SHORT.repr(value)
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
-
-
 def attribute_named(model: str, attributes: Sequence[Attribute], name: str) -> Attribute:
     """With or without Paddle's `ClassName.` prefix. Raises `NotFoundError`."""
     for attribute in attributes:
         if name in (attribute.name, attribute.full_name):
             return attribute
     raise not_found(f"model '{model}' has no attribute", name, [each.name for each in attributes])
-
-
-def not_found(what: str, name: str, known: Sequence[str]) -> NotFoundError:
-    more = ", ..." if len(known) > _MOST_NAMES else ""
-    names = ", ".join(known[:_MOST_NAMES]) or "none"
-    return NotFoundError(
-        f"{what} {quote(name)}.{did_you_mean(name, known)} Available: {names}{more}."
-    )

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any
 
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

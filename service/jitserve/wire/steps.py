@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jitserve.wire.signature import Signature, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
 
 STEP_KEYS = frozenset({"sequence_id", "sequence_start", "sequence_end"})

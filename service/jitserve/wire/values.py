@@ -12,7 +12,8 @@ import orjson
 
 from jitserve.wire.json_tensors import suggested_dtype, to_array
 from jitserve.wire.json_writing import tensor_json
-from jitserve.wire.signature import Parameter, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Parameter
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.signature import Array, TensorSpec

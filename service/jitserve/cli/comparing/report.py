@@ -8,7 +8,7 @@ from jitserve.cli.comparing.side import Side
 from jitserve.logs import printable
 from jitserve.tables import print_table
 from jitserve.wire.json_writing import plain_numbers
-from jitserve.wire.signature import not_found, quote
+from jitserve.wire.quoting import not_found, quote
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import describe_all
 

@@ -22,7 +22,8 @@ from jitserve.core.sequences.records import Before, Records
 from jitserve.scheduling.sequence_table import KEY_BYTES, Status
 from jitserve.settings import Settings
 from jitserve.wire.datatypes import Buffer
-from jitserve.wire.signature import Signature, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Signature
 from jitserve.wire.steps import Step
 from jitserve_engines.errors import InputError, NotFoundError, UnavailableError
 from jitserve_engines.runtime import ledger

@@ -16,7 +16,7 @@ from jitserve.tasks.text.encoder import Encoder
 from jitserve.tasks.text.pooling import Modules, Pooling, Step, normalised
 from jitserve.tasks.text.settings import Usage, read_settings
 from jitserve.tasks.text.tokenizing import check_count
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 

@@ -7,7 +7,7 @@ from jitserve.core.catalog import Catalog
 from jitserve.transports.grpc.small_rpc import SmallRpc
 from jitserve.transports.open_inference import model_readiness
 from jitserve.wire.grpc.messages import INFERENCE
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import NotFoundError, UnavailableError
 
 _UNKNOWN = "SERVICE_UNKNOWN"

@@ -9,7 +9,7 @@ from jitserve.transports.grpc.small_rpc import SmallRpc
 from jitserve.transports.grpc.statuses import UnimplementedError
 from jitserve.transports.open_inference import Answer
 from jitserve.wire.grpc.messages import INFERENCE
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 
 
 class Probe(SmallRpc):

@@ -11,7 +11,7 @@ from jitserve.wire.grpc.calls import CONTENT_TYPE, Code, status_fields
 from jitserve.wire.grpc.frames import Reason
 from jitserve.wire.grpc.headers import Headers
 from jitserve.wire.grpc.http2 import Http2, Stream
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 _ENCODINGS = (b"gzip", b"deflate")

@@ -17,7 +17,7 @@ from jitserve.transports.http.routes import (
 )
 from jitserve.transports.http.statuses import message_reply
 from jitserve.version import __version__
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 
 
 def make_api(dispatcher: Dispatcher) -> FastAPI:

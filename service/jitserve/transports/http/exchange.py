@@ -25,7 +25,7 @@ from jitserve.transports.http.statuses import error_reply, status_of
 from jitserve.transports.offload import Offload
 from jitserve.wire import events
 from jitserve.wire.datatypes import JSON_LENGTH_HEADER, Buffer
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 Respond = Callable[[Reply, str], None]

@@ -7,7 +7,7 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING
 
 from jitserve.settings import Settings
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from enum import IntEnum
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from jitserve.wire.grpc.headers import Headers
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import InputError
 
 CONTENT_TYPE = b"application/grpc"

@@ -7,7 +7,8 @@ from typing import Any
 from jitserve.transports.http.codecs.forms import read_form
 from jitserve.transports.http.codecs.messages import Envelope, Query, one_seed
 from jitserve.wire.datatypes import Buffer
-from jitserve.wire.signature import Signature, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Signature
 from jitserve.wire.values import from_file, from_json, gather
 from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError

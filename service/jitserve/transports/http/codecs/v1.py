@@ -14,7 +14,8 @@ from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, d
 from jitserve.transports.http.codecs.stray_files import explaining_files
 from jitserve.wire.json_reading import parse_object
 from jitserve.wire.json_writing import LongArrays, dumps
-from jitserve.wire.signature import Parameter, Signature, not_found, quote
+from jitserve.wire.quoting import not_found, quote
+from jitserve.wire.signature import Parameter, Signature
 from jitserve.wire.spellings import is_b64
 from jitserve.wire.steps import STEP_KEYS, Step, step_of
 from jitserve.wire.values import from_json, length_of, to_fragment

@@ -32,7 +32,8 @@ from jitserve.wire.open_inference import (
     reshaped,
     timeout_of,
 )
-from jitserve.wire.signature import Parameter, Signature, quote
+from jitserve.wire.quoting import quote
+from jitserve.wire.signature import Parameter, Signature
 from jitserve.wire.steps import step_of
 from jitserve.wire.values import from_tensor
 from jitserve_engines.errors import InputError

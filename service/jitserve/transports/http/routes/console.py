@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 from jitserve_engines.errors import NotFoundError
 
 router = APIRouter(include_in_schema=False)

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from jitserve.transports.http.openapi import with_inference
 from jitserve.transports.http.routes.context import TheDispatcher
 from jitserve.wire.json_writing import dumps
-from jitserve.wire.signature import not_found
+from jitserve.wire.quoting import not_found
 
 router = APIRouter(include_in_schema=False)
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from jitserve.transports.http.apis.ocr_routes import HUB_NO_MODULE, OcrSystem, hub_error
-from jitserve.wire.signature import quote
+from jitserve.wire.quoting import quote
 
 router = APIRouter(include_in_schema=False)
 
