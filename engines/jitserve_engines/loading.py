@@ -159,8 +159,10 @@ def _compile(
         )
     usual_key, overriding_key = _keys_with_optional_inputs(key)
     overridable = compile_overriding(saved, files.declared.shapes, overriding_key)
-    compiled = compiling.compile_layer(saved, usual_key if overridable else key, most_bytes)
+    handed_over = [saved]  # A reference from here would keep its weights in memory throughout.
     del saved
+    key = usual_key if overridable else key
+    compiled = compiling.compile_layer(handed_over.pop(), key, most_bytes)
     release_graphs(compiled.parameter_bytes)
     overriding = [each.function.store for each in overridable.values()][:1]
     return [compiled.functions[0].store, *overriding]

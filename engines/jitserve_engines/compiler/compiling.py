@@ -13,6 +13,7 @@ from jitserve_engines.backends.numeric_checks import confirm_rows
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler import lowering
 from jitserve_engines.compiler.equivalence import compile_equivalent
+from jitserve_engines.compiler.parking import park_weights
 from jitserve_engines.compiler.passes.rewrite import rewrite, was_changed
 from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.compiler.peak_memory import peak_bytes
@@ -49,13 +50,16 @@ def compile_layer(
 ) -> CompiledLayer:
     """Compile every function, and keep the result in the cache under `key`, if there is one.
 
-    Raises `ShortageError` if that would take more memory than `most_bytes`.
+    Raises `ShortageError` if that would take more memory than `most_bytes`. The weights leave
+    memory early, unless the caller keeps `saved`.
     """
     originals = lower_layer(saved)
+    attributes, parameter_bytes = saved.attributes, saved.parameter_bytes
+    del saved
     models = rewrite_together({name: _copy(name, model) for name, model in originals.items()})
     if (nbytes := peak_bytes(originals.values(), models.values())) > most_bytes:
         raise ShortageError("compiling it needs more memory than it was given.", nbytes)
-    return compile_models(models, saved.attributes, saved.parameter_bytes, key, originals)
+    return compile_models(models, attributes, parameter_bytes, key, originals, park=True)
 
 
 def lower_layer(saved: formats.SavedLayer) -> dict[str, ir.Model]:
@@ -85,13 +89,18 @@ def compile_models(
     parameter_bytes: int = 0,
     key: str | None = None,
     originals: Mapping[str, ir.Model] | None = None,
+    park: bool = False,
 ) -> CompiledLayer:
     """Put `models` into one store, in which they share equal weights.
 
     `originals` are the same before our rewrites. A rewrite that changed an answer is undone.
+    With `park`, the large weights of both are read from that store afterwards.
     """
 
     def fill(store: Store) -> CompiledLayer:
+        if park:
+            park_weights(models.values(), (originals or {}).values(), store)
+            release_graphs(parameter_bytes)
         functions = [
             _compile(name, model, (originals or {}).get(name), store)
             for name, model in models.items()

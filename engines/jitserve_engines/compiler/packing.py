@@ -14,9 +14,11 @@ from onnx_ir.passes import common
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
 from jitserve_engines.compiler import blocked_gates
+from jitserve_engines.compiler.parking import ParkedTensor
 from jitserve_engines.corrections import (
     accuracy,
     bfloat16,
+    column_blocks,
     guards,
     half_casts,
     heap,
@@ -116,7 +118,7 @@ def _normalise(model: ir.Model) -> None:
 def _edit_for_cpu(model: ir.Model) -> bool:
     """Make the edits that would only hinder other devices. False if it needs none."""
     edits = [guards.answer_empty_einsums(model), _keep_roundings(model), heap.limit(model)]
-    return any(edits)
+    return any([*edits, column_blocks.divide_large_products(model)])
 
 
 def _keep_roundings(model: ir.Model) -> bool:
@@ -153,7 +155,10 @@ def _is_shared(tensor: ir.TensorProtocol) -> bool:
 
 
 def _stored(name: str, tensor: ir.TensorProtocol, store: Store) -> ir.ExternalTensor:
-    offset, length = store.add(raw_bytes(tensor))
+    if isinstance(tensor, ParkedTensor) and tensor.store is store:
+        offset, length = tensor.span
+    else:
+        offset, length = store.add(raw_bytes(tensor))
     shape = ir.Shape(tensor.shape.numpy())
     return ir.ExternalTensor(store.name, offset, length, tensor.dtype, shape=shape, name=name)
 

@@ -26,6 +26,8 @@ from jitserve_engines.formats.opening import (
 from jitserve_engines.formats.schema import text
 from jitserve_engines.formats.tensor_file import TensorPool
 
+_LARGE_CONSTANT = 1 << 12  # In elements.
+
 
 def external_files(path: Path) -> list[Path]:
     locations = {_entries(tensor).get("location", "") for tensor in _external(_parse(path))}
@@ -39,6 +41,7 @@ def read_onnx(path: Path, pool: TensorPool, function: str = "forward") -> ir.Mod
         if problems := unsupported_in(proto):
             raise UnsupportedError({function: problems})
         outside = _take_weights(path, proto)
+        outside |= _take_constants(proto)
         simplify_types(proto)
         # A copy, because a parsed message frees its memory only as a whole.
         model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
@@ -78,6 +81,31 @@ def _take_weights(path: Path, proto: onnx.ModelProto) -> dict[str, Any]:
             outside[tensor.name] = onnx.numpy_helper.to_array(tensor)
             tensor.ClearField("raw_data")
     return outside
+
+
+def _take_constants(proto: onnx.ModelProto) -> dict[str, Any]:
+    """paddle2onnx keeps weights in `Constant` ops, which shape inference would copy many times.
+
+    So large ones become initializers, in the IR versions where those need not be inputs.
+    """
+    graph, outside = proto.graph, {}
+    taken = {each.name for each in (*graph.input, *graph.initializer, *graph.output)}
+    for position in reversed(range(len(graph.node) if proto.ir_version >= 4 else 0)):
+        node = graph.node[position]
+        if _is_large_constant(node) and (name := node.output[0]) not in taken:
+            tensor = node.attribute[0].t
+            outside[name] = onnx.numpy_helper.to_array(tensor)
+            graph.initializer.add(name=name, dims=tensor.dims, data_type=tensor.data_type)
+            taken.add(name)
+            del graph.node[position]
+    return outside
+
+
+def _is_large_constant(node: onnx.NodeProto) -> bool:
+    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1:
+        return False
+    tensor = node.attribute[0].t
+    return math.prod(tensor.dims) >= _LARGE_CONSTANT and _is_plain(ir.DataType(tensor.data_type))
 
 
 def _use_a_locale_that_exists(model: ir.Model) -> None:
