@@ -204,3 +204,13 @@ def test_watch_follows_a_bucket_through_an_outage(serve, s3, adds):
     assert server.metric("jitserve_loads_total", model="a") == 1
     assert server.get("/health").json()["errors"] == []
     assert "dummy-" not in server.log
+
+
+def test_a_google_bucket_is_served_and_followed(serve, gcs, adds):
+    gcs.put("all/m/1/model.onnx", adds[1])
+    server = serve(f"{gcs.url}/all", "--watch", "--workers", 2)
+    assert answer(server, "m") == (1, 1)
+    gcs.put("all/m/2/model.onnx", adds[2])
+    wait_until(lambda: answer(server, "m") == (2, 2))
+    gcs.put("all/m/jitserve.toml", b"traffic = { 1 = 100, 2 = 0 }")
+    wait_until(lambda: answer(server, "m") == (1, 1))
