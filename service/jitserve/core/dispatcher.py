@@ -183,6 +183,8 @@ class Dispatcher:
             raise request.refusal
         if function.quarantine is not None:
             raise UnavailableError(function.quarantine)
+        if self.memory.is_resting:
+            self.memory.rouse()
         request.done, request.tag = done, function.tag
         function.submit(request, len(self._deadlines.watched) == 1)
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from jitserve.repository.fingerprint import is_unrelated
@@ -12,6 +12,7 @@ from jitserve_engines.formats.listing import is_folder
 
 _DEPTH = 5  # A repository, a model, a version, and what a fingerprint covers below that.
 _MOST_PATHS = 200_000
+_PATHS_A_LOOK, _MOST_LOOKS = 400, 10
 _CLOCK_TICK_NS = 2_000_000_000  # A file system's times may be so coarse.
 
 _Stamp = tuple[int, int, int] | None
@@ -22,18 +23,20 @@ class Glance:
 
     def __init__(self, roots: Iterable[Path], last: Scan) -> None:
         """Take it before the scan that it is to vouch for. It blocks."""
-        folders = (root if root.is_dir() else root.parent for root in roots)
+        folders = [root if root.is_dir() else root.parent for root in roots]
         below = (path for folder in folders for path in _walk(str(folder), _DEPTH))
         found = list(islice(below, _MOST_PATHS))
-        self._paths = list(map(os.fsencode, {*found, *_files_of(last)}))
-        self._stamps = list(map(_stamp, self._paths))
+        stamps = {path: _stamp(path) for path in map(os.fsencode, {*found, *_files_of(last)})}
+        tops = [(path, stamps.get(path)) for path in map(os.fsencode, folders)]
+        count, pairs = min(1 + len(stamps) // _PATHS_A_LOOK, _MOST_LOOKS), list(stamps.items())
+        self._parts = cycle([[*tops, *pairs[start::count]] for start in range(count)])
         now = time.time_ns()
-        is_recent = any(each and abs(now - each[2]) < _CLOCK_TICK_NS for each in self._stamps)
+        is_recent = any(each and abs(now - each[2]) < _CLOCK_TICK_NS for each in stamps.values())
         self._is_whole = len(found) < _MOST_PATHS and not is_recent
 
     def still_holds(self) -> bool:
-        """It blocks."""
-        return self._is_whole and list(map(_stamp, self._paths)) == self._stamps
+        """It blocks. Of many paths, each look takes the roots and the next part of the others."""
+        return self._is_whole and all(_stamp(path) == stamp for path, stamp in next(self._parts))
 
 
 def _files_of(found: Scan) -> Iterator[str]:

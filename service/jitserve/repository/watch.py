@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.3
 _SLOWEST_POLL_SECONDS = 1.0
-_SLOWEST_GLANCE_SECONDS = 2.0
 _SETTLE_SECONDS = 0.8
-_QUICK_SCAN_SECONDS = 0.01
-_SCANS_APART = 1000  # In units of a scan's own time, however still the files look.
+_QUICK_SCAN_SECONDS = 0.001
+_POLLS_APART, _GLANCES_APART = 100, 500  # In units of their own time.
+_SCANS_APART = 2000  # The same, however still the files look.
 _RESTLESS_SECONDS = 10
 
 
@@ -86,12 +86,12 @@ async def _until_changed(glance: Glance, repository: Repository, longest: float)
             return
         if not await in_daemon_thread(glance.still_holds):
             return
-        await _rest(monotonic() - started, _SLOWEST_GLANCE_SECONDS)
+        await _rest(_GLANCES_APART * (monotonic() - started))
 
 
-async def _rest(took: float, longest: float) -> None:
+async def _rest(seconds: float) -> None:
     """A large repository is polled less often, so that an idle server stays idle."""
-    await asyncio.sleep(min(max(_POLL_SECONDS, 100 * took), longest))
+    await asyncio.sleep(min(max(_POLL_SECONDS, seconds), _SLOWEST_POLL_SECONDS))
 
 
 async def _follow_files(repository: Repository, everything: bool) -> None:
@@ -116,6 +116,6 @@ async def _follow_files(repository: Repository, everything: bool) -> None:
         except Exception:
             took, glance = _SLOWEST_POLL_SECONDS, None
             log.exception("could not follow the model folders")
-        await _rest(took, _SLOWEST_POLL_SECONDS)
+        await _rest(_POLLS_APART * took)
         if glance is not None and not settling.is_waiting:
             await _until_changed(glance, repository, _SCANS_APART * took)

@@ -166,6 +166,7 @@ class Worker:
     def apply(self, snapshot: Snapshot) -> None:
         self._catalog.apply(snapshot)
         self._memory.budget.footprint.root.expire()  # Other workers may share its weights now.
+        self._memory.rouse()
         for cores in self._cores.values():
             cores.failure = cores.failure or snapshot.failed_devices.get(cores.device.name)
         self.dispatcher.waiting_room.follow()

@@ -38,3 +38,14 @@ def test_it_holds_until_something_changes(root, change, monkeypatch):
 def test_it_does_not_vouch_for_files_whose_next_change_might_get_the_same_time(root, monkeypatch):
     monkeypatch.setattr(glance, "_CLOCK_TICK_NS", 10**12)
     assert not glance.Glance([root], scan([Root(root)])).still_holds()
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_many_paths_are_looked_at_in_turn_and_a_new_model_at_once(root, change, monkeypatch):
+    monkeypatch.setattr(glance, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(glance, "_PATHS_A_LOOK", 1)
+    taken = glance.Glance([root], scan([Root(root)]))
+    assert all(taken.still_holds() for _ in range(13))
+    CHANGES[change](root)
+    looks = 1 if change == "new model" else glance._MOST_LOOKS
+    assert not all(taken.still_holds() for _ in range(looks))
