@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from jitserve_engines.graph.reading import all_graphs
 from jitserve_engines.storage.store import Span, Store
+from jitserve_engines.tensors.signature import Array
 
 _SMALLEST_BYTES = 256 << 10
 
@@ -18,7 +19,7 @@ class ParkedTensor(ir.LazyTensor):
     def __init__(self, like: ir.TensorProtocol, store: Store, span: Span) -> None:
         dtype, shape = like.dtype, like.shape.numpy()
 
-        def mapped() -> ir.Tensor:
+        def mapped() -> ir.Tensor[Array]:
             array = store.view()[span.offset :][: span.length].view(dtype.numpy()).reshape(shape)
             array.flags.writeable = False
             return ir.Tensor(array, dtype)
@@ -42,14 +43,14 @@ def park_weights(models: Iterable[ir.Model], originals: Iterable[ir.Model], stor
             value.const_value = ParkedTensor(tensor, store, span)
 
 
-def _weights(models: Iterable[ir.Model]) -> Iterator[tuple[ir.Value, ir.Tensor]]:
+def _weights(models: Iterable[ir.Model]) -> Iterator[tuple[ir.Value, ir.Tensor[Array]]]:
     for graph in (graph for model in models for graph in all_graphs(model)):
         for value in graph.initializers.values():
             if _is_large(tensor := value.const_value):
                 yield value, tensor
 
 
-def _is_large(tensor: object) -> TypeGuard[ir.Tensor]:
+def _is_large(tensor: object) -> TypeGuard[ir.Tensor[Array]]:
     if not isinstance(tensor, ir.Tensor) or tensor.dtype == ir.DataType.STRING:
         return False
     return tensor.dtype.bitwidth >= 8 and tensor.nbytes >= _SMALLEST_BYTES

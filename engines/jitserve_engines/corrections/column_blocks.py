@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import all_nodes
+from jitserve_engines.tensors.signature import Array
 
 LARGEST_BYTES = 32 << 20
 _COLUMNS = 128  # The kernels work on so many at a time.
@@ -56,7 +57,7 @@ def _divide(node: ir.Node, editor: Editor) -> bool:
         part.name = f"{node.name} {part.name}"  # A profile finds the saved op by it.
     _become_concat(node, parts)
     if not weight.uses() and not weight.is_graph_output():
-        weight.graph.initializers.pop(str(weight.name))  # type: ignore[union-attr]
+        weight.graph.initializers.pop(str(weight.name))
     return True
 
 
@@ -77,7 +78,7 @@ def _block(whole: ir.Value, axis: int, span: range, editor: Editor) -> ir.Value:
     return value
 
 
-def _cut(tensor: ir.TensorProtocol, axis: int, span: range) -> ir.Tensor:
+def _cut(tensor: ir.TensorProtocol, axis: int, span: range) -> ir.Tensor[Array]:
     return ir.Tensor(np.split(tensor.numpy(), (span.start, span.stop), axis)[1])
 
 

@@ -89,7 +89,8 @@ def _take_constants(proto: onnx.ModelProto) -> dict[str, Any]:
     So large ones become initializers, in the IR versions where those need not be inputs.
     """
     graph, outside = proto.graph, {}
-    taken = {each.name for each in (*graph.input, *graph.initializer, *graph.output)}
+    taken = {each.name for each in (*graph.input, *graph.output)}
+    taken |= {each.name for each in graph.initializer}
     for position in reversed(range(len(graph.node) if proto.ir_version >= 4 else 0)):
         node = graph.node[position]
         if _is_large_constant(node) and (name := node.output[0]) not in taken:
