@@ -15,6 +15,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -26,7 +27,7 @@ from tests.serving import Server, children
 
 MB = 1e6
 WIDTH = 4000  # A square matrix of 64 MB.
-IDLE_SECONDS = 10
+IDLE_SECONDS = 20
 
 
 def family(pid: int) -> list[int]:
@@ -83,14 +84,26 @@ def turns(root: Path) -> None:
         onnx_models.save(root / f"m{number}" / "model.onnx", build)
     with serve(root) as server:
         print(f"twelve models, before any call: {memory(server) / MB:.0f} MB")
-        for name in ("compiling", "compiled"):
+
+        def call(model: str) -> None:
+            reply = server.post(f"/v1/models/{model}:predict", {"instances": x.tolist()})
+            np.testing.assert_allclose(reply.json()["predictions"], answers[model], rtol=1e-4)
+
+        def describe(model: str) -> None:
+            server.get(f"/v2/models/{model}").raise_for_status()
+
+        names = list(answers)
+        for title, step, models, callers in (
+            ("compiling", call, names[:6], 1),
+            ("compiling for metadata", describe, names[6:8], 1),
+            ("four callers, with some to compile", call, [*names[::2], *names[1::2]], 4),
+            ("compiled", call, names, 1),
+        ):
             started = monotonic()
-            with sampled(server) as samples:
-                for model, answer in answers.items():
-                    reply = server.post(f"/v1/models/{model}:predict", {"instances": x.tolist()})
-                    np.testing.assert_allclose(reply.json()["predictions"], answer, rtol=1e-4)
+            with sampled(server) as samples, ThreadPoolExecutor(callers) as threads:
+                list(threads.map(step, models))
             print(
-                f"  {name}: {(monotonic() - started) / 12:.2f} s a call, peak "
+                f"  {title}: {(monotonic() - started) / len(models):.2f} s a model, peak "
                 f"{max(samples) / MB:.0f} MB, at the end {memory(server) / MB:.0f} MB"
             )
 
@@ -125,7 +138,7 @@ def fleet(root: Path) -> None:
     with serve(root, "--watch") as server:
         server.get("/v2/health/ready").raise_for_status()
         print(f"1,000 models: ready in {monotonic() - started:.1f} s, {memory(server) / MB:.0f} MB")
-        sleep(IDLE_SECONDS / 2)
+        sleep(IDLE_SECONDS / 4)
         before = cpu_seconds(server)
         sleep(IDLE_SECONDS)
         print(f"  idle: {(cpu_seconds(server) - before) / IDLE_SECONDS:.1%} of a core")

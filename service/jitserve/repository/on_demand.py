@@ -1,5 +1,6 @@
 """Under `--model-memory`: takes a version from unopened, to in memory, to dormant and back."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -73,7 +74,7 @@ class OnDemand:
             return
         load = replace(dormant, is_dormant=False, is_restore=True, is_trial=not stays)
         change = None if load.result else await in_daemon_thread(copies.change_since_scan, source)
-        outcome = change or await self._attempt(model, load)
+        outcome = change or await self._attempt(model, load, is_admitted=stays)
         if model.versions.get(source.number) is dormant:
             if isinstance(outcome, Obstacle):
                 self._note_failure(model, dormant, outcome)
@@ -92,9 +93,14 @@ class OnDemand:
         self._owner.publish_soon(model)
         log.info("%s version %d is evicted", *resident.key)
 
-    async def _attempt(self, model: ManagedModel, load: Load) -> Load | Obstacle:
+    async def _attempt(
+        self, model: ManagedModel, load: Load, is_admitted: bool = False
+    ) -> Load | Obstacle:
         """Only a load shows how large its parameters are."""
-        outcome = self.residency.misfit(load) or await self._loading.attempt(model, load)
+        if misfit := self.residency.misfit(load):
+            return misfit
+        async with contextlib.nullcontext() if is_admitted else self.residency.room_for(load):
+            outcome = await self._loading.attempt(model, load)
         return (isinstance(outcome, Load) and self.residency.misfit(outcome)) or outcome
 
     def _can_stay_unopened(self, model: ManagedModel, source: VersionSource) -> bool:

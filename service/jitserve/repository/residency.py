@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Protocol
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.03  # While somebody waits.
 _SLOW_POLL_SECONDS = 0.25  # While the budget is passed.
+_ROOM_SECONDS = 3.0
+_NO_VERSION = "", 0  # A version may serve while new files for it load.
 
 
 class Versions(Protocol):
@@ -53,6 +55,9 @@ class Residency:
         self._loading: dict[VersionKey, int] = {}  # With what each takes of the budget.
         self._leaving: dict[int, Occupant] = {}  # By the id of its load, as the next is.
         self._arrivals: dict[int, float] = {}
+        self._visitor: Occupant | None = None
+        self._visiting = asyncio.Lock()
+        self._is_settled = asyncio.Event()
         self._measuring = asyncio.Lock()
         self._has_news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -62,6 +67,25 @@ class Residency:
         self._has_news.set()
         if not self._tasks:
             self._start(self._run())
+
+    @contextlib.asynccontextmanager
+    async def room_for(self, load: Load) -> AsyncIterator[None]:
+        """For a load that no call has asked for. Idle versions make room for a large one first."""
+        if not load.is_large:
+            yield
+            return
+        async with self._visiting:
+            self._visitor = Occupant(_NO_VERSION, self.weight(load), is_loading=True)
+            self._is_settled.clear()
+            self.reconsider()
+            try:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_ROOM_SECONDS):
+                        await self._is_settled.wait()
+                yield
+            finally:
+                self._visitor = None
+                self.reconsider()
 
     def misfit(self, load: Load) -> Obstacle | None:
         """Why it could not be in memory even alone."""
@@ -109,7 +133,10 @@ class Residency:
         self._open_for_outlines(demands, loads)
         calls = [each for each in demands if each.need is not Need.OUTLINE]
         occupants = self._make_moves(calls, loads, reports, unheard)
-        if demands:
+        is_freeing = any(each.is_leaving for each in occupants)
+        if not is_freeing:
+            self._is_settled.set()
+        if demands or not self._is_settled.is_set():
             return _POLL_SECONDS
         return _SLOW_POLL_SECONDS if sum(o.nbytes for o in occupants) > self.budget else None
 
@@ -129,7 +156,6 @@ class Residency:
     def _open_for_outlines(
         self, demands: Sequence[Demand], loads: Mapping[VersionKey, Load]
     ) -> None:
-        """That takes memory only for a moment, so nothing is evicted for it."""
         called = {each.version for each in demands if each.need < Need.SHADOW}
         for key in {each.version for each in demands if each.need is Need.OUTLINE} - called:
             if loads[key].result is None:
@@ -156,6 +182,7 @@ class Residency:
         while True:
             occupants = [
                 *staying.values(),
+                *filter(None, [self._visitor]),
                 *(Occupant(key, n, is_loading=True) for key, n in self._loading.items()),
                 *(replace(o, is_fixed=each in blocked) for each, o in self._leaving.items()),
             ]

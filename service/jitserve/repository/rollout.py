@@ -26,7 +26,7 @@ class Rollout:
         """The versions that keep the settings from being in force."""
         self.problem: str | None = None
         self._model = model
-        self._written = Routing()  # As the settings last had it.
+        self._written: Routing | None = Routing()  # As the settings last had it, if they were read.
         self._sharing: list[VersionSource] = []
         self._verdicts = Verdicts(self.routing, ())
 
@@ -49,7 +49,9 @@ class Rollout:
         routing = self.routing.among(loaded)
         if source is None:
             self.awaited, self.problem = (), None
-        elif source.obstacle is None:
+        elif source.obstacle is not None:
+            self._written = None
+        else:
             self._written = source.settings.routing(None)
             usual = [n for n in usual_versions(source, loaded, failed) if n in loaded]
             asked = source.settings.routing(max(usual, default=None))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -41,6 +41,15 @@ def _shares(table: Any) -> dict[int, float]:
         raise ValueError("it names a version twice")
     if shares and not math.isclose(total := sum(shares.values()), ALL, abs_tol=_ROUNDING):
         raise ValueError(f"the shares add up to {total:g}, expected 100")
+    return shares
+
+
+def _by_version(traffic: Mapping[str, Any], resolved: Callable[[Any], Any]) -> dict[str, Any]:
+    """Two labels may name one version, as `stable` and `canary` do at the end of a rollout."""
+    shares: dict[str, Any] = {}
+    for name, share in traffic.items():
+        number = resolved(name)
+        shares[number] = _share(shares[number]) + _share(share) if number in shares else share
     return shares
 
 
@@ -89,6 +98,25 @@ class RolloutSettings(BaseModel):
     guard: GuardSettings | None = Field(
         None, description="Bounds that take a canary's traffic away."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _labels_stand_for_versions(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or not isinstance(labels := table.get("labels"), dict):
+            return table
+
+        def resolved(name: Any) -> Any:
+            number = labels.get(name) if isinstance(name, str) else None
+            return str(number) if type(number) in (int, str) else name
+
+        table = dict(table)
+        if "shadow" in table:
+            table["shadow"] = resolved(table["shadow"])
+        if isinstance(guard := table.get("guard"), dict) and "fallback" in guard:
+            table["guard"] = {**guard, "fallback": resolved(guard["fallback"])}
+        if isinstance(traffic := table.get("traffic"), dict):
+            table["traffic"] = _by_version(traffic, resolved)
+        return table
 
     @model_validator(mode="after")
     def _guard_has_work(self) -> Self:

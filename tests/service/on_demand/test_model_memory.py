@@ -334,3 +334,16 @@ def test_a_shadow_loads_where_there_is_room(server):
             server.post(f"/v2/repository/models/{name}/unload", headers=ADMIN).raise_for_status()
     assert answer(server, "shadowed") == (1, 1)
     wait_until(lambda: server.metric("jitserve_shadow_calls_total", outcome="agreed") == 1)
+
+
+@pytest.mark.slow
+def test_room_is_made_before_a_large_load_that_no_call_has_asked_for(serve, tmp_path):
+    for amount, name in enumerate("abcd"):
+        weighty(tmp_path / name, amount, 4_200_000)
+    flags = "--workers", 2, "--model-memory", "40MiB"
+    server = serve(tmp_path, *flags, env={"JITSERVE_ADMIN_KEYS": "root"})
+    assert [answer(server, name) for name in "ab"] == [(1, 0), (1, 1)]
+    assert load(server, "c").status_code == 200
+    assert server.get("/v2/models/d").json()["inputs"]
+    server.wait_for_log(r"(?s)a version 1 is evicted.*loading c.*b version 1 is evicted.*opening d")
+    assert [name for name in "abcd" if is_resident(server, name)] == ["c"]

@@ -127,6 +127,10 @@ def test_the_load_route_loads_nothing_again_for_another_routing(serve, tmp_path)
     for loads in (2, 4):  # The second time, a reload is all that can be meant.
         assert (load(server, "m").status_code, answer(server, "m")) == (200, (2, 2))
         assert server.metric("jitserve_loads_total", model="m", outcome="ok") == loads
+    for shares, status in (("1 = 10\n2 = 100", 400), ("1 = 0\n2 = 100", 200)):  # A mistake, undone.
+        (tmp_path / "m/jitserve.toml").write_text(f"[traffic]\n{shares}")
+        assert (load(server, "m").status_code, answer(server, "m")) == (status, (2, 2))
+    assert server.metric("jitserve_loads_total", model="m", outcome="ok") == 4
 
 
 def test_a_key_gets_one_version_on_every_worker_and_transport_and_in_inner_calls(server):

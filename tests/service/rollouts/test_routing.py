@@ -67,6 +67,15 @@ def test_versions_and_shares_may_be_typed_as_text(tmp_path):
     assert (routing.shares, routing.labels, routing.shadow) == ({1: 99.5, 2: 0.5}, {"stable": 1}, 3)
 
 
+def test_a_label_stands_for_its_version_in_the_settings_too(tmp_path):
+    text = """shadow = "next"
+    traffic = { stable = 80, canary = "10%", 2 = 10 }
+    labels = { stable = 1, canary = 2, next = 3 }
+    guard = { max_latency = 1, fallback = "canary" }"""
+    routing = settings_of(tmp_path, text).routing(None)
+    assert (routing.shares, routing.shadow, routing.guard.fallback) == ({1: 80, 2: 20}, 3, 2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
