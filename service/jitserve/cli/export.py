@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from jitserve.byte_counts import human_bytes
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
 from jitserve.logs import printable
 from jitserve.progress import showing_progress
-from jitserve.tables import human_bytes
 
 
 @showing_progress("exporting")

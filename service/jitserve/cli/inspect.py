@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jitserve.byte_counts import human_bytes
 from jitserve.cli.pull import fetched
 from jitserve.logs import printable
 from jitserve.progress import showing_progress
-from jitserve.tables import human_bytes, print_table
+from jitserve.tables import print_table
 from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:

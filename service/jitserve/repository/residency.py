@@ -9,12 +9,12 @@ from time import monotonic
 from typing import Protocol
 
 from jitserve.background import in_daemon_thread
+from jitserve.byte_counts import human_bytes
 from jitserve.core.demands import Demand, Need, Usage, VersionKey
 from jitserve.repository.eviction import Admit, Occupant, next_move
 from jitserve.repository.loads import Load
 from jitserve.repository.scan import Obstacle, VersionSource
 from jitserve.repository.weights import layer_bytes, least_weight, weight_of
-from jitserve.tables import human_bytes
 
 log = logging.getLogger(__name__)
 

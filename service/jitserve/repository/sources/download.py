@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jitserve.byte_counts import human_bytes
 from jitserve.repository.sources.failures import Interrupted
-from jitserve.tables import human_bytes
 from jitserve_engines.errors import LoadError
 
 if TYPE_CHECKING:
