@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from jitserve_engines.advice import did_you_mean
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import opening
 from jitserve_engines.backends.optional_inputs import move, optional_of
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import InputError, NotFoundError
@@ -41,7 +41,7 @@ class Function:
         self.inputs = (*engine.inputs, *optional_of(engine))
         self.outputs = engine.outputs
         self.engine = engine
-        self.traits = traits or backends.traits_of(engine)
+        self.traits = traits or opening.traits_of(engine)
 
     def __call__(self, /, *positional: Any, **named: Any) -> list[Array]:
         """Compute the outputs, in saved order, from inputs given by position or by name.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jitserve_engines import formats
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import opening
 from jitserve_engines.backends.optional_inputs import by_function, with_optional
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.errors import LoadError, ShortageError
@@ -68,7 +68,7 @@ def open_stores(stores: Sequence[Store], device: Device, notes: Sequence[str] = 
     try:
         functions = []
         for function in compiled.functions:
-            engine = backends.open_engine(function, device)
+            engine = opening.open_engine(function, device)
             if function.name in overridable:
                 engine = with_optional(engine, overridable[function.name], device)
             functions.append(Function(function.name, engine))

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import opening
 from jitserve_engines.errors import DeviceError, InputError, LoadError
 from jitserve_engines.runtime.devices import Device, host_cpu
 from jitserve_engines.runtime.engine import Engine, Run
@@ -29,7 +29,7 @@ class Overridable:
         return tuple(replace(spec, optional=True) for spec in specs)
 
     def default_values(self) -> list[Array]:
-        return backends.open_engine(self.defaults, host_cpu()).run([])
+        return opening.open_engine(self.defaults, host_cpu()).run([])
 
 
 def by_function(layer: CompiledLayer) -> dict[str, Overridable]:
@@ -89,7 +89,7 @@ class _Overriding:
 
     def _open_engine(self) -> Engine:
         try:
-            return backends.open_engine(self.compiled.function, self._device)
+            return opening.open_engine(self.compiled.function, self._device)
         except (DeviceError, LoadError) as error:  # The device still serves all other calls.
             raise InputError(f"optional inputs cannot be given here: {error}") from error
 
@@ -104,7 +104,7 @@ def optional_of(engine: Engine) -> tuple[TensorSpec, ...]:
 
 
 def move(engine: Engine, device: Device) -> Engine:
-    """As `backends.move`, and with the optional inputs."""
+    """As `opening.move`, and with the optional inputs."""
     if not isinstance(engine, DefaultingEngine):
-        return backends.move(engine, device)
-    return with_optional(backends.move(engine.usual, device), engine.overriding.compiled, device)
+        return opening.move(engine, device)
+    return with_optional(opening.move(engine.usual, device), engine.overriding.compiled, device)

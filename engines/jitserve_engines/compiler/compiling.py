@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from jitserve_engines import formats
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import opening
 from jitserve_engines.backends.numeric_checks import confirm_rows
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler import lowering
@@ -39,7 +39,7 @@ def compile_model(
         rewrite(model)
     function = compile_models({name: model}, originals=originals).functions[0]
     function.log_notes()
-    engine = backends.open_engine(function, device)
+    engine = opening.open_engine(function, device)
     del model
     release_graphs(function.weight_bytes)
     return engine
@@ -121,7 +121,7 @@ def _compile(
         function, model = compile_equivalent(name, model, original, store)
     traits = analyse(model)
     if traits.mixes_rows is None:
-        traits = confirm_rows(backends.open_engine(function, as_device("cpu")), traits)
+        traits = confirm_rows(opening.open_engine(function, as_device("cpu")), traits)
     return dataclasses.replace(function, traits=traits)
 
 

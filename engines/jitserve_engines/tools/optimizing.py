@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from jitserve_engines.backends import opening as backends
+from jitserve_engines.backends import opening
 from jitserve_engines.compiler.passes.precision import precision_of
 from jitserve_engines.errors import InputError
 from jitserve_engines.formats.onnx_file import weights_of
@@ -54,7 +54,7 @@ def optimize_function(
         precision = "fp32" if precision == "int8" else precision
     expected = answers_of(engine, samples)
     conversion = convert(name, model, precision, samples, expected, tolerance, judge)
-    before, after = backends.traits_of(engine), backends.traits_of(conversion.engine)
+    before, after = opening.traits_of(engine), opening.traits_of(conversion.engine)
     if before.mixes_rows is None and after.mixes_rows is not None:
         notes.append(f"it no longer batches: {after.mixes_rows}")
     seconds = (math.nan, math.nan)

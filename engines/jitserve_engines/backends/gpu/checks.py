@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from jitserve_engines.backends.gpu.providers import ASSERTING_OP
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
+from jitserve_engines.graph.reading import kind_of
 
 _OLDEST_OPSET = 13
 _ASSERTING_DOMAIN = "ai.onnx.ml"
@@ -106,9 +107,8 @@ class _Checker(OperandChecker):
         return self._guard_repeats(node) if overwrites else []
 
     def _guard_lookups(self, node: ir.Node) -> None:
-        kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         operands = dict(enumerate(node.inputs))
-        for lookup in _LOOKUPS.get(kind, ()):
+        for lookup in _LOOKUPS.get(kind_of(node), ()):
             indices, table = operands.get(lookup.indices), operands.get(lookup.table)
             if indices is None or table is None:
                 continue
