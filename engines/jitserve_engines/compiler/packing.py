@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import functools
 import re
 import shutil
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
-from jitserve_engines.compiler import blocked_gates
+from jitserve_engines.compiler import blocked_gates, blocked_products
 from jitserve_engines.compiler.parking import ParkedTensor
 from jitserve_engines.corrections import (
     accuracy,
@@ -35,6 +36,8 @@ from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 KEEPS_WEIGHTS = "jitserve.keeps_weights"
 """Marks, in `model.meta`, a model into whose weights nothing may be folded."""
+SHARES_LARGE_WEIGHTS = "jitserve.shares_large_weights"
+"""Marks one whose products must pack their weights as other functions' do, to share them."""
 
 _SMALLEST_SHARED = 2048  # Smaller tensors stay in the graph: each shared one costs a mapping.
 _PASSABLE = {
@@ -52,6 +55,8 @@ def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> Compi
     A `plain` function is only for comparing: it has no optimisers, and cannot be exported.
     """
     disabled: tuple[str, ...] = optimisers.FOLDING if model.meta.get(KEEPS_WEIGHTS) else ()
+    if model.meta.get(SHARES_LARGE_WEIGHTS):
+        disabled += (blocked_products.NAME,)
     model = model.clone()
     _normalise(model)
     inputs, outputs = tensor_specs(name, model.graph)
@@ -186,6 +191,9 @@ def _optimise(function: CompiledFunction) -> Span | None:
 
     try:
         model = blocked_gates.optimise_around(function.store.read(function.for_cpu), optimised)
+        if blocked_products.NAME not in function.disabled:
+            read = functools.partial(_contents, weights_file, function.store)
+            blocked_products.convolve_products(model, function.store, read)
         _adopt_weights(model.graph, weights_file, function.store)
     except Exception as error:
         if isinstance(error, OSError) or shutil.disk_usage(folder).free < 1 << 20:
@@ -200,16 +208,26 @@ def _optimise(function: CompiledFunction) -> Span | None:
     return function.store.add(model.SerializeToString())
 
 
+def _contents(weights_file: Path, store: Store, tensor: onnx.TensorProto) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    span = Span(int(entries["offset"]), int(entries["length"]))
+    return store.read(span) if entries["location"] == store.name else _read(weights_file, span)
+
+
+def _read(weights_file: Path, span: Span) -> bytes:
+    with weights_file.open("rb") as file:  # A mapping would keep all of them resident.
+        file.seek(span.offset)
+        data = file.read(span.length)
+    if len(data) != span.length:
+        raise OSError(errno.ENOSPC, "the optimised weights are cut short")
+    return data
+
+
 def _adopt_weights(graph: onnx.GraphProto, weights_file: Path, store: Store) -> None:
     """Copy the tensors that onnxruntime wrote into the store, and point the graph at them."""
 
     def adopt(offset: str, length: str) -> Span:
-        with weights_file.open("rb") as file:  # A mapping would keep all of them resident.
-            file.seek(int(offset))
-            data = file.read(int(length))
-        if len(data) != int(length):
-            raise OSError(errno.ENOSPC, "the optimised weights are cut short")
-        return store.add(data)
+        return store.add(_read(weights_file, Span(int(offset), int(length))))
 
     for tensor in [each for each in _initializers(graph) if each.external_data]:
         entries = {entry.key: entry for entry in tensor.external_data}

@@ -12,7 +12,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.compiler.packing import KEEPS_WEIGHTS
+from jitserve_engines.compiler import blocked_products
+from jitserve_engines.compiler.packing import KEEPS_WEIGHTS, SHARES_LARGE_WEIGHTS
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.tensors.signature import Array
 
@@ -30,6 +31,8 @@ def rewrite_together(models: Mapping[str, ir.Model]) -> dict[str, ir.Model]:
         common.LiftConstantsToInitializersPass(size_limit=_SMALLEST_BYTES // 8)(model)
     before = _distinct_by_size(models.values())
     folded = {name: model.clone() for name, model in models.items()}
+    for model in (*models.values(), *folded.values()):
+        model.meta[SHARES_LARGE_WEIGHTS] = max(before, default=0) >= blocked_products.SMALLEST_BYTES
     for model in folded.values():
         rewrite(model)
     after = _distinct_by_size(folded.values())

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from jitserve_engines.compiler.blocked_gates import optimise_around
+from jitserve_engines.runtime.engine import Run
 from tests.engines.equivalence.forms import checked, kernels, model_of, reference
 from tests.engines.runtime.graphs import random
 from tests.layers import assert_matches
@@ -47,7 +48,12 @@ def test_a_gated_image_is_converted_only_at_the_ends(name):
     model = model_of(body, {"x": x}, weights(body, 32), dynamic=True)
     for other in (random(3, 32, 1, 7), random(1, 32, 4, 1)):
         assert_matches(engine.run([other]), reference(model, {"x": other}), 1e-4, 1e-5)
-    assert engine.run([np.zeros((0, 32, 3, 5), "float32")])[0].shape == (0, 32, 3, 5)
+    assert engine.run([np.zeros((0, 32, 3, 5), "float32")], Run(trial=True))[0].shape == (
+        0,
+        32,
+        3,
+        5,
+    )
 
 
 def test_the_true_graph_is_optimised_if_a_seeming_sum_is_fused():
