@@ -14,8 +14,9 @@ from jitserve.transports.decoding_process import DecodingProcess, ProcessLost
 from jitserve.transports.http.codecs.messages import Envelope
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.wire import json_writing
 from jitserve.wire.datatypes import DATATYPES, to_bytes
-from jitserve.wire.json_writing import dumps, tensor_json
+from jitserve.wire.json_writing import LongArrays, dumps, tensor_json
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.tensors.signature import TensorSpec
@@ -208,3 +209,18 @@ def test_a_decoding_process_returns_arrays_and_errors_and_may_die():
     with pytest.raises(ProcessLost):
         process.decode(decoder, b'{"inputs": 3}')
     process.close()
+
+
+@pytest.mark.parametrize("dtype", NUMERIC, ids=str)
+@pytest.mark.parametrize("shape", [(60,), (60, 1, 1), (3, 4, 5)])
+def test_a_long_array_has_room_for_its_longest_numbers_and_little_more(dtype, shape, monkeypatch):
+    monkeypatch.setattr(json_writing, "LONG", 1)
+    if dtype.kind == "f":
+        numbers = -np.finfo(dtype).smallest_normal, -1.2345678901234567e-5, -np.inf
+    else:
+        numbers = (False,) if dtype.kind == "b" else (np.iinfo(dtype).min or np.iinfo(dtype).max,)
+    for number in numbers:
+        array, long = np.full(shape, number, dtype), LongArrays()
+        text = long.fill(long.gap_for(array))
+        assert text == dumps(tensor_json(array))
+        assert dtype.kind == "f" or len(text.obj) < 1.5 * len(text)

@@ -15,7 +15,7 @@ _PIECE = 1 << 14
 _N = ord("n")
 LONG = 1 << 18
 _GAP = b"\0"  # No JSON has it.
-_MOST_BYTES = len("-1.2345678901234567e-308,")
+_LONGEST_FLOAT = len("-1.2345678901234567e-308")
 
 
 class LongArrays:
@@ -37,7 +37,7 @@ class LongArrays:
     def fill(self, text: bytes) -> Buffer:
         if not self._arrays:
             return text
-        most = len(text) + sum(each.size * (_MOST_BYTES + 2 * each.ndim) for each in self._arrays)
+        most = len(text) + sum(map(_most_bytes, self._arrays))
         whole, size = np.empty(most, np.uint8).data, 0  # Only what is written takes memory.
         for piece in self._pieces(text):
             whole[size : size + len(piece)] = piece
@@ -80,6 +80,17 @@ def plain_number(number: Any) -> Any:
 def plain_numbers(value: Any) -> Any:
     """The same for an attribute, which may be a list."""
     return list(map(plain_number, value)) if isinstance(value, list) else plain_number(value)
+
+
+def _most_bytes(array: Array) -> int:
+    """A system refuses more addresses than it has memory, so a mask must not count as floats."""
+    if array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
+        longest = len(str(limits.min or limits.max))
+    else:
+        longest = len("false") if array.dtype.kind == "b" else _LONGEST_FLOAT
+    lists = sum(math.prod(array.shape[:axis]) for axis in range(array.ndim))
+    return array.size * (longest + len(",")) + lists * len("[]")
 
 
 def _write(array: Array) -> bytes:
