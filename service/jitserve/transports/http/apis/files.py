@@ -20,17 +20,13 @@ class File:
     """Where `content` comes from. It is fetched before the call's `inputs` are asked for."""
 
 
-def file_from_base64(text: Any) -> bytes:
-    if isinstance(text, str):
-        with contextlib.suppress(ValueError):
-            return decode_base64(text)
-    raise ValueError("it should be a file in base64")
-
-
 def _read_file(text: Any) -> File:
-    if isinstance(text, str) and _URL.match(text):
-        return File(url=text.strip())
-    return File(file_from_base64(text))
+    if isinstance(text, str):
+        if _URL.match(text):
+            return File(url=text.strip())
+        with contextlib.suppress(ValueError):
+            return File(decode_base64(text))
+    raise ValueError("it should be a file in base64")
 
 
 FileField = Annotated[

@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from jitserve.transports.http.apis.call import ApiCall, Failure, FieldError
-from jitserve.transports.http.apis.files import FileField, file_from_base64
+from jitserve.transports.http.apis.files import FileField
 from jitserve.transports.http.apis.paddlex_envelope import PaddleXCall
+from jitserve.wire.spellings import decode_base64
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -95,7 +96,7 @@ def _file_or_nothing(text: Any) -> bytes:
     if not isinstance(text, str):
         raise ValueError("it should be a file in base64")
     with contextlib.suppress(ValueError):
-        return file_from_base64(text)
+        return decode_base64(text)
     return b""
 
 
