@@ -8,7 +8,7 @@ import pytest
 from jitserve.cli.devices import devices
 from jitserve_engines.backends import auto
 from jitserve_engines.backends.numeric_checks import answers_alike
-from jitserve_engines.backends.openvino.library import has_openvino
+from jitserve_engines.backends.openvino.library import has_known_kernels, has_openvino
 from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.loading import load
@@ -19,7 +19,9 @@ from tests.layers import assert_matches
 needs_two_cores = pytest.mark.skipif(
     sys.platform != "linux" or len(cores.allowed_cpus()) < 2, reason="pins threads to two cores"
 )
-needs_openvino = pytest.mark.skipif(not has_openvino(), reason="OpenVINO is not installed")
+needs_openvino = pytest.mark.skipif(
+    not (has_openvino() and has_known_kernels()), reason="needs OpenVINO on x86-64"
+)
 
 
 def lay_out(root, files):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from jitserve_engines.backends.openvino.library import has_known_kernels
 from jitserve_engines.backends.openvino.trust import Standing, Trust
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler.compiling import compile_model
@@ -30,6 +31,8 @@ NUMBERS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 
 @pytest.fixture(scope="module", params=["cpu", "openvino", "cuda:0", "tensorrt:0"])
 def device(request):
+    if request.param == "openvino" and not has_known_kernels():
+        pytest.skip("onnxruntime computes in its place")
     try:
         engine_for(LINEAR, request.param, w=random(64, 64))
     except DeviceError as error:

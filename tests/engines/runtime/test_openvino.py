@@ -1,5 +1,6 @@
 """OpenVINO answers as onnxruntime does, or not at all."""
 
+import platform
 import subprocess
 import sys
 
@@ -9,14 +10,16 @@ import pytest
 from jitserve_engines.backends import auto
 from jitserve_engines.backends.openvino import backend
 from jitserve_engines.backends.openvino import engine as openvino_engine
-from jitserve_engines.backends.openvino.library import has_openvino
+from jitserve_engines.backends.openvino.library import has_known_kernels, has_openvino
 from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
 
-pytestmark = pytest.mark.skipif(not has_openvino(), reason="OpenVINO is not installed")
+pytestmark = pytest.mark.skipif(
+    not (has_openvino() and has_known_kernels()), reason="needs OpenVINO on x86-64"
+)
 
 DEVICES = ("openvino", "cpu")
 SAMPLED = "(float[1, 1, 3, 3] x, float[1, 1, 1, 2] at) => (float[1, 1, 1, 1] y)"
@@ -34,6 +37,15 @@ def own_answer(engine, *inputs):
         return engine.without_fallback().run(inputs)
     except InputError:
         return None
+
+
+@pytest.mark.parametrize("device", ["openvino", "auto"])
+def test_on_arm_onnxruntime_computes(device, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(auto, "_is_faster", lambda *_: True)
+    engine = engine_for(f"{ROWS} {{ t = Log(x) y = Softmax(t) }}", device)
+    assert engine.provider == "CPUExecutionProvider"
+    assert np.isnan(engine.run([np.full((1, 8), -1, "float32")])[0]).all()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from jitserve_engines.backends.backend import Backend
 from jitserve_engines.backends.onnxruntime.engine import OrtEngine
 from jitserve_engines.backends.openvino import prepared
 from jitserve_engines.backends.openvino.engine import OpenVinoEngine
-from jitserve_engines.backends.openvino.library import has_openvino, library
+from jitserve_engines.backends.openvino.library import has_known_kernels, has_openvino, library
 from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import DeviceError
 from jitserve_engines.runtime import ledger
@@ -45,6 +45,8 @@ class OpenVinoBackend(Backend):
 
 def on_openvino(reference: OrtEngine) -> OpenVinoEngine:
     """Raises `Incompatible`, or another `DeviceError` if OpenVINO itself is broken."""
+    if not has_known_kernels():
+        raise prepared.Incompatible("OpenVINO's answers are known to be right only on x86-64")
     function = reference.compiled
     verdict = prepared.recall(function)
     if isinstance(verdict, prepared.Incompatible):

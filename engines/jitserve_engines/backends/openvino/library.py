@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import platform
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +27,11 @@ _KEEP_DIVISION = "nonconvertable_divide_0"
 
 def has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
+
+
+def has_known_kernels() -> bool:
+    """Our exact ops and checks are for x86-64. Its softmax for Arm, for one, hides a NaN."""
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 @functools.cache
