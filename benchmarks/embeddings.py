@@ -29,6 +29,7 @@ PACKAGES = (
     "infinity-emb[server,logging,optimum]==0.0.78",
     "optimum<2",
     "transformers<4.49",
+    "torch<2.9",
     "click<8.2",
 )
 MODEL = "all-MiniLM-L6-v2"

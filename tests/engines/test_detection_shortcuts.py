@@ -1,14 +1,18 @@
-"""The quick ways of the kinds of NMS give what the general ones do."""
+"""The quick ways of the kinds of NMS and of pooling give what the general ones do."""
+
+import itertools
 
 import numpy as np
 import pytest
 
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.compiler.lowering.ops.nms import matrix_nms
+from jitserve_engines.compiler.lowering.ops.pooling import pool
+from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.graph import GraphBuilder
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["linear", "gaussian"])
+@pytest.fixture(scope="module", params=itertools.product([False, True], repeat=2), ids=str)
 def detect(request):
     g = GraphBuilder()
     boxes, scores = (
@@ -16,7 +20,8 @@ def detect(request):
         g.input("scores", "float32", (1, 4, -1)),
     )
     settings = {"score_threshold": 0.3, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
-    found = matrix_nms(g, boxes, scores, use_gaussian=request.param, normalized=False, **settings)
+    gaussian, normalized = request.param
+    found = matrix_nms(g, boxes, scores, use_gaussian=gaussian, normalized=normalized, **settings)
     g.output("found", found[0])
     engine = compile_model(g.model())
     return lambda boxes, scores: engine.run([boxes[None], scores[None]])[0]
@@ -44,3 +49,42 @@ def test_many_boxes_below_the_threshold_change_nothing(detect, candidates):
     spread = np.zeros((4, 150 * 20), "float32")
     spread[:, 7::20] = scores
     np.testing.assert_array_equal(detect(boxes.repeat(20, 0), spread), detect(boxes, scores))
+
+
+def test_a_nan_hides_no_score_of_its_class_or_its_box(detect, candidates):
+    boxes, scores = candidates
+    spread = np.zeros((4, 150 * 20), "float32")
+    spread[:, ::20] = np.where(scores > 0.3, scores, np.nan)
+    np.testing.assert_array_equal(detect(boxes.repeat(20, 0), spread), detect(boxes, scores))
+
+
+@pytest.mark.parametrize("plane", [(10, 13), (-1, -1)])
+@pytest.mark.parametrize("sizes", [(7, 7), (1, 4), (12, 1)])
+def test_adaptive_means_of_many_channels_are_those_of_their_own_windows(plane, sizes):
+    g = GraphBuilder()
+    image = g.input("x", "float32", (-1, 16, *plane))
+    g.output("y", pool(g, image, kernel_size=sizes, pooling_type="avg", adaptive=True))
+    x = np.random.default_rng(0).normal(size=(2, 16, 10, 13)).astype("float32")
+    x[0, 3, 4, 5] = np.inf
+    rows, columns = (
+        [slice(n * size // count, -(-(n + 1) * size // count)) for n in range(count)]
+        for size, count in zip((10, 13), sizes, strict=True)
+    )
+    means = np.array([[x[..., row, column].mean((2, 3)) for column in columns] for row in rows])
+    (got,) = compile_model(model := g.model()).run([x])
+    np.testing.assert_allclose(got, means.transpose(2, 3, 0, 1), atol=1e-6)
+    assert analyse(model).mixes_rows is None
+
+
+@pytest.mark.parametrize(
+    ("images", "classes", "count"), [(0, 4, 9), (2, 4, 0), (1, 7, 9), (3, 1, 9)]
+)
+def test_any_numbers_of_images_classes_and_boxes_are_taken(images, classes, count):
+    g = GraphBuilder()
+    inputs = g.input("boxes", "float32", (-1, -1, 4)), g.input("scores", "float32", (-1, -1, -1))
+    settings = {"score_threshold": 0.3, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    g.output("counts", matrix_nms(g, *inputs, **settings)[2])
+    scores = np.zeros((images, classes, count), "float32")
+    scores[:, -1, -1:] = 0.9
+    (counts,) = compile_model(g.model()).run([np.ones((images, count, 4), "float32"), scores])
+    assert counts.tolist() == [min(count, 1)] * images

@@ -65,11 +65,10 @@ class Candidates:
         """What `rescore` keeps of each group's `limit` best above `floor`, in order of group."""
         g = self._g
         threshold = g.cast(g.constant(floor, "float32"), self._scores.dtype)
-        promising, chosen = self._promising(threshold, background), self._promising_boxes(threshold)
+        promising, chosen = self._promising(threshold, background)
 
         def among(groups: Tensor) -> list[Tensor]:
-            scores = self._scores_at(groups, chosen)
-            top, places = best(g, g.op("Where", scores > threshold, scores, -math.inf), limit)
+            top, places = _best_above(g, self._scores_at(groups, chosen), threshold, limit)
             groups = g.op("Unsqueeze", groups, [1])
             starts = g.op("Gather", self._starts, groups / self.classes)
             rows = g.op("Gather", chosen, places) + starts
@@ -86,22 +85,22 @@ class Candidates:
         groups, scores, rows = in_parts(g, promising, part, dtypes, among)
         return Detections(groups / self.classes, g.op("Mod", groups, self.classes), scores, rows)
 
-    def _promising(self, threshold: Tensor, background: int) -> Tensor:
-        """The groups that may have a score that passes. A NaN could hide it from ReduceMax."""
-        g = self._g
-        top, total = (g.op(op, self._scores, [1], keepdims=0) for op in ("ReduceMax", "ReduceSum"))
-        may_pass = (top > threshold) | g.op("IsNaN", total)
-        labels = g.op("Mod", g.arange(g.size(top, 0)), g.op("Max", self.classes, 1))
-        return g.op("Gather", g.op("NonZero", may_pass & ~g.op("Equal", labels, background)), 0)
+    def _promising(self, threshold: Tensor, background: int) -> tuple[Tensor, Tensor]:
+        """The groups and the boxes that may have a score that passes.
 
-    def _promising_boxes(self, threshold: Tensor) -> Tensor:
-        """Those with a score that passes. If they are many, it is quicker to take all."""
+        A NaN could hide one from ReduceMax. If the boxes are many, it is quicker to take all.
+        """
         g = self._g
-        # onnxruntime has no maximum of no booleans, so a row is added.
-        flags = g.op("Pad", self._scores > threshold, [0, 0, 1, 0])
-        passes = g.op("ReduceMax", flags, [0], keepdims=0)
-        are_many = count(g, passes) * _FEW_BOXES_ARE_ONE_IN > self._width
-        return g.op("Gather", g.op("NonZero", passes | are_many), 0)
+        of_box = _column_maxima(g, self._scores)
+        of_group = g.op("ReduceMax", self._scores, [1], keepdims=0)
+        has_nan = g.op("IsNaN", g.op("ReduceSum", self._scores, [1], keepdims=0))
+        labels = g.op("Mod", g.arange(g.size(of_group, 0)), g.op("Max", self.classes, 1))
+        groups = ((of_group > threshold) | has_nan) & ~g.op("Equal", labels, background)
+        boxes = of_box > threshold
+        takes_all = (count(g, boxes) * _FEW_BOXES_ARE_ONE_IN > self._width) | (
+            count(g, has_nan) > 0
+        )
+        return _positions(g, groups), _positions(g, boxes | takes_all)
 
     def _scores_at(self, groups: Tensor, columns: Tensor) -> Tensor:
         g = self._g
@@ -130,6 +129,35 @@ class Candidates:
         table = g.op("Concat", g.cast(labels, scores.dtype), scores, boxes, axis=1)
         counts = count_by_image(g, found.images, self.images)
         return table, g.cast(rows, "int32"), g.cast(counts, "int32")
+
+
+def _column_maxima(g: GraphBuilder, x: Tensor) -> Tensor:
+    """onnxruntime reduces a middle axis several times as fast as the first, so rows are stacked."""
+    rows, stacks = g.size(x, 0), g.constant(1)
+    for divisor in (5, 3, 2):
+        stacks = g.op("Where", g.op("Equal", g.op("Mod", rows, divisor), 0), divisor, stacks)
+    stacked = g.reshape(x, [stacks, rows / stacks, g.size(x, 1)])
+    return g.op("ReduceMax", g.op("ReduceMax", stacked, [1], keepdims=0), [0], keepdims=0)
+
+
+def _positions(g: GraphBuilder, flags: Tensor) -> Tensor:
+    return flat(g, g.op("NonZero", flat(g, flags)))
+
+
+def _best_above(g: GraphBuilder, scores: Tensor, threshold: Tensor, limit: int) -> list[Tensor]:
+    """As `best`. Usually few pass, so they are picked out before they are sorted."""
+    passing, width = _positions(g, scores > threshold), g.op("Max", g.size(scores, 1), 1)
+    counts = count_by_image(g, passing / width, g.size(scores, 0))
+    starts = g.op("Unsqueeze", g.op("CumSum", counts, g.constant(0), exclusive=1), [1])
+    steps, last = g.arange(largest(g, counts)), g.size(passing, 0) - 1
+
+    def at(vector: Tensor, places: Tensor) -> Tensor:
+        return g.op("Gather", vector, g.op("Min", starts + places, last))
+
+    padded = at(g.op("Gather", flat(g, scores), passing), steps)
+    is_score = steps < g.op("Unsqueeze", counts, [1])
+    top, places = best(g, g.op("Where", is_score, padded, -math.inf), limit)
+    return [top, g.op("Mod", at(passing, places), width)]
 
 
 def _by_image(g: GraphBuilder, scores: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

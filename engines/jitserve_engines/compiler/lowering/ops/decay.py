@@ -27,18 +27,24 @@ def decay_of_groups(
     g: GraphBuilder, boxes: Tensor, sizes: Tensor, margin: int, sigma: float | None
 ) -> Tensor:
     """The groups have `sizes` boxes, the largest group and the best box first."""
+    is_box = g.arange(g.size(boxes, 1)) < g.op("Unsqueeze", sizes, [1])
+    boxes = g.op("Where", g.op("Unsqueeze", is_box, [2]), boxes, 0)
     sides = outline(g, boxes, margin)
 
-    def with_rows(rows: Callable[..., tuple[Tensor, Tensor]]) -> list[Tensor]:
-        return [_row_by_row(g, sides, sizes, functools.partial(rows, g, margin, sigma))]
+    def with_any() -> list[Tensor]:
+        return [_row_by_row(g, sides, sizes, functools.partial(_any_rows, g, margin, sigma))]
+
+    def with_regular() -> list[Tensor]:
+        # A box without area shares none, so any other area spares it 0 / 0.
+        safe = [*sides[:4], g.op("Where", sides[4] > 0, sides[4], 1)]
+        return [_row_by_row(g, safe, sizes, functools.partial(_regular_rows, g, margin, sigma))]
 
     if boxes.dtype != "float32" or (sigma is not None and sigma <= 0):
-        return with_rows(_any_rows)[0]
+        return with_any()[0]
     is_upright = (sides[0] <= sides[2]) & (sides[1] <= sides[3])
     is_finite = g.op("ReduceL1", boxes, [2], keepdims=0) < _LARGEST_COORDINATE
-    is_padding = g.arange(g.size(boxes, 1)) >= g.op("Unsqueeze", sizes, [1])
-    are_regular = g.op("Equal", count(g, ~((is_upright & is_finite) | is_padding)), 0)
-    return g.if_(are_regular, lambda: with_rows(_regular_rows), lambda: with_rows(_any_rows))[0]
+    are_regular = g.op("Equal", count(g, ~(is_upright & is_finite)), 0)
+    return g.if_(are_regular, with_regular, with_any)[0]
 
 
 def _row_by_row(g: GraphBuilder, sides: _Outline, sizes: Tensor, rows_of: _Rows) -> Tensor:
@@ -103,10 +109,12 @@ def _regular_rows(
     not count.
     """
     width, height = shared_sides(g, own, others)
-    counts = is_better & ~(g.op("Min", width, height) < 0)
-    shared = (width + margin) * (height + margin) if margin else width * height
-    ratio = shared / (own[4] + others[4] - shared) * g.cast(counts, shared.dtype)
-    ratio = g.op("ThresholdedRelu", ratio, alpha=0.0)  # It makes 0 of NaN.
+    if margin:
+        touch = g.cast(g.op("Min", width, height) >= 0, width.dtype)
+        shared = (width + margin) * (height + margin) * touch
+    else:
+        shared = g.op("Relu", width) * g.op("Relu", height)
+    ratio = shared / (own[4] + others[4] - shared) * g.cast(is_better, shared.dtype)
     worst = widen(ratio)
     if sigma is None:
         is_copy = g.cast(worst >= 1, worst.dtype)  # Paddle divides by 0, and ignores the result.

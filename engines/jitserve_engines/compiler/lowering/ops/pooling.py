@@ -1,5 +1,6 @@
 """Pooling. ONNX's own ops are used where they are exact, and `windows.py` elsewhere."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.sizes import permute
 from jitserve_engines.compiler.lowering.spatial import (
     from_channels_first,
     to_channels_first,
@@ -23,6 +25,9 @@ from jitserve_engines.compiler.lowering.windows import (
 )
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
+
+_MANY_CHANNELS = 16
+_SMALL_PLANE = 1024
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,18 @@ def _adaptive(g: GraphBuilder, x: Tensor, sizes: Tensor, kind: str) -> Tensor:
         if all(size != DYNAMIC and size % count == 0 for size, count in pairs):
             kernel = [size // count for size, count in pairs]
             return _slide(g, x, _Sliding(kernel, kernel, g.sizes([0] * 2 * len(kernel))), kind)
-    for windows in _adaptive_windows(g, x, sizes):
+    every = _adaptive_windows(g, x, sizes)
+    is_large = DYNAMIC not in x.shape[2:] and math.prod(x.shape[2:]) > _SMALL_PLANE
+    if kind == "max" or is_large or x.shape[1] < _MANY_CHANNELS:
+        return _over_windows(g, x, every, kind)
+    # Windows are gathered in runs of adjacent numbers, which small planes would leave short.
+    moved = permute(g, x, [0, *range(2, x.rank), 1])
+    pooled = _over_windows(g, moved, [replace(each, axis=each.axis - 1) for each in every], kind)
+    return permute(g, pooled, [0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _over_windows(g: GraphBuilder, x: Tensor, every: Sequence[Windows], kind: str) -> Tensor:
+    for windows in every:
         if windows.starts.shape == (1,):
             x = g.op("ReduceMax" if kind == "max" else "ReduceMean", x, [windows.axis])
         else:
