@@ -97,7 +97,7 @@ def _twins(old: Sequence[Any], new: Sequence[Any]) -> list[tuple[Any, Any]]:
             twins.append((each, new[best]))
         else:
             twins.append((each, None))
-    return twins + [(None, new[n]) for n in np.flatnonzero(is_free)]
+    return twins + [(None, new[n]) for n in np.flatnonzero(is_free).tolist()]
 
 
 def _bounds(found: Sequence[Any]) -> Array:
