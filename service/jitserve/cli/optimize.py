@@ -87,6 +87,8 @@ def _optimize_layer(
     for name, change in changes.items():
         if calls[name]:
             report.warn_if_no_faster(printable(f"'{name}'"), *change.seconds, precision)
+    if part.found.refusal:
+        print(printable(f"The copy has no task, because {part.found.refusal}"))
     return part.save({name: each.conversion.model for name, each in changes.items()}, destination)
 
 

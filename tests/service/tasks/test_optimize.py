@@ -13,7 +13,7 @@ import jitserve
 from jitserve.cli.optimizing import report
 from jitserve.cli.optimizing.measures import MEASURES
 from jitserve.cli.optimizing.pipeline import open_pipeline
-from jitserve.cli.optimizing.samples import read_queries, read_texts
+from jitserve.cli.optimizing.samples import are_for_a_task, read_queries, read_texts
 from tests import pages
 from tests.engines.tools.test_optimize import optimize
 from tests.onnx_models import save
@@ -118,6 +118,7 @@ def test_samples_that_cannot_serve_are_refused_with_the_reason(photos, tmp_path)
         (plain, out, photos, "it has none"),
         (colours, out, photos / "more", "got 1 different images, expected 4"),
         (colours, out, tmp_path / "broken.jpg", "broken.jpg: "),
+        (colours, out, tmp_path / "fotos", "no such file or folder"),
         (colours, tmp_path / "out.onnx", photos, "Name a folder"),
         (tmp_path, out, photos, "holds several models"),
     ]:
@@ -144,6 +145,13 @@ def test_texts_are_read_as_people_save_them(read, name, content, expected, tmp_p
     else:
         calls = [each.arguments() for each in read([tmp_path])]
         assert calls == [{**each, "truncate": True} for each in expected]
+
+
+def test_a_note_beside_tensors_does_not_make_them_texts(tmp_path):
+    (tmp_path / "README.txt").write_text("From March.")
+    assert are_for_a_task([str(tmp_path)])
+    (tmp_path / "call.json").write_text("[1]")
+    assert not are_for_a_task([str(tmp_path)])
 
 
 def box(left, score=0.9, kind=0):

@@ -29,15 +29,19 @@ class Sample:
 
 
 def are_for_a_task(arguments: Sequence[str]) -> bool:
-    """Not if any names tensors, as `FUNCTION=FILE` does too."""
+    """Not if any names tensors, as `FUNCTION=FILE` does too. Raises `InputError`."""
 
     def has_tensors(place: Path) -> bool:
         if not os.path.isdir(place):  # noqa: PTH112 (it never raises)
             return place.suffix.lower() in TENSOR_SUFFIXES or not os.path.lexists(place)
-        # Beside images and texts, a .json file is more likely their labels.
         suffixes = {file.suffix.lower() for file in place.rglob("[!.]*") if file.is_file()}
-        return not suffixes.isdisjoint((".npy", ".npz")) or not suffixes & _TASK_SUFFIXES
+        if not suffixes.isdisjoint(IMAGE_SUFFIXES):
+            suffixes.discard(".json")  # More likely their labels.
+        return bool(suffixes & set(TENSOR_SUFFIXES)) or not suffixes & _TASK_SUFFIXES
 
+    for each in arguments:
+        if "=" not in each and not os.path.lexists(each):
+            raise InputError(f"--samples {each}: there is no such file or folder.")
     return bool(arguments) and not any(has_tensors(Path(each)) for each in arguments)
 
 
