@@ -8,6 +8,7 @@ import pytest
 import jitserve
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.engine import Run
+from tests.engines.runtime.graphs import proto
 from tests.heap_cases import CASES, Case, N, floats, given
 
 
@@ -57,3 +58,23 @@ def test_large_inputs_that_need_little_reserve_nothing(case, reserved, tmp_path)
     reserved.clear()
     run(engine, case)
     assert not reserved
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (8, "y, order = TopK<k = 30000>(x)"),
+        (9, "found = NonZero(x) places = Squeeze<axes = [0]>(found) y = Scatter(x, places, x)"),
+        (10, "scales = Constant<value = float[1] {2}>() y = Resize(x, scales)"),
+        (11, "y = Unique(x)"),
+    ],
+)
+def test_early_opsets_get_the_same_check(opset, nodes, reserved, tmp_path):
+    text = f"(float[n] x) => (float[m] y) {{ {nodes} }}"
+    model, x = proto(text, opset), np.arange(N, dtype="float32") % 1000 + 1
+    onnx.save(model, tmp_path / "model.onnx")
+    function = jitserve.load(tmp_path / "model.onnx").function("forward")
+    reserved.clear()
+    plain = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_array_equal(function(x), plain)
+    assert max(reserved) > ledger.TRIFLE_BYTES
