@@ -43,8 +43,9 @@ def _divide(node: ir.Node, editor: Editor) -> bool:
     assert weight.const_value is not None and weight.graph is not None
     axis = 0 if node.attributes.get_int("transB", 0) else 1
     columns = weight.const_value.shape.numpy()[axis]
-    width = columns * (LARGEST_BYTES // 2) // weight.const_value.nbytes // _COLUMNS * _COLUMNS
-    if not width or not all(_has_columns(each, columns) for each in bias):
+    fitting = columns * (LARGEST_BYTES // 4) // weight.const_value.nbytes
+    width = max(1, fitting // _COLUMNS) * _COLUMNS
+    if width >= columns or not all(_has_columns(each, columns) for each in bias):
         return False
     parts = []
     for start in range(0, columns, width):

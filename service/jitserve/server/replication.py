@@ -34,6 +34,7 @@ class Replication:
         self, sources: Sequence[Source], settings: Settings, sequences: SequenceTable
     ) -> None:
         self._sequences = sequences
+        self._has_one_compiler = bool(settings.model_memory)
         self.repository = Repository(sources, self, settings.allow_python, settings.model_memory)
         self.workers: list[WorkerHandle] = []
         """Those that are in step, and so accept connections."""
@@ -103,6 +104,11 @@ class Replication:
             await self._has_joined.wait()
         return min(living, key=lambda each: each.loads_under_way)
 
+    async def _compiler(self) -> WorkerHandle:
+        """The compiler's libraries stay in each worker that has used them, and take 40 MB."""
+        least_busy = await self.least_busy()
+        return self._living()[0] if self._has_one_compiler else least_busy
+
     def _lacking(self, load: Load) -> list[WorkerHandle]:
         return [each for each in self._living() if load.id not in each.load_ids]
 
@@ -112,7 +118,7 @@ class Replication:
     async def _try(self, load: Load, worker: WorkerHandle | None = None) -> Load:
         """Returns it as it was if the worker dies, unless it is to blame for that."""
         async with self._retrying if self._blame.suspects(load) else contextlib.nullcontext():
-            worker = worker or await self.least_busy()
+            worker = worker or await self._compiler()
             try:
                 return await worker.load(load)
             except ChannelClosed:

@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -347,3 +348,16 @@ def test_room_is_made_before_a_large_load_that_no_call_has_asked_for(serve, tmp_
     assert server.get("/v2/models/d").json()["inputs"]
     server.wait_for_log(r"(?s)a version 1 is evicted.*loading c.*b version 1 is evicted.*opening d")
     assert [name for name in "abcd" if is_resident(server, name)] == ["c"]
+
+
+@pytest.mark.slow
+def test_only_one_worker_pays_for_the_compilers_libraries(serve, tmp_path):
+    for name, amount in PLAIN.items():
+        weighty(tmp_path / "models" / name, amount)
+    cache = {"JITSERVE_CACHE_DIR": str(tmp_path / "cache")}
+    server = serve(tmp_path / "models", "--workers", 2, "--model-memory", "40MiB", env=cache)
+    with ThreadPoolExecutor(len(PLAIN)) as callers:
+        answers = list(callers.map(lambda name: answer(server, name), PLAIN))
+    assert answers == [(1, amount) for amount in PLAIN.values()]
+    mappings = [Path(f"/proc/{pid}/maps").read_text() for pid in server.workers]
+    assert sum("onnx_cpp2py_export" in each for each in mappings) == 1
