@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -15,28 +15,30 @@ from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.graph.reading import attribute, constant_of, operand, stored_tensor
 
 _INT64 = ir.DataType.INT64
-_Source = int | Callable[[], ir.Value]
+N = TypeVar("N", int, float)
+_Source: TypeAlias = N | Callable[[], ir.Value]
 
 
-class _Scalar:
+class Scalar(Generic[N]):
     dtype: ir.DataType
 
-    def __init__(self, editor: Editor, source: _Source) -> None:
-        self._editor, self._source = editor, source
-        self.known = None if callable(source) else source
+    def __init__(self, editor: Editor, source: _Source[N]) -> None:
+        self._editor = editor
+        self._source: _Source[N] = source
+        self.known: N | None = None if callable(source) else source
 
     @functools.cached_property
     def value(self) -> ir.Value:
         source = self._source
         return source() if callable(source) else self._editor.constant(source, self.dtype)
 
-    def _combined(self, op_type: str, at_load: Callable[..., int], other: "_Scalar") -> _Source:
+    def _combined(self, op_type: str, at_load: Callable[..., N], other: "Scalar[N]") -> _Source[N]:
         if self.known is not None and other.known is not None:
             return at_load(self.known, other.known)
         return lambda: self._editor.op(op_type, [self.value, other.value])
 
 
-class Condition(_Scalar):
+class Condition(Scalar[int]):
     dtype = ir.DataType.BOOL
 
     def __or__(self, other: "Condition") -> "Condition":
@@ -52,7 +54,7 @@ class Condition(_Scalar):
         return Condition(self._editor, self._combined("And", operator.and_, other))
 
 
-class Count(_Scalar):
+class Count(Scalar[int]):
     dtype = _INT64
 
     def equals(self, other: "Count | int") -> Condition:

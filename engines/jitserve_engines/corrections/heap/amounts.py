@@ -1,7 +1,6 @@
 """Numbers of bytes or entries: known at load, or else computed by a call, in floats so that they
 cannot overflow. Nodes are added only for what is asked for in the end."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,39 +9,35 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
-from jitserve_engines.corrections.guards.facts import Count, Operand
+from jitserve_engines.corrections.guards.facts import Count, Operand, Scalar
 from jitserve_engines.graph.reading import constant_of
 
 _FLOAT = ir.DataType.FLOAT
 
 
-class Amount:
+class Amount(Scalar[float]):
+    dtype = _FLOAT
+
     def __init__(
         self, editor: Editor, source: float | Callable[[], ir.Value], most: float = math.inf
     ) -> None:
-        self._editor, self._source = editor, source
-        self.known = None if callable(source) else source
+        super().__init__(editor, source)
         self.most = most if self.known is None else self.known
-
-    @functools.cached_property
-    def value(self) -> ir.Value:
-        source = self._source
-        return source() if callable(source) else self._editor.constant(source, _FLOAT)
 
     def __add__(self, other: "Amount | float") -> "Amount":
         other = self._amount(other)
         if 0 in (self.known, other.known):
             return other if self.known == 0 else self
-        return self._combined("Add", operator.add, other)
+        return self._with("Add", operator.add, other)
 
     def __mul__(self, other: "Amount | float") -> "Amount":
         other = self._amount(other)
         if 0 in (self.known, other.known):
             return self._amount(0)
-        return self._combined("Mul", operator.mul, other)
+        return self._with("Mul", operator.mul, other)
 
     def __pow__(self, exponent: float) -> "Amount":
-        return self._combined("Pow", operator.pow, self._amount(exponent))
+        return self._with("Pow", operator.pow, self._amount(exponent))
 
     def __truediv__(self, other: "Amount") -> "Amount":
         """By at least 1."""
@@ -52,16 +47,14 @@ class Amount:
         return Amount(self._editor, lambda: self._editor.op("Div", [self.value, divisor.value]))
 
     def at_most(self, other: "Amount | float") -> "Amount":
-        return self._combined("Min", min, self._amount(other))
+        return self._with("Min", min, self._amount(other))
 
     def at_least(self, other: "Amount | float") -> "Amount":
-        return self._combined("Max", max, self._amount(other))
+        return self._with("Max", max, self._amount(other))
 
-    def _combined(self, op_type: str, at_load: Callable[..., float], other: "Amount") -> "Amount":
-        editor, most = self._editor, at_load(self.most, other.most)
-        if self.known is not None and other.known is not None:
-            return Amount(editor, most)
-        return Amount(editor, lambda: editor.op(op_type, [self.value, other.value]), most)
+    def _with(self, op_type: str, at_load: Callable[..., float], other: "Amount") -> "Amount":
+        most = at_load(self.most, other.most)
+        return Amount(self._editor, self._combined(op_type, at_load, other), most)
 
     def _amount(self, other: "Amount | float") -> "Amount":
         return other if isinstance(other, Amount) else Amount(self._editor, other)
