@@ -1,9 +1,10 @@
 """Whole pages: `ocr.read` over HTTP against RapidOCR with OpenVINO in process, on PP-OCRv6 small.
 
-    python -m benchmarks.ocr_pages [--pages N] [--seed N] [--fonts DIR] [--scans DIR]
+    python -m benchmarks.ocr_pages [--pages N] [--seed N] [--fonts DIR] [--scans DIR] [--fp32]
 
 The first run installs RapidOCR under `.cache/`. For one caller it gets a thread for each core, and
-for four a process for each core. Exits 1 if a target is missed.
+for four a process for each core. The readers take turns, and each figure is the median of the
+rounds. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -14,9 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
+from statistics import median
+from typing import NamedTuple
 
 from benchmarks.environments import venv_python
 from benchmarks.ocr_samples import render, scans, words
@@ -30,6 +34,21 @@ LEAST_RATIOS = {1: 1.7, 4: 2.0}
 """By the number of callers."""
 
 
+class Reader(NamedTuple):
+    read: Callable[[Path], list[str]]
+    pids: list[int]
+    engine_seconds: Callable[[], float] = lambda: 0.0
+
+
+class Turn(NamedTuple):
+    words: int
+    rate: float
+    cpu_seconds: float
+    """A page."""
+    engine_share: float
+    """Of the cores' time."""
+
+
 def cpu_seconds(pids):
     fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
     return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
@@ -41,12 +60,15 @@ def jitserve(models):
         reply = server.post("/v1/models/ocr/functions/read", files={"image": path.read_bytes()})
         return [line["text"] for line in reply.raise_for_status().json()["outputs"]["result"]]
 
+    def engine_seconds():
+        return server.metric("jitserve_compute_seconds_sum", function="forward")
+
     with Server(models) as server:
-        yield read, [server.process.pid, *server.workers]
+        yield Reader(read, [server.process.pid, *server.workers], engine_seconds)
 
 
 @contextlib.contextmanager
-def rapidocr(python, processes):
+def rapidocr(python, processes, *options):
     def read(path):
         worker = idle.get()
         print(path, file=worker.stdin, flush=True)
@@ -60,32 +82,41 @@ def rapidocr(python, processes):
     with contextlib.ExitStack() as stack:
         for _ in range(processes):
             worker = subprocess.Popen(
-                [python, "-W", "ignore", PEERS / "rapidocr_worker.py", threads],
+                [python, "-W", "ignore", PEERS / "rapidocr_worker.py", threads, *options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
             )
             idle.put(stack.enter_context(worker))
             pids.append(worker.pid)
-        yield read, pids
+        yield Reader(read, pids)
 
 
-def measure(name, contender, kinds, callers):
-    """Prints a row for each kind of page. Returns the words found and the pages a second."""
-    figures = {}
-    with contender as (read, pids), ThreadPoolExecutor(callers) as pool:
-        list(pool.map(read, [next(iter(kinds["rendered"]))] * min(callers, CORES)))
-        for kind, pages in kinds.items():
-            cpu, started = cpu_seconds(pids), time.perf_counter()
-            found = list(pool.map(read, pages))
-            rate = len(pages) / (time.perf_counter() - started)
-            cpu = (cpu_seconds(pids) - cpu) / len(pages)
-            wanted = list(map(words, pages.values()))
-            right = sum((w & words(f)).total() for w, f in zip(wanted, found, strict=True))
-            share = f"{right:,} of {sum(each.total() for each in wanted):,}"
-            print(f"| {kind} | {callers} | {name} | {share} | {rate:.2f} | {cpu:.2f} |", flush=True)
-            figures[kind] = right, rate
-    return figures
+def turn(reader, pages, callers):
+    cpu, engine, started = cpu_seconds(reader.pids), reader.engine_seconds(), time.perf_counter()
+    with ThreadPoolExecutor(callers) as pool:
+        found = list(pool.map(reader.read, pages))
+    seconds, cpu = time.perf_counter() - started, cpu_seconds(reader.pids) - cpu
+    right = sum((words(w) & words(f)).total() for w, f in zip(pages.values(), found, strict=True))
+    share = (reader.engine_seconds() - engine) / seconds / CORES
+    return Turn(right, len(pages) / seconds, cpu / len(pages), share)
+
+
+def compare(readers, kind, pages, callers, rounds):
+    """Prints a row for each reader. Returns whether the target is met."""
+    turns = {name: [] for name in readers}
+    for _ in range(rounds):
+        for name, reader in readers.items():
+            turns[name].append(turn(reader, pages, callers))
+    total, ratios = sum(words(lines).total() for lines in pages.values()), {}
+    for name, own in turns.items():
+        right, rate, cpu, share = map(median, zip(*own, strict=True))
+        ratios[name] = median(a.rate / b.rate for a, b in zip(turns["jitserve"], own, strict=True))
+        last = f" | {share:.0%}" if name == "jitserve" else f"{ratios[name]:.2f} | "
+        figures = f"{right:,.0f} of {total:,} | {rate:.2f} | {cpu:.2f} | {last}"
+        print(f"| {kind} | {callers} | {name} | {figures} |", flush=True)
+    is_as_right = turns["jitserve"][0].words >= turns["RapidOCR"][0].words
+    return is_as_right and ratios["RapidOCR"] >= LEAST_RATIOS[callers]
 
 
 def main():
@@ -95,12 +126,14 @@ def main():
     parser.add_argument("--fonts", type=Path, default=Path("/usr/share/fonts"))
     parser.add_argument("--scans", type=Path, help="SROIE's JPEGs, each beside its CSV file")
     parser.add_argument("--callers", type=int, choices=LEAST_RATIOS, action="append")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--fp32", action="store_true", help="also RapidOCR without bfloat16")
     parser.add_argument("--set-up-only", action="store_true")
     arguments = parser.parse_args()
     python, models = venv_python("rapidocr-3.10.0", *PACKAGES), published("ppocrv6")
     if arguments.set_up_only:
         return 0
-    verdicts, is_met = [], True
+    is_met = True
     with tempfile.TemporaryDirectory() as scratch:
         kinds = {
             "rendered": render(Path(scratch), arguments.fonts, arguments.pages, arguments.seed)
@@ -108,16 +141,20 @@ def main():
         if arguments.scans:
             kinds["scanned"] = scans(arguments.scans, arguments.pages)
         print(f"{arguments.pages} pages of each kind, on {CORES} cores\n")
-        print("| Pages | Callers | Reader | Words found | Pages/s | CPU s a page |")
-        print("| --- | --- | --- | --- | --- | --- |")
+        head = "Pages | Callers | Reader | Words found | Pages/s | CPU s a page | Ratio | In engine"
+        print(f"| {head} |\n{'| --- ' * 8}|")
         for callers in arguments.callers or LEAST_RATIOS:
-            ours = measure("jitserve", jitserve(models), kinds, callers)
-            theirs = measure("RapidOCR", rapidocr(python, min(callers, CORES)), kinds, callers)
-            for kind in kinds:
-                ratio, target = ours[kind][1] / theirs[kind][1], LEAST_RATIOS[callers]
-                verdicts.append(f"{kind}, {callers} at once: {ratio:.2f} times (target {target})")
-                is_met &= ratio >= target and ours[kind][0] >= theirs[kind][0]
-    print("", *verdicts, sep="\n")
+            processes = min(callers, CORES)
+            contenders = {"jitserve": jitserve(models), "RapidOCR": rapidocr(python, processes)}
+            if arguments.fp32:
+                contenders["RapidOCR, fp32"] = rapidocr(python, processes, "fp32")
+            with contextlib.ExitStack() as stack:
+                readers = {name: stack.enter_context(each) for name, each in contenders.items()}
+                for reader in readers.values():
+                    turn(reader, dict(list(kinds["rendered"].items())[:processes]), callers)
+                for kind, pages in kinds.items():
+                    is_met &= compare(readers, kind, pages, callers, arguments.rounds)
+    print(f"\nThe targets by callers, {LEAST_RATIOS}, are {'met' if is_met else 'missed'}.")
     return int(not is_met)
 
 
