@@ -1,5 +1,8 @@
 """Measures the most float32 arithmetic that onnxruntime gets from one core of this machine."""
 
+import math
+import time
+
 import numpy as np
 
 from jitserve_engines.tools.building import Graph
@@ -8,7 +11,8 @@ from jitserve_engines.tools.profiling import Profiler
 _CHANNELS = 256
 _SIDE = 18
 _LAYERS = 3
-_RUNS = 25
+_RUNS = 8
+_SECONDS = 0.3  # A core can be at half speed for a while, if another thread shares it.
 
 
 def peak_rate() -> float:
@@ -26,8 +30,10 @@ def _rate(op: str) -> float:
     for _ in range(_LAYERS):
         x = graph.op("Relu", graph.op(op, x, weight))  # Or the rewrites would merge them.
     graph.output("y", x)
-    events = Profiler(op, graph.model()).profile([np.ones(shape, np.float32)], _RUNS).events
-    rates = (
-        each["args"]["flop"] / max(each["dur"], 1) for each in events if "flop" in each["args"]
-    )
-    return float(1e6 * max(rates))
+    profiler, inputs = Profiler(op, graph.model()), [np.ones(shape, np.float32)]
+    best, deadline = 0.0, time.monotonic() + _SECONDS
+    while True:
+        times = profiler.profile(inputs, _RUNS).times
+        best = max(best, *(each.operations / (each.seconds or math.inf) for each in times))
+        if time.monotonic() > deadline:
+            return best

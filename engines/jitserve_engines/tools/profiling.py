@@ -83,8 +83,8 @@ class Profiler:
         calls = calls[1:] or calls
         peak = _peak_bytes(self.graph, calls[0])
         totals: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-        for call in calls:
-            for event, own in zip(call[1:], _own_times(call)[1:], strict=True):
+        for call, best in zip(calls, _best_times(calls), strict=True):
+            for event, own in zip(call[1:], best, strict=True):
                 op, saved_op = event["args"]["op_name"], self._saved_op(event)
                 operations, kind = self._work(event)
                 totals[op, saved_op, kind].update(count=1, microseconds=own, operations=operations)
@@ -160,6 +160,16 @@ def _calls(events: list[Event]) -> list[list[Event]]:
         elif event["name"].endswith(_KERNEL):
             kernels.append(event)
     return calls or [[{"name": "call", "ph": "i", "ts": 0, "dur": 0}, *kernels]]
+
+
+def _best_times(calls: list[list[Event]]) -> list[list[int]]:
+    """For each kernel of each call, its least time at that step: other programs only add time."""
+    steps = [list(enumerate(event["name"] for event in call[1:])) for call in calls]
+    best: dict[tuple[int, str], int] = {}
+    for call, own_steps in zip(calls, steps, strict=True):
+        for step, own in zip(own_steps, _own_times(call)[1:], strict=True):
+            best[step] = min(own, best.get(step, own))
+    return [[best[step] for step in own_steps] for own_steps in steps]
 
 
 def _own_times(call: list[Event]) -> list[int]:

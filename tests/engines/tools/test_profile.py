@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import jitserve
 from jitserve.cli.commands import app
-from jitserve_engines.tools.profiling import Profiler, _own_times
+from jitserve_engines.tools.profiling import Profiler, _best_times, _own_times
 from tests.engines.passes.graphs import parse
 from tests.layers import DIALECTS, LAYERS
 from tests.onnx_models import counter
@@ -59,6 +59,15 @@ def test_a_loop_is_not_charged_for_the_ops_inside_it():
     spans = [("", 0, 99), ("Loop", 0, 50), ("If", 5, 20), ("Add", 6, 9), ("Mul", 50, 10)]
     events = [{"ts": ts, "dur": dur, "args": {"op_name": op}} for op, ts, dur in spans]
     assert _own_times(events)[1:] == [30, 11, 9, 10]
+
+
+def test_an_interrupted_kernel_is_charged_its_best_time():
+    def call(*spans):
+        events = [{"name": op, "ts": 0, "dur": dur, "args": {"op_name": op}} for op, dur in spans]
+        return [{"dur": 0}, *events]
+
+    calls = [call(("Add", 900), ("Mul", 7)), call(("Add", 5), ("Mul", 800), ("Add", 9))]
+    assert _best_times(calls) == [[5, 7], [5, 7, 9]]
 
 
 def test_values_are_listed_and_an_unknown_function_is_refused():
