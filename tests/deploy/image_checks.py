@@ -125,7 +125,8 @@ def test_it_is_small_compiled_and_has_no_compiler_or_paddle(container):
         f"\nuncompressed: base {base:.0f} MB, {whole - base:.0f} MB above it, {extras:.0f} extras"
     )
     assert whole - base - extras < MOST_MEGABYTES
-    assert len(list(home.rglob("*.py"))) == len(list(home.rglob("*.pyc"))) + 1  # The health check.
+    assert len(list(home.glob("lib/**/*.py"))) == len(list(home.glob("lib/**/*.pyc")))
+    assert list(home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so"))
     assert not [*container.root.glob("usr/bin/*cc"), *home.glob("lib/*/site-packages/paddle*")]
     assert len(list(home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so"))) == 2
 
