@@ -20,7 +20,7 @@ from jitserve_engines.compiler.lowering.ops.suppression import (
 from jitserve_engines.compiler.lowering.sizes import flat
 from jitserve_engines.graph import GraphBuilder, Tensor
 
-_SCORES_AT_ONCE = 1 << 16
+_SCORES_AT_ONCE = 1 << 17
 _PARTS_OF_MANY_SCORES = 16
 _FEW_BOXES_ARE_ONE_IN = 8
 
@@ -71,7 +71,7 @@ class Candidates:
             top, places = _best_above(g, self._scores_at(groups, chosen), threshold, limit)
             groups = g.op("Unsqueeze", groups, [1])
             starts = g.op("Gather", self._starts, groups / self.classes)
-            rows = g.op("Gather", chosen, places) + starts
+            rows = _picked(g, chosen, places) + starts
             if self.has_box_per_class:
                 rows = rows * self.classes + g.op("Mod", groups, self.classes)
                 rows = g.op("Where", top > -math.inf, rows, 0)
@@ -107,8 +107,7 @@ class Candidates:
 
         def one_by_one() -> list[Tensor]:
             places = g.op("Unsqueeze", groups * self._width, [1]) + columns
-            scores = g.op("GatherElements", flat(g, self._scores), flat(g, places))
-            return [g.reshape(scores, g.shape(places))]
+            return [_picked(g, self._scores, places)]
 
         is_whole = g.op("Equal", g.size(columns, 0), self._width)
         return g.if_(is_whole, lambda: [g.op("Gather", self._scores, groups)], one_by_one)[0]
@@ -140,6 +139,11 @@ def _column_maxima(g: GraphBuilder, x: Tensor) -> Tensor:
     return g.op("ReduceMax", g.op("ReduceMax", stacked, [1], keepdims=0), [0], keepdims=0)
 
 
+def _picked(g: GraphBuilder, x: Tensor, places: Tensor) -> Tensor:
+    """From all of `x`, in order. Gather is slower at single numbers."""
+    return g.reshape(g.op("GatherElements", flat(g, x), flat(g, places)), g.shape(places))
+
+
 def _positions(g: GraphBuilder, flags: Tensor) -> Tensor:
     return flat(g, g.op("NonZero", flat(g, flags)))
 
@@ -152,9 +156,9 @@ def _best_above(g: GraphBuilder, scores: Tensor, threshold: Tensor, limit: int) 
     steps, last = g.arange(largest(g, counts)), g.size(passing, 0) - 1
 
     def at(vector: Tensor, places: Tensor) -> Tensor:
-        return g.op("Gather", vector, g.op("Min", starts + places, last))
+        return _picked(g, vector, g.op("Min", starts + places, last))
 
-    padded = at(g.op("Gather", flat(g, scores), passing), steps)
+    padded = at(_picked(g, scores, passing), steps)
     is_score = steps < g.op("Unsqueeze", counts, [1])
     top, places = best(g, g.op("Where", is_score, padded, -math.inf), limit)
     return [top, g.op("Mod", at(passing, places), width)]

@@ -13,7 +13,7 @@ from jitserve_engines.compiler.lowering.ops.suppression import (
 from jitserve_engines.compiler.lowering.sizes import cut, swap_last_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
 
-_OVERLAPS_AT_ONCE = 1 << 15
+_OVERLAPS_AT_ONCE = 1 << 16
 _MOST_ROWS = 64
 _LARGEST_COORDINATE = 1e15
 
