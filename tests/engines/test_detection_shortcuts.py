@@ -58,21 +58,24 @@ def test_a_nan_hides_no_score_of_its_class_or_its_box(detect, candidates):
     np.testing.assert_array_equal(detect(boxes.repeat(20, 0), spread), detect(boxes, scores))
 
 
-@pytest.mark.parametrize("plane", [(10, 13), (-1, -1)])
+@pytest.mark.parametrize(
+    ("kind", "plane"), [("avg", (10, 13)), ("avg", (-1, -1)), ("max", (10, 130))]
+)
 @pytest.mark.parametrize("sizes", [(7, 7), (1, 4), (12, 1)])
-def test_adaptive_means_of_many_channels_are_those_of_their_own_windows(plane, sizes):
+def test_adaptive_pooling_keeps_each_value_to_its_own_windows(kind, plane, sizes):
     g = GraphBuilder()
     image = g.input("x", "float32", (-1, 16, *plane))
-    g.output("y", pool(g, image, kernel_size=sizes, pooling_type="avg", adaptive=True))
-    x = np.random.default_rng(0).normal(size=(2, 16, 10, 13)).astype("float32")
+    g.output("y", pool(g, image, kernel_size=sizes, pooling_type=kind, adaptive=True))
+    x = np.random.default_rng(0).normal(size=(2, 16, 10, max(13, plane[1]))).astype("float32")
     x[0, 3, 4, 5] = np.inf
     rows, columns = (
         [slice(n * size // count, -(-(n + 1) * size // count)) for n in range(count)]
-        for size, count in zip((10, 13), sizes, strict=True)
+        for size, count in zip(x.shape[2:], sizes, strict=True)
     )
-    means = np.array([[x[..., row, column].mean((2, 3)) for column in columns] for row in rows])
+    reduce = np.max if kind == "max" else np.mean
+    pooled = np.array([[reduce(x[..., row, column], (2, 3)) for column in columns] for row in rows])
     (got,) = compile_model(model := g.model()).run([x])
-    np.testing.assert_allclose(got, means.transpose(2, 3, 0, 1), atol=1e-6)
+    np.testing.assert_allclose(got, pooled.transpose(2, 3, 0, 1), atol=1e-6)
     assert analyse(model).mixes_rows is None
 
 

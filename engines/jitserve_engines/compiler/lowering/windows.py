@@ -67,6 +67,15 @@ def window_max(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor
     return _by_axis(g, x, windows, of_axis)
 
 
+def sliced_max(g: GraphBuilder, x: Tensor, windows: Windows) -> Tensor:
+    """For a known, small number of windows within the axis. Only one is copied at a time."""
+    maxima = []
+    for n in range(windows.starts.shape[0]):
+        bounds = (g.op("Gather", each, [n]) for each in (windows.starts, windows.ends))
+        maxima.append(g.op("ReduceMax", g.op("Slice", x, *bounds, [windows.axis]), [windows.axis]))
+    return g.op("Max", g.op("Concat", *maxima, axis=windows.axis), _LOWEST)
+
+
 def window_sum(g: GraphBuilder, x: Tensor, windows: Sequence[Windows]) -> Tensor:
     def of_axis(x: Tensor, each: Windows) -> Tensor:
         # Masking is slow, so it is kept to the elements that not every window has.

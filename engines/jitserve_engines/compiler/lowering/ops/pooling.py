@@ -18,6 +18,7 @@ from jitserve_engines.compiler.lowering.windows import (
     Windows,
     adaptive_windows,
     fractional_windows,
+    sliced_max,
     window_argmax,
     window_max,
     window_mean,
@@ -27,6 +28,7 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
 
 _MANY_CHANNELS = 16
+_FEW_WINDOWS = 16
 _SMALL_PLANE = 1024
 
 
@@ -144,6 +146,8 @@ def _adaptive(g: GraphBuilder, x: Tensor, sizes: Tensor, kind: str) -> Tensor:
             return _slide(g, x, _Sliding(kernel, kernel, g.sizes([0] * 2 * len(kernel))), kind)
     every = _adaptive_windows(g, x, sizes)
     is_large = DYNAMIC not in x.shape[2:] and math.prod(x.shape[2:]) > _SMALL_PLANE
+    if kind == "max" and is_large and 1 < every[0].starts.shape[0] <= _FEW_WINDOWS:
+        return _over_windows(g, sliced_max(g, x, every[0]), every[1:], kind)
     if kind == "max" or is_large or x.shape[1] < _MANY_CHANNELS:
         return _over_windows(g, x, every, kind)
     # Windows are gathered in runs of adjacent numbers, which small planes would leave short.
