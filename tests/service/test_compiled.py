@@ -95,6 +95,11 @@ def test_only_valid_rectangles_are_read():
     assert read(b"[" * 5000 + b"1" + b"]" * 5000) is None
 
 
+@pytest.mark.parametrize("text", [b"", b"," * 1000, b"1, 22," * 481], ids=len)
+def test_commas_are_counted(text):
+    assert compiled.count_commas(memoryview(text)) == text.count(b",")
+
+
 def test_nothing_is_written_past_the_end():
     space = np.zeros(4, "int32")
     assert compiled.read_into(b"[1,2,3,4]", 0, space[:3], "i") is None

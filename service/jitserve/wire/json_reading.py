@@ -93,8 +93,8 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse_large(body: Buffer) -> Any:
-    lists = count_of(b"[", body)
-    if len(body) > MAX_CONTAINERS and lists + count_of(b"{", body) > MAX_CONTAINERS:
+    lists = _count(b"[", body)
+    if len(body) > MAX_CONTAINERS and lists + _count(b"{", body) > MAX_CONTAINERS:
         raise TooLargeError(
             f"the body has more than {MAX_CONTAINERS} lists and objects. "
             "Send tensors flat or as bytes, through the V2 routes."
@@ -111,7 +111,7 @@ def _parse_large(body: Buffer) -> Any:
     return document
 
 
-def count_of(character: bytes, body: Buffer) -> int:
+def _count(character: bytes, body: Buffer) -> int:
     """In pieces that stay in the processor's cache."""
     text, piece = np.frombuffer(body, np.uint8), 1 << 17
     starts = range(0, len(text), piece)

@@ -4,10 +4,10 @@ Each takes only the plainest input, and returns None for the rest. The general c
 as it reads everything in an installation without them.
 """
 
-__all__ = ["IS_BUILT", "read_into", "read_request"]
+__all__ = ["IS_BUILT", "count_commas", "read_into", "read_request"]
 
 try:
-    from jitserve.wire.compiled.json_numbers import read_into
+    from jitserve.wire.compiled.json_numbers import count_commas, read_into
     from jitserve.wire.compiled.plain_request import read_request
 except ImportError:
     IS_BUILT = False

@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 32, MAX_DIGITS = 19, MAX_POWER = 64, LONG_TEXT = 32 << 10 };
+enum { MAX_DEPTH = 32, MAX_DIGITS = 19, MAX_POWER = 64, LONG_TEXT = 32 << 10, BLOCK = 240 };
 
 typedef const unsigned char *Text;
 typedef unsigned __int128 Wide;
@@ -218,7 +218,28 @@ static PyObject *read_into(PyObject *module, PyObject *arguments) {
     return after ? end_and_shape(&reader, after - first) : Py_NewRef(Py_None);
 }
 
-static PyMethodDef functions[] = {{"read_into", read_into, METH_VARARGS, NULL}, {NULL}};
+static PyObject *count_commas(PyObject *module, PyObject *argument) {
+    Py_buffer text;
+    if (PyObject_GetBuffer(argument, &text, PyBUF_SIMPLE)) return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    Text at = text.buf, end = at + text.len;
+    Py_ssize_t total = 0;
+    for (; end - at >= BLOCK; at += BLOCK) {
+        unsigned char count = 0; /* So narrow, many bytes are compared at once. */
+        for (int n = 0; n < BLOCK; n++) count += at[n] == ',';
+        total += count;
+    }
+    for (; at < end; at++) total += *at == ',';
+    PyEval_RestoreThread(state);
+    PyBuffer_Release(&text);
+    return PyLong_FromSsize_t(total);
+}
+
+static PyMethodDef functions[] = {
+    {"count_commas", count_commas, METH_O, NULL},
+    {"read_into", read_into, METH_VARARGS, NULL},
+    {NULL},
+};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "json_numbers", NULL, 0, functions};
 
 PyMODINIT_FUNC PyInit_json_numbers(void) {

@@ -11,7 +11,6 @@ import numpy as np
 from jitserve.transports.http.codecs.messages import Decoded, Decoder, Envelope
 from jitserve.wire import compiled
 from jitserve.wire.json_lifting import CODES, parse_lifting
-from jitserve.wire.json_reading import count_of
 from jitserve.wire.signature import Signature
 from jitserve_engines.runtime import ledger
 
@@ -26,7 +25,7 @@ def decode_numbers(decoder: Decoder, envelope: Envelope) -> Decoded | None:
     text = memoryview(envelope.body)[: envelope.json_bytes]
     dtypes = {spec.dtype for spec in signature.inputs}
     dtype = dtypes.pop() if len(dtypes) == 1 and dtypes <= CODES.keys() else None
-    commas = count_of(b",", text)
+    commas = compiled.count_commas(text)
     nbytes = commas * (_CONVERTING_BYTES if dtype is None else dtype.itemsize)
     with ledger.reserve(nbytes, "decoding the body", wait=False):
         document = parse_lifting(text, commas, dtype)
