@@ -15,6 +15,7 @@ from jitserve.scheduling.costs import Costs
 from jitserve.scheduling.footprint import Footprint, ProcessMemory
 from jitserve.scheduling.lane import Batching, Lane
 from jitserve.scheduling.memory import Memory
+from jitserve.scheduling.polling import Polling
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
@@ -262,6 +263,31 @@ async def test_only_a_busy_server_runs_on_the_loop_and_waits_for_its_callers(
     assert list(map(len, engine.runs)) == sizes
     assert (engine.thread is threading.current_thread()) == is_busy
     assert (lane.pools[0].slots.busy, lane.pools[0].cores.slots.busy) == (0, 0)
+
+
+@on_loop
+async def test_a_busy_loop_answers_every_run_of_its_turn():
+    rig, engine = Rig(), Puppet(held=False)
+    lane = heavy_lane(rig, engine, is_busy=True)
+    lane.batching = Batching(False, "")
+    lane.pools[0].costs.seconds = lambda *_: 0.004
+    results = await asyncio.gather(*[rig.call(lane, [x]) for x in (1, -1, 3)])
+    assert (results[0], type(results[1]), results[2]) == ([2], InputError, [6])
+    assert engine.thread is threading.current_thread()
+
+
+@pytest.mark.parametrize(("pause", "stays_awake"), [(0.0001, True), (0.001, False)])
+@on_loop
+async def test_the_loop_stays_awake_only_for_a_prompt_caller(pause, stays_awake, monkeypatch):
+    looks = iter([1 + pause, 1 + pause, 2, "unused"])
+    monkeypatch.setattr("jitserve.scheduling.polling.monotonic", lambda: next(looks))
+    polling = Polling()
+    polling.note_idle(1)
+    polling.note_call(1 + pause)
+    polling.note_idle(1 + pause)
+    for _ in range(5):
+        await asyncio.sleep(0)
+    assert len(list(looks)) == (1 if stays_awake else 4)
 
 
 def test_cores_are_all_taken_only_while_each_has_a_worker_that_computes(monkeypatch):

@@ -7,10 +7,11 @@ from time import monotonic
 
 from jitserve.scheduling import inlining
 from jitserve.scheduling.batch import Batch
-from jitserve.scheduling.call import Call
+from jitserve.scheduling.call import Call, Shapes
 from jitserve.scheduling.cores import QUIET_SECONDS, Cores
 from jitserve.scheduling.lane import GATHERING_SECONDS, Lane
 from jitserve.scheduling.memory import Memory
+from jitserve.scheduling.polling import Polling
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.runaways import Runaways
 from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
@@ -21,6 +22,8 @@ from jitserve_engines.runtime.engine import Run
 
 _SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
+# A longer run leaves the processor's caches cold, so a busy loop answers after a few of them.
+_BUSY_TURN_SECONDS = 0.006
 # A function with nothing running gets a thread beyond the cores after waiting so long behind one
 # other function, or behind several of which none has ended a run meanwhile.
 _STARVED_SECONDS = 0.05
@@ -50,6 +53,9 @@ class Scheduler:
         self._planned = False
         self._timer: asyncio.TimerHandle | None = None
         self._quiet_from = 0.0
+        self._undelivered: list[Batch] = []  # Only within `_dispatch`.
+        self._runs = 0  # On threads.
+        self._polling = Polling()
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
@@ -70,6 +76,8 @@ class Scheduler:
         call.queued_at = now = monotonic()
         if not alone or lane.runs or self._planned or self._waiting:
             self._quiet_from = now + QUIET_SECONDS
+        else:
+            self._polling.note_call(now)
         if now <= self._quiet_from or not self._run_unqueued(lane, call):
             queue.add(call)
             self._waiting[lane] = None
@@ -103,11 +111,18 @@ class Scheduler:
 
     def _dispatch_planned(self) -> None:
         self._planned = False
-        self._dispatch()
+        if self._waiting:
+            self._dispatch()
+        elif (now := monotonic()) > self._quiet_from and not self._runs:
+            self._polling.note_idle(now)
 
     def _dispatch(self) -> None:
-        turn_ends = monotonic() + _TURN_SECONDS
-        progress = True
+        self._start_in_turns()
+        while self._undelivered:
+            self._deliver(self._undelivered.pop(0))
+
+    def _start_in_turns(self) -> None:
+        began, progress = monotonic(), True
         while progress and self._waiting:
             progress = False
             lanes = list(self._waiting)
@@ -121,7 +136,8 @@ class Scheduler:
                     if lane.queue.calls:
                         self._waiting[lane] = None
                 took_the_loop = started and len(lane.runs) == runs
-                if took_the_loop and self._waiting and monotonic() > turn_ends:
+                turn = _BUSY_TURN_SECONDS if self._undelivered else _TURN_SECONDS
+                if took_the_loop and self._waiting and monotonic() > began + turn:
                     self._plan()
                     return
                 progress = progress or started
@@ -161,17 +177,12 @@ class Scheduler:
     def _run_inline(self, lane: Lane, pool: EnginePool, calls: list[Call], rows: int) -> bool:
         if not lane.may_run_inline or calls[0].overrides:
             return False
-        key = calls[0].key
-        seconds = pool.costs.seconds(key, rows, False)
+        seconds = pool.costs.seconds(calls[0].key, rows, False)
         short = inlining.SHORT_SECONDS + inlining.SECONDS_A_CALL * len(calls)
-        if seconds is not None and seconds <= short:
+        if is_short := seconds is not None and seconds <= short:
             batch = self._take(lane, pool, calls, None)
             batch.execute()
-        elif run := (
-            inlining.quiet_run(pool.costs.seconds(key, rows, True))
-            if self._is_quiet(pool.cores)
-            else inlining.busy_run(pool, seconds, lane.queue.level)
-        ):
+        elif run := self._longer_inline_run(lane, pool, calls[0].key, rows):
             batch = self._take(lane, pool, calls, run)
             inlining.execute_in_slots(pool, batch)
         else:
@@ -179,9 +190,19 @@ class Scheduler:
         pool.free.append(batch.engine)
         if batch.error is not None:
             self._recover(lane, pool, batch)
-        self._deliver(batch)
+        if not is_short and (lane.queue.calls or self._undelivered):
+            self._undelivered.append(batch)
+        else:
+            self._deliver(batch)
         self._record(pool, batch)
         return True
+
+    def _longer_inline_run(
+        self, lane: Lane, pool: EnginePool, key: Shapes, rows: int
+    ) -> Run | None:
+        if self._is_quiet(pool.cores):
+            return inlining.quiet_run(pool.costs.seconds(key, rows, True))
+        return inlining.busy_run(pool, pool.costs.seconds(key, rows, False), lane.queue.level)
 
     def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
         cores = pool.cores
@@ -199,6 +220,7 @@ class Scheduler:
         if not lane.bounded:
             self._runaways.watch(batch)
         cores.note_change(lane.name, 1)
+        self._runs += 1
         cores.threads.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
         return True
 
@@ -270,6 +292,7 @@ class Scheduler:
             pool.slots.release()
             cores.slots.release()
             cores.threads.release()
+            self._runs -= 1
         else:
             lane.runs[follower] = pool
         cores.note_change(lane.name, -1 if follower is None else 0)

@@ -42,9 +42,9 @@ class Templates(Generic[T]):
         try:
             template, starts, request_id = _cut(body, len(signature.required))
             slots, conclusion, _ = self._known[id(signature), *template]
-            for start, (spec, shape, dtype, code) in zip(starts, slots, strict=True):
+            for spec, shape, dtype, code in slots:
                 array = np.empty(shape, dtype)
-                read = compiled.read_into(body, start, array, code)
+                read = compiled.read_into(body, starts.pop(0), array, code)
                 if read is None or read[1] != (array.size,):
                     return None
                 inputs[spec.name] = array if dtype is spec.dtype else fit(spec, array)
