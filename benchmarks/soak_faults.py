@@ -195,7 +195,8 @@ def all_faults() -> list[Fault]:
     sizes = [call(f"{model}.forward", [1 << 29]) for model in ("expand", "tile", "range")]
     large = _infer("ones", "INT64", {"n": [1]}, [4 * MIB], binary_data_output=True)
     padded = gzip.compress(b'{"inputs": [[1]]}' + b" " * (62 * MIB))
-    bomb = post(route("target.forward"), padded, "Content-Encoding: gzip")
+    # Without a deadline, its wait for memory could outlast the soak, and so show nothing.
+    bomb = post(route("target.forward"), padded, "Content-Encoding: gzip", "X-Request-Timeout: 10")
     stalled = [call(f"upload-{model}.forward", [[1] * 5000])[:-9] for model in "ab"]
     stuck = [call(f"stuck.{function}", None, _HURRIED) for function in ("regex", "hang")]
     halves = call("overwritten.forward", [[1] * 32 + [-1] * 32])

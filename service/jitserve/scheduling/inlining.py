@@ -8,6 +8,7 @@ from time import monotonic
 
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.pool import EnginePool
+from jitserve.scheduling.queue import CallQueue
 from jitserve_engines.runtime.engine import Run
 
 SHORT_SECONDS = 0.0002
@@ -16,6 +17,7 @@ SECONDS_A_CALL = 0.00003
 
 _QUIET_SECONDS = 0.002
 _BUSY_SECONDS = 0.008
+_MOST_WAITING = 48
 
 
 def quiet_run(seconds: float | None) -> Run | None:
@@ -25,19 +27,24 @@ def quiet_run(seconds: float | None) -> Run | None:
     return Run(all_cores=seconds > SHORT_SECONDS / 2, waits=False)
 
 
-def busy_run(pool: EnginePool, seconds: float | None, level: int) -> Run | None:
+def busy_run(pool: EnginePool, seconds: float | None, queue: CallQueue) -> Run | None:
     """For a batch that would take so long on one core. It gets no slot that a thread would not."""
-    if seconds is None or not needs_no_thread(pool, seconds):
+    if seconds is None or not needs_no_thread(pool, seconds, queue):
         return None
     clones, cores = pool.slots, pool.cores.slots
     has_room = clones.busy < clones.size and cores.busy < cores.size
-    if not has_room or clones.is_owed(level) or cores.is_owed():
+    if not has_room or clones.is_owed(queue.level) or cores.is_owed():
         return None
     return Run(all_cores=False, waits=False)
 
 
-def needs_no_thread(pool: EnginePool, seconds: float) -> bool:
-    return seconds <= _BUSY_SECONDS and pool.cores.has_busy_worker_on_each(monotonic())
+def needs_no_thread(pool: EnginePool, seconds: float, queue: CallQueue) -> bool:
+    """A long queue is an overload, in which the loop must stay free for refusals and probes."""
+    return (
+        seconds <= _BUSY_SECONDS
+        and len(queue.calls) <= _MOST_WAITING
+        and pool.cores.has_busy_worker_on_each(monotonic())
+    )
 
 
 def execute_in_slots(pool: EnginePool, batch: Batch) -> None:

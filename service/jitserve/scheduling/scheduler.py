@@ -202,7 +202,7 @@ class Scheduler:
     ) -> Run | None:
         if self._is_quiet(pool.cores):
             return inlining.quiet_run(pool.costs.seconds(key, rows, True))
-        return inlining.busy_run(pool, pool.costs.seconds(key, rows, False), lane.queue.level)
+        return inlining.busy_run(pool, pool.costs.seconds(key, rows, False), lane.queue)
 
     def _run_on_thread(self, lane: Lane, pool: EnginePool, calls: list[Call]) -> bool:
         cores = pool.cores
@@ -234,7 +234,7 @@ class Scheduler:
             seconds = pool.costs.seconds(ahead.calls[0].key, ahead.rows, False)
             if seconds is None or seconds > _SHORT_SECONDS:
                 continue
-            if lane.may_run_inline and inlining.needs_no_thread(pool, seconds):
+            if lane.may_run_inline and inlining.needs_no_thread(pool, seconds, lane.queue):
                 continue
             if pool.slots.is_owed(lane.queue.level) or pool.cores.slots.is_owed():
                 continue

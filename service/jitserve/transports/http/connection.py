@@ -155,9 +155,11 @@ class Connection(asyncio.Protocol):
             self._transport.set_protocol(DirectReader(self, handler, len(room), self._end_body))
 
     def _end_body(self) -> None:
+        """After a full buffer the loop reads on. If the reply had gone by then, the next request
+        would come in the same turn, and a lone caller would pass for two."""
         self._transport.set_protocol(HeadReader(self, self._transport))
         self._parser.skip_body()
-        self._advance()
+        self._loop.call_soon(self._advance)
 
     def _abandon(self) -> None:
         handler, self._handler = self._handler, None
