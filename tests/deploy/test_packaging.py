@@ -46,6 +46,7 @@ def healthcheck(server, **variables):
     return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_without_a_mount_the_examples_are_served_and_healthy_with_tls_and_keys(serve, tmp_path):
     certificate = tmp_path / "server.pem"
     trustme.CA().issue_cert("models.test").private_key_and_cert_chain_pem.write_to_path(certificate)

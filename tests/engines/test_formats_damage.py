@@ -76,6 +76,7 @@ def damage_protobuf(data, rng):
     return program.SerializeToString()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "damage"),
     [

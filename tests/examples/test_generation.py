@@ -64,6 +64,7 @@ def streamed_text(source, folder, prompt, count):
     return "".join(pieces)
 
 
+@pytest.mark.slow
 def test_the_text_is_that_of_a_plain_loop(tmp_path):
     assert len(set(streamed_text(write_tiny(tmp_path), tmp_path, "hello", 20))) > 2
 

@@ -46,6 +46,7 @@ def swap(link, target):
     link.with_name(".new").replace(link)
 
 
+@pytest.mark.slow
 def test_a_version_that_lacks_a_function_waits_until_it_is_whole(server, root):
     two_functions(root / "saving/1", 1)
     assert load(server, "saving").is_success

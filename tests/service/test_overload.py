@@ -104,6 +104,7 @@ def test_a_deadline_fires_in_the_queue_while_the_engine_is_busy(server):
     await_load(server, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "size"), [(3, 10), (1, 1020)])
 def test_slow_uploads_are_bounded_for_each_model_and_then_cut_off(server, count, size):
     head = request(ADD, " " * (size - 2), length=size + 1)

@@ -166,6 +166,7 @@ def await_metric(server, name, value, **labels):
     wait_until(lambda: server.metric(f"jitserve_{name}", **labels) == value, f"{name} {value}")
 
 
+@pytest.mark.slow
 def test_interleaved_sequences_on_new_connections_end_right_through_a_reload(server, root):
     names = [*range(1, 9), *map(str, range(1, 9))]
     sent = {name: [] for name in names}

@@ -25,6 +25,7 @@ def server(root):
         yield running
 
 
+@pytest.mark.slow
 def test_versions_come_and_go_and_a_bad_one_changes_nothing(server, root):
     adder(root / "m/1", 1)
     await_answer(server, "m", (1, 1))

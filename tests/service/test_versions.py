@@ -44,6 +44,7 @@ def server(root):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", LAYOUTS)
 def test_every_command_means_the_same_version(root, server, path):
     model, version, amount = LAYOUTS[path][1]

@@ -52,6 +52,7 @@ def use(layer):
             engine.run(invent_inputs(engine.inputs), Run(all_cores))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "op", [pytest.param(op, marks=[pytest.mark.slow] * (op != "MatMul")) for op in HEAVY]
 )
@@ -96,6 +97,7 @@ def test_functions_that_scale_one_weight_differently_still_share_it(tmp_path, ca
     assert_matches(*([layer.function(name)(*inputs)[0] / scales[name]] for name in "ac"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("all_cores", [False, True])
 def test_dropping_scratch_gives_back_a_spike_even_from_the_first_run(all_cores):
     in_a_fresh_process(assert_a_spike_is_given_back, all_cores)

@@ -41,6 +41,7 @@ def two_functions(folder, weight):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOME)
 def test_an_export_is_standard_onnx_and_loads_back_as_the_same_layer(name, tmp_path):
     jitserve.export(LAYERS / name, tmp_path / "out")

@@ -38,6 +38,7 @@ def mlp(tmp_path):
     return save(tmp_path / "mlp/model.onnx", build)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize(
     "name", ["paddle2/unet", "paddle3/transformer", "paddle3/multi_combined", "paddle2/two_tower"]

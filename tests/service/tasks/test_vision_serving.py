@@ -86,6 +86,7 @@ def command(*arguments):
     return subprocess.run(words, capture_output=True, encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", references.PHOTOS)
 def test_picodet_finds_what_paddle_finds_by_its_toolkit_s_steps(server, name):
     found = predict(server, "picodet", photo(name), threshold=0.3)
