@@ -39,8 +39,11 @@ def test_a_run_reserves_for_the_heap_and_gives_the_same_answer(name, reserved, t
     case = CASES[name]
     engine = engine_of(case, tmp_path)
     reserved.clear()
-    plain = onnxruntime.InferenceSession(case.model().SerializeToString()).run(None, case.feed())
-    np.testing.assert_array_equal(run(engine, case), plain[0])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # ScatterND's threads race where indices repeat.
+    session = onnxruntime.InferenceSession(case.model().SerializeToString(), options)
+    answer = engine.run(list(case.feed().values()), Run(all_cores=False))[0]
+    np.testing.assert_array_equal(answer, session.run(None, case.feed())[0])
     assert max(reserved) > ledger.TRIFLE_BYTES
 
 

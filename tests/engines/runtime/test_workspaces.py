@@ -1,7 +1,9 @@
 """Runs stay within what the ledger grants, whatever their sizes come from."""
 
-import gc
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,16 +57,23 @@ def take(engine, mebibytes, run=None):
 
 
 @pytest.mark.parametrize("model", ["expand", "range", "loop"])
-def test_a_run_gets_as_much_as_it_turns_out_to_need(small, model):
+def test_a_run_gets_as_much_as_it_turns_out_to_need(model):
+    """In a new process, since pages that earlier tests left resident would be no growth."""
+    code = f"from tests.engines.runtime.test_workspaces import grow; grow({model!r})"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3], check=True)
+
+
+def grow(model):
+    ledger.install(small := SmallLedger())
     engine = engine_for(GRAPHS[model])
-    gc.collect()
-    release_heap()  # Pages that earlier tests left resident would be no growth.
+    release_heap()
     assert take(engine, 1, Run()) == take(engine, 8, Run()) == take(engine, 8) == [1]
     assert engine.scratch_bytes >= 8 * MIB
     with pytest.raises(TooLargeError, match=r"too large. Got 'n'"):
         take(engine, 33, Run())
     engine.drop_scratch()
     assert engine.scratch_bytes == 0
+    assert not small.held
 
 
 def test_a_shortage_says_what_to_wait_for_and_spares_small_runs(small):
