@@ -2,9 +2,9 @@
 
 import json
 
-from jitserve.repository.model_settings import FunctionSettings, FunctionTable, ModelSettings
-from jitserve.repository.rollout_settings import GuardSettings, RolloutSettings
-from jitserve.repository.state_settings import StateTable
+from jitserve.repository.settings.model import FunctionSettings, FunctionTable, ModelSettings
+from jitserve.repository.settings.rollout import GuardSettings, RolloutSettings
+from jitserve.repository.settings.state import StateTable
 from tests.manual.markdown import code, table
 
 # Each with the classes whose keys an earlier or a later section shows.

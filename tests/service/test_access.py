@@ -14,7 +14,7 @@ import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from jitserve.core.access import Access
-from jitserve.logs import printable
+from jitserve.output.logs import printable
 from jitserve.settings import Settings
 from jitserve.transports.http.statuses import error_reply
 from jitserve_engines.errors import LoadError, UnauthorizedError

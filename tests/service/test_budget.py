@@ -13,7 +13,7 @@ from jitserve.scheduling.shared import Peers
 from jitserve.scheduling.unread import UnreadReplies
 from jitserve.server.launch import default_workers
 from jitserve.settings import Settings
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve.transports import weighing
 from jitserve.wire.json_writing import flat_json
 from jitserve_engines.errors import ShortageError, TooLargeError

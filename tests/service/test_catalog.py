@@ -3,9 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jitserve.core.catalog import Catalog, ServedVersion, Target
+from jitserve.core.catalog import Catalog
 from jitserve.core.routing import Routing
+from jitserve.core.served import ServedVersion
 from jitserve.core.snapshot import ModelStatus, Snapshot
+from jitserve.core.target import Target
 from jitserve.functions.leases import Leases
 from jitserve.scheduling.shared import Peers
 

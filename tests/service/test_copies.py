@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import jitserve
-from jitserve.repository import writers
 from jitserve.repository.copies import change_during_load, is_only_recent, mark_unfinished
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning import writers
+from jitserve.repository.scanning.scan import Root, scan
 from tests.layers import LAYERS, assert_matches, cases
 from tests.onnx_models import adder
 from tests.service.tasks.stand_ins import COLOURS, colour_classifier

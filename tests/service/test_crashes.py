@@ -15,7 +15,7 @@ from jitserve.scheduling import running
 from jitserve.scheduling.running import Note, Work
 from jitserve.server import quarantine
 from jitserve.server.load_blame import LoadBlame
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 from tests.onnx_models import ENDLESS, adder, counter
 from tests.service.functions.folders import post, write_code
@@ -30,7 +30,7 @@ ADMIN = {"Authorization": "Bearer root"}
 FAULTS = """
 import ctypes, sys
 if "jitserve.server.worker_main" in sys.orig_argv:
-    from jitserve.repository.warming import Warmer
+    from jitserve.repository.building.warming import Warmer
     from jitserve.scheduling.batch import Batch
     execute, warm = Batch._execute, Warmer.warm
 

@@ -12,10 +12,10 @@ from importlib import metadata
 import pytest
 import typer
 
-from jitserve import progress
 from jitserve.cli import main
 from jitserve.cli.commands import app
 from jitserve.cli.variables import warn_of_unknown_variables
+from jitserve.output import progress
 from jitserve.repository.sources.registry import open_source
 from jitserve.server.listeners import listen
 from jitserve.settings import Settings

@@ -5,9 +5,9 @@ import os
 import pytest
 
 from jitserve.repository.copies import change_during_load
-from jitserve.repository.model_settings import ModelSettings, read_model_settings
 from jitserve.repository.plan import LoadVersion, RetireVersion, next_step
-from jitserve.repository.scan import ModelSource, Obstacle, Root, Scan, VersionSource, scan
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, Root, Scan, VersionSource, scan
+from jitserve.repository.settings.model import ModelSettings, read_model_settings
 from jitserve.repository.sources.registry import open_source
 from jitserve.repository.watch import Settling
 from jitserve.settings import SourceSettings

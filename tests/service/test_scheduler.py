@@ -21,7 +21,7 @@ from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
 from jitserve.scheduling.scratch import ScratchPolicy
 from jitserve.scheduling.shared import Peers
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve.transports.fair_executor import FairExecutor
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, UnavailableError
 from jitserve_engines.runtime.devices import Device

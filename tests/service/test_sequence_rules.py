@@ -11,13 +11,13 @@ from jitserve.core.sequences import records as records_module
 from jitserve.core.sequences.lines import Lines
 from jitserve.core.sequences.records import Records
 from jitserve.core.sequences.state import first_state, pack
-from jitserve.repository.model_settings import read_model_settings
-from jitserve.repository.state_settings import with_state
+from jitserve.repository.settings.model import read_model_settings
+from jitserve.repository.settings.state import with_state
 from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.sequence_table import SequenceTable, Status
 from jitserve.scheduling.shared import Peers
 from jitserve.settings import Settings
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import InputError
 

@@ -6,7 +6,7 @@ import os
 
 from jitserve.scheduling.shared import Peers, clear_gauges
 from jitserve.scheduling.slots import Slots
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from tests.service.test_scheduler import on_loop, until
 
 

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import jitserve
 from jitserve.cli.commands import app
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning.scan import Root, scan
 from jitserve.repository.sources.registry import open_source
 from jitserve.settings import SourceSettings
 from tests.onnx_models import adder

@@ -8,7 +8,7 @@ from itertools import accumulate
 from jitserve.bench.plots import Axis, Chart, Point
 from jitserve.bench.results import Latency, Load, Results, Step
 from jitserve.bench.wording import describe, number, remarks, table
-from jitserve.logs import printable
+from jitserve.output.logs import printable
 
 _PERCENTILES = ("p50", "p95", "p99")
 _LATENCY = "latency (ms, log scale)"

@@ -17,7 +17,7 @@ from jitserve.bench.loops import ClosedLoop, Loop, OpenLoop
 from jitserve.bench.progress import Progress
 from jitserve.bench.results import Load, Results, Step
 from jitserve.bench.target import Statistics, Target
-from jitserve.open_files import allow_many_connections
+from jitserve.system.open_files import allow_many_connections
 
 MOST_PLANNED = 50_000_000
 """Requests in one open-loop step. Each takes 12 bytes of memory."""

@@ -15,7 +15,7 @@ def main() -> None:
     from typer import TyperException
 
     from jitserve.cli.commands import app
-    from jitserve.logs import printable
+    from jitserve.output.logs import printable
     from jitserve_engines.errors import Error
 
     try:

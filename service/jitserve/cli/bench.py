@@ -16,8 +16,8 @@ from rich import box
 from rich.table import Column, Table
 
 from jitserve.cli import connecting
-from jitserve.logs import printable
-from jitserve.tables import plain_console
+from jitserve.output.logs import printable
+from jitserve.output.tables import plain_console
 from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import Error, InputError
 

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from jitserve import logs, progress
 from jitserve.cli import (
     bench,
     call,
@@ -23,6 +22,7 @@ from jitserve.cli import (
     verify,
 )
 from jitserve.cli.variables import warn_of_unknown_variables
+from jitserve.output import logs, progress
 from jitserve.version import __version__
 
 _URL = "localhost:8000"

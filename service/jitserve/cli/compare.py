@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from jitserve import logs
 from jitserve.cli.options import checked_tolerance
+from jitserve.output import logs
 from jitserve_engines.errors import Error
 
 _NOT_COMPARED = 2

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from jitserve.byte_counts import human_bytes
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
-from jitserve.logs import printable
-from jitserve.progress import showing_progress
+from jitserve.output.byte_counts import human_bytes
+from jitserve.output.logs import printable
+from jitserve.output.progress import showing_progress
 
 
 @showing_progress("exporting")

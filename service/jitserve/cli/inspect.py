@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.byte_counts import human_bytes
 from jitserve.cli.pull import fetched
-from jitserve.logs import printable
-from jitserve.progress import showing_progress
-from jitserve.tables import print_table
+from jitserve.output.byte_counts import human_bytes
+from jitserve.output.logs import printable
+from jitserve.output.progress import showing_progress
+from jitserve.output.tables import print_table
 from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:
-    from jitserve.repository.scan import ModelSource, VersionSource
+    from jitserve.repository.scanning.scan import ModelSource, VersionSource
     from jitserve.tasks.registry import Finding
     from jitserve_engines.tensors.signature import Attribute
     from jitserve_engines.tools.inspection import LayerReport
@@ -29,7 +29,7 @@ def inspect(
     ] = False,
 ) -> None:
     """Show functions, tasks and unsupported ops. Exits 1 if a model cannot be served."""
-    from jitserve.repository.scan import scan
+    from jitserve.repository.scanning.scan import scan
 
     source = fetched(path, allow_python)
     found = scan([source.root], allow_python)
@@ -51,9 +51,9 @@ def inspect(
 
 
 def _describe(model: "ModelSource") -> bool:
-    from jitserve.repository.function_rules import check_function_names
+    from jitserve.repository.building.function_rules import check_function_names
+    from jitserve.repository.building.version_task import task_of
     from jitserve.repository.plan import first_version
-    from jitserve.repository.version_task import task_of
     from jitserve.tasks.files import TaskFiles
 
     source = first_version(model)
@@ -103,7 +103,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
 
 
 def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
-    from jitserve.repository.function_rules import choose_batching, signature_of
+    from jitserve.repository.building.function_rules import choose_batching, signature_of
     from jitserve_engines.tools.inspection import inspect_layer
 
     settings = source.settings

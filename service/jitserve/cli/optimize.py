@@ -8,8 +8,8 @@ import typer
 
 from jitserve.cli.export import print_written
 from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
-from jitserve.logs import printable
-from jitserve.progress import showing_progress
+from jitserve.output.logs import printable
+from jitserve.output.progress import showing_progress
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from jitserve import logs
 from jitserve.cli.pull import opened
+from jitserve.output import logs
 from jitserve_engines.errors import Error
 
 Files = Annotated[

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.byte_counts import human_bytes
 from jitserve.cli.optimize import read_call
 from jitserve.cli.options import Prefix, Source
-from jitserve.logs import printable
-from jitserve.progress import showing_progress
-from jitserve.tables import print_table
+from jitserve.output.byte_counts import human_bytes
+from jitserve.output.logs import printable
+from jitserve.output.progress import showing_progress
+from jitserve.output.tables import print_table
 from jitserve_engines.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.logs import always_show, printable
+from jitserve.output.logs import always_show, printable
 from jitserve.settings import SourceSettings
 from jitserve_engines.errors import LoadError
 
@@ -23,7 +23,7 @@ def pull(
     max_download: Annotated[str | None, typer.Option(help="As for serve.")] = None,
 ) -> None:
     """Fill the download cache, so that serve needs no network. Exits 1 if any PATH fails."""
-    from jitserve.repository.scan import scan
+    from jitserve.repository.scanning.scan import scan
 
     flags = {"allow_python": allow_python, "max_download": max_download}
     failures = []
@@ -52,7 +52,7 @@ def fetched(path: str, allow_python: bool = False) -> "Source":
 
 def local_path(path: str) -> str:
     """Where the files of one layer lie. An archive may hold them in a folder."""
-    from jitserve.repository.scan import scan
+    from jitserve.repository.scanning.scan import scan
 
     source = fetched(path)
     if source.poll_seconds is None:

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 from pydantic import SecretStr
 
-from jitserve import logs
 from jitserve.cli.variables import warn_of_unknown_variables
+from jitserve.output import logs
 from jitserve.settings import MIB, Settings
 from jitserve_engines.errors import Error
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from jitserve.logs import printable
+from jitserve.output.logs import printable
 from jitserve.settings import Settings
 from jitserve_engines.advice import nearest
 

@@ -6,8 +6,8 @@ import typer
 
 from jitserve.cli.options import checked_tolerance
 from jitserve.cli.pull import fetched
-from jitserve.logs import printable
-from jitserve.progress import showing_progress
+from jitserve.output.logs import printable
+from jitserve.output.progress import showing_progress
 from jitserve_engines.errors import Error, LoadError
 
 
@@ -44,7 +44,7 @@ def verify(
 ) -> None:
     """Compare a layer with Paddle and with its stored samples. Exits 1 unless all match."""
     from jitserve.cli.verifying import VerifyOptions, verify_model
-    from jitserve.repository.scan import scan
+    from jitserve.repository.scanning.scan import scan
     from jitserve_engines.verification.sample_file import Tolerance
 
     options = VerifyOptions(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jitserve.cli.tensor_files import read_calls
-from jitserve.logs import printable
+from jitserve.output.logs import printable
+from jitserve.output.tables import print_table
 from jitserve.repository.plan import first_version
-from jitserve.repository.scan import ModelSource
+from jitserve.repository.scanning.scan import ModelSource
 from jitserve.shape_flag import parse_shape
-from jitserve.tables import print_table
 from jitserve.wire.signature import Signature
 from jitserve_engines.backends.registry import parse_devices
 from jitserve_engines.errors import InputError, LoadError

@@ -11,7 +11,7 @@ from functools import partial
 from time import monotonic
 
 from jitserve.core.access import Access
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.control import Control, OnDisk
 from jitserve.core.crashes import Crash
 from jitserve.core.deadlines import Deadlines
@@ -20,6 +20,7 @@ from jitserve.core.errors import SlowUploadError, outcome_of
 from jitserve.core.guard import Guard
 from jitserve.core.request import Request
 from jitserve.core.sequences.steps import Sequences
+from jitserve.core.served import ServedVersion
 from jitserve.core.shadows import Shadows
 from jitserve.core.uploads import Uploads
 from jitserve.core.waiting_room import Wait, WaitingRoom

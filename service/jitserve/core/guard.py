@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.control import Verdict
 from jitserve.core.demands import VersionKey
 from jitserve.core.request import Request
 from jitserve.core.routing import Bounds
+from jitserve.core.served import Model, ServedVersion
 
 _FAILED = ("error", "timeout")
 _REFUSED = ("invalid", "overloaded")

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import cast
 
-from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
+from jitserve.core.target import Target
 from jitserve.scheduling.call import Call
 from jitserve.wire.steps import Step
 

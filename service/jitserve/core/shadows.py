@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.demands import Need
 from jitserve.core.errors import outcome_of
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
+from jitserve.core.target import Target
 from jitserve.core.waiting_room import WaitingRoom
 from jitserve.scheduling.call import SHADOW_LEVEL
 from jitserve.scheduling.memory import Memory

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.errors import SlowUploadError
 from jitserve.core.request import Request
+from jitserve.core.served import ServedVersion
 from jitserve.scheduling.shared import Cells, Table
 from jitserve_engines.errors import UnavailableError
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
 
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.demands import Demand, Need, Usage, Use, VersionKey
+from jitserve.core.served import ServedVersion
 from jitserve.settings import Settings
 from jitserve_engines.errors import DeadlineError, Error, UnavailableError
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jitserve.core.catalog import ServedVersion, Target
 from jitserve.core.demands import Need
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.errors import CallError
 from jitserve.core.request import Request
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
+from jitserve.core.target import Target
 from jitserve.core.waiting_room import Wait
 from jitserve.functions.errors import blame, ended
 from jitserve.functions.frame import Bound, Opening, Order

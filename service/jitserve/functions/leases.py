@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jitserve.core.catalog import Catalog, ServedVersion, splits
+from jitserve.core.catalog import Catalog
 from jitserve.core.errors import CallError
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
+from jitserve.core.target import splits
 from jitserve.wire.quoting import not_found
 from jitserve_engines.errors import NotFoundError
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from weakref import WeakSet
 
-from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
 from jitserve.functions.body import Body
 from jitserve.functions.invocation import Invocation
 from jitserve.functions.leases import Callee

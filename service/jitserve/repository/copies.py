@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from jitserve.repository.fingerprint import Fingerprint, fingerprint, paths_in, stamps
 from jitserve.repository.loads import Load
-from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, as_text
-from jitserve.repository.writers import RECENT, Writers
+from jitserve.repository.scanning.fingerprint import Fingerprint, fingerprint, paths_in, stamps
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource, as_text
+from jitserve.repository.scanning.writers import RECENT, Writers
 from jitserve.tasks.files import is_task_file
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer

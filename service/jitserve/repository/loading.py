@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from jitserve.background import in_daemon_thread
-from jitserve.core.catalog import splits
 from jitserve.core.demands import Usage, VersionKey
-from jitserve.progress import showing_progress
+from jitserve.core.target import splits
+from jitserve.output.progress import showing_progress
 from jitserve.repository import copies
 from jitserve.repository.load_turns import LoadTurns
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.scan import Obstacle, VersionSource, as_text
-from jitserve.shared_files import shared_file
+from jitserve.repository.scanning.scan import Obstacle, VersionSource, as_text
+from jitserve.system.background import in_daemon_thread
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import Error, LoadError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import IO
 
 from jitserve.core.demands import VersionKey
 from jitserve.repository.outline import Outline
-from jitserve.repository.scan import VersionSource
+from jitserve.repository.scanning.scan import VersionSource
 from jitserve.tasks.files import TaskFiles
 from jitserve_engines.storage.store import SharedStore
 

@@ -6,18 +6,19 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jitserve.background import in_daemon_thread
 from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.snapshot import ModelStatus, Snapshot
-from jitserve.repository import copies, ocr_models, writers
+from jitserve.repository import copies, ocr_models
 from jitserve.repository.held import HeldVersions
 from jitserve.repository.loading import Loading, Workers
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.on_demand import OnDemand
+from jitserve.repository.on_demand.lifecycle import OnDemand
 from jitserve.repository.plan import LoadVersion, next_step
-from jitserve.repository.scan import ModelSource, Obstacle, Scan, VersionSource, scan
+from jitserve.repository.scanning import writers
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource, scan
 from jitserve.repository.sources.source import Source
+from jitserve.system.background import in_daemon_thread
 from jitserve.tasks.ocr.parts import TASK
 from jitserve.wire.quoting import not_found
 from jitserve_engines.errors import LoadError

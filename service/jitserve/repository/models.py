@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from jitserve.core.snapshot import ModelStatus
 from jitserve.repository.loads import Load
 from jitserve.repository.rollout import Rollout
-from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, VersionSource
 
 log = logging.getLogger(__name__)
 

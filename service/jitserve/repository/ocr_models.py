@@ -6,9 +6,9 @@ Only a load shows that a model is a part, so this follows what is served and not
 from collections.abc import Mapping
 from dataclasses import replace
 
-from jitserve.repository.model_settings import ModelSettings
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.scan import ModelSource, Obstacle, VersionSource
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, VersionSource
+from jitserve.repository.settings.model import ModelSettings
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role, words_of
 from jitserve_engines.formats.settings_file import FILE_NAME
 

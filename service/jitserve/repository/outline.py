@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from jitserve.core.catalog import ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
 from jitserve.scheduling.lane import Batching
 from jitserve.scheduling.pool import Pool
 from jitserve.wire.signature import Signature

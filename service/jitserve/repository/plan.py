@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ModelSource, VersionSource
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import preferred
 

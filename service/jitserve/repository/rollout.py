@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from jitserve.core.control import Verdict
 from jitserve.core.routing import Routing
 from jitserve.repository.plan import usual_versions, wanted_versions
-from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ModelSource, VersionSource
 from jitserve.repository.verdicts import Verdicts
 
 log = logging.getLogger(__name__)

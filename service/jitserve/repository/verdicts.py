@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jitserve.core.routing import Routing
-from jitserve.repository.scan import VersionSource
+from jitserve.repository.scanning.scan import VersionSource
 from jitserve_engines.storage.folders import cache_folder
 
 log = logging.getLogger(__name__)

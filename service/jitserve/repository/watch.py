@@ -9,11 +9,11 @@ import math
 from collections.abc import Mapping
 from time import monotonic
 
-from jitserve.background import in_daemon_thread
-from jitserve.repository.glance import Glance
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import ModelSource, Scan
+from jitserve.repository.scanning.glance import Glance
+from jitserve.repository.scanning.scan import ModelSource, Scan
 from jitserve.repository.sources.source import Source
+from jitserve.system.background import in_daemon_thread
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,11 @@ import logging
 import shlex
 from collections.abc import Iterator
 
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
+from jitserve.output.tables import print_table
 from jitserve.settings import Settings
-from jitserve.tables import print_table
 from jitserve.tasks.registry import PREVIEW
 from jitserve.transports.http.examples import example_body, example_size
 from jitserve.transports.http.openapi import function_path

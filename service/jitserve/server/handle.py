@@ -14,7 +14,7 @@ from jitserve.scheduling import running
 from jitserve.server.channel import Channel, ChannelClosed
 from jitserve.server.process import WorkerProcess
 from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import IO
 
 from jitserve.core.access import Access
-from jitserve.log_relay import relay_output
-from jitserve.open_files import allow_many_connections
+from jitserve.output.log_relay import relay_output
 from jitserve.server.listeners import listen
 from jitserve.server.process import WorkerProcess
 from jitserve.server.worker_setup import WorkerSetup
 from jitserve.settings import Settings
-from jitserve.shared_files import shared_file
+from jitserve.system.open_files import allow_many_connections
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.backends.gpu.names import is_gpu
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.cores import usable_cores

@@ -9,20 +9,21 @@ from time import monotonic
 from typing import IO, Any
 
 from jitserve.core.access import Access
-from jitserve.core.catalog import Catalog, Target
+from jitserve.core.catalog import Catalog
 from jitserve.core.control import Verdict
 from jitserve.core.crashes import Crash
 from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.request import Request
+from jitserve.core.target import Target
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import scan
+from jitserve.repository.scanning.scan import scan
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.cores import Cores
 from jitserve.server.launch import worker_setups
 from jitserve.server.worker import SupervisorLink, Worker
 from jitserve.settings import Settings
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 from jitserve_engines.runtime.devices import Device
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from jitserve.exits import describe_exit
+from jitserve.system.exits import describe_exit
 
 
 class WorkerProcess:

@@ -12,7 +12,7 @@ from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import Obstacle, as_text
+from jitserve.repository.scanning.scan import Obstacle, as_text
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.server.channel import ChannelClosed

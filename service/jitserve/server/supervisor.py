@@ -10,9 +10,9 @@ from typing import IO
 
 from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
-from jitserve.log_relay import Relay
+from jitserve.output.log_relay import Relay
 from jitserve.repository.manager import Repository
-from jitserve.repository.scan import scan
+from jitserve.repository.scanning.scan import scan
 from jitserve.repository.sources.source import Source
 from jitserve.repository.watch import watch
 from jitserve.scheduling.sequence_table import SequenceTable
@@ -22,7 +22,7 @@ from jitserve.server.listeners import address_of
 from jitserve.server.process import WorkerProcess
 from jitserve.server.replication import Replication, on_all
 from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import IO
 
-from jitserve.background import in_daemon_thread
 from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.crashes import Crash
@@ -20,9 +19,9 @@ from jitserve.core.sequences.records import Records
 from jitserve.core.sequences.steps import Sequences
 from jitserve.core.snapshot import Snapshot, Update
 from jitserve.functions.processes import process
-from jitserve.repository.dormant import DormantVersions
+from jitserve.repository.building.dormant import DormantVersions
+from jitserve.repository.building.version_loader import VersionLoader
 from jitserve.repository.loads import NO_MEMORY, Load, LoadResult
-from jitserve.repository.version_loader import VersionLoader
 from jitserve.scheduling import running
 from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.cores import Cores
@@ -39,6 +38,7 @@ from jitserve.server.channel import Channel
 from jitserve.server.listeners import tls_context
 from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
 from jitserve.settings import Settings
+from jitserve.system.background import in_daemon_thread
 from jitserve.telemetry.access_log import log_request
 from jitserve.transports import TRANSPORTS
 from jitserve.transports.transport import Transport

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import uvloop
 
-from jitserve import logs
+from jitserve.output import logs
 from jitserve.scheduling import running
 from jitserve.server.channel import Channel
 from jitserve.server.process import leave

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
-from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.routing import Bounds
+from jitserve.core.served import Model, ServedVersion
 from jitserve.scheduling.statistics import SECONDS, Histogram
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.core.served import Model, ServedVersion
 from jitserve.telemetry.rollouts import RolloutReport, rollout_report
 
 

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 from jitserve.wire.datatypes import Buffer
 from jitserve_engines.errors import TooLargeError
 from jitserve_engines.runtime import ledger

@@ -8,9 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from jitserve.core.catalog import Catalog, Model, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.control import OnDisk
 from jitserve.core.servable import Servable
+from jitserve.core.served import Model, ServedVersion
 from jitserve.core.snapshot import ModelStatus
 from jitserve.settings import Settings
 from jitserve.version import __version__

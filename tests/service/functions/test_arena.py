@@ -9,7 +9,7 @@ import pytest
 
 from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
 from jitserve.functions.processes.messages import Kind, Packed, Parser
-from jitserve.shared_files import shared_file
+from jitserve.system.shared_files import shared_file
 
 
 @pytest.fixture

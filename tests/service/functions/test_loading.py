@@ -13,7 +13,7 @@ from jitserve.functions.frame import Home
 from jitserve.functions.processes import process
 from jitserve.functions.processes.body import declared_in
 from jitserve.functions.processes.messages import Setup
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning.scan import Root, scan
 from tests import onnx_models
 from tests.service.functions.folders import post, result, write_code
 from tests.serving import children, wait_until

@@ -2,7 +2,7 @@
 
 from jitserve.core.demands import Demand, Need
 from jitserve.core.snapshot import ModelStatus, Snapshot, Update
-from jitserve.repository.eviction import Admit, Evict, Occupant, next_move
+from jitserve.repository.on_demand.eviction import Admit, Evict, Occupant, next_move
 
 NOW = 1000.0
 A, B, C, D = (("a", 1), ("b", 1), ("c", 1), ("d", 1))

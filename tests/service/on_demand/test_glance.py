@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from jitserve.repository import glance
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning import glance
+from jitserve.repository.scanning.scan import Root, scan
 from tests import onnx_models
 
 CHANGES = {

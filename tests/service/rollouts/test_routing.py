@@ -9,10 +9,10 @@ import pytest
 from jitserve.core.control import Verdict
 from jitserve.core.guard import Tally, breach
 from jitserve.core.routing import Bounds, Split
-from jitserve.repository.model_settings import read_model_settings
 from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.rollout import Rollout
-from jitserve.repository.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ModelSource, VersionSource
+from jitserve.repository.settings.model import read_model_settings
 from jitserve.wire.differences import between_results
 from jitserve.wire.signature import Parameter, Signature
 from jitserve.wire.values import JsonText

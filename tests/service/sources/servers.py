@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import jitserve
-from jitserve.repository.scan import scan
+from jitserve.repository.scanning.scan import scan
 from jitserve.repository.sources.registry import open_source
 from jitserve.settings import SourceSettings
 

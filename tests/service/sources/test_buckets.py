@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jitserve.repository.scan import scan
+from jitserve.repository.scanning.scan import scan
 from jitserve.repository.sources import bucket as buckets
 from jitserve_engines.errors import LoadError
 from tests.layers import LAYERS

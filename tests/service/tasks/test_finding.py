@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from jitserve.repository.fingerprint import fingerprint
+from jitserve.repository.scanning.fingerprint import fingerprint
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.registry import find_task
 from jitserve.tasks.yaml_reading import parse_yaml

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning.scan import Root, scan
 from jitserve_engines.errors import LoadError
 from tests.pages import encoded
 from tests.service.functions.folders import result, route

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 import jitserve
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning.scan import Root, scan
 from jitserve.tasks.registry import find_task
 from jitserve.tasks.source import TaskSource
 from jitserve_engines.formats import find_layer

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from jitserve.cli.comparing.answers import Outcome, cases, try_case
 from jitserve.cli.comparing.side import Side
-from jitserve.logs import printable
-from jitserve.tables import print_table
+from jitserve.output.logs import printable
+from jitserve.output.tables import print_table
 from jitserve.wire.json_writing import plain_numbers
 from jitserve.wire.quoting import not_found, quote
 from jitserve_engines.errors import InputError

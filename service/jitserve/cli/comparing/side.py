@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from jitserve.cli.pull import fetched
-from jitserve.core.catalog import Catalog, Model, Target
+from jitserve.core.catalog import Catalog
+from jitserve.core.served import Model
+from jitserve.core.target import Target
 from jitserve.server.local import LocalServer
 from jitserve.settings import Settings
 from jitserve.tasks.ocr.parts import TASK

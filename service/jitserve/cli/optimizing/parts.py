@@ -7,9 +7,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from jitserve.repository.building.version_task import as_its_task_needs, task_of
 from jitserve.repository.plan import first_version
-from jitserve.repository.scan import Root, VersionSource, scan
-from jitserve.repository.version_task import as_its_task_needs, task_of
+from jitserve.repository.scanning.scan import Root, VersionSource, scan
 from jitserve.tasks.files import TaskFiles
 from jitserve.tasks.registry import Finding
 from jitserve.tasks.source import TaskSource

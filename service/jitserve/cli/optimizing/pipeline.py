@@ -11,10 +11,10 @@ import orjson
 
 from jitserve.cli.optimizing.parts import Part, open_part
 from jitserve.functions.context import Context
-from jitserve.repository.model_settings import ModelSettings
 from jitserve.repository.ocr_models import joins_parts
 from jitserve.repository.plan import first_version
-from jitserve.repository.scan import Root, scan
+from jitserve.repository.scanning.scan import Root, scan
+from jitserve.repository.settings.model import ModelSettings
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role
 from jitserve.tasks.registry import Finding, find_task
 from jitserve.tasks.source import TaskSource

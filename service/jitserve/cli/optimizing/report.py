@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from jitserve.byte_counts import human_bytes
-from jitserve.tables import print_table
+from jitserve.output.byte_counts import human_bytes
+from jitserve.output.tables import print_table
 from jitserve_engines.corrections.quantised import saturates
 from jitserve_engines.tools.optimizing import Change
 

@@ -15,8 +15,8 @@ from jitserve.cli.predicting.drawings import Drawings, save_drawing
 from jitserve.cli.predicting.predictor import Predictor
 from jitserve.cli.predicting.printing import JsonPrinter, Outcome, TextPrinter
 from jitserve.core.errors import report
-from jitserve.logs import printable
-from jitserve.repository.scan import as_text
+from jitserve.output.logs import printable
+from jitserve.repository.scanning.scan import as_text
 from jitserve.tasks.documents import open_document
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.runtime.cores import usable_cores

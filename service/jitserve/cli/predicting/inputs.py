@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jitserve.logs import printable
+from jitserve.output.logs import printable
 from jitserve_engines.errors import InputError
 
 DRAWN_ENDING = ".drawn.jpg"

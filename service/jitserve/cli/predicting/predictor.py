@@ -6,9 +6,11 @@ from typing import Any
 
 import orjson
 
-from jitserve.core.catalog import Catalog, Model, Target
+from jitserve.core.catalog import Catalog
 from jitserve.core.servable import Servable
-from jitserve.logs import printable
+from jitserve.core.served import Model
+from jitserve.core.target import Target
+from jitserve.output.logs import printable
 from jitserve.server.local import LocalServer
 from jitserve.wire.values import to_json
 from jitserve_engines.errors import InputError, LoadError

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
-from jitserve.logs import printable
-from jitserve.repository.scan import as_text
+from jitserve.output.logs import printable
+from jitserve.repository.scanning.scan import as_text
 from jitserve.tasks.vision.marks import Mark, marks_of
 
 

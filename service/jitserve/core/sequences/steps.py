@@ -12,15 +12,16 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from jitserve.background import in_daemon_thread
 from jitserve.core.access import Access
-from jitserve.core.catalog import Catalog, ServedVersion
+from jitserve.core.catalog import Catalog
 from jitserve.core.request import Request
 from jitserve.core.sequences import state
 from jitserve.core.sequences.lines import Lines, Place
 from jitserve.core.sequences.records import Before, Records
+from jitserve.core.served import ServedVersion
 from jitserve.scheduling.sequence_table import KEY_BYTES, Status
 from jitserve.settings import Settings
+from jitserve.system.background import in_daemon_thread
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.quoting import quote
 from jitserve.wire.signature import Signature

@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jitserve.background import in_daemon_thread
-from jitserve.shared_files import shared_file
+from jitserve.system.background import in_daemon_thread
+from jitserve.system.shared_files import shared_file
 
 _LAST_WORDS_BYTES = 1 << 20
 _WATCHER = "exec 3<&0; (trap '' TERM; read line <&3; kill -KILL 0) >/dev/null 2>&1 &"

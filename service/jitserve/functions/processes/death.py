@@ -4,9 +4,9 @@ import re
 import signal
 from collections.abc import Sequence
 
-from jitserve.exits import describe_exit
 from jitserve.functions.processes.job import Job
 from jitserve.functions.processes.values import RemoteError
+from jitserve.system.exits import describe_exit
 
 _CRASHED_THREAD = re.compile(r"^Current thread (0x[0-9a-f]+) .*(?:\n .*)*", re.MULTILINE)
 

@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 
-from jitserve import logs
 from jitserve.functions.code import Code
 from jitserve.functions.processes.arena import ArenaReader, ArenaWriter
 from jitserve.functions.processes.calls import Calls
@@ -17,6 +16,7 @@ from jitserve.functions.processes.link import MainLine
 from jitserve.functions.processes.messages import Declared, Imported, Kind, Setup
 from jitserve.functions.processes.progress import ProgressTable
 from jitserve.functions.processes.values import Failure
+from jitserve.output import logs
 from jitserve_engines.runtime.memory import limit_idle_heap, private_bytes
 
 _SWITCH_SECONDS = 0.0005  # Or each answer to an inner call waits 5 ms beside a computing call.

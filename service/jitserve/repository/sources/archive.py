@@ -2,11 +2,11 @@
 
 import time
 
-from jitserve.repository.fingerprint import stamps
+from jitserve.repository.scanning.fingerprint import stamps
+from jitserve.repository.scanning.writers import QUIET_SECONDS, Writers
 from jitserve.repository.sources.folder import absolute
 from jitserve.repository.sources.mirror import Mirror
 from jitserve.repository.sources.mirrored import Mirrored
-from jitserve.repository.writers import QUIET_SECONDS, Writers
 from jitserve.settings import SourceSettings
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.opening import open_regular

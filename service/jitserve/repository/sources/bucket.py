@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from jitserve.repository.omissions import CODE_FILE
+from jitserve.repository.scanning.omissions import CODE_FILE
 from jitserve.repository.sources.download import Download
 from jitserve.repository.sources.mirror import Mirror, link
 from jitserve.repository.sources.mirrored import Mirrored, inside, is_hidden

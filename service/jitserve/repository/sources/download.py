@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jitserve.byte_counts import human_bytes
+from jitserve.output.byte_counts import human_bytes
 from jitserve.repository.sources.failures import Interrupted
 from jitserve_engines.errors import LoadError
 

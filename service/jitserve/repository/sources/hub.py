@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jitserve.repository.scan import Root
+from jitserve.repository.scanning.scan import Root
 from jitserve.repository.sources.download import Digest, Download
 from jitserve.repository.sources.failures import refusal
 from jitserve.repository.sources.mirror import Mirror, link

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jitserve.repository.omissions import CODE_FILE
+from jitserve.repository.scanning.omissions import CODE_FILE
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.settings_file import is_settings_name
 from jitserve_engines.formats.versions import is_version

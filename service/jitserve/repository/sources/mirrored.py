@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from jitserve.repository.fingerprint import stamps
+from jitserve.repository.scanning.fingerprint import stamps
 from jitserve.repository.sources.download import Download, download
 from jitserve.repository.sources.failures import retried, translated
 from jitserve.repository.sources.mirror import Mirror

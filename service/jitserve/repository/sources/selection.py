@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import product
 from pathlib import Path
 
-from jitserve.repository.omissions import CODE_FILE
 from jitserve.repository.plan import first_version, wanted_versions
-from jitserve.repository.scan import Root, VersionSource, scan
+from jitserve.repository.scanning.omissions import CODE_FILE
+from jitserve.repository.scanning.scan import Root, VersionSource, scan
 from jitserve.tasks.files import is_task_file
 from jitserve.tasks.label_files import named_label_files
 from jitserve.tasks.source import TaskSource

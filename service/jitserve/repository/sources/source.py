@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from jitserve.repository.scan import Root, as_text
+from jitserve.repository.scanning.scan import Root, as_text
 from jitserve_engines.errors import LoadError
 
 

@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from jitserve.byte_counts import human_bytes
-from jitserve.repository.omissions import CODE_FILE
+from jitserve.output.byte_counts import human_bytes
+from jitserve.repository.scanning.omissions import CODE_FILE
 from jitserve.repository.sources.download import CHUNK
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import subfolders, versions_in

@@ -5,9 +5,9 @@ from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 
-from jitserve.core.catalog import Target
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.request import Origin, Request
+from jitserve.core.target import Target
 from jitserve.transports import inline, timeouts, weighing
 from jitserve.transports.body import Body
 from jitserve.transports.exchange import BaseExchange

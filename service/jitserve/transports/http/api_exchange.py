@@ -3,8 +3,8 @@
 import asyncio
 from functools import partial
 
-from jitserve.core.catalog import Target
 from jitserve.core.errors import report
+from jitserve.core.target import Target
 from jitserve.transports.http.apis.call import ApiCall, Failure, ModelCall, Translation
 from jitserve.transports.http.apis.files import File, files_to_fetch
 from jitserve.transports.http.codecs.messages import Decoded, Reply

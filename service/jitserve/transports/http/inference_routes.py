@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 import httptools
 
-from jitserve.core.catalog import Target
 from jitserve.core.request import Origin
+from jitserve.core.target import Target
 from jitserve.transports.http.apis import API_CALLS
 from jitserve.transports.http.apis.call import ApiCall, ModelCall
 from jitserve.transports.http.codecs.messages import Decoder, Query

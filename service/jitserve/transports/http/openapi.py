@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from jitserve.core.catalog import ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.core.served import ServedVersion
 from jitserve.transports.http.apis import API_CALLS
 from jitserve.transports.http.apis.call import ApiCall
 from jitserve.transports.http.examples import example_body, example_size

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from jitserve.core.catalog import Model, ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.core.served import Model, ServedVersion
 from jitserve.telemetry.rollouts import RolloutReport, rollout_report
 from jitserve.transports.http.examples import example_body
 from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route

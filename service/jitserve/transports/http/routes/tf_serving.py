@@ -5,7 +5,7 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from jitserve.core.catalog import Model
+from jitserve.core.served import Model
 from jitserve.transports.http.routes.context import TheCatalog, VersionName, model_route
 from jitserve.wire.signature import Signature
 from jitserve_engines.tensors.signature import TensorSpec

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
-from jitserve.repository.fingerprint import is_unrelated
-from jitserve.repository.scan import Scan
+from jitserve.repository.scanning.fingerprint import is_unrelated
+from jitserve.repository.scanning.scan import Scan
 from jitserve_engines.formats.listing import is_folder
 
 _DEPTH = 5  # A repository, a model, a version, and what a fingerprint covers below that.

@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from jitserve.repository.rollout_settings import GuardSettings, RolloutSettings, misplaced_key
-from jitserve.repository.state_settings import StateTable
+from jitserve.repository.settings.rollout import GuardSettings, RolloutSettings, misplaced_key
+from jitserve.repository.settings.state import StateTable
 from jitserve.settings import describe_mistakes, split_commas
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK
 from jitserve_engines.advice import did_you_mean

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jitserve.logs import printable
+from jitserve.output.logs import printable
 
 _PIPED_WIDTH = 200
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from jitserve.repository.model_settings import FunctionSettings
-from jitserve.repository.scan import CODE_FILE, VersionSource
-from jitserve.repository.state_settings import with_state
+from jitserve.repository.scanning.scan import CODE_FILE, VersionSource
+from jitserve.repository.settings.model import FunctionSettings
+from jitserve.repository.settings.state import with_state
 from jitserve.scheduling.lane import Batching
 from jitserve.tasks.registry import Finding
 from jitserve.wire.signature import Signature

@@ -8,14 +8,14 @@ from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
-from jitserve.background import in_daemon_thread
 from jitserve.repository import copies
 from jitserve.repository.held import HeldVersions
 from jitserve.repository.loading import Loading, Workers
 from jitserve.repository.loads import NO_MEMORY, Load
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.residency import Residency
-from jitserve.repository.scan import Obstacle, VersionSource
+from jitserve.repository.on_demand.residency import Residency
+from jitserve.repository.scanning.scan import Obstacle, VersionSource
+from jitserve.system.background import in_daemon_thread
 from jitserve.tasks.registry import may_have_task
 from jitserve_engines.formats.versions import is_version
 

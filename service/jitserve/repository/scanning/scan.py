@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
-from jitserve.repository import omissions
-from jitserve.repository.fingerprint import Fingerprint, fingerprint, stamps
-from jitserve.repository.model_settings import VERSION_KEYS, ModelSettings, read_model_settings
-from jitserve.repository.omissions import CODE_FILE as CODE_FILE
+from jitserve.repository.scanning import omissions
+from jitserve.repository.scanning.fingerprint import Fingerprint, fingerprint, stamps
+from jitserve.repository.scanning.omissions import CODE_FILE as CODE_FILE
+from jitserve.repository.settings.model import VERSION_KEYS, ModelSettings, read_model_settings
 from jitserve.tasks.ocr.parts import TASK, are_parts
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer, holds_layer

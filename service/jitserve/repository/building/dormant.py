@@ -3,8 +3,8 @@
 import zlib
 from typing import IO
 
-from jitserve.core.catalog import Dormancy, ServedVersion
 from jitserve.core.servable import Servable
+from jitserve.core.served import Dormancy, ServedVersion
 from jitserve.repository.loads import Load, LoadResult
 from jitserve.repository.outline import FunctionOutline, PoolOutline
 from jitserve.scheduling.call import Call

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from jitserve.repository.write_events import write_events
+from jitserve.repository.scanning.write_events import write_events
 
 QUIET_SECONDS = 5
 RECENT = f"was written less than {QUIET_SECONDS} s ago, and its writer may still have it open"

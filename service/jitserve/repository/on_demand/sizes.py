@@ -3,7 +3,7 @@
 import contextlib
 
 from jitserve.repository.loads import Load
-from jitserve.repository.scan import VersionSource
+from jitserve.repository.scanning.scan import VersionSource
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 
-from jitserve.core.catalog import ServedVersion
 from jitserve.core.dispatcher import Dispatcher
+from jitserve.core.served import ServedVersion
 from jitserve.functions.body import Body, LocalBody
 from jitserve.functions.definition import Definition
 from jitserve.functions.frame import Home
@@ -16,12 +16,20 @@ from jitserve.functions.importing import read_sources
 from jitserve.functions.processes.body import UserCode
 from jitserve.functions.processes.messages import Setup
 from jitserve.functions.servable import PythonFunction
-from jitserve.repository.function_rules import check_function_names, choose_batching, signature_of
+from jitserve.repository.building.function_rules import (
+    check_function_names,
+    choose_batching,
+    signature_of,
+)
+from jitserve.repository.building.version_task import (
+    as_its_task_needs,
+    task_of,
+    with_task_attributes,
+)
+from jitserve.repository.building.warming import Warmer
 from jitserve.repository.loads import Load, LoadResult
-from jitserve.repository.model_settings import FunctionSettings
 from jitserve.repository.outline import Outline
-from jitserve.repository.version_task import as_its_task_needs, task_of, with_task_attributes
-from jitserve.repository.warming import Warmer
+from jitserve.repository.settings.model import FunctionSettings
 from jitserve.saved_function import SavedFunction
 from jitserve.scheduling.cores import Cores
 from jitserve.scheduling.lane import Lane

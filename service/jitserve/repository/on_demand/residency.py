@@ -8,13 +8,13 @@ from dataclasses import replace
 from time import monotonic
 from typing import Protocol
 
-from jitserve.background import in_daemon_thread
-from jitserve.byte_counts import human_bytes
 from jitserve.core.demands import Demand, Need, Usage, VersionKey
-from jitserve.repository.eviction import Admit, Occupant, next_move
+from jitserve.output.byte_counts import human_bytes
 from jitserve.repository.loads import Load
-from jitserve.repository.scan import Obstacle, VersionSource
-from jitserve.repository.weights import layer_bytes, least_weight, weight_of
+from jitserve.repository.on_demand.eviction import Admit, Occupant, next_move
+from jitserve.repository.on_demand.sizes import layer_bytes, least_weight, weight_of
+from jitserve.repository.scanning.scan import Obstacle, VersionSource
+from jitserve.system.background import in_daemon_thread
 
 log = logging.getLogger(__name__)
 

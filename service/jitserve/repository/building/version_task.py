@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jitserve.repository.function_rules import choose_batching
-from jitserve.repository.scan import VersionSource
+from jitserve.repository.building.function_rules import choose_batching
+from jitserve.repository.scanning.scan import VersionSource
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import TaskFiles
 from jitserve.tasks.ocr.parts import loosened_shapes

@@ -1,0 +1,1 @@
+"""What the program prints: log lines, progress, tables and sizes."""

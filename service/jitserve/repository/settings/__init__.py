@@ -1,0 +1,1 @@
+"""What `jitserve.toml` may say, and its checks."""

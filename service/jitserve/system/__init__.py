@@ -1,0 +1,1 @@
+"""Small services of the operating system: threads, exit codes, descriptors and shared memory."""
