@@ -22,7 +22,7 @@ def shout() -> int:
         print("p" * 999, flush=True)
         os.write(2, b"n" * 999 + b"\\n")
     return 1"""
-RELAYED = "from jitserve.log_relay import relay_output; relay_output(); import os; "
+RELAYED = "from jitserve.output.log_relay import relay_output; relay_output(); import os; "
 
 
 def dropped(http):
