@@ -24,6 +24,7 @@ from jitserve_engines.corrections import (
     half_casts,
     heap,
     quantised,
+    scatter_order,
     seeding,
     specification,
 )
@@ -122,7 +123,8 @@ def _normalise(model: ir.Model) -> None:
 
 def _edit_for_cpu(model: ir.Model) -> bool:
     """Make the edits that would only hinder other devices. False if it needs none."""
-    edits = [guards.answer_empty_einsums(model), _keep_roundings(model), heap.limit(model)]
+    edits = [guards.answer_empty_einsums(model), scatter_order.keep_order(model)]
+    edits += [_keep_roundings(model), heap.limit(model)]
     return any([*edits, column_blocks.divide_large_products(model)])
 
 

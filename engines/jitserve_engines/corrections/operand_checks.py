@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
 
-ALONG_AXIS = ("Gather", "GatherElements", "ScatterElements")
+ALONG_AXIS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
 BY_COORDINATES = ("GatherND", "ScatterND")
+_EXACT_COUNTS = 2**24  # In float32.
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 
 
@@ -46,7 +47,7 @@ class OperandChecker:
 
         Call it after `_guard_indices`.
         """
-        if node.op_type not in ("ScatterElements", "ScatterND"):
+        if node.op_type not in ("Scatter", "ScatterElements", "ScatterND"):
             return []
         data, indices, updates = node.inputs
         assert data is not None and indices is not None and updates is not None
@@ -55,7 +56,8 @@ class OperandChecker:
         axis = {name: kept.value for name, kept in node.attributes.items() if name == "axis"}
         written = self._op(node.op_type, [zeros, indices, ones], **axis)
         counts = [self._op("ReduceSum", [marks], keepdims=0) for marks in (written, ones)]
-        return [self._op("Equal", counts)]
+        are_exact = self._op("Less", [counts[1], self._constant(_EXACT_COUNTS, _FLOAT)])
+        return [self._op("Equal", counts), are_exact]
 
     def _guard_divisor(
         self, node: ir.Node, divisor: ir.Value, dtype: ir.DataType

@@ -141,9 +141,10 @@ def test_lengths_and_labels_are_checked(opened):
         assert_matches(on_gpu.without_fallback().run(inputs), on_cpu.run(inputs))
 
 
-def test_the_cpu_settles_two_writes_to_one_place(opened):
-    text = "(int64[3] at, float[3] x) => (float[3] y) { y = ScatterElements(w, at, x) }"
-    engine = engine_for(text, "cuda:0", w=np.zeros(3, "float32"))
+@pytest.mark.parametrize(("op", "opset"), [("ScatterElements", 20), ("Scatter", 10)])
+def test_the_cpu_settles_two_writes_to_one_place(opened, op, opset):
+    text = f"(int64[3] at, float[3] x) => (float[3] y) {{ y = {op}(w, at, x) }}"
+    engine = engine_for(text, "cuda:0", opset=opset, w=np.zeros(3, "float32"))
     inputs = np.array([1, 1, 2]), np.array([5, 6, 7], "float32")
     refusal(engine.without_fallback(), *inputs)
     assert engine.run(inputs)[0].tolist() == [0, 6, 7]

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import jitserve
+from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.engine import Run
 from tests.engines.runtime.graphs import proto
@@ -39,11 +39,8 @@ def test_a_run_reserves_for_the_heap_and_gives_the_same_answer(name, reserved, t
     case = CASES[name]
     engine = engine_of(case, tmp_path)
     reserved.clear()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # ScatterND's threads race where indices repeat.
-    session = onnxruntime.InferenceSession(case.model().SerializeToString(), options)
-    answer = engine.run(list(case.feed().values()), Run(all_cores=False))[0]
-    np.testing.assert_array_equal(answer, session.run(None, case.feed())[0])
+    plain = sessions.run_once(case.model().SerializeToString(), case.feed())
+    np.testing.assert_array_equal(run(engine, case), plain[0])
     assert max(reserved) > ledger.TRIFLE_BYTES
 
 
@@ -78,6 +75,6 @@ def test_early_opsets_get_the_same_check(opset, nodes, reserved, tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     function = jitserve.load(tmp_path / "model.onnx").function("forward")
     reserved.clear()
-    plain = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    plain = sessions.run_once(model.SerializeToString(), {"x": x})
     np.testing.assert_array_equal(function(x), plain)
     assert max(reserved) > ledger.TRIFLE_BYTES
