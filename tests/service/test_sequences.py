@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 import jitserve
 from jitserve.cli.commands import app
 from tests import onnx_models
+from tests.service.functions.folders import write_code
 from tests.service.test_workers import kill_and_await
 from tests.service.updating import load
 from tests.serving import PATIENCE, Server, wait_until
@@ -236,6 +237,20 @@ def test_all_functions_of_a_sequence_have_one_version(server):
     assert "is on version 1" in step(server, "pair/versions/2.other", 1, 1, start=True)
     assert step(server, "pair.other", 1, 2, start=True, end=True) == [1002]
     assert step(server, "pair", 1, 2, end=True) == [1001, 1002]
+
+
+@pytest.mark.slow
+def test_a_stream_follows_its_sequence_to_its_version(serve, tmp_path):
+    for number in (1, 2):
+        recorder(folder := tmp_path / "m" / str(number), 1000 * number)
+        write_code(folder, f"@jitserve.function\ndef spell():\n    yield from [{number}] * 2")
+        (folder / "jitserve.toml").unlink()
+    (tmp_path / "m" / "jitserve.toml").write_text(f"{STATE}[traffic]\n1 = 50\n2 = 50")
+    with jitserve.Client(serve(tmp_path, "--allow-python").url, "m") as model:
+        for _ in range(16):
+            with model.sequence() as sequence:
+                [y] = sequence([[0]])
+                assert list(sequence.function("spell").stream()) == [y.item() // 1000] * 2
 
 
 def test_a_sequence_keeps_its_versions_signature(server, root):

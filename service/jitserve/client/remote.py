@@ -105,8 +105,11 @@ class RemoteModel:
 
         def send(signature: Signature, budget: Budget) -> Steps[OpenStream]:
             if signature.yields is not None:
-                accept = {"accept": events.MEDIA_TYPE}
-                answer = yield from self._post(signature, positional, named, seed, budget, accept)
+                step = self._step_of_a_stream()
+                headers = {"accept": events.MEDIA_TYPE, **(step_headers(step) if step else {})}
+                answer = yield from self._post(
+                    signature, positional, named, seed, budget, headers, step
+                )
                 known = self._known
                 if known and answer.headers.get("x-model-version") not in known.versions:
                     self._known = None
@@ -115,6 +118,9 @@ class RemoteModel:
             raise InputError(f"function '{function}' does not yield, so it has no stream. Call it.")
 
         return self._attempt(function, send)
+
+    def _step_of_a_stream(self) -> Step | None:
+        return None
 
     def _attempt(self, function: str, send: Callable[[Signature, Budget], Steps[T]]) -> Steps[T]:
         budget = self._budget()

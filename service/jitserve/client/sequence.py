@@ -37,6 +37,10 @@ class RemoteSequence(RemoteModel):
     def _find(self, function: str, budget: Budget) -> Steps[Signature]:
         return self._started.get(function) or (yield from super()._find(function, budget)).of_steps
 
+    def _step_of_a_stream(self) -> Step:
+        """A function that yields has no state, but follows the sequence to its version."""
+        return Step(self._id)
+
     def _infer(
         self,
         signature: Signature,
