@@ -63,7 +63,7 @@ def test_workers_share_one_budget_and_large_work_leaves_room_for_small(budgets):
     first, second = budgets
     with reserve(first, 100, up_to=9999) as everything:
         assert everything.nbytes == 1100 * MIB
-        with pytest.raises(ShortageError, match="the work needs 100 MiB"):
+        with pytest.raises(ShortageError, match=r"the work needs 100.0 MiB"):
             reserve(second, 100)
         assert first.wanted == 100 * MIB
         hold(first, 1200)  # It has taken all that it reserved.
@@ -78,15 +78,24 @@ def test_only_what_an_idle_server_could_not_hold_is_too_large(budgets):
     hold(first, 1000)
     with pytest.raises(ShortageError):
         reserve(second, 900)
-    with pytest.raises(TooLargeError, match="1,536 MiB leaves 990 MiB"):
+    with pytest.raises(TooLargeError, match=r"1.5 GiB leaves 990.0 MiB"):
         reserve(second, 1000)
-    hold(first, 100)
-    with first.loading():
-        hold(first, 600)
-    with pytest.raises(TooLargeError):
-        reserve(second, 900)
+    hold(first, 600)
+    with first.keep(400 * MIB), pytest.raises(TooLargeError):
+        reserve(second, 610)  # Before any call, the imports of a load count too.
     hold(first, 100)  # The model has been unloaded.
     assert reserve(second, 900)
+
+
+def test_what_calls_hold_during_loads_makes_no_call_too_large(budgets):
+    budget = budgets[0]
+    budget.has_had_calls, ceiling, old = True, budget.ceiling, budget.keep(0)
+    for mebibytes in range(300, 1200, 100):
+        hold(budget, mebibytes)
+        old, replaced = budget.keep(100 * MIB), old
+        replaced.release()
+    budget.measure()
+    assert budget.ceiling == ceiling - 90 * MIB
 
 
 def test_calls_wait_in_order_and_give_up_before_their_deadlines(budgets, clock):

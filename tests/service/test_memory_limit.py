@@ -84,7 +84,7 @@ def answer(reply):
 
 def assert_too_large(reply):
     assert reply.status_code == 413, reply.text
-    assert "--max-memory of 704 MiB" in reply.text
+    assert "--max-memory of 704.0 MiB" in reply.text
 
 
 def call_limit(server):
@@ -209,6 +209,34 @@ def test_unread_replies_count_and_make_way_for_callers_who_read(server, ask):
         wait_until(lambda: take(server, "expand", 0.7 * call_limit(server)).status_code == 200)
         assert server.metric("jitserve_memory_evictions_total", kind="reply") > dropped
     wait_until(lambda: not server.metric("jitserve_memory_unread_bytes"))
+
+
+def test_memory_that_calls_take_during_a_load_is_not_taken_for_the_models(serve, tmp_path):
+    save(tmp_path / "ones/model.onnx", hungry_models.GRAPHS["ones"])
+    save(tmp_path / "expand/model.onnx", hungry_models.GRAPHS["expand"])
+    gate, reached = tmp_path / ".gate", tmp_path / ".reached"
+    gate.touch()
+    slow_import = f"import os, time\nopen({str(reached)!r}, 'w').close()\n"
+    write_code(
+        tmp_path / "code",
+        f"{slow_import}while not os.path.exists({str(gate)!r}): time.sleep(0.01)\n{CODE}",
+    )
+    flags = "--workers", 1, "--allow-python", "--max-memory", LIMIT
+    server = serve(tmp_path, *flags, env={"JITSERVE_ADMIN_KEYS": "key"})
+    before = call_limit(server)
+    gate.unlink(), reached.unlink()
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        load = pool.submit(server.post, "/v2/repository/models/code/load", headers=ADMIN)
+        wait_until(reached.exists)
+        for _ in range(12):
+            stack.enter_context(ask_over_http(server, 5 * MIB))
+        wait_until(lambda: server.metric("jitserve_memory_unread_bytes") > 160 * MIB)
+        gate.touch()
+        assert load.result().is_success
+        hurried = {"X-Request-Timeout": "1"}
+        reply = post(server, "expand.forward", hurried, n=[int(0.8 * before) // 4])
+        assert reply.status_code in (200, 503, 504), reply.text
+        wait_until(lambda: call_limit(server) == pytest.approx(before, rel=0.05))
 
 
 def test_a_load_that_cannot_fit_fails_and_the_old_version_serves(server, root):

@@ -109,8 +109,10 @@ class Dispatcher:
         request.version, request.function = version, function
         version.leases += 1
         self.check_size(size)
-        if self.memory.budget.is_full and size > _SMALL_BODY_BYTES:
-            raise self.memory.budget.refusal(size, "the call")
+        budget = self.memory.budget
+        budget.has_had_calls = True
+        if budget.is_full and size > _SMALL_BODY_BYTES:
+            raise budget.refusal(size, "the call")
         if function is not None and not function.queue.has_room():
             function.check_room()
 

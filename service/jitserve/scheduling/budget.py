@@ -5,12 +5,12 @@ and may still take. A reservation is granted if it fits beside both, over all wo
 """
 
 import contextlib
-import math
 import threading
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic, sleep
 
+from jitserve.output.byte_counts import human_bytes
 from jitserve.scheduling.footprint import Footprint, ProcessMemory
 from jitserve.scheduling.shared import Table
 from jitserve.scheduling.statistics import Counter
@@ -56,8 +56,12 @@ class Budget(Ledger):
         self._supervisor_bytes = 0
         self._lock = threading.RLock()
         self._thread = threading.local()
+        self.has_had_calls = False
+        """Until it is set, all that the worker holds is there to stay."""
+        self._loaded = 0
+        footprint.survey()
+        self._base = self._base_at_start = footprint.read()  # What it holds beside its versions.
         self.survey()
-        self._own[_IDLE] = self._own[_USED]
 
     @property
     def used(self) -> int:
@@ -122,8 +126,8 @@ class Budget(Ledger):
             self.refusals.add("no_room")
             return self._shortage(nbytes, what)
         self.refusals.add("too_large")
-        limit = f"--max-memory of {mebibytes(self.limit)} leaves {mebibytes(ceiling)}"
-        return TooLargeError(f"{what} needs {mebibytes(nbytes)} of memory or more, and {limit}.")
+        limit = f"--max-memory of {human_bytes(self.limit)} leaves {human_bytes(ceiling)}"
+        return TooLargeError(f"{_need(nbytes, what)}, and {limit}.")
 
     def want(self, nbytes: int) -> None:
         """A smaller wish does not hide a recent larger one."""
@@ -135,7 +139,8 @@ class Budget(Ledger):
         """Takes microseconds."""
         with self._lock:
             used = self._own[_USED] = self.footprint.read()
-            self._own[_IDLE] = min(self._own[_IDLE], used)
+            self._base = min(self._base, used - self._loaded)
+            self._own[_IDLE] = max(self._base + self._loaded, min(self._base_at_start, used))
         free = self._usable - self.used
         self.is_tight, self.is_full = free < self.headroom // 2, free < 0
 
@@ -149,22 +154,34 @@ class Budget(Ledger):
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
-        """For a thread that loads. What the worker gains meanwhile will not be given back."""
+        """For a thread that loads, which waits longer."""
         self._thread.patience = _LOAD_PATIENCE_SECONDS
-        self.survey()
-        before = self._own[_USED]
         try:
             yield
         finally:
             del self._thread.patience
-            self.survey()
-            with self._lock:
-                self._own[_IDLE] += max(0, self._own[_USED] - before)
+
+    def keep(self, nbytes: int) -> Reservation:
+        """For a version that has loaded, and holds so much even when idle. It blocks.
+
+        The worker's growth during the load does not tell that, since calls go on meanwhile.
+        """
+        self.survey()
+        with self._lock:
+            self._loaded += nbytes
+            if not self.has_had_calls:
+                self._base = self.own_used - self._loaded
+            self.measure()
+        return Reservation(nbytes, self._let_go)
+
+    def _let_go(self, nbytes: int) -> None:
+        with self._lock:
+            self._loaded -= nbytes
 
     def _shortage(self, nbytes: int, what: str) -> ShortageError:
         """All workers now try to make room."""
         self.want(nbytes)
-        need = f"{what} needs {mebibytes(nbytes)} of memory or more"
+        need = _need(nbytes, what)
         return ShortageError(f"{need}, and others are using it. Try again shortly.", nbytes)
 
     def _claim(self, least: int, most: int) -> Reservation | None:
@@ -188,5 +205,5 @@ class Budget(Ledger):
         return int(sum(self._columns[position]))
 
 
-def mebibytes(nbytes: int) -> str:
-    return f"{math.ceil(nbytes / _MIB):,} MiB"
+def _need(nbytes: int, what: str) -> str:
+    return f"{what} needs {human_bytes(nbytes)} of memory or more"

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Protocol
 
-from jitserve.scheduling.budget import Budget, mebibytes
+from jitserve.output.byte_counts import human_bytes
+from jitserve.scheduling.budget import Budget
 from jitserve.scheduling.footprint import ProcessMemory
 
 # How long a shortage lasts before a process that has grown is replaced. Scratch goes back first.
@@ -76,7 +77,7 @@ class Guests:
         if is_due and growth > budget.headroom and guest != self._replaced:
             budget.evictions.add("python")
             self._short_since, self._replaced = 0.0, guest
-            guest.replace("memory", f"it has grown by {mebibytes(growth)}, and memory is short")
+            guest.replace("memory", f"it has grown by {human_bytes(growth)}, and memory is short")
 
 
 def _is_working(guest: Guest) -> bool:

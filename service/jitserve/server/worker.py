@@ -219,11 +219,15 @@ class Worker:
             transport.close()
 
     def _load_within_budget(self, loader: VersionLoader) -> LoadResult:
+        budget, version = self._memory.budget, loader.version
         try:
-            with self._memory.budget.loading():
-                return loader.load()
+            with budget.loading():
+                result = loader.load()
         except (TooLargeError, ShortageError, MemoryError) as error:
             raise LoadError(f"{NO_MEMORY}: {error}".rstrip(": ")) from None
+        kept = budget.keep(version.parameter_bytes // self._peers.count + loader.python_bytes)
+        version.on_close.insert(0, kept.release)
+        return result
 
     async def _cores_of(self, device: Device) -> Cores:
         if device not in self._cores:

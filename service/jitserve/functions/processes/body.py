@@ -21,7 +21,7 @@ class UserCode:
         pool = self._pool = ProcessPool(setup, most, restarts, loop)
         self._loop = loop
         asyncio.run_coroutine_threadsafe(pool.open(), loop).result()
-        self.sources = pool.imported.sources
+        self.sources, self.private_bytes = pool.imported.sources, pool.imported.private_bytes
         self.bodies = {n: ProcessBody(each, pool) for n, each in pool.imported.functions.items()}
 
     def close(self) -> None:

@@ -72,6 +72,8 @@ class VersionLoader:
     ) -> None:
         source = self._source = load.source
         self.version = ServedVersion(load.model, str(source.number), source.folder, table)
+        self.python_bytes = 0
+        """What the process of its code holds after the imports."""
         self._earlier = load.result
         self._task_files = load.result.task_files if load.result else TaskFiles()
         self._saved: list[Function] = []
@@ -95,6 +97,7 @@ class VersionLoader:
             if code is not None:
                 on_failure.callback(code.close)
                 version.on_close.append(code.close)
+                self.python_bytes = code.private_bytes
             bodies = code.bodies if code else {}
             check_function_names(source, version.functions, bodies, found)
             for body in bodies.values():
