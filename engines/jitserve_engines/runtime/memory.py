@@ -9,6 +9,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from time import monotonic
 from typing import NamedTuple
 
 if sys.platform != "win32":
@@ -27,23 +28,36 @@ class ScratchMeter:
     the system during their runs. Other threads take some too, but the back end knows a bound.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bound: float | None = None) -> None:
+        """Give the `bound` of now if it is exactly what the back end has allocated."""
         self.bytes = 0
-        self._unsettled = 0
+        self._allocated = bound
+        self._grown = self._mapped = 0  # Since it last settled, like the seconds.
+        self._seconds = 0.0
 
-    def start(self) -> tuple[int, int]:
-        return private_bytes(), _faulted_bytes()
+    def start(self) -> "_Reading":
+        return _own_pages(os.getpid()).read(), _faulted_bytes(), monotonic()
 
-    def stop(self, started: tuple[int, int], bound: Callable[[], float]) -> None:
-        """`bound` may be slow. It is asked only after some growth."""
-        if faulted := _faulted_bytes() - started[1]:
+    def stop(self, started: "_Reading", bound: Callable[[], float], seconds: float = 0) -> None:
+        """`bound` may be slow. It is asked only after some growth, or so many `seconds` of runs."""
+        before, faulted_before, started_at = started
+        self._seconds += monotonic() - started_at
+        if faulted := _faulted_bytes() - faulted_before:
+            after = _own_pages(os.getpid()).read()
             # What another thread frees hides growth from the first, and huge pages from the second.
-            self._unsettled += max(private_bytes() - started[0], faulted)
-        if self._unsettled >= _WORTH_SETTLING:
+            self._grown += max(after.private - before.private, faulted)
+            self._mapped += after.data - before.data
+        if self._grown >= _WORTH_SETTLING or self._seconds >= seconds:
             self.settle(bound())
 
     def settle(self, bound: float) -> None:
-        self.bytes, self._unsettled = int(min(bound, self.bytes + self._unsettled)), 0
+        unseen: float = 0
+        if self._allocated is not None:
+            # What was allocated without a new mapping is old heap, which may be resident already.
+            unseen = max(0, bound - self._allocated - self._mapped)
+            self._allocated = bound
+        self.bytes = int(min(bound, self.bytes + self._grown + unseen))
+        self._grown = self._mapped = self._seconds = 0
 
 
 def release_heap() -> None:
@@ -81,6 +95,9 @@ class PageCounts(NamedTuple):
     """Resident pages of files and shared memory, once for each mapping."""
     data: int
     """What `RLIMIT_DATA` applies to, resident or not."""
+
+
+_Reading = tuple[PageCounts, int, float]
 
 
 class Pages:

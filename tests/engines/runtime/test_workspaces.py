@@ -15,7 +15,7 @@ from jitserve_engines.loading import load
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.engine import Run
-from jitserve_engines.runtime.memory import release_heap
+from jitserve_engines.runtime.memory import private_bytes
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.hungry_models import GRAPHS, MIB
 
@@ -57,23 +57,32 @@ def take(engine, mebibytes, run=None):
 
 
 @pytest.mark.parametrize("model", ["expand", "range", "loop"])
-def test_a_run_gets_as_much_as_it_turns_out_to_need(model):
-    """In a new process, since pages that earlier tests left resident would be no growth."""
-    code = f"from tests.engines.runtime.test_workspaces import grow; grow({model!r})"
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3], check=True)
-
-
-def grow(model):
-    ledger.install(small := SmallLedger())
+def test_a_run_gets_as_much_as_it_turns_out_to_need(small, model):
     engine = engine_for(GRAPHS[model])
-    release_heap()
     assert take(engine, 1, Run()) == take(engine, 8, Run()) == take(engine, 8) == [1]
     assert engine.scratch_bytes >= 8 * MIB
     with pytest.raises(TooLargeError, match=r"too large. Got 'n'"):
         take(engine, 33, Run())
     engine.drop_scratch()
     assert engine.scratch_bytes == 0
-    assert not small.held
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs glibc")
+def test_scratch_is_seen_also_in_heap_that_was_resident_before():
+    """In a new process, whose C library keeps all that is freed."""
+    code = "from tests.engines.runtime.test_workspaces import reuse_heap; reuse_heap()"
+    env = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3], env=env, check=True)
+
+
+def reuse_heap():
+    engine = engine_for(GRAPHS["expand"])
+    assert np.ones(200 * MIB, "uint8").all()
+    before = private_bytes()
+    take(engine, 60, Run(all_cores=False))
+    assert private_bytes() - before < 10 * MIB
+    assert 60 * MIB <= engine.scratch_bytes < 70 * MIB
 
 
 def test_a_shortage_says_what_to_wait_for_and_spares_small_runs(small):

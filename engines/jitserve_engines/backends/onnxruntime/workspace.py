@@ -17,6 +17,9 @@ from jitserve_engines.tensors.signature import Array, TensorSpec
 Execute = Callable[[Any, int], list[Array]]
 """Runs one call on a session, with the bytes that an op may take from the heap, or 0 for any."""
 
+# Asking an arena for its size takes 0.1 ms, so without a sign of growth it waits for so much work.
+_KNOWN_SECONDS, _UNBOUNDED_SECONDS = 0.2, 0.01
+
 
 class Workspace:
     """Thread-safe. Runs that overlap share the arena."""
@@ -29,15 +32,21 @@ class Workspace:
         self.size: float = 0
         """What the arena has taken of that, resident or not."""
         self.shrinks = 0
-        self.scratch = ScratchMeter()
+        self.scratch = ScratchMeter(None if self.limit is None else 0)
         self._function = function
+        self._has_shrunk = True  # Since its last run, so the next one will grow it.
+        self._unknown_seconds = 0 if function.traits.bounded else _UNBOUNDED_SECONDS
 
-    def run(self, execute: Execute, allowance: int = 0) -> list[Array]:
+    def run(self, execute: Execute, allowance: int = 0, is_known: bool = False) -> list[Array]:
+        """`is_known` if it has run on inputs of these shapes, and they decide what it needs."""
+        seconds = _KNOWN_SECONDS if is_known else self._unknown_seconds
+        if self._has_shrunk:
+            self._has_shrunk, seconds = False, 0
         started = self.scratch.start()
         try:
             return execute(self.session, allowance)
         finally:
-            self.scratch.stop(started, self.measure)
+            self.scratch.stop(started, self.measure, seconds)
 
     def measure(self) -> float:
         room = None if self.limit is None else arenas.room_in(self.session)
@@ -56,6 +65,7 @@ class Workspace:
         with contextlib.suppress(Exception):  # onnxruntime's errors have no common base.
             self.session.run(None, self._blank_feed(), options)
         self.shrinks += 1
+        self._has_shrunk = True
         self.scratch.settle(0 if self.limit is None else self.measure())
 
     def _blank_feed(self) -> dict[str, Array]:

@@ -84,7 +84,7 @@ class Workspaces:
     ) -> list[Array]:
         """Raises what `execute` raises, `TooLargeError` or `ShortageError`."""
         if usual.limit is None:
-            return usual.run(execute)
+            return usual.run(execute, is_known=True)
         heap_bytes = 0
         while True:
             try:
@@ -132,7 +132,7 @@ class Workspaces:
         if reservation is None:
             return None
         with reservation:
-            return self._run_in(usual, attempt)
+            return self._run_in(usual, attempt, is_known=need is not None)
 
     def _run_apart(self, threads: int, least: int, up_to: int, attempt: _Attempt) -> list[Array]:
         while not attempt.run.cancelled:
@@ -194,24 +194,29 @@ class Workspaces:
         session = sessions.open_session(self._function, self._device, threads, arena)
         return Workspace(self._function, session, threads)
 
-    def _run_in(self, workspace: Workspace, attempt: _Attempt) -> list[Array]:
+    def _run_in(
+        self, workspace: Workspace, attempt: _Attempt, is_known: bool = False
+    ) -> list[Array]:
         shrinks = workspace.shrinks
         if self._usual_heap_bytes:
-            outputs = self._run_with_heap(workspace, attempt)
+            outputs = self._run_with_heap(workspace, attempt, is_known)
         else:
-            outputs = workspace.run(attempt.execute, ledger.TRIFLE_BYTES)
+            outputs = workspace.run(attempt.execute, ledger.TRIFLE_BYTES, is_known)
         if self._function.traits.bounded and shrinks == workspace.shrinks and not shrinks % 2:
             self._note_need(
                 attempt.inputs, min(int(workspace.size) + _LEAST_BYTES, workspace.limit or 0)
             )
         return outputs
 
-    def _run_with_heap(self, workspace: Workspace, attempt: _Attempt) -> list[Array]:
+    def _run_with_heap(
+        self, workspace: Workspace, attempt: _Attempt, is_known: bool
+    ) -> list[Array]:
         known = attempt.heap_bytes
         more = ledger.reserve_if_free(max(self._usual_heap_bytes - known, known))
         with more or ledger.Reservation(0) as granted:
+            allowance = known + granted.nbytes + ledger.TRIFLE_BYTES
             try:
-                return workspace.run(attempt.execute, known + granted.nbytes + ledger.TRIFLE_BYTES)
+                return workspace.run(attempt.execute, allowance, is_known)
             finally:
                 if known:
                     release_heap()

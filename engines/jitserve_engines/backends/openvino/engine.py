@@ -73,7 +73,7 @@ class OpenVinoEngine:
     @property
     def scratch_bytes(self) -> int:
         holders = (self._single_threaded, self._multithreaded.opened)
-        return self._workspaces.scratch_bytes + sum(each.scratch.bytes for each in holders if each)
+        return self._workspaces.scratch_bytes + sum(each.scratch_bytes for each in holders if each)
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
         run = run or Run(all_cores=False, waits=False)
@@ -174,11 +174,18 @@ class _Requests:
         self._idle: deque[Any] = deque()
         self._streams = streams
         self._most_bytes = 0
+        self._least_bytes = 0
         self.scratch = ScratchMeter()
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Heap that was resident already is no growth, so at least what onnxruntime has needed."""
+        return max(self.scratch.bytes, self._least_bytes)
 
     def infer(self, inputs: Sequence[Array], run: Run, reserved: int) -> list[Array] | None:
         """The outputs, or None if OpenVINO fails or is stopped."""
         self._most_bytes = max(self._most_bytes, reserved * self._streams)
+        self._least_bytes = max(self._least_bytes, reserved // _MEMORY_FACTOR)
         started = self.scratch.start()
         try:
             request = self._idle.pop()
@@ -202,7 +209,7 @@ class _Requests:
         self._idle.clear()
         with contextlib.suppress(RuntimeError):  # It refuses while a request runs.
             self._model.release_memory()
-            self._most_bytes = 0
+            self._most_bytes = self._least_bytes = 0
             self.scratch.settle(0)
 
 
