@@ -9,6 +9,7 @@ import ctypes
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
@@ -26,19 +27,30 @@ def status_bytes(name):
     return 1024 * int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0])
 
 
-def measure(engine: OrtEngine, inputs):
-    """The bytes that the graph asks for, and those that a run in a warm arena takes."""
-    asked = 0
-    try:
-        engine._execute(inputs, None, None, engine._session, 1)
-    except TooLargeError as error:
-        asked = heap.refused_bytes(error.__cause__)
-    for _ in range(3):
+class Use(NamedTuple):
+    """In bytes."""
+
+    reserved: int
+    taken: int
+    in_arena: int
+
+
+def measure(engine: OrtEngine, inputs) -> Use:
+    """What a run takes once its arena is warm is from the heap."""
+    peaks, asked = [], 1
+    while len(peaks) < 3:
         release_heap()
         Path("/proc/self/clear_refs").write_text("5")
         before = status_bytes("VmRSS")
-        engine.run(inputs)
-    return asked, status_bytes("VmHWM") - before
+        try:
+            engine._execute(inputs, None, 0, engine._session, asked)
+        except TooLargeError as error:
+            if (refused := heap.refused_bytes(error.__cause__)) is None:
+                raise
+            asked = refused * 1001 // 1000 + 1
+        else:
+            peaks.append(status_bytes("VmHWM") - before)
+    return Use(asked, min(peaks), max(peaks) - min(peaks))
 
 
 def main():
@@ -49,7 +61,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(case.model(), path := Path(folder, "model.onnx"))
             engine = jitserve.load(path).function("forward").engine
-            asked, taken = measure(engine, list(case.feed().values()))
+            asked, taken, _ = measure(engine, list(case.feed().values()))
         is_covered &= taken <= asked + ledger.TRIFLE_BYTES // 2
         print(f"| {name} | {asked / 1e6:.1f} | {taken / 1e6:.1f} |")
     return int(not is_covered)

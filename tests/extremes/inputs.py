@@ -19,7 +19,7 @@ def extreme_calls(inputs, random):
         changes.append(random.choice(values) + random.choice(changes))
     wholes = [n for n, array in enumerate(inputs) if array.dtype.kind == "i"]
     for pair in itertools.permutations(wholes[:3], 2):
-        changes.append(((_filled, pair[0], ..., -(2**63)), (_filled, pair[1], ..., -1)))
+        changes.append(((filled, pair[0], ..., -(2**63)), (filled, pair[1], ..., -1)))
     return [_applied(change, inputs) for change in dict.fromkeys(changes)]
 
 
@@ -38,11 +38,11 @@ def large_calls(inputs):
     for size in {array.shape[0] for array in inputs if array.ndim and array.size}:
         grown = [n for n, array in enumerate(inputs) if array.shape[:1] == (size,)]
         rows = max(size, _LARGE * size // max(inputs[n].size for n in grown))
-        large = _applied(tuple((_resized, n, 0, rows) for n in grown), inputs)[1]
+        large = _applied(tuple((resized, n, 0, rows) for n in grown), inputs)[1]
         for n, array in enumerate(large):
             for number in {"i": (-(2**63), 2**31 - 1), "f": (1e5, 3e9)}.get(array.dtype.kind, ()):
                 for place in (array.size - 1, ...):
-                    calls.append(_applied(((_filled, n, place, number),), large))
+                    calls.append(_applied(((filled, n, place, number),), large))
     return calls
 
 
@@ -50,23 +50,32 @@ def _applied(change, inputs):
     inputs, words = list(inputs), {}
     for step, position, where, number in change:
         inputs[position] = step(inputs[position], where, number)
-        if step is _filled:
+        if step is filled:
             words[f"input {position}{'' if where is ... else f'[{where}]'} = {number}"] = None
     return ", ".join([*words, "shapes " + " ".join(str(list(a.shape)) for a in inputs)]), inputs
 
 
-def _shape_changes(inputs, random):
-    axes = [(n, axis) for n, array in enumerate(inputs) for axis in range(array.ndim)]
-    alike = {}
+def axis_groups(inputs):
+    """Axes that may have to be equal, and each alone. One is a position and a number."""
+    axes, alike = _axes(inputs), {}
     for n, axis in axes:
         size, rank = inputs[n].shape[axis], inputs[n].ndim
         for key in (("size", size), (size, axis), (size, axis - rank), ("axis", axis), "all"):
             alike.setdefault(key, []).append((n, axis))
-    for group in (*alike.values(), *([axis] for axis in axes)):
+    return list(dict.fromkeys(map(tuple, (*alike.values(), *([axis] for axis in axes)))))
+
+
+def _axes(inputs):
+    return [(n, axis) for n, array in enumerate(inputs) for axis in range(array.ndim)]
+
+
+def _shape_changes(inputs, random):
+    axes = _axes(inputs)
+    for group in axis_groups(inputs):
         for size in (0, 1, inputs[group[0][0]].shape[group[0][1]] + 3):
-            yield tuple((_resized, *axis, size) for axis in group)
+            yield tuple((resized, *axis, size) for axis in group)
     for _ in range(_MIXTURES if len(axes) > 2 else 0):
-        yield tuple((_resized, *axis, 0) for axis in random.sample(axes, random.choice((2, 3))))
+        yield tuple((resized, *axis, 0) for axis in random.sample(axes, random.choice((2, 3))))
 
 
 def _value_changes(inputs):
@@ -77,10 +86,10 @@ def _value_changes(inputs):
         places = (..., *entries[: _MOST_ENTRIES // 2], *entries[-_MOST_ENTRIES // 2 :])
         for place in places if array.size > 1 else (...,):
             for number in numbers.get(array.dtype.kind, ()):
-                yield ((_filled, n, place, number),)
+                yield ((filled, n, place, number),)
 
 
-def _resized(array, axis, size):
+def resized(array, axis, size):
     if not array.shape[axis]:
         return np.ones((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return np.take(array, np.arange(size) % array.shape[axis], axis)
@@ -93,7 +102,7 @@ def _with_rank(array, _, rank):
     return array.reshape((1,) * -extra + array.shape)
 
 
-def _filled(array, place, number):
+def filled(array, place, number):
     if array.dtype.kind in "iu":
         limits = np.iinfo(array.dtype)
         number = min(max(number, limits.min), limits.max)

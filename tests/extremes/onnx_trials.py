@@ -47,7 +47,7 @@ def onnx_trials(seeds, seed, constants):
     """`constants` is how many of each case's extreme calls are also saved in a file."""
     seen = set()
     for name, saved, inputs in seeds:
-        model, key = _with_open_shapes(saved), f"{seed} {name}"
+        model, key = with_open_shapes(saved), f"{seed} {name}"
         trial = functools.partial(_trial, name)
         calls = functools.partial(_calls, inputs, key)
         oracle, is_written = _oracle(name, model), name.startswith("written/")
@@ -129,7 +129,7 @@ def _copy(model):
     return onnx.ModelProto.FromString(model.SerializeToString())
 
 
-def _with_open_shapes(model):
+def with_open_shapes(model):
     """Equal sizes get one name, since some fusions want equal names."""
     model = _copy(model)
     del model.graph.value_info[:]

@@ -12,6 +12,9 @@ from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.guards.facts import Count, Operand, Scalar
 from jitserve_engines.graph.reading import constant_of
 
+COVERED_SHARE = 0.2
+"""A kernel needs no check for so much of what its run's tensors take: a budget keeps that free."""
+
 _FLOAT = ir.DataType.FLOAT
 
 
