@@ -126,7 +126,7 @@ define test-in-new-environment
 	.cache/$@/bin/pytest -q -n 2 --dist loadfile $(ARGS)
 endef
 
-$(ARM)/.ready: pyproject.toml constraints.txt tests/arm/install.sh | $(BIN)/python
+$(ARM)/.ready: pyproject.toml constraints.txt $(C_SOURCES) tests/arm/install.sh | $(BIN)/python
 	tests/arm/install.sh $(ARM) $(BIN)/python
 	touch $@
 

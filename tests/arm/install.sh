@@ -23,14 +23,26 @@ unpack() {
     apt-get $options install --yes --download-only --no-install-recommends "$@"
     for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$target"; done
 }
-unpack "$(dpkg --print-architecture)" qemu qemu-user-static
-unpack arm64 root python3 libstdc++6
+unpack "$(dpkg --print-architecture)" tools qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+unpack arm64 root python3 libpython3-dev libstdc++6
 
 version=$(readlink "$root/usr/bin/python3" | sed s/python//)
 "$host_python" -m pip install --quiet --disable-pip-version-check --upgrade -c constraints.txt \
     --target "$root/usr/lib/python3/dist-packages" --python-version "$version" --only-binary :all: \
     --platform manylinux2014_aarch64 $(seq -f '--platform manylinux_2_%g_aarch64' 24 36) \
     '.[grpc,openvino,text,vision]' pytest hypothesis
+# That copy has this machine's C modules. The tests import the clone.
+rm -r "$root"/usr/lib/python3/dist-packages/jitserve*
+
+# Python prefers this suffix, so they can lie beside this machine's own.
+suffix=cpython-$(echo "$version" | tr -d .)-aarch64-linux-gnu.so
+for source in service/jitserve/wire/compiled/*.c; do
+    LD_LIBRARY_PATH=$dir/tools/usr/lib/$(uname -m)-linux-gnu \
+        "$dir/tools/usr/bin/aarch64-linux-gnu-gcc" --sysroot "$dir/tools" -O2 -shared -fPIC \
+        -I "$root/usr/include/python$version" -idirafter "$root/usr/include" \
+        "$source" -o "${source%.c}.$suffix"
+done
+
 # Bytecode is the same on every processor, and much quicker to make on this one.
 "$host_python" -m compileall -qq -x '/tests?/' "$root/usr/lib/python$version" || true
 
@@ -46,7 +58,7 @@ done >"$root/proc/cpuinfo"
 # With -0, sys.executable is this script, so processes that it starts need no binfmt entry.
 cat >"$root/usr/bin/python" <<LAUNCHER
 #!/bin/sh
-exec "$dir/qemu/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$root" -0 "\$0" \\
+exec "$dir/tools/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$root" -0 "\$0" \\
     "$root/usr/bin/python3" "\$@"
 LAUNCHER
 chmod +x "$root/usr/bin/python"
