@@ -47,6 +47,8 @@ def test_a_dot_belongs_to_the_model_or_names_a_function(call):
         assert call(name, "-", stdin="[[1, NaN]]") == {"outputs": {"y": [[3, "NaN"]]}}
     with pytest.raises(NotFoundError, match="forward, infer"):
         call("multi_combined.other")
+    with pytest.raises(NotFoundError, match=r"no function 'with\.dot'"):
+        call("multi_combined.with.dot")
 
 
 def test_numpy_files_go_by_position_or_by_name(call):

@@ -204,6 +204,13 @@ def test_only_variables_that_mean_nothing_are_warned_of(monkeypatch, caplog):
     ]
 
 
+def test_a_cache_size_with_a_unit_is_not_ignored_in_silence(monkeypatch, caplog):
+    monkeypatch.setenv("JITSERVE_CACHE_MB", "2GiB")
+    with caplog.at_level(logging.WARNING, "jitserve"):
+        warn_of_unknown_variables()
+    assert "JITSERVE_CACHE_MB is ignored" in caplog.text
+
+
 @pytest.mark.parametrize(("origin", "target"), [("dir_info", "."), ("vcs_info", "jitserve")])
 def test_the_command_for_an_extra_fits_the_installation(tmp_path, monkeypatch, origin, target):
     (tmp_path / "direct_url.json").write_text(f'{{"{origin}": {{}}}}')

@@ -15,7 +15,9 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from jitserve_engines.graph.protos import graphs_of
 from jitserve_engines.storage.store import Store
+from jitserve_engines.tensors.contents import bytes_of
 
 NAME = "BlockedProducts"
 """Among a function's disabled optimisers, it keeps its products as they are."""
@@ -68,7 +70,7 @@ def _suits(node: onnx.NodeProto, weight: TensorProto, weights: dict[str, TensorP
 def _store_in_blocks(weight: TensorProto, matrix: Any, store: Store) -> None:
     """From [outputs, inputs]. Within a pair of blocks, the outputs are the last axis."""
     blocks = matrix.reshape(len(matrix) // _BLOCK, _BLOCK, -1, _BLOCK).transpose(0, 2, 3, 1)
-    offset, length = store.add(np.ascontiguousarray(blocks).reshape(-1).view(np.uint8).data)
+    offset, length = store.add(bytes_of(blocks).data)
     weight.dims[:] = *matrix.shape, 1, 1
     del weight.external_data[:]
     for key, value in {"location": store.name, "offset": offset, "length": length}.items():
@@ -130,9 +132,6 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
-    yield from (output.name for output in graph.output)
-    for node in graph.node:
-        yield from node.input
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _names_read(attribute.g)
+    for each in graphs_of(graph):
+        yield from (output.name for output in each.output)
+        yield from (name for node in each.node for name in node.input)

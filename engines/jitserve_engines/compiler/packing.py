@@ -5,7 +5,6 @@ import errno
 import functools
 import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +29,13 @@ from jitserve_engines.corrections import (
 )
 from jitserve_engines.corrections.editor import inferred_types
 from jitserve_engines.errors import LoadError, UnsupportedError
-from jitserve_engines.graph.reading import all_graphs, all_nodes
+from jitserve_engines.formats.onnx_signature import public_name
+from jitserve_engines.graph.protos import graphs_of
+from jitserve_engines.graph.reading import all_graphs, all_nodes, shape_of
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
-from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
+from jitserve_engines.tensors.contents import bytes_of
+from jitserve_engines.tensors.signature import TensorSpec
 
 KEEPS_WEIGHTS = "jitserve.keeps_weights"
 """Marks, in `model.meta`, a model into whose weights nothing may be folded."""
@@ -104,10 +106,7 @@ def tensor_specs(
 def _spec(value: ir.Value) -> TensorSpec:
     assert value.dtype is not None
     dtype = np.dtype(object) if value.dtype == ir.DataType.STRING else value.dtype.numpy()
-    shape = None
-    if value.shape is not None:
-        shape = tuple(n if isinstance(n, int) and n >= 0 else DYNAMIC for n in value.shape)
-    return TensorSpec(value.metadata_props.get("jitserve.name", value.name or ""), dtype, shape)
+    return TensorSpec(public_name(value), dtype, shape_of(value))
 
 
 def _normalise(model: ir.Model) -> None:
@@ -173,7 +172,7 @@ def _stored(name: str, tensor: ir.TensorProtocol, store: Store) -> ir.ExternalTe
 def raw_bytes(tensor: ir.TensorProtocol) -> bytes | memoryview:
     if tensor.dtype.bitwidth < 8:  # numpy holds these unpacked.
         return tensor.tobytes()
-    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
+    return bytes_of(tensor.numpy()).data
 
 
 def _optimise(function: CompiledFunction) -> Span | None:
@@ -231,7 +230,7 @@ def _adopt_weights(graph: onnx.GraphProto, weights_file: Path, store: Store) -> 
     def adopt(offset: str, length: str) -> Span:
         return store.add(_read(weights_file, Span(int(offset), int(length))))
 
-    for tensor in [each for each in _initializers(graph) if each.external_data]:
+    for tensor in [t for each in graphs_of(graph) for t in each.initializer if t.external_data]:
         entries = {entry.key: entry for entry in tensor.external_data}
         if entries["location"].value == store.name:
             continue
@@ -243,11 +242,3 @@ def _adopt_weights(graph: onnx.GraphProto, weights_file: Path, store: Store) -> 
                 entry.value = re.sub(
                     r"\|(\d+);(\d+);", lambda m: "|{};{};".format(*adopt(m[1], m[2])), entry.value
                 )
-
-
-def _initializers(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _initializers(attribute.g)

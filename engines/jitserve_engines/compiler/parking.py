@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
-import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.graph.reading import all_graphs
 from jitserve_engines.storage.store import Span, Store
+from jitserve_engines.tensors.contents import bytes_of
 from jitserve_engines.tensors.signature import Array
 
 _SMALLEST_BYTES = 256 << 10
@@ -36,8 +36,7 @@ def park_weights(models: Iterable[ir.Model], originals: Iterable[ir.Model], stor
     spans: dict[int, Span] = {}
     for _, tensor in weights:
         if id(tensor.raw) not in spans:
-            data = np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
-            spans[id(tensor.raw)] = store.add(data)
+            spans[id(tensor.raw)] = store.add(bytes_of(tensor.numpy()).data)
     for value, tensor in (*weights, *others):
         if (span := spans.get(id(tensor.raw))) is not None:
             value.const_value = ParkedTensor(tensor, store, span)

@@ -8,13 +8,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.compiler import blocked_products
 from jitserve_engines.compiler.packing import KEEPS_WEIGHTS, SHARES_LARGE_WEIGHTS
 from jitserve_engines.compiler.passes.rewrite import rewrite
+from jitserve_engines.tensors.contents import bytes_of
 from jitserve_engines.tensors.signature import Array
 
 _SMALLEST_BYTES = 16 << 10
@@ -68,8 +68,7 @@ def _distinct_by_size(models: Iterable[ir.Model]) -> dict[int, int]:
     digests: dict[int, set[bytes]] = defaultdict(set)
     for model in models:
         for _, array in _weights(model):
-            contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            digests[array.nbytes].add(hashlib.sha256(contents.data).digest())
+            digests[array.nbytes].add(hashlib.sha256(bytes_of(array).data).digest())
     return {size: len(different) for size, different in digests.items()}
 
 

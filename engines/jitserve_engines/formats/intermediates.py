@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 from jitserve_engines.errors import NotFoundError
 from jitserve_engines.formats import OnnxFunction, PaddleFunction, SavedLayer
 from jitserve_engines.formats.program import Program, Variable, variables_in
+from jitserve_engines.graph.reading import shape_of
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 
@@ -89,17 +90,11 @@ def _program_with(program: Program, names: Sequence[str]) -> Program:
 def _of_model(model: ir.Model) -> list[Intermediate]:
     typed = common.ShapeInferencePass(strict_mode=False)(model.clone()).model
     return [
-        Intermediate(TensorSpec(value.name, np.dtype(value.dtype.numpy()), _shape(value)), op)
+        Intermediate(TensorSpec(value.name, np.dtype(value.dtype.numpy()), shape_of(value)), op)
         for op, results in ((node.op_type, node.outputs) for node in typed.graph)
         for value in results
         if value.name and value.dtype and isinstance(value.type, ir.TensorType) and op != "Constant"
     ]
-
-
-def _shape(value: ir.Value) -> tuple[int, ...] | None:
-    if value.shape is None:
-        return None
-    return tuple(size if isinstance(size, int) and size >= 0 else DYNAMIC for size in value.shape)
 
 
 def _model_with(model: ir.Model, specs: Sequence[TensorSpec]) -> ir.Model:

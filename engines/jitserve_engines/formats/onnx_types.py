@@ -1,13 +1,13 @@
 """The parts of valid ONNX that onnx-ir cannot hold: maps, opaque types and sparse tensors."""
 
 import math
-from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
 import onnx
 
 from jitserve_engines.errors import LoadError
+from jitserve_engines.graph.protos import nested_graphs
 
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
@@ -39,7 +39,7 @@ def simplify_types(proto: onnx.ModelProto) -> None:
             value.type.Clear()
             value.type.tensor_type.elem_type = scores or onnx.TensorProto.FLOAT
     roots: list[Body] = [proto.graph, *proto.functions]
-    for body in (inner for root in roots for inner in _bodies(root)):
+    for body in (inner for root in roots for inner in (root, *nested_graphs(root))):
         values = list(body.value_info)
         if isinstance(body, onnx.GraphProto):
             values += [*body.input, *body.output]
@@ -74,14 +74,6 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     else:
         dense[tuple(indices.T)] = values
     return onnx.numpy_helper.from_array(dense, name)
-
-
-def _bodies(body: Body) -> Iterator[Body]:
-    yield body
-    for node in body.node:
-        for attribute in node.attribute:
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _bodies(graph)
 
 
 def _made_by_zip_map(graph: onnx.GraphProto) -> set[str]:

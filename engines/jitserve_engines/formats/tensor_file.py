@@ -18,6 +18,7 @@ from jitserve_engines.formats.opening import (
     refuse_checkpoint,
     size_of,
 )
+from jitserve_engines.tensors.contents import bytes_of
 from jitserve_engines.tensors.signature import Array, DType
 
 _MAX_HEADER_BYTES = 1024
@@ -31,18 +32,14 @@ class TensorPool:
         self._arrays: dict[tuple[DType, tuple[int, ...], int], list[Array]] = {}
 
     def share(self, array: Array) -> Array:
-        data = _bytes_of(array)  # As numbers, 0.0 would equal -0.0 and NaN would equal nothing.
+        data = bytes_of(array)  # As numbers, 0.0 would equal -0.0 and NaN would equal nothing.
         similar = self._arrays.setdefault((array.dtype, array.shape, zlib.crc32(data.data)), [])
         for known in similar:
-            if np.array_equal(_bytes_of(known), data):
+            if np.array_equal(bytes_of(known), data):
                 return known
         array.flags.writeable = False
         similar.append(array)
         return array
-
-
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tensors.signature import DYNAMIC, Array
 
 GUARD_PREFIX = "expects: "
 
@@ -55,6 +55,13 @@ def all_nodes(graph: ir.Graph | ir.Function) -> Iterator[ir.Node]:
 def all_graphs(model: ir.Model) -> list[ir.Graph]:
     """The main graph and all that lie within it."""
     return [model.graph, *(inner for node in all_nodes(model.graph) for inner in subgraphs(node))]
+
+
+def shape_of(value: ir.Value) -> tuple[int, ...] | None:
+    """As a `TensorSpec` has it."""
+    if value.shape is None:
+        return None
+    return tuple(size if isinstance(size, int) and size >= 0 else DYNAMIC for size in value.shape)
 
 
 def is_used(value: ir.Value) -> bool:

@@ -139,7 +139,7 @@ def _entries(folder: Path, names: re.Pattern[str] = _ENTRY) -> Iterator[Path]:
 def _environment() -> str:
     digest = hashlib.sha256()
     package = Path(__file__).parent.parent
-    for source in sorted(package.rglob("*.py")):
+    for source in sorted([*package.rglob("*.py"), *package.rglob("*.json")]):
         with contextlib.suppress(OSError):
             digest.update(source.read_bytes())
     versions = [importlib.metadata.version(library) for library in _LIBRARIES]

@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.compiler.compiling import compile_models
 from jitserve_engines.compiler.passes.rewrite import rewrite
 from jitserve_engines.graph.nodes import ORIGIN, SAVED_NAME
+from jitserve_engines.graph.protos import graphs_of
 from jitserve_engines.runtime import marshalling
 from jitserve_engines.tensors.signature import Array
 from jitserve_engines.tools.arithmetic import Shape, Work, work_of
@@ -68,7 +69,7 @@ class Profiler:
         stored = self._function.store.read(self._function.optimised or self._function.portable)
         self.graph = onnx.load_model_from_string(stored).graph
         """What runs."""
-        graphs = list(_graphs(self.graph))
+        graphs = graphs_of(self.graph)
         self._kernels = {node.name + _KERNEL: node for each in graphs for node in each.node}
         self._weights: dict[str, Shape] = {
             tensor.name: tuple(tensor.dims) for each in graphs for tensor in each.initializer
@@ -138,14 +139,6 @@ class Profiler:
                 return node.metadata_props.get(ORIGIN, named)
             node = next(iter(node.predecessors()), None)
         return named
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
 
 
 def _calls(events: list[Event]) -> list[list[Event]]:

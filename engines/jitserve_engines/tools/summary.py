@@ -17,6 +17,7 @@ from jitserve_engines.formats.intermediates import Intermediate, intermediates
 from jitserve_engines.formats.onnx_file import weights_of
 from jitserve_engines.formats.program import Block
 from jitserve_engines.formats.versions import find_files
+from jitserve_engines.graph.protos import graphs_of
 from jitserve_engines.layer import Function
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.trial_runs import accepted_inputs
@@ -122,7 +123,4 @@ def _onnx_ops(model: ir.Model) -> Iterator[str]:
 
 
 def _kernels(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in graph.node:
-        yield node.op_type
-        for attribute in node.attribute:
-            yield from _kernels(attribute.g)
+    return (node.op_type for each in graphs_of(graph) for node in each.node)

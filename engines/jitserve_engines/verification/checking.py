@@ -171,9 +171,7 @@ def _failures(samples: Sequence[Sample], layers: Sequence[Layer]) -> Iterator[st
 
 
 def _run(function: Function, sample: Sample, seed: int) -> list[Array]:
-    by_name = sample.inputs.keys() == {spec.name for spec in function.inputs}
-    inputs = function.bind(**sample.inputs) if by_name else function.bind(*sample.inputs.values())
-    run = Run(seed=seed)
+    inputs, run = sample.bound_to(function), Run(seed=seed)
     timer = threading.Timer(_LONGEST_SECONDS, run.cancel)
     timer.daemon = True
     timer.start()

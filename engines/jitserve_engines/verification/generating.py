@@ -7,6 +7,7 @@ import numpy as np
 
 from jitserve_engines.layer import Function
 from jitserve_engines.runtime.trial_runs import TimeLimit, time_limit
+from jitserve_engines.tensors.comparing import is_exact
 from jitserve_engines.tensors.inventing import (
     REALISTIC_SIZES,
     Distribution,
@@ -75,9 +76,13 @@ def _search(
                 for spec, shape in zip(function.inputs, shapes, strict=True)
             ]
             outputs = limit.attempt(function.engine, inputs)
-            if outputs is not None and all(np.isfinite(output).all() for output in outputs):
+            if outputs is not None and all(map(_is_finite, outputs)):
                 return size, inputs
             fallbacks.setdefault(outputs is not None, (size, inputs))
         if True in fallbacks or limit.expired:
             break
     return fallbacks[max(fallbacks)]
+
+
+def _is_finite(output: Array) -> bool:
+    return is_exact(output) or bool(np.isfinite(output).all())

@@ -21,6 +21,7 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import LayerFiles
 from jitserve_engines.formats.listing import BARE_PROGRAM
 from jitserve_engines.formats.opening import open_file
+from jitserve_engines.layer import Function
 from jitserve_engines.tensors.signature import Array
 
 _FORMAT = "jitserve-samples"
@@ -51,6 +52,12 @@ class Sample:
     """What computed the outputs, such as `Paddle 3.3.1`."""
     spreads: tuple[float, ...] = ()
     """For a random function, how far each output was from those of further calls: see `spread`."""
+
+    def bound_to(self, function: Function) -> list[Array]:
+        """Its inputs go by name if the function has just those names, and else by position."""
+        if self.inputs.keys() == {spec.name for spec in function.inputs}:
+            return function.bind(**self.inputs)
+        return function.bind(*self.inputs.values())
 
 
 def samples_path(files: LayerFiles) -> Path:

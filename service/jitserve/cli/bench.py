@@ -6,7 +6,6 @@ import importlib.util
 import json
 import math
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +15,7 @@ from rich import box
 from rich.table import Column, Table
 
 from jitserve.cli import connecting
+from jitserve.cli.printing import print_error
 from jitserve.output.logs import printable
 from jitserve.output.tables import plain_console
 from jitserve_engines.advice import install_advice
@@ -123,7 +123,7 @@ def bench(
         given = files or (), shape or (), ranges or ()
         request, results = _prepare(target, *given, form, length, timeout)
     except Error as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print_error(error)
         raise typer.Exit(NOT_STARTED) from error
     with contextlib.closing(target):
         Session(target, request.open_socket, plan, results).run()

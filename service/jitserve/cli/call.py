@@ -94,16 +94,18 @@ def call(
 
 
 def _find(connect: Callable[[str], "Client"], name: str) -> tuple["Client", str]:
-    """A model's name may have dots, so the whole name is tried first, as the server does."""
-    client = connect(name)
-    model, _, function = name.rpartition(".")
-    if model:
+    """Both names may have dots, so each reading is tried in the server's order."""
+    from jitserve.core.target import splits
+
+    *likelier, (shortest, rest) = (name, "forward"), *splits(name)
+    for model, function in likelier:
+        client = connect(model)
         try:
             _ = client.function_names
+            return client, function
         except NotFoundError:
             client.close()
-            return connect(model), function
-    return client, "forward"
+    return connect(shortest), rest
 
 
 def _description(client: "Client") -> bytes:

@@ -1,12 +1,12 @@
 """`jitserve compare`."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from jitserve.cli.options import checked_tolerance
+from jitserve.cli.printing import print_error
 from jitserve.output import logs
 from jitserve_engines.errors import Error
 
@@ -60,7 +60,7 @@ def compare(
         first, second = (Side(path, model, device, allow_python) for path in (a, b))
         code = 0 if compare_sides(first, second, options) else 1
     except Error as error:
-        print(f"error: {logs.printable(str(error))}", file=sys.stderr)
+        print_error(error)
         code = _NOT_COMPARED
     except KeyboardInterrupt:
         code = 130

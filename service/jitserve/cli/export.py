@@ -1,17 +1,13 @@
 """`jitserve export`."""
 
-from collections.abc import Iterable
-from pathlib import Path
-
-from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
-from jitserve.output.byte_counts import human_bytes
-from jitserve.output.logs import printable
+from jitserve.cli.options import Exclude, LayerPath, Out, Overwrite, Prefix
+from jitserve.cli.printing import print_written
 from jitserve.output.progress import showing_progress
 
 
 @showing_progress("exporting")
 def export(
-    path: Source,
+    path: LayerPath,
     out: Out,
     overwrite: Overwrite = False,
     prefix: Prefix = None,
@@ -22,8 +18,3 @@ def export(
 
     written = exporting.export(path, out, overwrite=overwrite, prefix=prefix, exclude=exclude or ())
     print_written(written)
-
-
-def print_written(paths: Iterable[Path]) -> None:
-    for path in paths:
-        print(printable(f"wrote {path} ({human_bytes(path.stat().st_size)})"))

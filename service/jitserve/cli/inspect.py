@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.cli.pull import fetched
+from jitserve.cli.fetching import fetched
+from jitserve.cli.printing import say
 from jitserve.output.byte_counts import human_bytes
-from jitserve.output.logs import printable
 from jitserve.output.progress import showing_progress
 from jitserve.output.tables import print_table
 from jitserve_engines.errors import Error, LoadError
@@ -34,18 +34,18 @@ def inspect(
     source = fetched(path, allow_python)
     found = scan([source.root], allow_python)
     for file in sorted(found.left_out):
-        print(printable(f"{file} is left out. To import it, add --allow-python."))
+        say(f"{file} is left out. To import it, add --allow-python.")
     if not found.models and not found.left_out:
         raise LoadError(found.why_empty(source.location))
     for note in sorted(found.skipped):
-        print(printable(note))
+        say(note)
     servable = True
     for model in found.models.values():
         try:
             with showing_progress(f"reading {model.name}"):
                 servable &= _describe(model)
         except Error as error:
-            print(printable(f"{model.name} cannot be served: {error}"))
+            say(f"{model.name} cannot be served: {error}")
             servable = False
     raise typer.Exit(0 if servable else 1)
 
@@ -72,10 +72,10 @@ def _describe_task(model: str, found: "Finding", taken: Collection[str]) -> None
 
     if found.name is None:
         why = found.refusal or "neither its files nor jitserve.toml name one."
-        print(printable(f"{model} has no task, because {why}"))
+        say(f"{model} has no task, because {why}")
         return
     part = f", and can be the {found.task.role} of the model ocr" if found.task.role else ""
-    print(printable(f"{model} has the task {found.name}{part}"))
+    say(f"{model} has the task {found.name}{part}")
     served = {name: each for name, each in found.task.functions.items() if name not in taken}
     signatures = (Definition(model, name, each).signature for name, each in served.items())
     rows = ((each.name, each.parameters, each.results) for each in signatures)
@@ -95,7 +95,7 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
 
     home = Home(model, str(source.number), source.code.parent, source.folder)
     signatures = [each.signature for each in asyncio.run(declared_in(Setup(home, source.code, {})))]
-    print(printable(f"{model}, version {source.number}: Python, from {source.code}"))
+    say(f"{model}, version {source.number}: Python, from {source.code}")
     served = (each for each in signatures if each.name not in source.settings.exclude)
     rows = ((each.name, each.parameters, each.results) for each in served)
     print_table(("function", "inputs", "outputs"), rows)
@@ -110,7 +110,7 @@ def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
     report = inspect_layer(source.path, settings.prefix, settings.exclude, settings.declarations)
     kind = {"pir": "Paddle 3", "legacy": "Paddle 2 or older", "onnx": "ONNX"}[report.files.kind]
     size = f"{human_bytes(report.parameter_bytes)} of parameters"
-    print(printable(f"{model}, version {source.number}: {kind}, {size}"))
+    say(f"{model}, version {source.number}: {kind}, {size}")
     rows = []
     for function in report.functions:
         batching = choose_batching(function.traits, settings.for_function(function.name))
@@ -121,11 +121,11 @@ def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
     _describe_attributes(report.attributes)
     for function in report.functions:
         for state in signature_of(function.name, function.inputs, function.outputs, source).state:
-            print(printable(f"state of {function.name}: {state.input} from {state.output}"))
+            say(f"state of {function.name}: {state.input} from {state.output}")
         for problem in function.unsupported:
-            print(printable(f"unsupported in {function.name}: {problem}"))
+            say(f"unsupported in {function.name}: {problem}")
     for note in report.files.notes:
-        print(printable(note))
+        say(note)
     return report
 
 

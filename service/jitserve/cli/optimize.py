@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.cli.export import print_written
-from jitserve.cli.options import Exclude, Out, Overwrite, Prefix, Source
+from jitserve.cli.options import Exclude, LayerPath, Out, Overwrite, Prefix
+from jitserve.cli.printing import print_written, say
 from jitserve.output.logs import printable
 from jitserve.output.progress import showing_progress
 from jitserve_engines.errors import InputError
@@ -27,7 +27,7 @@ _SAMPLES_HELP = (
 
 @showing_progress("optimizing")
 def optimize(
-    path: Source,
+    path: LayerPath,
     out: Out,
     precision: Annotated[str, typer.Option(help="fp32, fp16 or int8.")],
     samples: Annotated[list[str] | None, typer.Option(help=f"{_SAMPLES_HELP} Repeatable.")] = None,
@@ -88,7 +88,7 @@ def _optimize_layer(
         if calls[name]:
             report.warn_if_no_faster(printable(f"'{name}'"), *change.seconds, precision)
     if part.found.refusal:
-        print(printable(f"The copy has no task, because {part.found.refusal}"))
+        say(f"The copy has no task, because {part.found.refusal}")
     return part.save({name: each.conversion.model for name, each in changes.items()}, destination)
 
 
@@ -99,9 +99,9 @@ def _stored_samples(
 
     stored = read_samples(samples_path(files))
     if stored:
-        print(printable(f"Using the samples stored in {samples_path(files)}."))
+        say(f"Using the samples stored in {samples_path(files)}.")
     return {
-        name: [function.bind(*each.inputs.values()) for each in stored if each.function == name]
+        name: [each.bound_to(function) for each in stored if each.function == name]
         for name, function in functions.items()
     }
 
@@ -110,6 +110,8 @@ def _given_samples(
     arguments: Sequence[str], functions: Mapping[str, "Function"]
 ) -> dict[str, list[list["Array"]]]:
     """A file that names no function goes to each function that it fits."""
+    from jitserve.cli.tensor_files import read_call
+
     calls: dict[str, list[list[Array]]] = {name: [] for name in functions}
     for argument in arguments:
         name, _, place = argument.partition("=")
@@ -125,20 +127,6 @@ def _given_samples(
             if len(refusals) == len(takers):
                 raise refusals[0]
     return calls
-
-
-def read_call(function: "Function", arguments: Sequence[str]) -> list["Array"]:
-    """All inputs of one call, from `FILE` and `NAME=FILE` arguments."""
-    from jitserve.cli.tensor_files import read_inputs
-    from jitserve.wire.signature import Signature
-
-    inputs = read_inputs(
-        Signature.of_tensors(function.name, function.inputs, function.outputs), arguments
-    )
-    try:
-        return function.bind(**inputs)
-    except InputError as error:
-        raise InputError(f"{', '.join(arguments)}: {error}") from error
 
 
 def _files(place: Path) -> list[Path]:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jitserve.cli.pull import local_path
+from jitserve.cli.fetching import local_path
 
-Source = Annotated[
+LayerPath = Annotated[
     str,
     typer.Argument(
         help="A prefix, a file, a model's folder, an archive or a URL.", callback=local_path

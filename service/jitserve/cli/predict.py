@@ -1,12 +1,12 @@
 """`jitserve predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jitserve.cli.pull import opened
+from jitserve.cli.fetching import opened
+from jitserve.cli.printing import print_error
 from jitserve.output import logs
 from jitserve_engines.errors import Error
 
@@ -52,7 +52,7 @@ def predict(
 
         code = 0 if run(predictor, paths, pages, draw, json) else 1
     except Error as error:
-        print(f"error: {logs.printable(str(error))}", file=sys.stderr)
+        print_error(error)
         code = 1
     except KeyboardInterrupt:
         code = 130

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jitserve.cli.optimize import read_call
-from jitserve.cli.options import Prefix, Source
+from jitserve.cli.options import LayerPath, Prefix
+from jitserve.cli.printing import say
 from jitserve.output.byte_counts import human_bytes
-from jitserve.output.logs import printable
 from jitserve.output.progress import showing_progress
 from jitserve.output.tables import print_table
 from jitserve_engines.errors import InputError
@@ -24,7 +23,7 @@ _LISTED_OPS = 8
 
 @showing_progress("profiling")
 def profile(
-    path: Source,
+    path: LayerPath,
     function: Annotated[
         str | None, typer.Option("--function", "-f", help="Default: forward, or the first.")
     ] = None,
@@ -42,6 +41,7 @@ def profile(
     prefix: Prefix = None,
 ) -> None:
     """Summarise a function, show each op's time and GFLOP/s on one core, and write a trace."""
+    from jitserve.cli.tensor_files import read_call
     from jitserve_engines.tools.peak_rate import peak_rate
     from jitserve_engines.tools.summary import Subject
 
@@ -74,7 +74,7 @@ def _print_summary(summary: "Summary", peak: float, is_invented: bool) -> None:
         "machine's peak": f"{peak / 1e9:.1f} GFLOP/s on one core, in float32",
     }
     for label, text in lines.items():
-        print(printable(f"{label:<15}{text}"))
+        say(f"{label:<15}{text}")
 
 
 def _counted(ops: Mapping[str, int]) -> str:
@@ -116,4 +116,4 @@ def _write_trace(measured: "Profile", path: Path) -> None:
         path.write_text(json.dumps({"traceEvents": measured.events}))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Use --trace.") from error
-    print(printable(f"wrote {path}: open it in Perfetto or chrome://tracing"))
+    say(f"wrote {path}: open it in Perfetto or chrome://tracing")

@@ -1,4 +1,4 @@
-"""Inputs and outputs in `.json`, `.npy` and `.npz` files, for `call` and `bench`."""
+"""Inputs and outputs in `.json`, `.npy` and `.npz` files, for the commands."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.feeding import required_of
 from jitserve_engines.tensors.signature import Array, TensorSpec
 from jitserve_engines.text import decode_text
+
+if TYPE_CHECKING:
+    from jitserve_engines.layer import Function
 
 SUFFIXES = (".json", ".npy", ".npz")
 _NUMBERED = ("arr_", "in")
@@ -62,6 +65,16 @@ def read_calls(
         if all(each.name in inputs for each in signature.required) or position == len(arguments):
             yield taken, inputs
             taken = []
+
+
+def read_call(function: "Function", arguments: Sequence[str]) -> list[Array]:
+    """All inputs of one call, as its engine takes them."""
+    signature = Signature.of_tensors(function.name, function.inputs, function.outputs)
+    inputs = read_inputs(signature, arguments)
+    try:
+        return function.bind(**inputs)
+    except InputError as error:
+        raise InputError(f"{', '.join(arguments)}: {error}") from error
 
 
 def check_output_path(path: Path, names: Sequence[str]) -> None:

@@ -21,6 +21,8 @@ def warn_of_unknown_variables(also_known: Iterable[str] = ()) -> None:
     """It is no error, since a model's own Python may read one."""
     known = {name.upper() for name in (*Settings.model_fields, *_WITHOUT_A_FLAG)}
     known |= {name.removeprefix(_PREFIX) for name in also_known}
+    if not (os.environ.get("JITSERVE_CACHE_MB") or "0").isdecimal():
+        log.warning("JITSERVE_CACHE_MB is ignored: expected a whole number, without a unit.")
     for variable, value in sorted(os.environ.items()):
         name = variable.upper().removeprefix(_PREFIX)
         is_ours = name != variable.upper() and not _SERVICE_LINK.search(f"{variable}={value}")

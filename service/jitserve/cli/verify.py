@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from jitserve.cli.fetching import fetched
 from jitserve.cli.options import checked_tolerance
-from jitserve.cli.pull import fetched
-from jitserve.output.logs import printable
+from jitserve.cli.printing import say
 from jitserve.output.progress import showing_progress
 from jitserve_engines.errors import Error, LoadError
 
@@ -68,6 +68,6 @@ def verify(
             with showing_progress(f"verifying {model.name}"):
                 passed &= verify_model(model, options)
         except Error as error:
-            print(printable(f"{model.name} is not verified: {error}"))
+            say(f"{model.name} is not verified: {error}")
             passed = False
     raise typer.Exit(0 if passed else 1)

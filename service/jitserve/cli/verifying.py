@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from jitserve.cli.printing import say
 from jitserve.cli.tensor_files import read_calls
-from jitserve.output.logs import printable
 from jitserve.output.tables import print_table
 from jitserve.repository.plan import first_version
 from jitserve.repository.scanning.scan import ModelSource
@@ -78,16 +78,16 @@ def verify_model(model: ModelSource, options: VerifyOptions) -> bool:
     except NoPaddleError as error:
         if options.needs_paddle or not relevant:
             raise
-        _say(f"Only the stored samples were checked: {error}")
+        say(f"Only the stored samples were checked: {error}")
         return passed
     passed &= len(samples) == len(calls)
     if samples:
         passed &= _report(f"{label}, against {samples[0].source}", samples, layers)
     if options.store and passed:
         write_samples(samples_path(files), [*stored, *samples])
-        _say(f"Stored the samples in {samples_path(files)}.")
+        say(f"Stored the samples in {samples_path(files)}.")
     elif options.store:
-        _say("Nothing was stored: only samples that match are.")
+        say("Nothing was stored: only samples that match are.")
     return passed
 
 
@@ -147,14 +147,14 @@ def _paddle_samples(
 ) -> list[Sample]:
     answers = ask_paddle(files, calls, options.tolerance, options.python, options.timeout)
     for name in answers.borrowed_weights:
-        _say(f"Paddle cannot name the weights of '{name}', so it got them as jitserve reads them.")
+        say(f"Paddle cannot name the weights of '{name}', so it got them as jitserve reads them.")
     for call, result in zip(calls, answers.results, strict=True):
         if isinstance(result, str):
             inputs = ", ".join(map(describe_array, call.inputs.values()))
-            _say(f"{call.function}({inputs}) is not compared. {result}")
+            say(f"{call.function}({inputs}) is not compared. {result}")
     samples = [result for result in answers.results if isinstance(result, Sample)]
     if len(samples) < len(calls) and not options.inputs:
-        _say("If the generated inputs are the cause, give --shape or --input.")
+        say("If the generated inputs are the cause, give --shape or --input.")
     return samples
 
 
@@ -172,19 +172,15 @@ def _report(title: str, samples: Sequence[Sample], layers: Sequence[Layer]) -> b
                 failures += each.problem is not None
                 random += each.is_random
                 call = ("", [], "")
-    _say(f"{title}:")
+    say(f"{title}:")
     print_table(_COLUMNS, rows)
     if random:
-        _say(
+        say(
             f"{random} of {len(rows)} outputs are random, so their values cannot be compared. "
             "They lie no further from Paddle's answer than its other draws do."
         )
     if failures:
-        _say(f"{failures} of {len(rows)} outputs differ.")
+        say(f"{failures} of {len(rows)} outputs differ.")
     elif random < len(rows):
-        _say("All other outputs match." if random else "All outputs match.")
+        say("All other outputs match." if random else "All outputs match.")
     return not failures
-
-
-def _say(text: str) -> None:
-    print(printable(text), flush=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from jitserve.repository.loads import Load
 from jitserve.repository.scanning.fingerprint import Fingerprint, fingerprint, paths_in, stamps
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource, as_text
+from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource
 from jitserve.repository.scanning.writers import RECENT, Writers
 from jitserve.tasks.files import is_task_file
 from jitserve_engines.errors import LoadError
@@ -56,7 +56,7 @@ def change_during_load(source: VersionSource, any_file: bool) -> Obstacle | None
     if part := next(_parts(source, changed), None):
         return _held(f"{part} changed while it was loading.")
     if changed and any_file:  # Trying again would never end if its own code writes that.
-        return Obstacle(as_text(f"its files changed while it was loading: {changed[0]}."))
+        return Obstacle(f"its files changed while it was loading: {changed[0]}.")
     return None
 
 
@@ -85,7 +85,7 @@ def loss_of_functions(load: Load, serving: Mapping[int, Load]) -> Obstacle | Non
 
 
 def _held(reason: str) -> Obstacle:
-    return Obstacle(as_text(f"held back, because {reason}"), will_pass=True)
+    return Obstacle(f"held back, because {reason}", will_pass=True)
 
 
 def _finished(model: ModelSource) -> set[Fingerprint]:

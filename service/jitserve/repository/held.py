@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from jitserve.repository.loads import Load
+from jitserve.system.background import start_task
 
 _POLL_SECONDS = 0.25
 
@@ -15,14 +16,12 @@ class HeldVersions:
         self.loads: dict[int, Load] = {}
         self._is_needed = is_needed
         self._publish = publish
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def take(self, load: Load | None) -> None:
         """Call it in the step of the loop in which the version stops serving."""
         if load is not None and load.source.settings.states:
             self.loads[load.id] = load
-            self._tasks.add(task := asyncio.create_task(self._keep(load.id)))
-            task.add_done_callback(self._tasks.discard)
+            start_task(self._keep(load.id))
 
     async def _keep(self, load_id: int) -> None:
         await self._publish()  # From here on, no worker starts a sequence on it.

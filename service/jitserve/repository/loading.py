@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Protocol
 
 from jitserve.core.demands import Usage, VersionKey
@@ -13,7 +14,7 @@ from jitserve.repository import copies
 from jitserve.repository.load_turns import LoadTurns
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.scanning.scan import Obstacle, VersionSource, as_text
+from jitserve.repository.scanning.scan import Obstacle, VersionSource
 from jitserve.system.background import in_daemon_thread
 from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import Error, LoadError
@@ -69,10 +70,10 @@ class Loading:
             if is_new and (change := await self._change_in(load.source)):
                 return change
             self._check_names(load)
-            return load
+            return replace(load, ended_at=monotonic())
         except (Error, OSError) as error:
             change = await self._change_in(load.source) if is_new else None
-            return change or Obstacle(as_text(str(error)))
+            return change or Obstacle(str(error))
         finally:
             self.pending.discard(load.id)
             model.loading_version = None

@@ -55,6 +55,8 @@ class Load:
     """Under `--model-memory`: the size of its layer's files."""
     first_id: int | None = None
     """Under `--model-memory`: the id that its crashes are held against, across evictions."""
+    ended_at: float = 0.0
+    """When the workers had it, which is before any call could use it."""
 
     @property
     def is_large(self) -> bool:

@@ -18,7 +18,7 @@ from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.scanning import writers
 from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource, scan
 from jitserve.repository.sources.source import Source
-from jitserve.system.background import in_daemon_thread
+from jitserve.system.background import in_daemon_thread, start_task
 from jitserve.tasks.ocr.parts import TASK
 from jitserve.wire.quoting import not_found
 from jitserve_engines.errors import LoadError
@@ -50,7 +50,6 @@ class Repository:
             else None
         )
         self.residency = self._on_demand.residency if self._on_demand else None
-        self._tasks: set[asyncio.Task[None]] = set()
         self._missing_at_start: set[str] = set()
         self._repositories: frozenset[Path] = frozenset()
         self._skipped: frozenset[str] = frozenset()
@@ -122,7 +121,7 @@ class Repository:
         updates = [self.start_update(name, source) for name, source in found.models.items()]
         for model in self.models.values():
             model.required = True
-        return self._in_background(lambda: self._finish_start(updates))
+        return start_task(self._finish_start(updates))
 
     async def publish(self, changed: ManagedModel) -> None:
         changed.published = None
@@ -133,7 +132,7 @@ class Repository:
     def publish_soon(self, changed: ManagedModel | None = None) -> None:
         if changed is not None:
             changed.published = None
-        self._in_background(self._workers.publish)
+        start_task(self._workers.publish())
 
     def note_omissions(self, found: Scan) -> None:
         for file in sorted(found.left_out - self.left_out):
@@ -253,7 +252,7 @@ class Repository:
 
         model.changes += 1
         model.published = None
-        return self._in_background(change)
+        return start_task(change())
 
     async def _follow_parts(self) -> None:
         """Bring the models that join others in line with those."""
@@ -269,12 +268,6 @@ class Repository:
             log.warning("%s", choice)
         joining = [each for each in self.models.values() if ocr_models.joins_parts(each.source)]
         await asyncio.gather(*(self._change(model, lambda: None) for model in joining))
-
-    def _in_background(self, work: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
-        task = asyncio.ensure_future(work())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _follow_plan(self, model: ManagedModel, again: bool) -> None:
         is_reload = again and not model.rollout.is_edited_in(model.source)

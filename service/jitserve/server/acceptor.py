@@ -14,6 +14,7 @@ from functools import partial
 from time import monotonic
 
 from jitserve.scheduling.shared import RETRY_SECONDS, Table
+from jitserve.system.background import start_task
 from jitserve.transports.transport import Transport
 
 _ACCEPTS_A_TURN = 64
@@ -39,7 +40,6 @@ class Acceptor:
         cells = table.gauges(1)  # One more than its connections, or 0 if it accepts none.
         self._own, self._counts = cells.own, cells.column(0)
         self._connections: set[object] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._is_on = self._is_reading = False
         self._paused_at = 0.0
         self._lead = 0  # How far it may get ahead of workers that seem stuck.
@@ -113,9 +113,7 @@ class Acceptor:
     def _take(self, connection: socket.socket) -> None:
         self._connections.add(token := object())
         self._count()
-        task = asyncio.create_task(self._connect(connection, token))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        start_task(self._connect(connection, token))
 
     async def _connect(self, connection: socket.socket, token: object) -> None:
         protocol = partial(self._transport.connection, partial(self._forget, token))

@@ -59,10 +59,7 @@ def _curl_line(url: str, catalog: Catalog, has_keys: bool) -> str | None:
     curl = 'curl -H "Authorization: Bearer $KEY"' if has_keys else "curl"
     if not choices:  # None is served, or none has been opened.
         return f"{curl} {shlex.quote(f'{url}/v1/models')}" if any(catalog.versions()) else None
-    version, function = min(
-        choices,
-        key=lambda pair: _awkwardness(*pair),
-    )
+    version, function = min(choices, key=lambda pair: _awkwardness(*pair))
     address = url + function_path(version, function)
     if files := _files_needed(function):
         return " ".join([curl, shlex.quote(address), *(f"-F {name}=@FILE" for name in files)])

@@ -11,6 +11,7 @@ import socket
 import struct
 from typing import Any
 
+from jitserve.system.background import start_task
 from jitserve_engines.errors import Error, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,6 @@ class Channel:
         self._receiver = receiver
         self._numbers = itertools.count()
         self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._writer: asyncio.StreamWriter | None = None
         self._unsent: list[bytes] = []
         self.is_closed = False
@@ -106,9 +106,7 @@ class Channel:
             kind, contents = _ERROR, error
         if kind == _CALL:
             # Tasks start in the order in which they are made.
-            task = asyncio.create_task(self._answer(number, *contents))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            start_task(self._answer(number, *contents))
         elif number is not None and (answer := self._answers.get(number)) and not answer.done():
             (answer.set_result if kind == _RESULT else answer.set_exception)(contents)
 

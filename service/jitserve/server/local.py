@@ -21,7 +21,8 @@ from jitserve.repository.scanning.scan import scan
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.cores import Cores
 from jitserve.server.launch import worker_setups
-from jitserve.server.worker import SupervisorLink, Worker
+from jitserve.server.supervisor_link import SupervisorLink
+from jitserve.server.worker import Worker
 from jitserve.settings import Settings
 from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError

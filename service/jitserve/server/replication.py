@@ -12,7 +12,7 @@ from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.snapshot import Processes, Snapshot
 from jitserve.repository.loads import Load
 from jitserve.repository.manager import Repository
-from jitserve.repository.scanning.scan import Obstacle, as_text
+from jitserve.repository.scanning.scan import Obstacle
 from jitserve.repository.sources.source import Source
 from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.server.channel import ChannelClosed
@@ -160,7 +160,7 @@ class Replication:
                 self._blame.note(load, await asyncio.shield(worker.death))
                 return
         except Error as error:
-            self.repository.give_up(load, Obstacle(as_text(str(error))))
+            self.repository.give_up(load, Obstacle(str(error)))
         self._blame.forget(load)
 
     def _snapshot(self) -> Snapshot:

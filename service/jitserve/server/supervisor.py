@@ -6,10 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import Mapping, Sequence
-from typing import IO
 
-from jitserve.core.control import OnDisk, Verdict
-from jitserve.core.crashes import Crash
 from jitserve.output.log_relay import Relay
 from jitserve.repository.manager import Repository
 from jitserve.repository.scanning.scan import scan
@@ -20,9 +17,9 @@ from jitserve.server.channel import ChannelClosed
 from jitserve.server.fleet import Fleet
 from jitserve.server.listeners import address_of
 from jitserve.server.process import WorkerProcess
-from jitserve.server.replication import Replication, on_all
+from jitserve.server.replication import Replication
+from jitserve.server.worker_requests import WorkerRequests
 from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
-from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import LoadError
 
 log = logging.getLogger(__name__)
@@ -112,49 +109,6 @@ class Supervisor:
     async def _wait_for_ctrl_c(self) -> None:
         while await self._signals.get() != signal.SIGINT:
             pass
-
-
-class WorkerRequests:
-    """What workers may ask of the supervisor. `SupervisorLink` is their end of it."""
-
-    def __init__(self, replication: Replication) -> None:
-        self._replication = replication
-        self._repository = replication.repository
-        self._device_tables = replication.device_tables
-
-    async def load(self, model: str) -> None:
-        await self._repository.load(model)
-
-    async def unload(self, model: str) -> None:
-        await self._repository.unload(model)
-
-    async def on_disk(self) -> Mapping[str, OnDisk]:
-        return await self._repository.on_disk()
-
-    async def drop_scratch(self, model: str) -> None:
-        workers = enumerate(self._replication.workers)
-        await on_all(each.call("drop_scratch", model, n == 0) for n, each in workers)
-
-    def report_demand(self) -> None:
-        assert self._repository.residency is not None
-        self._repository.residency.reconsider()
-
-    def report_crash(self, crash: Crash) -> None:
-        self._replication.note_crash("a process for Python functions", crash)
-
-    def report_verdict(self, verdict: Verdict) -> None:
-        self._repository.withdraw(verdict)
-
-    def device_table(self, device: str) -> IO[bytes]:
-        if device not in self._device_tables:
-            self._device_tables[device] = shared_file()
-        return self._device_tables[device]
-
-    def device_failed(self, device: str, reason: str) -> None:
-        if device not in self._replication.failed_devices:
-            log.error("device %s has failed and is not used any more: %s", device, reason)
-            self._replication.failed_devices[device] = reason
-            self._repository.publish_soon()
 
 
 def _nothing_to_serve(repository: Repository) -> LoadError:

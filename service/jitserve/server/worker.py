@@ -5,13 +5,10 @@ import gc
 import os
 import pkgutil
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import partial
-from typing import IO
 
 from jitserve.core.catalog import Catalog
-from jitserve.core.control import OnDisk, Verdict
-from jitserve.core.crashes import Crash
 from jitserve.core.demands import Usage, VersionKey
 from jitserve.core.dispatcher import Dispatcher, Observer
 from jitserve.core.sequences.lines import Lines
@@ -34,8 +31,8 @@ from jitserve.scheduling.sequence_table import SequenceTable
 from jitserve.scheduling.shared import Peers, Table
 from jitserve.server.acceptor import Acceptor
 from jitserve.server.announcement import announce
-from jitserve.server.channel import Channel
 from jitserve.server.listeners import tls_context
+from jitserve.server.supervisor_link import SupervisorLink
 from jitserve.server.worker_setup import LAST_REPLIES_SECONDS, WorkerSetup
 from jitserve.settings import Settings
 from jitserve.system.background import in_daemon_thread
@@ -49,43 +46,6 @@ from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.cgroups import memory_limit
 from jitserve_engines.runtime.cores import usable_cores
 from jitserve_engines.runtime.devices import Device
-
-
-class SupervisorLink:
-    """The `Control` of a worker."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self.pid = os.getppid()
-
-    async def load(self, model: str) -> None:
-        await self._channel.call("load", model)
-
-    async def unload(self, model: str) -> None:
-        await self._channel.call("unload", model)
-
-    async def drop_scratch(self, model: str) -> None:
-        await self._channel.call("drop_scratch", model)
-
-    async def on_disk(self) -> Mapping[str, OnDisk]:
-        found: Mapping[str, OnDisk] = await self._channel.call("on_disk")
-        return found
-
-    async def device_table(self, device: Device) -> IO[bytes]:
-        table: IO[bytes] = await self._channel.call("device_table", repr(device))
-        return table
-
-    def report_crash(self, crash: Crash) -> None:
-        self._channel.notify("report_crash", crash)
-
-    def report_verdict(self, verdict: Verdict) -> None:
-        self._channel.notify("report_verdict", verdict)
-
-    def report_demand(self) -> None:
-        self._channel.notify("report_demand")
-
-    def report_failure(self, cores: Cores) -> None:
-        self._channel.notify("device_failed", cores.device.name, cores.failure)
 
 
 class Worker:

@@ -17,7 +17,8 @@ from jitserve.output import logs
 from jitserve.scheduling import running
 from jitserve.server.channel import Channel
 from jitserve.server.process import leave
-from jitserve.server.worker import SupervisorLink, Worker
+from jitserve.server.supervisor_link import SupervisorLink
+from jitserve.server.worker import Worker
 from jitserve.server.worker_setup import WorkerSetup
 from jitserve_engines.runtime.memory import limit_idle_heap
 

@@ -1,13 +1,23 @@
-"""Blocking work that must not keep the process from exiting."""
+"""Work that goes on beside its caller: on the event loop, or in a thread."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+_tasks: set["asyncio.Future[Any]"] = set()
+
+
+def start_task(work: Awaitable[T]) -> "asyncio.Task[T]":
+    """For one that nobody keeps. The event loop's own reference would not keep it alive."""
+    _tasks.add(task := asyncio.ensure_future(work))
+    task.add_done_callback(_tasks.discard)
+    return task
 
 
 async def in_daemon_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

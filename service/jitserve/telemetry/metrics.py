@@ -22,7 +22,8 @@ from jitserve.core.sequences.steps import Sequences
 from jitserve.core.servable import Servable
 from jitserve.scheduling.memory import Memory
 from jitserve.scheduling.statistics import Histogram
-from jitserve.telemetry.processes import memory_metrics, process_metrics
+from jitserve.telemetry.memory import memory_metrics
+from jitserve.telemetry.processes import process_metrics
 from jitserve.telemetry.rollouts import shadow_report
 from jitserve.telemetry.sequences import sequence_metrics
 

@@ -38,6 +38,11 @@ def test_other_answers_fail_unless_they_are_tolerated(tmp_path):
     assert (code, text.endswith("differ in: speed.")) == (1, True), text
 
 
+def test_a_model_that_answers_in_strings_is_compared_on_generated_inputs(tmp_path):
+    code, text = compare(model := onnx_models.echo(tmp_path / "a"), model, "-f", "BYTES")
+    assert (code, "generated agree" in text) == (0, True), text
+
+
 def test_a_changed_signature_is_shown_with_the_calls_that_it_breaks(tmp_path):
     code, text = compare(onnx_models.adder(tmp_path / "a", 1), onnx_models.lookup(tmp_path / "b"))
     assert (code, text.endswith("differ in: signatures, answers.")) == (1, True), text

@@ -196,7 +196,7 @@ def test_predict_never_answers_with_a_part_of_an_ocr_that_is_broken(models, tmp_
 @pytest.mark.slow
 def test_without_a_server_the_parent_s_memory_is_not_counted(models):
     script = f"""
-from jitserve.cli.pull import opened
+from jitserve.cli.fetching import opened
 from jitserve.server.local import LocalServer
 from jitserve.settings import Settings
 from jitserve_engines.runtime import ledger

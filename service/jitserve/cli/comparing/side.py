@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from jitserve.cli.pull import fetched
+from jitserve.cli.fetching import fetched
 from jitserve.core.catalog import Catalog
 from jitserve.core.served import Model
 from jitserve.core.target import Target

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jitserve.cli.predicting.inputs import SUFFIXES as IMAGE_SUFFIXES
-from jitserve.cli.predicting.inputs import find_inputs
+from jitserve.cli.predicting.inputs import INPUT_SUFFIXES, find_inputs
 from jitserve.cli.tensor_files import SUFFIXES as TENSOR_SUFFIXES
 from jitserve_engines.errors import InputError
 from jitserve_engines.text import decode_text
 
 _TEXT_SUFFIXES = (".txt", ".tsv", ".jsonl")
-_TASK_SUFFIXES = {*IMAGE_SUFFIXES, *_TEXT_SUFFIXES}
+_TASK_SUFFIXES = {*INPUT_SUFFIXES, *_TEXT_SUFFIXES}
 _LARGEST_FILE = 256 << 20
 
 
@@ -35,7 +34,7 @@ def are_for_a_task(arguments: Sequence[str]) -> bool:
         if not os.path.isdir(place):  # noqa: PTH112 (it never raises)
             return place.suffix.lower() in TENSOR_SUFFIXES or not os.path.lexists(place)
         suffixes = {file.suffix.lower() for file in place.rglob("[!.]*") if file.is_file()}
-        if not suffixes.isdisjoint(IMAGE_SUFFIXES):
+        if not suffixes.isdisjoint(INPUT_SUFFIXES):
             suffixes.discard(".json")  # More likely their labels.
         return bool(suffixes & set(TENSOR_SUFFIXES)) or not suffixes & _TASK_SUFFIXES
 

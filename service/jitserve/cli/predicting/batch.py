@@ -15,8 +15,8 @@ from jitserve.cli.predicting.drawings import Drawings, save_drawing
 from jitserve.cli.predicting.predictor import Predictor
 from jitserve.cli.predicting.printing import JsonPrinter, Outcome, TextPrinter
 from jitserve.core.errors import report
+from jitserve.output.file_names import encodable
 from jitserve.output.logs import printable
-from jitserve.repository.scanning.scan import as_text
 from jitserve.tasks.documents import open_document
 from jitserve_engines.errors import Error, InputError
 from jitserve_engines.runtime.cores import usable_cores
@@ -68,7 +68,7 @@ def _jobs(
             drawings.place_for(file, n, len(numbers) == 1) if drawings else None for n in numbers
         ]
     except Error as error:
-        return [(partial(Outcome, file, error=as_text(str(error))), 1.0)]
+        return [(partial(Outcome, file, error=encodable(str(error))), 1.0)]
     outcomes = [Outcome(file, number, numbers != [0]) for number in numbers]
     return [
         (partial(_predict, predictor, content, outcome, place), 1 / len(numbers))
@@ -91,7 +91,7 @@ def _predict(predictor: Predictor, content: bytes, outcome: Outcome, place: Path
         if place is not None:
             save_drawing(content, page, outcome.result, place)
     except Exception as error:
-        return replace(outcome, error=as_text(report(error, outcome.title)))
+        return replace(outcome, error=encodable(report(error, outcome.title)))
     return outcome
 
 

@@ -10,7 +10,7 @@ from jitserve_engines.errors import InputError
 
 DRAWN_ENDING = ".drawn.jpg"
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".heic", ".heif", ".avif", ".pdf")
+INPUT_SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".heic", ".heif", ".avif", ".pdf")
 
 
 def find_inputs(arguments: Sequence[Path]) -> list[Path]:
@@ -21,7 +21,7 @@ def find_inputs(arguments: Sequence[Path]) -> list[Path]:
             found.append(path)
             continue
         below = sorted(_files_below(path))
-        taken = [each for each in below if each.suffix.lower() in SUFFIXES]
+        taken = [each for each in below if each.suffix.lower() in INPUT_SUFFIXES]
         if left_out := len(below) - len(taken):
             _note(f"{path}: left out {left_out} of its files, as not named like images or PDFs")
         found += taken

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
+from jitserve.output.file_names import encodable
 from jitserve.output.logs import printable
-from jitserve.repository.scanning.scan import as_text
 from jitserve.tasks.vision.marks import Mark, marks_of
 
 
@@ -51,7 +51,9 @@ class JsonPrinter:
     def add(self, outcome: Outcome) -> None:
         fields = {"page": outcome.page, "result": outcome.result, "error": outcome.error}
         entry = {key: value for key, value in fields.items() if value is not None}
-        _write(self._before + orjson.dumps({"file": as_text(str(outcome.file)), **entry}).decode())
+        _write(
+            self._before + orjson.dumps({"file": encodable(str(outcome.file)), **entry}).decode()
+        )
         self._before = ",\n"
 
     def close(self) -> None:

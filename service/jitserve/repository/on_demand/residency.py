@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Protocol
@@ -14,7 +14,7 @@ from jitserve.repository.loads import Load
 from jitserve.repository.on_demand.eviction import Admit, Occupant, next_move
 from jitserve.repository.on_demand.sizes import layer_bytes, least_weight, weight_of
 from jitserve.repository.scanning.scan import Obstacle, VersionSource
-from jitserve.system.background import in_daemon_thread
+from jitserve.system.background import in_daemon_thread, start_task
 
 log = logging.getLogger(__name__)
 
@@ -53,20 +53,18 @@ class Residency:
         self._versions = versions
         self._users = users
         self._loading: dict[VersionKey, int] = {}  # With what each takes of the budget.
-        self._leaving: dict[int, Occupant] = {}  # By the id of its load, as the next is.
-        self._arrivals: dict[int, float] = {}
+        self._leaving: dict[int, Occupant] = {}  # By the id of its load.
         self._visitor: Occupant | None = None
         self._visiting = asyncio.Lock()
         self._is_settled = asyncio.Event()
         self._measuring = asyncio.Lock()
         self._has_news = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._running: asyncio.Task[None] | None = None
 
     def reconsider(self) -> None:
         """For a new demand, or a change in what is served."""
         self._has_news.set()
-        if not self._tasks:
-            self._start(self._run())
+        self._running = self._running or start_task(self._run())
 
     @contextlib.asynccontextmanager
     async def room_for(self, load: Load) -> AsyncIterator[None]:
@@ -173,7 +171,6 @@ class Residency:
         blocked = {load_id for report in reports for load_id in report.blocked}
         resident = {key: load for key, load in loads.items() if not load.is_dormant}
         now = monotonic()
-        self._arrivals = {each.id: self._arrivals.get(each.id, now) for each in resident.values()}
         staying = {
             key: self._occupant(load, reports, load.id in blocked, key in unheard)
             for key, load in resident.items()
@@ -203,7 +200,7 @@ class Residency:
         return Occupant(
             load.key,
             self.weight(load),
-            self._arrivals[load.id],
+            load.ended_at,
             max((use.last_at for use in uses), default=0.0),
             is_busy=any(use.is_busy for use in uses),
             is_fixed=is_kept or is_blocked,
@@ -223,8 +220,4 @@ class Residency:
                 self.reconsider()
 
         self._loading[load.key] = self.weight(load) * stays
-        self._start(wake())
-
-    def _start(self, work: Awaitable[None]) -> None:
-        self._tasks.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(self._tasks.discard)
+        start_task(wake())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
+from jitserve.output.file_names import encodable
 from jitserve.repository.scanning import omissions
 from jitserve.repository.scanning.fingerprint import Fingerprint, fingerprint, stamps
 from jitserve.repository.scanning.omissions import CODE_FILE as CODE_FILE
@@ -45,6 +46,9 @@ class Obstacle:
     reason: str
     will_pass: bool = False
     """Whether it looks like a copy in progress, which the server waits for by itself."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", encodable(self.reason))
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ def scan(
         try:
             found = list(scanner.models(root))
         except LoadError as error:
-            unreadable[root.path] = as_text(str(error))
+            unreadable[root.path] = encodable(str(error))
             continue
         for model in found:
             if (other := models.setdefault(model.name, model)).path != model.path:
@@ -121,18 +125,9 @@ def scan(
                     "Rename one, or name it with NAME=PATH."
                 )
                 clashes.append(clash)
-                models[model.name] = ModelSource(model.name, other.path, obstacle=_obstacle(clash))
+                models[model.name] = ModelSource(model.name, other.path, obstacle=Obstacle(clash))
     notes = frozenset(scanner.left_out), frozenset(scanner.skipped)
     return Scan(models, unreadable, tuple(clashes), *notes, frozenset(scanner.repositories))
-
-
-def as_text(name: str) -> str:
-    """A file's name need not be UTF-8, but JSON and metrics must be."""
-    return name.encode(errors="backslashreplace").decode()
-
-
-def _obstacle(cause: object) -> Obstacle:
-    return Obstacle(as_text(str(cause)))
 
 
 class _Scanner:
@@ -215,13 +210,13 @@ class _Scanner:
         return None
 
     def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ModelSource:
-        model = ModelSource(as_text(name), path)
+        model = ModelSource(encodable(name), path)
         try:
             files = {place: settings_files(place) for place in {path, *versions.values()}}
             model = replace(model, settings_files=stamps(chain(*files.values())))
             settings = read_model_settings(path) if files[path] else model.settings
         except LoadError as error:
-            return replace(model, obstacle=_obstacle(error))
+            return replace(model, obstacle=Obstacle(str(error)))
         if files[path] and _joins_parts(path):
             settings = settings.model_copy(update={"task": TASK})
         model = replace(model, settings=settings)
@@ -255,7 +250,7 @@ class _Scanner:
                 replace(source, settings=self._settings_of(model, path)) if has_settings else source
             )
         except LoadError as error:
-            return replace(source, obstacle=_obstacle(error))
+            return replace(source, obstacle=Obstacle(str(error)))
 
     def _settings_of(self, model: ModelSource, version: Path) -> ModelSettings:
         own = read_model_settings(version)

@@ -4,7 +4,8 @@ import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from jitserve.repository.scanning.scan import Root, as_text
+from jitserve.output.file_names import encodable
+from jitserve.repository.scanning.scan import Root
 from jitserve_engines.errors import LoadError
 
 
@@ -45,4 +46,4 @@ class Source(ABC):
             self.problem = None
         except LoadError as error:
             cached = " Its cached copy is used." if self.has_files else ""
-            self.problem = as_text(f"{error}{cached}")
+            self.problem = encodable(f"{error}{cached}")
