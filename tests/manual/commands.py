@@ -7,13 +7,17 @@ from tests.manual.markdown import code, table
 
 
 def lines():
+    described = set()
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         usage = code(" ".join(["jitserve", name, *map(spelling, arguments)]))
         yield from [f"## {name}", "", usage, "", " ".join(command.help.split()), ""]
-        if command.params:
-            rows = [[code(spelling(each)), default(each), each.help] for each in command.params]
-            yield from table(["Argument", "Default", "Meaning"], rows)
+        rows = [(code(spelling(each)), default(each), each.help) for each in command.params]
+        if new := [row for row in rows if row not in described]:
+            yield from table(["Argument", "Default", "Meaning"], new)
+        if repeated := [row[0] for row in rows if row in described]:
+            yield from [f"As above: {', '.join(repeated)}.", ""]
+        described.update(rows)
 
 
 def spelling(parameter):
