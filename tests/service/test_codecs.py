@@ -144,6 +144,18 @@ def test_a_known_template_gives_each_request_its_own_id(form):
         assert decode_inference(known).id == json.loads(known.body).get("id")
 
 
+@pytest.mark.parametrize(
+    "odd", [b'{"id":"\1",INPUTS}', b'{"id":"a",INPUTS}\0', b'{"id":"a,INPUTS}']
+)
+def test_a_known_template_lets_no_broken_body_through(odd):
+    inputs = b'"inputs":[{"name":"x","shape":[1,2],"datatype":"FP32","data":[1,2]}]'
+    known = envelope(b'{"id":"a",%b}' % inputs, "float32")
+    decode_inference(known)
+    known.body = odd.replace(b"INPUTS", inputs)
+    with pytest.raises(InputError, match="JSON"):
+        decode_inference(known)
+
+
 def test_a_list_hidden_among_numbers_is_found_in_a_large_body():
     body = json.dumps({"inputs": [*range(10_000), [], [1, 2]]}).encode()
     with pytest.raises(InputError, match=r"ragged: it has a list of 0 at \[10000\]"):

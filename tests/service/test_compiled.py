@@ -62,6 +62,18 @@ def test_every_number_is_the_nearest_float():
         assert read(text, code).tobytes() == np.array(json.loads(text), "d").astype(code).tobytes()
 
 
+def test_a_plain_float32_is_rounded_by_way_of_float64():
+    draw, texts = random.Random(0), ["0.0", "-0.0", "999999999.5", "1234567890.5", "16777217.0"]
+    for _ in range(5000):
+        low = np.float32(draw.uniform(-10, 10) * 10.0 ** draw.randint(-12, 8))
+        tie = (float(low) + float(np.nextafter(low, np.float32("inf")))) / 2
+        for number in (float(low), tie, np.nextafter(tie, 0)):
+            texts.append(f"{number:.{draw.randint(1, 30)}f}")
+    texts = [text for text in texts if len(text.replace(".", "").lstrip("-0")) <= 19]
+    text = f"[{', '.join(texts)}]".encode()
+    assert read(text, "f").tobytes() == np.array(json.loads(text), "d").astype("f").tobytes()
+
+
 @pytest.mark.parametrize(
     ("code", "number", "fits"),
     [
@@ -95,6 +107,18 @@ def test_only_valid_rectangles_are_read():
     assert read(b"[" * 5000 + b"1" + b"]" * 5000) is None
 
 
+def test_only_valid_floats_are_read():
+    draw, count, room = random.Random(0), 0, b",0.5" * 9 + b"]"
+    alphabet = [b"", b"\0", b"\xb5", b"1" * 9, *(bytes([c]) for c in b"[],.-+e0 :/")]
+    for _ in range(10_000):
+        text = b"[" + damaged(draw, b"1.5,-20.25, 0.1234567890123,-0.0", alphabet) + room
+        if (array := read(text, "f")) is not None:
+            count += 1
+            numbers = json.JSONDecoder().raw_decode(text.decode("latin-1"))[0]
+            assert array.tobytes() == np.array(numbers, "d").astype("f").tobytes()
+    assert count > 2500
+
+
 @pytest.mark.parametrize("text", [b"", b"," * 1000, b"1, 22," * 481], ids=len)
 def test_commas_are_counted(text):
     assert compiled.count_commas(memoryview(text)) == text.count(b",")
@@ -104,6 +128,7 @@ def test_nothing_is_written_past_the_end():
     space = np.zeros(4, "int32")
     assert compiled.read_into(b"[1,2,3,4]", 0, space[:3], "i") is None
     assert compiled.read_into(b"[1,2,3,4]", 0, space[:3], "q") is None
+    assert compiled.read_into(b"[" + b"1.5," * 20 + b"1]", 0, space[:3], "f") is None
     assert space[3] == 0
 
 

@@ -1,14 +1,15 @@
-"""Two shortcuts in C, which `hatch_build.py` compiles where there is a compiler.
+"""Shortcuts in C, which `hatch_build.py` compiles where there is a compiler.
 
 Each takes only the plainest input, and returns None for the rest. The general code then reads that,
 as it reads everything in an installation without them.
 """
 
-__all__ = ["IS_BUILT", "count_commas", "read_into", "read_request"]
+__all__ = ["IS_BUILT", "count_commas", "cut_template", "read_into", "read_request"]
 
 try:
     from jitserve.wire.compiled.json_numbers import count_commas, read_into
     from jitserve.wire.compiled.plain_request import read_request
+    from jitserve.wire.compiled.template import cut_template
 except ImportError:
     IS_BUILT = False
 else:

@@ -15,6 +15,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 enum { MAX_DEPTH = 32, MAX_DIGITS = 19, MAX_POWER = 64, LONG_TEXT = 32 << 10, BLOCK = 240 };
 
 typedef const unsigned char *Text;
@@ -23,7 +27,7 @@ typedef unsigned __int128 Wide;
 typedef struct {
     uint64_t digits;
     int power; /* Of ten. */
-    bool is_negative, is_integer;
+    bool is_negative, is_integer, has_power;
 } Decimal;
 
 typedef struct {
@@ -117,6 +121,7 @@ static inline Text read_power(Text at, Text end, Decimal *number) {
     for (; is_digit(at, end) && at - first < 4; at++) power = power * 10 + (*at - '0');
     number->power += is_negative ? -power : power;
     number->is_integer = false;
+    number->has_power = true;
     return at == first ? NULL : at;
 }
 
@@ -164,17 +169,84 @@ static inline bool append(Reader *reader, Decimal number) {
     return size < 0x1p52; /* From there on, nobody could tell whether it was a whole number. */
 }
 
+#ifdef __SSE2__
+static inline __m128i digits_at(Text at) {
+    return _mm_xor_si128(_mm_loadu_si128((const __m128i *)at), _mm_set1_epi8('0'));
+}
+
+/* A bit for each of 16 characters that is no digit. */
+static inline uint64_t other_bits(Text at) {
+    return _mm_movemask_epi8(_mm_adds_epu8(digits_at(at), _mm_set1_epi8(127 - 9)));
+}
+
+/* What the first 16 of `count` digits behind a point are worth. */
+static inline double fraction_at(Text at, Py_ssize_t count) {
+    static const unsigned char masks[48] = {[0 ... 31] = 0xff};
+    __m128i v = _mm_and_si128(digits_at(at), _mm_loadu_si128((const __m128i *)(masks + 32 - count)));
+    v = _mm_srli_epi16(_mm_mullo_epi16(v, _mm_set1_epi16(1 + (10 << 8))), 8); /* In twos. */
+    v = _mm_madd_epi16(v, _mm_set1_epi32(100 + (1 << 16)));                   /* In fours. */
+    v = _mm_madd_epi16(_mm_packs_epi32(v, v), _mm_set1_epi32(10000 + (1 << 16)));
+    __m128d halves = _mm_cvtepi32_pd(v) * (__m128d){1e-8, 1e-16};
+    return halves[0] + halves[1];
+}
+
+/* Reads a float32 of the form -12.345 with a comma behind it, as nearly all are, from 32 bytes.
+ *
+ * Its end is found before its value, so the processor can work on several at once. Its first
+ * digits give two bounds, and the answer if both round to the same float.
+ */
+static inline Text read_plain_float(Text at, char *out) {
+    static const __m128d cut_off[] = {{0, 0}, {0, 1e-16}};
+    uint32_t sign = *at == '-';
+    uint64_t others = (other_bits(at) | other_bits(at + 16) << 16 | 3ull << 31) ^ sign;
+    Text first = at + sign, point = at + __builtin_ctzll(others);
+    Text comma = at + __builtin_ctzll(others & (others - 1));
+    int whole = *first - '0';
+    if (point - first != 1) {
+        if (point == first || point - first > 9 || !whole) return NULL;
+        while (++first < point) whole = whole * 10 + (*first - '0');
+    }
+    Py_ssize_t count = comma - point - 1;
+    if (comma - at > 31 || *point != '.' || *comma != ',' || !count) return NULL;
+    __m128d size = _mm_set1_pd(whole + fraction_at(point + 1, count));
+    __m128 bounds = _mm_cvtpd_ps((size + cut_off[count > 16]) * (__m128d){1 - 0x1p-48, 1 + 0x1p-48});
+    uint32_t bits[4];
+    memcpy(bits, &bounds, sizeof bits);
+    if (bits[0] != bits[1]) return NULL;
+    bits[0] |= sign << 31;
+    memcpy(out, bits, sizeof(float));
+    return comma;
+}
+#else
+static inline Text read_plain_float(Text at, char *out) { return NULL; }
+#endif
+
+/* Returns the start of the first number that it has left. */
+static Text read_plain_floats(Reader *reader, Text at, Py_ssize_t *count) {
+    Text end = reader->end, comma;
+    char *next = reader->next, *full = reader->full;
+    for (; next != full && end - at >= 32 && (comma = read_plain_float(at, next)); next += 4) {
+        at = skip_space(comma + 1, end);
+    }
+    *count += (next - reader->next) / 4;
+    reader->next = next;
+    return at;
+}
+
 static Text read_list(Reader *reader, Text at, int axis) {
     Text end = reader->end;
     Py_ssize_t count = 0;
+    bool looks_plain = true; /* Going by the number before. */
     if (at == end || *at != '[') return NULL;
     do {
         Decimal number;
         at = skip_space(at + 1, end);
         if (axis + 1 < reader->depth) {
             at = read_list(reader, at, axis + 1);
-        } else if ((at = read_decimal(at, end, &number)) && !append(reader, number)) {
-            return NULL;
+        } else {
+            if (reader->code == 'f' && looks_plain) at = read_plain_floats(reader, at, &count);
+            if (!(at = read_decimal(at, end, &number)) || !append(reader, number)) return NULL;
+            looks_plain = !number.is_integer && !number.has_power;
         }
         if (!at || (at = skip_space(at, end)) == end) return NULL;
         count++;
@@ -197,14 +269,24 @@ static PyObject *end_and_shape(const Reader *reader, Py_ssize_t end) {
         PyObject *size = PyLong_FromSsize_t(reader->shape[axis]);
         if (!size || PyTuple_SetItem(shape, axis, size)) Py_CLEAR(shape);
     }
-    return shape ? Py_BuildValue("nN", end, shape) : NULL;
+    PyObject *position = shape ? PyLong_FromSsize_t(end) : NULL;
+    PyObject *both = position ? PyTuple_Pack(2, position, shape) : NULL;
+    Py_XDECREF(position);
+    Py_XDECREF(shape);
+    return both;
 }
 
-static PyObject *read_into(PyObject *module, PyObject *arguments) {
+/* Python's own parser of arguments would take longer than a short list does. */
+static PyObject *read_into(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {
+    if (given != 4) return PyErr_Format(PyExc_TypeError, "expected text, start, out and code");
     Py_buffer text, out;
-    Py_ssize_t start;
-    int code;
-    if (!PyArg_ParseTuple(arguments, "y*nw*C", &text, &start, &out, &code)) return NULL;
+    Py_ssize_t start = PyLong_AsSsize_t(arguments[1]);
+    int code = PyErr_Occurred() ? 0 : (int)PyUnicode_ReadChar(arguments[3], 0);
+    if (PyErr_Occurred() || PyObject_GetBuffer(arguments[0], &text, PyBUF_SIMPLE)) return NULL;
+    if (PyObject_GetBuffer(arguments[2], &out, PyBUF_WRITABLE)) {
+        PyBuffer_Release(&text);
+        return NULL;
+    }
     Py_ssize_t room = out.len - out.len % (code == 'f' || code == 'i' ? 4 : 8);
     Text first = text.buf, after = NULL;
     Reader reader = {first + text.len, (char)code, out.buf, (char *)out.buf + room, 0, {0}};
@@ -237,7 +319,7 @@ static PyObject *count_commas(PyObject *module, PyObject *argument) {
 
 static PyMethodDef functions[] = {
     {"count_commas", count_commas, METH_O, NULL},
-    {"read_into", read_into, METH_VARARGS, NULL},
+    {"read_into", (PyCFunction)(void (*)(void))read_into, METH_FASTCALL, NULL},
     {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "json_numbers", NULL, 0, functions};
