@@ -394,6 +394,19 @@ def test_calls_are_joined_only_where_that_measures_faster(seconds, usual):
     assert sizes.count(usual) > 180
 
 
+@pytest.mark.parametrize(
+    ("a_joined_row", "backlog", "usual"),
+    [(0.003, 8, 1), (0.003, 200, 3), (0.004, 200, 1)],
+    ids=["few wait", "many wait", "slower when joined"],
+)
+def test_a_backlog_is_joined_in_short_batches_for_any_gain(a_joined_row, backlog, usual):
+    costs, sizes = Costs(), []
+    for _ in range(200):
+        sizes.append(rows := costs.rows_worth_joining((), 1, 64, backlog))
+        costs.record((), rows, False, 0.003 if rows == 1 else rows * a_joined_row)
+    assert sizes.count(usual) > 180
+
+
 @on_loop
 async def test_a_run_waits_for_a_thread_that_cannot_start_yet(monkeypatch):
     def refuse(thread):

@@ -31,6 +31,7 @@ _OUTCOMES: dict[type[BaseException], str] = {
     errors.DeviceError: "error",
     errors.DeadlineError: "timeout",
 }
+_EXPECTED = tuple(_OUTCOMES)
 
 
 def row_for(error: BaseException, table: Mapping[type[BaseException], T], otherwise: T) -> T:
@@ -51,7 +52,7 @@ def report(error: BaseException, request_id: str) -> str:
     the id to find it by."""
     if isinstance(error, MemoryError):
         return "there is not enough memory for this request."
-    if isinstance(error, tuple(_OUTCOMES)):
+    if isinstance(error, _EXPECTED):
         return str(error).encode(errors="replace").decode()
     fields = {"request_id": request_id}
     log.error("a request failed unexpectedly", exc_info=error, extra={"fields": fields})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from jitserve.core.routing import KEY_HEADER, Split
+from jitserve.core.routing import KEY_HEADER, VERSION_HEADER, Split
 from jitserve.core.servable import Servable
 from jitserve.core.snapshot import ModelStatus
 from jitserve.core.target import Target
@@ -65,6 +65,8 @@ class ServedVersion:
     """Whether a shadow or a guard follows its calls."""
 
     def __post_init__(self) -> None:
+        self.header = ((VERSION_HEADER, self.name.encode()),)
+        """Names it in a reply."""
         self.uploads = self.table.gauges(4)
         self.shadow_statistics = ShadowStatistics(self.table)
         self.guarded_calls = Counter(GUARD_COUNTS, self.table)

@@ -8,6 +8,9 @@ _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
 _AROUND_A_RUN_SECONDS = 0.00003  # Scheduling and counting it, which joined calls share too.
+_AROUND_A_BUSY_RUN_SECONDS = 0.0004  # The same with cold caches, and a wait for the interpreter.
+_LONGEST_IN_A_BACKLOG = 0.02
+_BATCHES_A_BACKLOG = 16
 _RETRY_EVERY = 32
 _MOST_STEPS = 24  # Of the rows, in powers of two.
 
@@ -47,8 +50,11 @@ class Costs:
         joined = self._per_row.get((key, step, False), math.inf) * rows
         return alone - joined if rows and alone is not None and 2 * joined < alone else 0.0
 
-    def rows_worth_joining(self, key: Shapes, rows: int, most: int) -> int:
-        """How large a batch that starts with a call of `rows` should grow."""
+    def rows_worth_joining(self, key: Shapes, rows: int, most: int, backlog: int = 0) -> int:
+        """How large a batch that starts with a call of `rows` should grow.
+
+        Next to the wait of a long `backlog` of calls, a short batch adds nothing, so any gain pays.
+        """
         self._decisions += 1
         turn = self._decisions % _RETRY_EVERY
         step = rows.bit_length()
@@ -63,7 +69,11 @@ class Costs:
             cost = self._per_row.get((key, step, False))
             if cost is None:
                 return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
-            pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows)
+            pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows) or (
+                cost <= alone + _AROUND_A_BUSY_RUN_SECONDS / rows
+                and cost * larger <= _LONGEST_IN_A_BACKLOG
+                and larger * _BATCHES_A_BACKLOG <= backlog * rows
+            )
             if not pays or cost * larger > _LONGEST_JOINED_SECONDS:
                 return larger if turn == 0 else best
             best = larger

@@ -68,7 +68,7 @@ class Lane:
             return [first]
         rows = self.batching.max_rows
         if not self.batching.forced:
-            rows = pool.costs.rows_worth_joining(first.key, first.rows, rows)
+            rows = pool.costs.rows_worth_joining(first.key, first.rows, rows, len(self.queue.calls))
             rows = min(rows, self._share(pool, first) or rows)
             if self.queue.is_mixed:
                 rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))

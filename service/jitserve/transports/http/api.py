@@ -29,9 +29,9 @@ def make_api(dispatcher: Dispatcher) -> FastAPI:
         exception_handlers={HTTPException: _on_no_route, Exception: _pass_up},
     )
     api.state.dispatcher = dispatcher
+    api.include_router(health.v2_router)  # First, since routes are tried in order.
     for module in (health, v2, models, tf_serving, paddle_hub, admin, summary, docs, console):
         api.include_router(module.router)
-    api.include_router(health.v2_router)
     return api
 
 

@@ -9,7 +9,6 @@ from jitserve.core import request_ids
 from jitserve.core.dispatcher import Dispatcher
 from jitserve.core.errors import report
 from jitserve.core.request import Request
-from jitserve.core.routing import VERSION_HEADER
 from jitserve.transports import inline, timeouts, weighing
 from jitserve.transports.body import Body
 from jitserve.transports.compression import is_compressed
@@ -87,6 +86,7 @@ class Exchange(BaseExchange[Decoded]):
             self._body = Body(size, self._json_length or 0)
         except Exception as error:
             dispatcher.fail(request, error)
+            return
         if body is not None:
             self.feed(body)
             self.end()
@@ -236,7 +236,7 @@ class Exchange(BaseExchange[Decoded]):
         request = self._request
         request.status = reply.status
         if request.version is not None:
-            reply.headers += ((VERSION_HEADER, request.version.name.encode()),)
+            reply.headers += request.version.header
         self._respond(reply, request.id)
 
     def _takes_stream(self) -> bool:
