@@ -18,7 +18,9 @@ SIZES = (4, 32, 48, 1, 3, 64, 224)
 REALISTIC_SIZES = (48, 64, 32, 224, 4, 1, 3)
 """The same, for when it matters more to be near real inputs than to be quick."""
 
-MOST_ELEMENTS = 1 << 24
+_MOST_ELEMENTS = 1 << 24
+_MOST_USUAL_SIZE, _MOST_ELEMENTS_BEYOND = 64, 1 << 19
+_MOST_POINTS = 64**3
 
 
 def normal(deviation: float) -> Floats:
@@ -73,6 +75,22 @@ def invent_shape(spec: TensorSpec, rows: int, size: int, step: int = 0, rank: in
     return tuple(rows if length == DYNAMIC else length for length in shape)
 
 
+def is_modest(specs: Sequence[TensorSpec], shapes: Sequence[Shape], size: int) -> bool:
+    """Whether shapes that were invented from `size` are no larger than everyday inputs.
+
+    A time limit stops a run only between two ops, and one op may take minutes on more.
+    """
+    most = _MOST_ELEMENTS if size <= _MOST_USUAL_SIZE else _MOST_ELEMENTS_BEYOND
+    pairs = zip(specs, shapes, strict=True)
+    return sum(map(math.prod, shapes)) <= most and all(_points(*p) <= _MOST_POINTS for p in pairs)
+
+
+def _points(spec: TensorSpec, shape: Shape) -> int:
+    """The product of the invented lengths, without the rows."""
+    axes = zip((spec.shape or ())[1:], shape[1:], strict=False)
+    return math.prod(length for declared, length in axes if declared == DYNAMIC)
+
+
 def invent_inputs(
     specs: Sequence[TensorSpec], rows: int = 1, size: int = SIZES[0], seed: int = 0
 ) -> list[Array]:
@@ -93,10 +111,16 @@ def candidates(
     seen = []
     for size in sizes:
         shapes = [invent_shape(spec, rows, size) for spec in specs]
-        if shapes in seen or sum(map(math.prod, shapes)) > MOST_ELEMENTS:
-            continue
-        seen.append(shapes)
-        inputs = invent_inputs(specs, rows, size, seed)
-        yield inputs
-        if any(array.dtype.kind in "iu" for array in inputs):
-            yield with_ones(inputs)
+        if shapes not in seen and is_modest(specs, shapes, size):
+            seen.append(shapes)
+            yield from candidates_of_size(specs, rows, size, seed)
+
+
+def candidates_of_size(
+    specs: Sequence[TensorSpec], rows: int, size: int, seed: int = 0
+) -> Iterator[list[Array]]:
+    """However large they are."""
+    inputs = invent_inputs(specs, rows, size, seed)
+    yield inputs
+    if any(array.dtype.kind in "iu" for array in inputs):
+        yield with_ones(inputs)

@@ -16,7 +16,7 @@ from jitserve_engines.runtime.devices import Device, host_cpu
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import time_limit
 from jitserve_engines.storage.compiled import CompiledFunction
-from jitserve_engines.tensors.inventing import candidates
+from jitserve_engines.tensors.inventing import candidates_of_size
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 _SIZES = (1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 512, 1024)
@@ -108,7 +108,7 @@ def _build_by_running(engine: OrtEngine, profile: Profile) -> None:
     """Where TensorRT takes a graph in parts, each part's range grows to the shapes that it sees."""
     for rows, size in (profile.least, profile.most):
         refusal = None
-        for inputs in candidates(engine.inputs, rows, [size]):
+        for inputs in candidates_of_size(engine.inputs, rows, size):
             try:
                 engine.run(inputs)
                 break
@@ -150,7 +150,7 @@ def _find_profiles(engine: Engine) -> list[Profile]:
 def _first_accepted(engine: Engine, extents: Iterable[Extent]) -> Extent | None:
     with time_limit(_SECONDS_FOR_A_BOUND) as limit:
         for extent in extents:
-            tried = candidates(engine.inputs, extent.rows, [extent.size])
+            tried = candidates_of_size(engine.inputs, extent.rows, extent.size)
             if any(limit.attempt(engine, inputs, all_cores=True) is not None for inputs in tried):
                 return extent
     return None

@@ -1,6 +1,5 @@
 """The invented calls on which an optimised function is compared with the plain one."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from jitserve_engines.tensors.inventing import (
-    MOST_ELEMENTS,
     SIZES,
     Distribution,
     invent_inputs,
     invent_shape,
+    is_modest,
     normal,
     with_ones,
 )
@@ -54,7 +53,7 @@ def openings(specs: Sequence[TensorSpec]) -> Iterator[tuple[Trial, int]]:
     seen = set()
     for rows, size in [*((2, size) for size in SIZES), (4, 4), *((1, size) for size in SIZES)]:
         sized = _sized(specs, rows, size)
-        if sized not in seen and _is_small(sized):
+        if sized not in seen and _is_modest(specs, sized, size):
             seen.add(sized)
             yield from ((Trial(sized, kind), size) for kind in kinds)
 
@@ -75,7 +74,8 @@ def variations(
     for n in range(min(len(specs), _MOST_BROADCASTS)):  # One input broadcasts against the others.
         mixed = (*opening.specs[:n], least[n], *opening.specs[n + 1 :])
         trials.append(Trial(mixed, values, may_refuse=mixed not in (least, opening.specs)))
-    return [trial for trial in dict.fromkeys(trials) if trial != opening and _is_small(trial.specs)]
+    others = (trial for trial in dict.fromkeys(trials) if trial != opening)
+    return [trial for trial in others if _is_modest(specs, trial.specs, size)]
 
 
 def _sized(
@@ -84,8 +84,8 @@ def _sized(
     return tuple(replace(s, shape=invent_shape(s, rows, size, step, rank=2)) for s in specs)
 
 
-def _is_small(specs: Sequence[TensorSpec]) -> bool:
-    return sum(math.prod(spec.shape or ()) for spec in specs) <= MOST_ELEMENTS
+def _is_modest(specs: Sequence[TensorSpec], sized: Sequence[TensorSpec], size: int) -> bool:
+    return is_modest(specs, [spec.shape or () for spec in sized], size)
 
 
 def _distribution(dtype: DType, magnitude: float) -> Distribution:
