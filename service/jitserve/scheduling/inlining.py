@@ -15,14 +15,13 @@ SHORT_SECONDS = 0.0002
 SECONDS_A_CALL = 0.00003
 """A batch may take so much more, since the loop spends about as long on each call anyway."""
 
-_QUIET_SECONDS = 0.002
-_BUSY_SECONDS = 0.008
+_LONGEST_SECONDS = 0.008
 _MOST_WAITING = 48
 
 
 def quiet_run(seconds: float | None) -> Run | None:
     """For a batch that would take so long on all cores."""
-    if seconds is None or seconds > _QUIET_SECONDS:
+    if seconds is None or seconds > _LONGEST_SECONDS:
         return None
     return Run(all_cores=seconds > SHORT_SECONDS / 2, waits=False)
 
@@ -41,7 +40,7 @@ def busy_run(pool: EnginePool, seconds: float | None, queue: CallQueue) -> Run |
 def needs_no_thread(pool: EnginePool, seconds: float, queue: CallQueue) -> bool:
     """A long queue is an overload, in which the loop must stay free for refusals and probes."""
     return (
-        seconds <= _BUSY_SECONDS
+        seconds <= _LONGEST_SECONDS
         and len(queue.calls) <= _MOST_WAITING
         and pool.cores.has_busy_worker_on_each(monotonic())
     )
