@@ -85,6 +85,17 @@ def reuse_heap():
     assert 60 * MIB <= engine.scratch_bytes < 70 * MIB
 
 
+def test_known_shapes_count_again_after_a_drop(small):
+    small.arena_bytes = 32 * MIB
+    engine, x = engine_for(GRAPHS["attention"]), random(1, 1024, 1)
+    for _ in range(2):
+        for _ in range(3):
+            engine.run([x], Run(all_cores=False))
+            assert engine.scratch_bytes >= 4 * MIB
+        engine.drop_scratch()
+        assert engine.scratch_bytes <= MIB
+
+
 def test_a_shortage_says_what_to_wait_for_and_spares_small_runs(small):
     engine, small.free = engine_for(GRAPHS["expand"]), 3 * MIB
     assert take(engine, 1, Run()) == [1]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ Execute = Callable[[Any, int], list[Array]]
 """Runs one call on a session, with the bytes that an op may take from the heap, or 0 for any."""
 
 # Asking an arena for its size takes 0.1 ms, so without a sign of growth it waits for so much work.
-_KNOWN_SECONDS, _UNBOUNDED_SECONDS = 0.2, 0.01
+_WARM_SECONDS, _UNBOUNDED_SECONDS = 0.2, 0.01
+_MOST_UNTOUCHED_BYTES = 64 << 20
+MARGIN_BYTES = 1 << 20
+"""What a run needs is taken to be so much more than its arena held."""
 
 
 class Workspace:
@@ -34,19 +38,47 @@ class Workspace:
         self.shrinks = 0
         self.scratch = ScratchMeter(None if self.limit is None else 0)
         self._function = function
-        self._has_shrunk = True  # Since its last run, so the next one will grow it.
-        self._unknown_seconds = 0 if function.traits.bounded else _UNBOUNDED_SECONDS
+        self._asks_after = 0 if function.traits.bounded and self.limit else _UNBOUNDED_SECONDS
+        self._runs: list[None] = []  # One for each that is under way.
+        self._most_runs = 0  # At once, since it last shrank.
+        self._warm_seconds: float | None = None  # Of runs that were not metered, if there were any.
 
-    def run(self, execute: Execute, allowance: int = 0, is_known: bool = False) -> list[Array]:
-        """`is_known` if it has run on inputs of these shapes, and they decide what it needs."""
-        seconds = _KNOWN_SECONDS if is_known else self._unknown_seconds
-        if self._has_shrunk:
-            self._has_shrunk, seconds = False, 0
-        started = self.scratch.start()
+    @property
+    def scratch_bytes(self) -> int:
+        """After a run that was not metered, all of the arena counts."""
+        return self.scratch.bytes if self._warm_seconds is None else int(self.size)
+
+    def run(self, execute: Execute, allowance: int = 0, need: int | None = None) -> list[Array]:
+        """`need` is what such a run has taken before, if its shapes decide that."""
+        self._runs.append(None)
         try:
-            return execute(self.session, allowance)
+            if need is not None and self._is_warm(need):
+                return self._run_warm(execute, allowance)
+            self._most_runs = max(self._most_runs, len(self._runs))
+            started = self.scratch.start()
+            try:
+                return execute(self.session, allowance)
+            finally:
+                self.scratch.stop(started, self.measure, self._asks_after)
         finally:
-            self.scratch.stop(started, self.measure, seconds)
+            self._runs.pop()
+
+    def _is_warm(self, need: int) -> bool:
+        """Whether the run can add little, and so is not worth the meter's system calls."""
+        return (
+            need <= self.size + MARGIN_BYTES
+            and len(self._runs) <= self._most_runs
+            and self.size - self.scratch.bytes <= _MOST_UNTOUCHED_BYTES
+        )
+
+    def _run_warm(self, execute: Execute, allowance: int) -> list[Array]:
+        started = monotonic()
+        outputs = execute(self.session, allowance)
+        self._warm_seconds = (self._warm_seconds or 0) + monotonic() - started
+        if self._warm_seconds >= _WARM_SECONDS:
+            self._warm_seconds = 0
+            self.scratch.settle(self.measure())
+        return outputs
 
     def measure(self) -> float:
         room = None if self.limit is None else arenas.room_in(self.session)
@@ -65,7 +97,7 @@ class Workspace:
         with contextlib.suppress(Exception):  # onnxruntime's errors have no common base.
             self.session.run(None, self._blank_feed(), options)
         self.shrinks += 1
-        self._has_shrunk = True
+        self._most_runs, self._warm_seconds = 0, None
         self.scratch.settle(0 if self.limit is None else self.measure())
 
     def _blank_feed(self) -> dict[str, Array]:

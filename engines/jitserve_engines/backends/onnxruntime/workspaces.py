@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jitserve_engines.backends import failures
 from jitserve_engines.backends.onnxruntime import arenas, sessions
-from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
+from jitserve_engines.backends.onnxruntime.workspace import MARGIN_BYTES, Execute, Workspace
 from jitserve_engines.errors import LoadError, ShortageError, TooLargeError
 from jitserve_engines.runtime import heap, ledger
 from jitserve_engines.runtime.devices import Device
@@ -55,7 +55,7 @@ class Workspaces:
 
     @property
     def scratch_bytes(self) -> int:
-        return sum([each.scratch.bytes for each in self._usual + self._spares])
+        return sum([each.scratch_bytes for each in self._usual + self._spares])
 
     def open(self, threads: int = 1) -> Workspace:
         """A usual workspace. Raises `LoadError`."""
@@ -84,7 +84,7 @@ class Workspaces:
     ) -> list[Array]:
         """Raises what `execute` raises, `TooLargeError` or `ShortageError`."""
         if usual.limit is None:
-            return usual.run(execute, is_known=True)
+            return usual.run(execute)
         heap_bytes = 0
         while True:
             try:
@@ -132,7 +132,7 @@ class Workspaces:
         if reservation is None:
             return None
         with reservation:
-            return self._run_in(usual, attempt, is_known=need is not None)
+            return self._run_in(usual, attempt, need)
 
     def _run_apart(self, threads: int, least: int, up_to: int, attempt: _Attempt) -> list[Array]:
         while not attempt.run.cancelled:
@@ -195,28 +195,28 @@ class Workspaces:
         return Workspace(self._function, session, threads)
 
     def _run_in(
-        self, workspace: Workspace, attempt: _Attempt, is_known: bool = False
+        self, workspace: Workspace, attempt: _Attempt, need: int | None = None
     ) -> list[Array]:
         shrinks = workspace.shrinks
         if self._usual_heap_bytes:
-            outputs = self._run_with_heap(workspace, attempt, is_known)
+            outputs = self._run_with_heap(workspace, attempt, need)
         else:
-            outputs = workspace.run(attempt.execute, ledger.TRIFLE_BYTES, is_known)
+            outputs = workspace.run(attempt.execute, ledger.TRIFLE_BYTES, need)
         if self._function.traits.bounded and shrinks == workspace.shrinks and not shrinks % 2:
             self._note_need(
-                attempt.inputs, min(int(workspace.size) + _LEAST_BYTES, workspace.limit or 0)
+                attempt.inputs, min(int(workspace.size) + MARGIN_BYTES, workspace.limit or 0)
             )
         return outputs
 
     def _run_with_heap(
-        self, workspace: Workspace, attempt: _Attempt, is_known: bool
+        self, workspace: Workspace, attempt: _Attempt, need: int | None
     ) -> list[Array]:
         known = attempt.heap_bytes
         more = ledger.reserve_if_free(max(self._usual_heap_bytes - known, known))
         with more or ledger.Reservation(0) as granted:
             allowance = known + granted.nbytes + ledger.TRIFLE_BYTES
             try:
-                return workspace.run(attempt.execute, allowance, is_known)
+                return workspace.run(attempt.execute, allowance, need)
             finally:
                 if known:
                     release_heap()
