@@ -8,10 +8,10 @@ _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
 _AROUND_A_RUN_SECONDS = 0.00003  # Scheduling and counting it, which joined calls share too.
-_AROUND_A_BUSY_RUN_SECONDS = 0.0004  # The same with cold caches, and a wait for the interpreter.
+_AROUND_A_BUSY_RUN = 1.1  # In an overload, a run's wait for the interpreter adds so much.
 _LONGEST_IN_A_BACKLOG = 0.02
 _BATCHES_A_BACKLOG = 16
-_RETRY_EVERY = 32
+_RETRY_EVERY, _RETRY_RARELY = 32, 256
 _MOST_STEPS = 24  # Of the rows, in powers of two.
 
 
@@ -56,7 +56,6 @@ class Costs:
         Next to the wait of a long `backlog` of calls, a short batch adds nothing, so any gain pays.
         """
         self._decisions += 1
-        turn = self._decisions % _RETRY_EVERY
         step = rows.bit_length()
         alone = self._per_row.get((key, step, False))
         # Now and then, time a lone call again, or a batch one step larger than seems to pay.
@@ -70,11 +69,13 @@ class Costs:
             if cost is None:
                 return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
             pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows) or (
-                cost <= alone + _AROUND_A_BUSY_RUN_SECONDS / rows
+                cost <= alone * _AROUND_A_BUSY_RUN
                 and cost * larger <= _LONGEST_IN_A_BACKLOG
                 and larger * _BATCHES_A_BACKLOG <= backlog * rows
             )
             if not pays or cost * larger > _LONGEST_JOINED_SECONDS:
-                return larger if turn == 0 else best
+                is_hopeless = cost >= alone and self._decisions > _RETRY_RARELY
+                period = _RETRY_RARELY if is_hopeless else _RETRY_EVERY
+                return best if self._decisions % period else larger
             best = larger
         return best

@@ -66,39 +66,58 @@ def unpadded(payload: bytes) -> bytes:
 
 
 class FrameReader:
-    """Calls `on_frame` with the kind, flags, stream id and payload of each whole frame.
+    """Calls `on_frame` with the kind, flags, stream id and payload of each frame.
 
-    The frames of a large message that arrive together count as one, since each costs a dozen calls.
+    What one read brings of a large message counts as one frame, wherever its own frames start and
+    end, since each costs a dozen calls.
     """
 
     def __init__(self, on_frame: Callable[[int, int, int, bytes], None]) -> None:
         self._on_frame = on_frame
         self._partial = bytearray()
         self._needed = 0
+        self._cut: tuple[int, int, int] | None = None  # The bytes to come, their flags and stream.
 
     def feed(self, data: bytes, until: float) -> bytes:
         """Returns what is left of `data` if that moment passes first."""
         position, total = self._complete(data) if self._partial else 0, len(data)
+        if self._cut is not None and position < total:
+            position = self._read_message(data, position, *self._cut)
         while position < total:
             start = end = position + _HEAD.size
             if start <= total:
                 size_and_kind, flags, stream_id = _HEAD.unpack_from(data, position)
-                end += (size := size_and_kind >> 8)
+                size, kind = size_and_kind >> 8, size_and_kind & 255
                 if size > FRAME_BYTES:
                     raise ProtocolError("a frame is too large", Reason.FRAME_SIZE_ERROR)
-                if end <= total:
-                    if size >= _JOINED_FROM and size_and_kind & 255 == DATA and not flags:
-                        payload, flags, end = _joined(data, start, end, stream_id)
-                    else:
-                        payload = data[start:end]
-                    self._on_frame(size_and_kind & 255, flags, stream_id & LARGEST, payload)
-                    if (position := end) < total and monotonic() > until:
-                        return data[position:]
-                    continue
-            self._partial += data[position:]
-            self._needed = end - position
-            break
+                if size >= _JOINED_FROM and kind == DATA and flags <= END_STREAM:
+                    end = self._read_message(data, start, size, flags, stream_id & LARGEST)
+                elif (end := start + size) <= total:
+                    self._on_frame(kind, flags, stream_id & LARGEST, data[start:end])
+            if end > total:
+                self._partial += data[position:]
+                self._needed = end - position
+                break
+            if (position := end) < total and monotonic() > until:
+                return data[position:]
         return b""
+
+    def _read_message(self, data: bytes, start: int, size: int, flags: int, stream_id: int) -> int:
+        """A payload, and those of its stream that follow it. Returns where they end."""
+        view, total = memoryview(data), len(data)
+        payloads = [view[start : (end := start + size)]]
+        while not flags and (start := end + _HEAD.size) <= total:
+            size_and_kind, next_flags, next_id = _HEAD.unpack_from(data, end)
+            if size_and_kind & 255 != DATA or next_id != stream_id or next_flags > END_STREAM:
+                break
+            if not _JOINED_FROM <= (size := size_and_kind >> 8) <= FRAME_BYTES:
+                break
+            flags = next_flags
+            payloads.append(view[start : (end := start + size)])
+        self._cut = (end - total, flags, stream_id) if end > total else None
+        if payload := b"".join(payloads):
+            self._on_frame(DATA, 0 if self._cut else flags, stream_id, payload)
+        return min(end, total)
 
     def _complete(self, data: bytes) -> int:
         """The head, and then the payload, of a frame that was cut. Returns how much that took."""
@@ -111,18 +130,3 @@ class FrameReader:
                 whole, self._partial = bytes(self._partial), bytearray()
                 self.feed(whole, math.inf)
         return position
-
-
-def _joined(data: bytes, start: int, end: int, stream_id: int) -> tuple[bytes, int, int]:
-    """A payload with those of its stream that follow whole, the last flags, and where they end."""
-    view, flags = memoryview(data), 0
-    payloads = [view[start:end]]
-    while not flags and (start := end + _HEAD.size) <= len(data):
-        size_and_kind, next_flags, next_id = _HEAD.unpack_from(data, end)
-        size = size_and_kind >> 8
-        is_more = (size_and_kind & 255, next_id) == (DATA, stream_id) and next_flags <= END_STREAM
-        if not is_more or not _JOINED_FROM <= size <= min(FRAME_BYTES, len(data) - start):
-            break
-        flags, end = next_flags, start + size
-        payloads.append(view[start:end])
-    return b"".join(payloads), flags, end
