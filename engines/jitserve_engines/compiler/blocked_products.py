@@ -7,15 +7,14 @@ the one for matrices. It edits the graph that onnxruntime has optimised, so no o
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from jitserve_engines.graph.protos import graphs_of
+from jitserve_engines.compiler.blocked_layout import DOMAIN, attributes_of, block_size, names_read
 from jitserve_engines.storage.store import Store
 from jitserve_engines.tensors.contents import bytes_of
 
@@ -24,7 +23,6 @@ NAME = "BlockedProducts"
 SMALLEST_BYTES = 4 << 20
 """With a smaller weight, neither kernel is faster."""
 
-_DOMAIN = "com.microsoft.nchwc"
 _BLOCK = 16
 _PRODUCTS = {("", "Gemm"), ("com.microsoft", "FusedGemm")}
 _PLAIN = {"alpha": 1, "beta": 1, "transA": 0, "activation": b"Relu"}
@@ -36,26 +34,26 @@ def convolve_products(
     """`read` gives an external weight's contents. The new weights go into `store`."""
     graph = model.graph
     weights = {each.name: each for each in graph.initializer}
-    uses = Counter(_names_read(graph))
+    uses = Counter(names_read(graph))
     for place, node in reversed(list(enumerate(graph.node))):
         if (node.domain, node.op_type) not in _PRODUCTS or uses[node.input[1]] != 1:
             continue
         weight = weights.get(node.input[1])
-        if weight is None or not _suits(node, weight, weights) or not _has_wide_blocks():
+        if weight is None or not _suits(node, weight, weights) or block_size() != _BLOCK:
             continue
         matrix = np.frombuffer(read(weight), np.float32).reshape(weight.dims)
-        matrix = matrix if _attributes(node).get("transB") else matrix.T
+        matrix = matrix if attributes_of(node).get("transB") else matrix.T
         _store_in_blocks(weight, matrix, store)
         steps = _as_convolution(node, len(matrix), matrix.shape[1], graph)
         del graph.node[place]
         for step in reversed(steps):
             graph.node.insert(place, step)
-        if all(each.domain != _DOMAIN for each in model.opset_import):
-            model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
+        if all(each.domain != DOMAIN for each in model.opset_import):
+            model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
 
 
 def _suits(node: onnx.NodeProto, weight: TensorProto, weights: dict[str, TensorProto]) -> bool:
-    attributes = _attributes(node)
+    attributes = attributes_of(node)
     if any(attributes.get(name, plain) != plain for name, plain in _PLAIN.items()):
         return False
     if weight.data_type != TensorProto.FLOAT or len(weight.dims) != 2 or not weight.external_data:
@@ -92,8 +90,8 @@ def _as_convolution(
     targets = {as_pixels: [-1, 1, 1, inputs], leading: [-1, 1], as_rows: [-1, outputs]}
     for name, sizes in targets.items():
         graph.initializer.append(numpy_helper.from_array(np.array(sizes, np.int64), name))
-    activation = {key: each for key, each in _attributes(node).items() if key == "activation"}
-    step = functools.partial(helper.make_node, domain=_DOMAIN)
+    activation = {key: each for key, each in attributes_of(node).items() if key == "activation"}
+    step = functools.partial(helper.make_node, domain=DOMAIN)
     return [
         helper.make_node("Reshape", [x, as_pixels], [pixels], pixels),
         helper.make_node("Shape", [x], [shape], shape),
@@ -104,34 +102,3 @@ def _as_convolution(
         step("ReorderOutput", [mixed], [result], result, channels=outputs, channels_last=1),
         helper.make_node("Reshape", [result, as_rows], node.output, as_rows),
     ]
-
-
-@functools.cache
-def _has_wide_blocks() -> bool:
-    """A few channels come out of the conversion as a whole block."""
-    given, made = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy")
-    node = helper.make_node("ReorderInput", ["x"], ["y"], domain=_DOMAIN)
-    opsets = [helper.make_opsetid("", 13), helper.make_opsetid(_DOMAIN, 1)]
-    model = helper.make_model(
-        helper.make_graph([node], "block", given, made), opset_imports=opsets, ir_version=8
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
-        (y,) = session.run(None, {"x": np.zeros((1, 4, 1, 1), np.float32)})
-    except Exception:  # This processor has no such layout. The errors have no common base.
-        return False
-    return bool(y.shape[1] == _BLOCK)
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
-
-
-def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
-    for each in graphs_of(graph):
-        yield from (output.name for output in each.output)
-        yield from (name for node in each.node for name in node.input)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
-from jitserve_engines.compiler import blocked_gates, blocked_products
+from jitserve_engines.compiler import blocked_channels, blocked_gates, blocked_products
 from jitserve_engines.compiler.parking import ParkedTensor
 from jitserve_engines.corrections import (
     accuracy,
@@ -191,9 +191,10 @@ def _optimise(function: CompiledFunction) -> Span | None:
         return onnx.load_model(graph_file, load_external_data=False)
 
     try:
-        model = blocked_gates.optimise_around(function.store.read(function.for_cpu), optimised)
+        read = functools.partial(_contents, weights_file, function.store)
+        graph = blocked_channels.fill_blocks(function.store.read(function.for_cpu), read)
+        model = blocked_gates.optimise_around(graph, optimised)
         if blocked_products.NAME not in function.disabled:
-            read = functools.partial(_contents, weights_file, function.store)
             blocked_products.convolve_products(model, function.store, read)
         _adopt_weights(model.graph, weights_file, function.store)
     except Exception as error:

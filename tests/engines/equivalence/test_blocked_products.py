@@ -6,6 +6,7 @@ import onnx_ir as ir
 import pytest
 
 from jitserve_engines.compiler import blocked_products
+from jitserve_engines.compiler.blocked_layout import block_size
 from jitserve_engines.compiler.compiling import compile_layer
 from jitserve_engines.formats import OnnxFunction, SavedLayer
 from jitserve_engines.runtime.engine import Run
@@ -13,7 +14,7 @@ from tests.engines.equivalence.forms import checked, kernels, model_of, referenc
 from tests.engines.runtime.graphs import random
 from tests.layers import assert_matches
 
-pytestmark = pytest.mark.skipif(not blocked_products._has_wide_blocks(), reason="needs AVX-512")
+pytestmark = pytest.mark.skipif(block_size() != 16, reason="needs AVX-512")
 
 WEIGHTS = {
     "w": random(32, 48),

@@ -426,3 +426,29 @@ def test_random_networks_give_equal_results_after_rewriting():
         for got, want in zip(runner(model)(x), before, strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5 * abs(want).max(), err_msg=body)
     assert removed > 100
+
+
+@pytest.mark.parametrize(
+    ("limits", "product", "moves"),
+    [
+        ('steps, ""', "MatMul(x, matrix)", True),
+        ("steps, yes", "MatMul(x, own)", True),
+        ("steps, yes", "MatMul(h, matrix)", False),
+        ('n, ""', "MatMul(x, matrix)", False),
+        ("steps, no", "MatMul(x, matrix)", False),
+    ],
+)
+def test_a_product_that_no_step_changes_leaves_a_loop_that_surely_runs(limits, product, moves):
+    body = f"""y = Loop({limits}, x) <body = b (int64 i, bool go, float[N, 4] h)
+        => (bool on, float[N, 4] next) {{ on = Identity(go)  p = {product}  next = Add(h, p) }}>"""
+    model = parse("float[N, 4] x, int64 n", body, matrix=normal(4, 4), steps=3, yes=True, no=False)
+    own = ir.val("own", const_value=ir.tensor(normal(4, 4), name="own"))
+    inner = model.graph[0].attributes["body"].as_graph()
+    if "own" in product:
+        inner.register_initializer(own)
+        inner[1].replace_input_with(1, own)
+    inputs = normal(2, 4), np.array(2)
+    expected = runner(model)(*inputs)
+    rewrite(model)
+    assert op_types(model) == ("MatMul Loop" if moves else "Loop")
+    np.testing.assert_array_equal(runner(model)(*inputs), expected)

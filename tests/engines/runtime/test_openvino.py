@@ -160,6 +160,18 @@ def test_nan_and_infinity_that_arise_inside_are_left_to_onnxruntime(source, read
     assert own_answer(engine, x) is None
 
 
+@pytest.mark.parametrize("step", ["GlobalAveragePool(c)", "DepthToSpace<blocksize = 2>(c)"])
+@pytest.mark.parametrize("source", ["Sqrt(x)", "Mul(x4, x4)"])
+def test_they_are_also_found_across_a_pool_or_a_shuffle(step, source, without_trial):
+    text = f"""(float[1, 4, 3, 3] x) => (float[1, a, b, c] y) {{
+        x2 = Mul(x, x) x4 = Mul(x2, x2) t = {source} c = Conv(t, w) s = {step} y = Sigmoid(s)
+    }}"""
+    engine, x = engine_for(text, "openvino", w=random(4, 4, 1, 1)), abs(random(1, 4, 3, 3))
+    assert own_answer(engine, x) is not None
+    x[0, 1, 2, 2] = -1e6
+    assert own_answer(engine, x) is None
+
+
 def test_masks_of_minus_infinity_stay_on_openvino_unless_they_cover_a_row():
     text = (
         "(float[n, 8] x, bool[n, 8] m) => (float[n, 8] y) { s = Where(m, x, low) y = Softmax(s) }"

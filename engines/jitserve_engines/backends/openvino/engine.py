@@ -192,7 +192,9 @@ class _Requests:
         except IndexError:
             request = self._model.create_infer_request()
         try:
-            request.start_async([inputs[position] for position in self._positions])
+            for index, position in enumerate(self._positions):
+                _fill(request.get_input_tensor(index), inputs[position])
+            request.start_async()
             run.on_cancel(request.cancel)
             request.wait()
             self.scratch.stop(started, lambda: self._most_bytes)
@@ -211,6 +213,12 @@ class _Requests:
             self._model.release_memory()
             self._most_bytes = self._least_bytes = 0
             self.scratch.settle(0)
+
+
+def _fill(tensor: Any, array: Array) -> None:
+    """Left to copy its inputs itself, OpenVINO's wrapper takes 0.1 ms more."""
+    tensor.shape = array.shape
+    tensor.data[...] = array
 
 
 def _is_usable(output: Array) -> bool:

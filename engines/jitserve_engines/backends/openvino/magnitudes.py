@@ -30,8 +30,8 @@ _ADDING_OR_COPYING = _ops("""
     Where
 """)
 _NOT_GROWING = _ops("""
-    Abs AveragePool Ceil Clip Floor Gelu GlobalAveragePool GlobalMaxPool HardSwish Max MaxPool Min
-    ReduceMax ReduceMean ReduceMin Relu Round TopK
+    Abs AveragePool Ceil Clip Floor Gelu GlobalMaxPool HardSwish Max MaxPool Min ReduceMax
+    ReduceMean ReduceMin Relu Round TopK
 """)
 _WITHIN_ONE = _ops("Cos Erf HardSigmoid Hardmax Sigmoid Sign Sin Softmax Softsign Tanh")
 _SQUARING = _ops("""
@@ -101,6 +101,11 @@ def _watch_earlier(
     A look at the result would part the layer from its activation, and a classifier's is large.
     """
     layer, bias = value.producer(), 0.0
+    if layer is not None and layer.op_type == "DepthToSpace" and layer.inputs[0] is not None:
+        # OpenVINO moves an activation before it, where the channels fill its vectors.
+        yield from _watch_earlier(layer.inputs[0], bounds, limit)
+        bounds.set(value, bounds.of(layer.inputs[0]))
+        return
     if layer is not None and layer.op_type == "Add" and (product := layer.inputs[0]) is not None:
         bias, layer = bounds.of(layer.inputs[1]), product.producer()
     if layer is None or layer.op_type not in _LAYERS or (source := layer.inputs[0]) is None:
@@ -120,6 +125,8 @@ def _passed_on(node: ir.Node, bound_of: Callable[[ir.Value | None], float]) -> f
     if op in _ADDING_OR_COPYING:
         operands = node.inputs if op == "Cast" else _float_operands(node)
         return sum(map(bound_of, operands))
+    if op == "GlobalAveragePool":  # Its result is far quicker to look at.
+        return bound if (bound := bound_of(node.inputs[0])) <= _SUMMABLE else math.inf
     if op == "ConstantOfShape":
         filler = node.attributes.get_tensor("value")
         return 0.0 if filler is None else abs(float(filler.numpy().item()))

@@ -88,6 +88,19 @@ class Editor:
         _remove_if_unused(old)
         self.replacements += 1
 
+    def move_before(self, node: ir.Node, owner: ir.Node) -> None:
+        """Take `node` out of a subgraph of `owner`, with the initializers that it has there."""
+        inner, outer = node.graph, owner.graph
+        assert inner is not None and outer is not None
+        for weight in [x for x in node.inputs if x is not None and x.graph is inner]:
+            del inner.initializers[str(weight.name)]
+            weight.name = next(self._names)
+            outer.register_initializer(weight)
+        inner.remove(node)
+        node.name, node.outputs[0].name = f"{node.op_type} {next(self._names)}", next(self._names)
+        outer.insert_before(owner, node)
+        self.replacements += 1
+
     def discard(self) -> None:
         """Forget a replacement that was begun."""
         for node in self._nodes:

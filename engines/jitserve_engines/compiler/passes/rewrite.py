@@ -15,6 +15,7 @@ from jitserve_engines.compiler.passes.rewrites.hard_swish import fuse_hard_swish
 from jitserve_engines.compiler.passes.rewrites.input_scales import fold_input_scale
 from jitserve_engines.compiler.passes.rewrites.layer_norm import fuse_layer_norm
 from jitserve_engines.compiler.passes.rewrites.leftover_scales import merge_leftover_scale
+from jitserve_engines.compiler.passes.rewrites.loop_invariants import hoist_products
 from jitserve_engines.compiler.passes.rewrites.no_ops import drop_no_op
 from jitserve_engines.compiler.passes.rewrites.output_scales import fold_output_scale
 from jitserve_engines.compiler.passes.rewrites.pointwise import merge_pointwise
@@ -24,7 +25,7 @@ from jitserve_engines.compiler.passes.rewrites.size_defaults import drop_size_de
 from jitserve_engines.compiler.passes.rewrites.transposed_pairs import merge_transposed_pair
 from jitserve_engines.compiler.passes.rewrites.upsampled_inputs import convolve_before_enlarging
 from jitserve_engines.compiler.passes.rewrites.wide_biases import fold_wide_bias
-from jitserve_engines.graph.reading import all_nodes, is_guard, is_used
+from jitserve_engines.graph.reading import all_nodes, is_guard, is_used, kind_of
 
 Rewrite: TypeAlias = Callable[[Editor, ir.Node], None]
 """Looks at one node, and either replaces a value near it or does nothing."""
@@ -50,6 +51,7 @@ REWRITES: Sequence[Rewrite] = (
     merge_leftover_scale,
     merge_residual_gate,
     fold_wide_bias,
+    hoist_products,
 )
 
 
@@ -89,5 +91,6 @@ def _try(each: Rewrite, editor: Editor, node: ir.Node) -> None:
 
 
 def _is_free(node: ir.Node) -> bool:
-    """Whether it is no guard, and has one result, which is used."""
-    return len(node.outputs) == 1 and is_used(node.outputs[0]) and not is_guard(node)
+    """Whether it is no guard, and is a loop or has one result, which is used."""
+    has_one_result = len(node.outputs) == 1 and is_used(node.outputs[0])
+    return (has_one_result or kind_of(node) == "Loop") and not is_guard(node)
