@@ -1,5 +1,6 @@
 """Short forms of what benchmarks/memory.py measures."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ from tests.layers import assert_matches
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
+M_MMAP_THRESHOLD = -3
 HEAVY = {
     "MatMul": ("(float[n, 2048] x) => (float[n, 2048] y) { h = MatMul(x, w)", (2048, 2048)),
     "Conv": (
@@ -37,7 +39,19 @@ def proportional_bytes():
     """PSS without the libraries, whose share changes as other processes come and go."""
     mappings = Path("/proc/self/smaps").read_text()
     stores = re.findall(r"\.store\n.*?\nPss: +(\d+)", mappings, re.DOTALL)
-    return private_bytes() + (sum(map(int, stores)) << 10)
+    private = emulated_private_bytes(mappings) if "qemu" in mappings else private_bytes()
+    return private + (sum(map(int, stores)) << 10)
+
+
+def emulated_private_bytes(mappings):
+    """qemu's own heap and translated code are in `smaps`, but it leaves them out of `maps`."""
+    ours = re.findall(r"^(\w+)-(\w+)", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    sizes = re.findall(r"^(\w+)-(\w+) .*?^Anonymous: +(\d+)", mappings, re.MULTILINE | re.DOTALL)
+    return sum(
+        int(size) << 10
+        for start, end, size in sizes
+        if any(int(start, 16) < int(b, 16) and int(a, 16) < int(end, 16) for a, b in ours)
+    )
 
 
 def in_a_fresh_process(check, *arguments):
@@ -57,14 +71,17 @@ def use(layer):
     "op", [pytest.param(op, marks=[pytest.mark.slow] * (op != "MatMul")) for op in HEAVY]
 )
 def test_functions_and_clones_hold_one_copy_of_the_weights(tmp_path, cache, op):
-    in_a_fresh_process(assert_one_copy_of_the_weights, tmp_path, op)
-
-
-def assert_one_copy_of_the_weights(tmp_path, op):
     start, shape = HEAVY[op]
     weights = random(*shape)
     for stem, activation in {"m": "Abs", "m.b": "Neg", "m.c": "Sin"}.items():
         save(tmp_path / f"{stem}.onnx", f"{start} y = {activation}(h) }}", w=weights)
+    # They are saved here, or memory that saving had freed there could hide a second copy.
+    in_a_fresh_process(assert_one_copy_of_the_weights, tmp_path, weights.nbytes)
+
+
+def assert_one_copy_of_the_weights(tmp_path, nbytes):
+    if "qemu" in Path("/proc/self/smaps").read_text():  # It gives back only what is unmapped.
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 64 << 10)
     use(load(save(tmp_path / "idle" / "m.onnx", LINEAR, w=random(64, 64))))  # Pages in libraries.
     gc.collect()
     release_heap()
@@ -72,11 +89,11 @@ def assert_one_copy_of_the_weights(tmp_path, op):
     layer = load(tmp_path)
     use(layer)
     loaded = proportional_bytes()
-    assert 0.5 * weights.nbytes < loaded - before < 1.5 * weights.nbytes
+    assert 0.5 * nbytes < loaded - before < 1.5 * nbytes
     clones = [layer.clone() for _ in range(7)]
     for clone in clones:
         use(clone)
-    assert proportional_bytes() - loaded < 0.1 * weights.nbytes
+    assert proportional_bytes() - loaded < 0.1 * nbytes
 
 
 @pytest.mark.parametrize(
