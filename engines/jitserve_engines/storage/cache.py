@@ -12,7 +12,7 @@ import platform
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,9 +39,7 @@ def key(*content: object) -> str:
 
 def find(key: str) -> Store | None:
     folder = cache_folder()
-    for path in _entries(folder) if folder else ():
-        if not path.name.startswith(f"{key}-"):
-            continue
+    for path in map(Path, _entries(folder, _ENTRY, f"{key}-")) if folder else ():
         try:
             store = Store.open(path)
         except OSError:
@@ -112,27 +110,33 @@ def evict(folder: Path) -> None:
     megabytes = os.environ.get("JITSERVE_CACHE_MB", "")
     room = (int(megabytes) if megabytes.isdecimal() else _DEFAULT_MEGABYTES) << 20
     entries = []
-    for path in _entries(folder):
+    for path in _entries(folder, _ENTRY):
         with contextlib.suppress(OSError):
-            status = path.stat()
+            status = os.stat(path)  # noqa: PTH116
             entries.append((time.time() - status.st_mtime, status.st_size, path))
     for rank, (unused, size, path) in enumerate(sorted(entries)):
         with contextlib.suppress(OSError):
             surplus = size > room or rank >= _MOST_ENTRIES or unused > _LONGEST_UNUSED_SECONDS
-            if surplus and not folders.is_held(path):
-                path.unlink()
+            if surplus and not folders.is_held(Path(path)):
+                Path(path).unlink()
             else:
                 room -= size
-    for path in _entries(folder, _LOCK):  # A killed process leaves its lock's file behind.
+    for path in map(Path, _entries(folder, _LOCK)):  # A killed process leaves its lock behind.
         with contextlib.suppress(OSError):
             if not folders.is_held(path):
                 path.unlink()
 
 
-def _entries(folder: Path, names: re.Pattern[str] = _ENTRY) -> Iterator[Path]:
-    """Only our own files: the user may have chosen a folder that holds others."""
-    with contextlib.suppress(OSError):
-        yield from [path for path in folder.iterdir() if names.fullmatch(path.name)]
+def _entries(folder: Path, names: re.Pattern[str], start: str = "") -> list[str]:
+    """Only our own files: the user may have chosen a folder that holds others.
+
+    They are strings, since a `Path` for each of a thousand would cost more than a small compile.
+    """
+    try:
+        present = os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return []
+    return [f"{folder}/{n}" for n in present if n.startswith(start) and names.fullmatch(n)]
 
 
 @functools.cache

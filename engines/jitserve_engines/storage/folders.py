@@ -77,7 +77,7 @@ def is_held(path: Path) -> bool:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for path in parent.glob(f"{_PREFIX}*"):
+    for path in [parent / name for name in os.listdir(parent) if name.startswith(_PREFIX)]:  # noqa: PTH208
         with contextlib.suppress(OSError):
             if time.time() - path.lstat().st_mtime > _GRACE_SECONDS and not is_held(path):
                 shutil.rmtree(path)
