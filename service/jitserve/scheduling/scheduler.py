@@ -51,6 +51,7 @@ class Scheduler:
         self._waiting: dict[Lane, None] = {}  # In the order of their turns.
         self._most_outputs = memory.budget.limit // 8  # Or they leave no room to encode them.
         self._planned = False
+        self._has_arrivals = False  # Since the last dispatch.
         self._timer: asyncio.TimerHandle | None = None
         self._quiet_from = 0.0
         self._undelivered: list[Batch] = []  # Only within `_dispatch`.
@@ -59,7 +60,7 @@ class Scheduler:
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
-        if self._planned:  # A burst within one turn of the loop is no overload.
+        if self._has_arrivals:  # A burst within one turn of the loop is no overload.
             self._dispatch()
         lane.queue.check_room(nbytes)
 
@@ -80,7 +81,7 @@ class Scheduler:
             self._polling.note_call(now)
         if now <= self._quiet_from or not self._run_unqueued(lane, call):
             queue.add(call)
-            self._waiting[lane] = None
+            self._waiting[lane], self._has_arrivals = None, True
             if now > self._quiet_from:
                 self._dispatch()
         if not self._planned:  # Also after a start, so that another call in this turn is noticed.
@@ -117,6 +118,7 @@ class Scheduler:
             self._polling.note_idle(now)
 
     def _dispatch(self) -> None:
+        self._has_arrivals = False
         self._start_in_turns()
         while self._undelivered:
             self._deliver(self._undelivered.pop(0))

@@ -16,8 +16,10 @@ from jitserve.transports.http.direct_reading import BodyTaker, DirectReader, Hea
 from jitserve.transports.http.exchange import Respond
 from jitserve.transports.http.open_body import OpenBody
 from jitserve.transports.http.parsing import Message, Parser, header_lines
+from jitserve.transports.http.refusals import Refusals
 
 _ONE_WRITE_BYTES = 64 << 10
+_OVERLOADED = 503
 # Behind a request that is being answered, reading goes on so far, to see if the caller leaves.
 _MOST_WAITING = 16
 _MOST_WAITING_BYTES = 128 << 10
@@ -41,6 +43,7 @@ class Server(Protocol):
     idle_timeout: float
     connections: "set[Connection]"
     unread: UnreadReplies
+    refusals: Refusals
 
     @property
     def keeps_alive(self) -> bool:
@@ -170,8 +173,8 @@ class Connection(asyncio.Protocol):
         if reply.open_body is not None:
             self._open(reply, reply.open_body, request_id)
             return
-        self._handler, self._is_answered = None, True
         if self._transport.is_closing():
+            self._handler = None
             return
         message, body = self._messages[0], reply.body
         # A client that waits for "100 Continue" may now send its body or not.
@@ -185,10 +188,14 @@ class Connection(asyncio.Protocol):
         )
         if message.method == b"HEAD":
             self._transport.write(head)
+        elif reply.status == _OVERLOADED and message.is_complete:
+            self._server.refusals.add(self._transport, head + body, self._end_reply)
+            return
         elif len(body) <= _ONE_WRITE_BYTES:
             self._transport.write(head + body)
         else:
             self._transport.writelines((head, body))
+        self._handler, self._is_answered = None, True
         self._free_since = time.monotonic()
         self._leave(message)
 
@@ -202,9 +209,10 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(b"%bx-request-id: %b\r\n\r\n" % (head, request_id.encode()))
         self._open_body = body
-        body.open(self._transport, is_chunked, lambda: self._may_write, self._end_open_body)
+        body.open(self._transport, is_chunked, lambda: self._may_write, self._end_reply)
 
-    def _end_open_body(self) -> None:
+    def _end_reply(self) -> None:
+        """For one that was not written at once."""
         self._handler = self._open_body = None
         if not self._transport.is_closing():
             message = self._messages[0]

@@ -19,6 +19,7 @@ from jitserve.transports.http.cors import Cors
 from jitserve.transports.http.exchange import Exchange, Respond
 from jitserve.transports.http.inference_routes import path_text, route_of, split_url
 from jitserve.transports.http.parsing import Message
+from jitserve.transports.http.refusals import Refusals
 from jitserve.transports.http.routes.console import is_console
 from jitserve.transports.http.statuses import error_reply, message_reply
 from jitserve.transports.offload import Offload
@@ -33,6 +34,7 @@ class HttpTransport:
         settings = dispatcher.settings
         self.idle_timeout = settings.idle_timeout
         self.unread = dispatcher.memory.unread
+        self.refusals = Refusals()
         self._dispatcher = dispatcher
         self._offload = Offload(cores, settings.max_body, settings.scratch_idle)
         dispatcher.memory.on_shortage.append(self._offload.give_back)
