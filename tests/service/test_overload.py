@@ -68,7 +68,8 @@ def test_overload_is_shed_and_work_whose_caller_left_never_starts(server):
     assert server.post(ADD, {"inputs": [[1]]}).json() == {"outputs": [[2]]}
     assert server.get("/v2/health/ready").status_code == 200
     both = request(COUNT, {"inputs": 1}) + request(ADD, {"inputs": [[1]]})
-    replies = read_to_end(send(server, both * 2 + request(COUNT, {}, "Connection: close")))
+    last = request(COUNT, {"inputs": 1}, "Connection: close")
+    replies = read_to_end(send(server, both * 2 + last))
     assert re.findall(r"HTTP/1.1 (\d+)", replies) == ["503", "200", "503", "200", "503"]
     for waiting in (1, 0):
         callers.pop().close()
