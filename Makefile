@@ -10,6 +10,7 @@ GPU := .cache/gpu
 GPU_WHEEL := .cache/gpu-wheel
 GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
 ARM := .cache/arm
+ARM_TESTS := tests/engines tests/op_cases tests/test_readme.py tests/service/test_compiled.py
 UV := .cache/uv/bin/uv
 # The newest that onnxruntime has wheels for.
 NEWEST_PYTHON ?= python3.14
@@ -98,10 +99,10 @@ image-check: $(VENV)/.dev ## Build the image with buildah and run it; needs root
 
 .PHONY: arm-test gpu-wheel-test gpu-check lowest-versions newest-python
 
-arm-test: $(VENV)/.dev $(ARM)/.ready ## Run the engine tests and op cases on aarch64, under qemu
+arm-test: $(VENV)/.dev $(ARM)/.ready ## Run the engine tests, op cases and a server on aarch64, under qemu
 	$(BIN)/python -m tests.published >/dev/null
-	PYTHONPATH=$(CURDIR)/service:$(CURDIR)/engines $(ARM)/root/usr/bin/python -m pytest -q \
-		-m 'not slow' $(or $(ARGS),tests/engines tests/op_cases)
+	PYTHONPATH=$(CURDIR)/service:$(CURDIR)/engines TEST_PATIENCE=3000 JITSERVE_TIMEOUT=3000 \
+		$(ARM)/root/usr/bin/python -m pytest -q $(or $(ARGS),$(ARM_TESTS))
 
 gpu-wheel-test: $(GPU_WHEEL)/.ready ## Run the engine tests under onnxruntime-gpu; needs no GPU
 	$(GPU_WHEEL)/bin/python -c "import onnxruntime; assert onnxruntime.get_device() == 'GPU'"

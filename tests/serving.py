@@ -14,7 +14,7 @@ import httpx
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-PATIENCE = 90
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 """Seconds after which a wait counts as a hang. No test asserts that something is quick."""
 
 

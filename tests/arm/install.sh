@@ -30,7 +30,7 @@ version=$(readlink "$root/usr/bin/python3" | sed s/python//)
 "$host_python" -m pip install --quiet --disable-pip-version-check --upgrade -c constraints.txt \
     --target "$root/usr/lib/python3/dist-packages" --python-version "$version" --only-binary :all: \
     --platform manylinux2014_aarch64 $(seq -f '--platform manylinux_2_%g_aarch64' 24 36) \
-    '.[grpc,openvino,text,vision]' pytest hypothesis
+    '.[embeddings,grpc,openvino,vision]' pytest hypothesis
 # That copy has this machine's C modules. The tests import the clone.
 rm -r "$root"/usr/lib/python3/dist-packages/jitserve*
 
