@@ -108,7 +108,10 @@ class Server:
 
     def metric(self, name, **labels):
         """The sum of the samples with that name and those labels."""
-        families = text_string_to_metric_families(self.get("/metrics").text)
+        lines = self.get("/metrics").text.splitlines(keepends=True)
+        # Parsing all of them would take tenths of a second.
+        wanted = (line for line in lines if line.startswith((f"{name}{{", f"{name} ")))
+        families = text_string_to_metric_families("".join(wanted))
         samples = [sample for family in families for sample in family.samples]
         return sum(
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()

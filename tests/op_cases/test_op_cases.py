@@ -8,7 +8,8 @@ import pytest
 
 from jitserve_engines.compiler.lowering.ops import all_rules
 from jitserve_engines.errors import InputError, UnsupportedError
-from jitserve_engines.formats import find_layer, read_layer
+from jitserve_engines.formats import find_layer
+from jitserve_engines.formats.programs import read_program
 from jitserve_engines.loading import load
 from tests.layers import assert_matches, cases, manifest, numbered
 from tests.op_cases.store import STORED, read_archive, unpack
@@ -66,7 +67,7 @@ def test_every_lowered_op_has_a_case(tmp_path):
     covered = set()
     for n, files in enumerate(CASES.values()):
         (folder := tmp_path / str(n)).mkdir()
-        if not manifest(unpack(files, folder))["refused"]:
-            program = read_layer(find_layer(folder)).functions["forward"].program
-            covered.update(op_names(program.body))
+        unpack({name: data for name, data in files.items() if not name.endswith(".npz")}, folder)
+        if not manifest(folder)["refused"]:
+            covered.update(op_names(read_program(find_layer(folder).programs["forward"]).body))
     assert sorted(all_rules().keys() - covered) == []
