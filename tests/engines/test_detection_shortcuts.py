@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jitserve_engines.compiler.compiling import compile_model
-from jitserve_engines.compiler.lowering.ops.nms import matrix_nms
+from jitserve_engines.compiler.lowering.ops.nms import matrix_nms, multiclass_nms3
 from jitserve_engines.compiler.lowering.ops.pooling import pool
 from jitserve_engines.compiler.passes.traits import analyse
 from jitserve_engines.graph import GraphBuilder
@@ -91,3 +91,44 @@ def test_any_numbers_of_images_classes_and_boxes_are_taken(images, classes, coun
     scores[:, -1, -1:] = 0.9
     (counts,) = compile_model(g.model()).run([np.ones((images, count, 4), "float32"), scores])
     assert counts.tolist() == [min(count, 1)] * images
+
+
+@pytest.fixture(scope="module", params=["matrix", "multiclass"])
+def keeping(request):
+    """Engines that keep an image's 5 best, and all."""
+
+    def engine(keep):
+        g = GraphBuilder()
+        given = g.input("boxes", "float32", (-1, -1, 4)), g.input("scores", "float32", (-1, 3, -1))
+        settings = {"score_threshold": 0.1, "nms_top_k": 150, "background_label": -1}
+        if request.param == "matrix":
+            found = matrix_nms(g, *given, keep_top_k=keep, **settings)
+        else:
+            found = multiclass_nms3(g, *given, declared=[None], keep_top_k=keep, **settings)
+        g.output("found", found[0])
+        g.output("counts", found[2])
+        return compile_model(g.model())
+
+    return engine(5), engine(-1)
+
+
+@pytest.mark.parametrize("images", [1, 2])
+@pytest.mark.parametrize("kind", ["apart", "best_are_one_object", "ties", "faint_image", "nan"])
+def test_trying_the_best_boxes_first_finds_the_best_of_all(keeping, images, kind):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 200, (images, 200, 2))
+    boxes = np.concatenate([corners, corners + 20], axis=2).astype("float32")
+    scores = random.uniform(0, 0.8, (images, 3, 200)).astype("float32")
+    if kind == "best_are_one_object":
+        boxes[:, :60], scores[:, 1, :60] = boxes[:, :1], random.uniform(0.9, 1, 60)
+    elif kind == "ties":
+        scores = scores.round(1)
+    elif kind == "faint_image":
+        scores[-1] /= 2
+    elif kind == "nan":
+        scores[:, 0, ::3] = np.nan
+    (few, counts), (every, totals) = (engine.run([boxes, scores]) for engine in keeping)
+    assert counts.tolist() == [5] * images
+    for got, found in zip(np.split(few, images), np.split(every, totals[:-1]), strict=True):
+        best = np.sort(np.argsort(-found[:, 1], kind="stable")[:5])
+        np.testing.assert_allclose(got, found[best], rtol=1e-6)

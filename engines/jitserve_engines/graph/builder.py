@@ -145,7 +145,7 @@ class GraphBuilder(NodeBuilder):
             going = arguments[1] if condition is None else self.scalar(results.pop(0))
             return [going, *results]
 
-        types = [ResultType.of(tensor) for tensor in carried]
+        types = [_growing(ResultType.of(tensor)) for tensor in carried]
         while True:
             graph, (_, *after) = self._block([_STEP, _FLAG, *types], step)
             if (looser := _common_types("Loop", types, after[: len(types)])) == types:
@@ -199,6 +199,11 @@ class GraphBuilder(NodeBuilder):
 
 def _as_size(count: Any) -> int | Tensor:
     return count if isinstance(count, Tensor) else int(count)
+
+
+def _growing(kind: ResultType) -> ResultType:
+    """What starts empty will grow. Finding that out would double the work at each nested loop."""
+    return kind._replace(shape=kind.shape and tuple(size or DYNAMIC for size in kind.shape))
 
 
 def _common_types(

@@ -31,7 +31,7 @@ def _guard_division(node: ir.Node, editor: Editor) -> None:
     dtype = _element_type(node)
     assert dividend is not None and divisor is not None and dtype is not None
     known = constant_of(divisor)
-    if known is not None and not (known == -1).any():
+    if (known is not None and not (known == -1).any()) or _is_never_negative(divisor):
         return
     is_minus_one = editor.op("Equal", [divisor, editor.constant(-1, dtype)])
     as_number = editor.op("Cast", [is_minus_one], to=dtype)
@@ -40,3 +40,17 @@ def _guard_division(node: ir.Node, editor: Editor) -> None:
     node.replace_input_with(0, editor.op("Mul", [dividend, sign]))
     node.replace_input_with(1, editor.op("Mul", [divisor, sign]))
     editor.insert_before(node)
+
+
+def _is_never_negative(value: ir.Value | None, depth: int = 4) -> bool:
+    if (known := constant_of(value)) is not None:
+        return bool((known >= 0).all())
+    if value is None or (node := value.producer()) is None or not depth:
+        return False
+    kind = kind_of(node)
+    if kind == "Max":
+        return any(_is_never_negative(each, depth - 1) for each in node.inputs)
+    sources = {"Gather": node.inputs[:1], "Where": node.inputs[1:]}.get(kind)
+    if sources:
+        return all(_is_never_negative(each, depth - 1) for each in sources)
+    return kind in ("Shape", "Size")

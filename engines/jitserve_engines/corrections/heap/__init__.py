@@ -9,17 +9,21 @@ from jitserve_engines.corrections.editor import Editor, inferred_types
 from jitserve_engines.corrections.guards.facts import Operands
 from jitserve_engines.corrections.heap import kernels, strings
 from jitserve_engines.corrections.heap.amounts import Amount, Amounts
+from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.graph.reading import all_nodes, kind_of, opset_of, stored_tensor
 from jitserve_engines.runtime import heap
 from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 
 _OF_GUARDS = ("jitserve.guard.", "jitserve.needs.")  # They look for faults, and so find nothing.
+_IN_PARTS = ("matrix_nms", "multiclass_nms")
 _OLDEST_OPSET = 8  # With Expand.
 
 
 def limit(model: ir.Model) -> bool:
     """Change `model` in place. False if no op needs it."""
-    nodes = [node for node in all_nodes(model.graph) if _is_run_by_calls(node)]
+    nodes = [
+        node for node in all_nodes(model.graph) if _is_run_by_calls(node) and not _is_covered(node)
+    ]
     has_strings = strings.may_have_any(model.graph, nodes)
     if opset_of(model) < _OLDEST_OPSET or not (has_strings or any(map(kernels.may_need, nodes))):
         return False
@@ -45,6 +49,13 @@ def limit(model: ir.Model) -> bool:
 def _is_run_by_calls(node: ir.Node) -> bool:
     is_varying = any(value and stored_tensor(value) is None for value in node.inputs)
     return is_varying and not (node.name or "").startswith(_OF_GUARDS)
+
+
+def _is_covered(node: ir.Node) -> bool:
+    """These take their scores a part at a time, and hold several tensors for each index that one
+    of their kernels lists. So the lists stay within about `COVERED_SHARE`."""
+    origin = node.metadata_props.get(ORIGIN, "")
+    return origin.startswith(_IN_PARTS) and node.op_type != "NonMaxSuppression"
 
 
 def _check(node: ir.Node, need: Amount, amounts: Amounts) -> None:

@@ -22,7 +22,9 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 
 _SCORES_AT_ONCE = 1 << 17
 _PARTS_OF_MANY_SCORES = 16
-_FEW_BOXES_ARE_ONE_IN = 8
+_FEW_BOXES_ARE_ONE_IN, _VERY_FEW_BOXES_ARE_ONE_IN = 8, 32
+_TRIED_FOR_EACH = 3
+"""Boxes in the first try, for each detection that is wanted."""
 
 Rescoring: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """Given boxes and scores as [groups, candidates], best first and padded with scores of -inf, it
@@ -40,6 +42,17 @@ class Detections(NamedTuple):
 
     def at(self, g: GraphBuilder, positions: Tensor) -> "Detections":
         return Detections(*(g.op("Gather", column, positions) for column in self))
+
+
+class _Peaks(NamedTuple):
+    of_box: Tensor
+    has_nan: Tensor
+    """For each group. A NaN could hide a score from ReduceMax."""
+
+    @classmethod
+    def of(cls, g: GraphBuilder, scores: Tensor) -> "_Peaks":
+        sums = g.op("ReduceSum", scores, [1], keepdims=0)
+        return cls(_column_maxima(g, scores), g.op("IsNaN", sums))
 
 
 class Candidates:
@@ -61,11 +74,40 @@ class Candidates:
         self.images, self.classes, self._width = (g.size(scores, axis) for axis in range(3))
         self._scores = g.reshape(scores, [self.images * self.classes, self._width])
 
-    def detect(self, floor: float, limit: int, background: int, rescore: Rescoring) -> Detections:
-        """What `rescore` keeps of each group's `limit` best above `floor`, in order of group."""
+    def detect(
+        self, floor: float, limit: int, background: int, rescore: Rescoring, wanted: int
+    ) -> Detections:
+        """What `rescore` keeps of each group's `limit` best above `floor`, in order of group.
+
+        It may leave out all but an image's `wanted` best, unless that is negative. No box is
+        changed by worse ones, so a first try takes only the best boxes, and usually finds enough.
+        """
         g = self._g
         threshold = g.cast(g.constant(floor, "float32"), self._scores.dtype)
-        promising, chosen = self._promising(threshold, background)
+        peaks = _Peaks.of(g, self._scores)
+        if wanted <= 0 or floor < 0 or background >= 0:  # A background is most boxes' peak.
+            return self._listed(*self._above(threshold, peaks, limit, background, rescore))
+
+        def attempt(_: Tensor, bar: Tensor, *__: Tensor) -> list[Tensor]:
+            groups, scores, rows = self._above(bar, peaks, limit, background, rescore)
+            sure = g.op("Compress", groups, scores > bar, axis=0) / self.classes
+            lacking = count(g, count_by_image(g, sure, self.images) < wanted)
+            return [(bar > threshold) & (lacking > 0), threshold, groups, scores, rows]
+
+        first = _bar_for(g, peaks.of_box, threshold, self.images * (wanted * _TRIED_FOR_EACH))
+        nothing = [g.constant([], dtype) for dtype in ("int64", self._scores.dtype, "int64")]
+        return self._listed(*g.loop(2, [first, *nothing], attempt, g.constant(True))[1:])
+
+    def _listed(self, groups: Tensor, scores: Tensor, rows: Tensor) -> Detections:
+        labels = self._g.op("Mod", groups, self.classes)
+        return Detections(groups / self.classes, labels, scores, rows)
+
+    def _above(
+        self, threshold: Tensor, peaks: _Peaks, limit: int, background: int, rescore: Rescoring
+    ) -> list[Tensor]:
+        """The groups, scores and rows of the detections."""
+        g = self._g
+        promising, chosen = self._promising(threshold, peaks, background)
 
         def among(groups: Tensor) -> list[Tensor]:
             top, places = _best_above(g, self._scores_at(groups, chosen), threshold, limit)
@@ -82,24 +124,31 @@ class Candidates:
         at_once = g.op("Max", g.op("Size", self._scores) / _PARTS_OF_MANY_SCORES, _SCORES_AT_ONCE)
         part = g.op("Max", at_once / g.op("Max", g.size(chosen, 0), 1), 1)
         dtypes = "int64", self._scores.dtype, "int64"
-        groups, scores, rows = in_parts(g, promising, part, dtypes, among)
-        return Detections(groups / self.classes, g.op("Mod", groups, self.classes), scores, rows)
+        return in_parts(g, promising, part, dtypes, among)
 
-    def _promising(self, threshold: Tensor, background: int) -> tuple[Tensor, Tensor]:
+    def _promising(
+        self, threshold: Tensor, peaks: _Peaks, background: int
+    ) -> tuple[Tensor, Tensor]:
         """The groups and the boxes that may have a score that passes.
 
-        A NaN could hide one from ReduceMax. If the boxes are many, it is quicker to take all.
+        If the boxes are many, it is quicker to take all. If very few, to take all groups.
         """
         g = self._g
-        of_box = _column_maxima(g, self._scores)
-        of_group = g.op("ReduceMax", self._scores, [1], keepdims=0)
-        has_nan = g.op("IsNaN", g.op("ReduceSum", self._scores, [1], keepdims=0))
-        labels = g.op("Mod", g.arange(g.size(of_group, 0)), g.op("Max", self.classes, 1))
-        groups = ((of_group > threshold) | has_nan) & ~g.op("Equal", labels, background)
-        boxes = of_box > threshold
-        takes_all = (count(g, boxes) * _FEW_BOXES_ARE_ONE_IN > self._width) | (
-            count(g, has_nan) > 0
-        )
+        boxes = peaks.of_box > threshold
+        passing = g.op("Where", count(g, peaks.has_nan) > 0, self._width, count(g, boxes))
+
+        def by_their_peaks() -> list[Tensor]:
+            return [(g.op("ReduceMax", self._scores, [1], keepdims=0) > threshold) | peaks.has_nan]
+
+        def all_or_none() -> list[Tensor]:
+            return [g.op("Expand", passing > 0, g.shape(peaks.has_nan))]
+
+        are_several = passing * _VERY_FEW_BOXES_ARE_ONE_IN > self._width
+        groups = g.if_(are_several, by_their_peaks, all_or_none)[0].set_shape([-1])
+        if background >= 0:
+            labels = g.op("Mod", g.arange(g.size(groups, 0)), g.op("Max", self.classes, 1))
+            groups = groups & ~g.op("Equal", labels, background)
+        takes_all = passing * _FEW_BOXES_ARE_ONE_IN > self._width
         return _positions(g, groups), _positions(g, boxes | takes_all)
 
     def _scores_at(self, groups: Tensor, columns: Tensor) -> Tensor:
@@ -128,6 +177,19 @@ class Candidates:
         table = g.op("Concat", g.cast(labels, scores.dtype), scores, boxes, axis=1)
         counts = count_by_image(g, found.images, self.images)
         return table, g.cast(rows, "int32"), g.cast(counts, "int32")
+
+
+def _bar_for(g: GraphBuilder, peaks: Tensor, threshold: Tensor, tried: Tensor) -> Tensor:
+    """A threshold that about `tried` boxes pass, if that leaves out most. Any would be safe."""
+    is_passing = peaks > threshold
+
+    def raised() -> list[Tensor]:
+        passing = g.op("Compress", peaks, is_passing, axis=0)
+        top = g.ops("TopK", 2, passing, g.sizes([tried]), sorted=0)[0]
+        return [g.op("ReduceMin", top, keepdims=0)]
+
+    is_worth_it = (count(g, is_passing) > 2 * tried) & (tried > 0)
+    return g.if_(is_worth_it, raised, lambda: [threshold])[0]
 
 
 def _column_maxima(g: GraphBuilder, x: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def multiclass_nms3(
         return g.op("Where", kept, top, -math.inf)
 
     candidates = Candidates(g, boxes, scores, rois_num, size)
-    found = candidates.detect(score_threshold, nms_top_k, background_label, keep_apart)
+    found = candidates.detect(score_threshold, nms_top_k, background_label, keep_apart, keep_top_k)
     if keep_top_k > -1:
         chosen = candidates.best_of_each_image(found, keep_top_k)
         found = found.at(g, g.op("Gather", chosen, ascending(g, chosen)))
@@ -123,5 +123,7 @@ def matrix_nms(
         return g.op("Where", is_box & (decayed > post_threshold), decayed, -math.inf)
 
     candidates = Candidates(g, boxes, scores, None, _box_size(boxes, None, (4,)))
-    found = candidates.detect(score_threshold, nms_top_k, background_label, lower_scores)
+    found = candidates.detect(
+        score_threshold, nms_top_k, background_label, lower_scores, keep_top_k
+    )
     return candidates.results(found.at(g, candidates.best_of_each_image(found, keep_top_k)))
