@@ -286,6 +286,8 @@ class Scheduler:
     ) -> None:
         cores, first = pool.cores, ended[0]
         del lane.runs[first]
+        if self._runs > 1:  # Long runs overlap well after they were submitted.
+            self._quiet_from = monotonic() + QUIET_SECONDS
         self._runaways.runs.pop(first, None)
         if follower is None and (late := ended[-1].followers):  # The thread did not see them.
             self._put_back(lane, [call for batch in late for call in batch.calls])

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from jitserve.tasks.ocr.decoding import Reading, Steps, decode
@@ -26,6 +27,7 @@ _LONGEST = 200_000
 """Over 4,000 letters. Only a sliver of an image is longer for its height."""
 _BATCH_COLUMNS = 640
 """Narrow strips of one width share a call up to this. More gains nothing on a CPU."""
+_NORMALISED = np.arange(256, dtype=np.float32) / np.float32(127.5) - 1
 
 
 class _Window(NamedTuple):
@@ -87,21 +89,20 @@ class Recognizer:
         return [_Window(strip, n * stride, padded) for n in range(count)]
 
     def _batches(self, windows: list[_Window]) -> list[list[_Window]]:
-        """The widest come first, so that the cores finish together."""
+        """The largest come first, so that the cores finish together."""
         batches = []
         by_width = sorted(windows, key=lambda window: -window.width)
         for width, group in itertools.groupby(by_width, lambda window: window.width):
             alike, rows = list(group), max(1, self.takes_batches * _BATCH_COLUMNS // width)
             batches += [alike[start : start + rows] for start in range(0, len(alike), rows)]
-        return batches
+        return sorted(batches, key=lambda batch: -len(batch) * batch[0].width)
 
     def _tensor(self, batch: list[_Window], strips: Sequence[Array]) -> Array:
         tensor = np.zeros((len(batch), 3, self.height, batch[0].width), np.float32)
         for row, (strip, start, width) in zip(tensor, batch, strict=True):
-            planes = strips[strip][:, start : start + width].transpose(2, 0, 1)
-            row[:, :, : planes.shape[2]] = (
-                planes[:: -1 if self.is_bgr else 1] / np.float32(127.5) - 1
-            )
+            planes = cv2.split(strips[strip][:, start : start + width])  # None beyond its end.
+            for channel, plane in zip(row[:: -1 if self.is_bgr else 1], planes, strict=False):
+                channel[:, : plane.shape[1]] = cv2.LUT(plane, _NORMALISED)
         return tensor
 
 

@@ -104,8 +104,9 @@ class Picture:
             return replace(self, pixels=cv2.transform(floats, matrix))
 
     def swapped(self) -> Self:
-        """From RGB to BGR, or back."""
-        return replace(self, pixels=self.pixels[..., ::-1])
+        """From RGB to BGR, or back. A reversed view would slow the next step several times."""
+        with self._room_for(self.size, self.pixels.dtype):
+            return replace(self, pixels=cv2.cvtColor(self.pixels, cv2.COLOR_RGB2BGR))
 
     def _stretched(self, pixels: Array) -> Self:
         x, y = pixels.shape[1] / self.size[0], pixels.shape[0] / self.size[1]
