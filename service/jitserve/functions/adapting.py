@@ -4,16 +4,15 @@ Base64 becomes bytes and nested lists become arrays, at any depth. Outside a pyd
 has rules of its own, a string or a boolean does not pass for a number.
 """
 
-import dataclasses
-import typing
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, get_args, get_origin
 
 import numpy as np
 import pydantic
-from typing_extensions import is_typeddict
 
-from jitserve.functions.hints import array_dtype, bare, choices, is_array
+from jitserve.functions.hints import array_dtype, bare, choices, fields_of, is_array
+from jitserve.functions.unions import UNSUITED, distance
 from jitserve.wire.quoting import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64
 from jitserve_engines.errors import InputError
@@ -78,21 +77,25 @@ class _Builder:
         return self._record(hint) if isinstance(hint, type) else None
 
     def _union(self, members: list[Any], strict: bool, depth: int) -> Adapt | None:
-        """The first member that takes the value decides. Text stays text where it may."""
+        """The best suited member that takes the value decides. Text stays text where it may."""
         if any(bare(member) is str for member in members):
             members = [member for member in members if bare(member) is not bytes]
             strict = False
         adapters = [self.build(each, strict and len(members) == 1, depth + 1) for each in members]
-        if not (useful := [adapter for adapter in adapters if adapter is not None]):
+        if bytes in map(bare, members):  # Pydantic would take an enum's text as bytes.
+            adapters = [_enum(bare(m)) or a for m, a in zip(members, adapters, strict=True)]
+        if not any(adapters):
             return None
 
         def adapt(value: Any, place: str) -> Any:
-            for adapter in useful if value is not None else ():
+            refusals = []
+            for adapter in _best_first(members, adapters, value):
                 try:
-                    return adapter(value, place)
-                except InputError:
-                    if len(members) == 1:
-                        raise
+                    return value if adapter is None else adapter(value, place)
+                except InputError as error:
+                    refusals.append(error)
+            if refusals:  # Or pydantic would take the letters of bad base64 as its bytes.
+                raise refusals[0]
             return value
 
         return adapt
@@ -109,23 +112,21 @@ class _Builder:
             return value | {key: fields[key](value[key], f"{place}.{key}") for key in known}
 
         self._records[kind] = adapt  # It may hold itself.
-        for key, hint in _fields(kind).items():
+        for key, hint in fields_of(kind).items():
             if adapter := self.build(hint, strict=False, depth=0):
                 fields[key] = adapter
         return adapt if fields else None
 
 
-def _fields(kind: type) -> dict[str, Any]:
-    if issubclass(kind, pydantic.BaseModel):
-        return {
-            key: field.rebuild_annotation()
-            for name, field in kind.model_fields.items()
-            for key in (name, field.validation_alias)
-            if isinstance(key, str)
-        }
-    if dataclasses.is_dataclass(kind) or is_typeddict(kind):
-        return typing.get_type_hints(kind, include_extras=True)
-    return {}
+def _best_first(members: list[Any], adapters: list[Adapt | None], value: Any) -> list[Adapt | None]:
+    if value is None or len(members) == 1:
+        return [] if value is None else adapters
+    ranks = [(distance(each, value), adapters[n] is None, n) for n, each in enumerate(members)]
+    return [adapters[n] for far, _, n in sorted(ranks) if far != UNSUITED]
+
+
+def _enum(hint: Any) -> Adapt | None:
+    return (lambda value, _: hint(value)) if isinstance(hint, enum.EnumType) else None
 
 
 def _number(kind: type) -> Adapt:

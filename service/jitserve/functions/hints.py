@@ -1,5 +1,7 @@
 """Reads type hints: what kind of value each is on the wire, and how to show it."""
 
+import dataclasses
+import functools
 import re
 import types
 import typing
@@ -8,6 +10,8 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
+import pydantic
+from typing_extensions import is_typeddict
 
 from jitserve.wire.datatypes import DATATYPES
 from jitserve.wire.signature import Kind, Parameter
@@ -55,6 +59,21 @@ def choices(hint: Any) -> list[Any]:
 def allows_none(hint: Any) -> bool:
     inner = bare(hint)
     return get_origin(inner) in (Union, types.UnionType) and type(None) in get_args(inner)
+
+
+@functools.lru_cache(256)
+def fields_of(kind: type) -> dict[str, Any]:
+    """The hints of a record's keys. Any other class has none."""
+    if issubclass(kind, pydantic.BaseModel):
+        return {
+            key: field.rebuild_annotation()
+            for name, field in kind.model_fields.items()
+            for key in (name, field.validation_alias)
+            if isinstance(key, str)
+        }
+    if dataclasses.is_dataclass(kind) or is_typeddict(kind):
+        return typing.get_type_hints(kind, include_extras=True)
+    return {}
 
 
 def is_iterator(hint: Any) -> bool:
