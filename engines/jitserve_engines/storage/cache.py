@@ -29,12 +29,20 @@ _MOST_ENTRIES = 2_000
 _LONGEST_UNUSED_SECONDS = 30 * 24 * 3600
 _ENTRY = re.compile(r"[0-9a-f]{40}(-[0-9a-f]{16}\.store|\.note)")
 _LOCK = re.compile(r"[0-9a-f]{40}\.lock")
+_KEYLESS = "private"
 _LIBRARIES = ("numpy", "onnx", "onnx-ir")
 
 
 def key(*content: object) -> str:
     """A name for `content` as this code compiles it, with these libraries, on this processor."""
     return hashlib.sha256(json.dumps([_environment(), content]).encode()).hexdigest()[:40]
+
+
+def key_beside(store: Store, *content: object) -> str | None:
+    """For what is made from `store`, whose name stands for its weights. None if it is not kept."""
+    if store.name.startswith(f"{_KEYLESS}-") or cache_folder() is None:
+        return None
+    return key(store.name, *content)
 
 
 def find(key: str) -> Store | None:
@@ -68,7 +76,7 @@ def build(key: str | None, fill: Callable[[Store], T]) -> T:
 
     That is the cache (given a `key`), a temporary folder, or at last memory.
     """
-    name = f"{key or 'private'}-{secrets.token_hex(8)}.store"
+    name = f"{key or _KEYLESS}-{secrets.token_hex(8)}.store"
     folder = cache_folder() if key else None
     if folder is not None:
         with contextlib.suppress(OSError):
@@ -121,10 +129,10 @@ def evict(folder: Path) -> None:
                 Path(path).unlink()
             else:
                 room -= size
-    for path in map(Path, _entries(folder, _LOCK)):  # A killed process leaves its lock behind.
+    for left in map(Path, _entries(folder, _LOCK)):  # A killed process leaves its lock behind.
         with contextlib.suppress(OSError):
-            if not folders.is_held(path):
-                path.unlink()
+            if not folders.is_held(left):
+                left.unlink()
 
 
 def _entries(folder: Path, names: re.Pattern[str], start: str = "") -> list[str]:

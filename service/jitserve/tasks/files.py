@@ -10,13 +10,14 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.opening import open_file
 from jitserve_engines.text import decode_text
 
-SETTINGS_FILES = ("inference", "infer_cfg", "deploy", "inference_cls")
-"""Each with `.yml` or `.yaml`, in order of preference."""
+_SETTINGS_STEMS = ("inference", "infer_cfg", "deploy", "inference_cls")
+SETTINGS_FILES = tuple(stem + end for stem in _SETTINGS_STEMS for end in (".yml", ".yaml"))
+"""In order of preference."""
 
 _LARGEST = 4 << 20
 _DICTIONARY = re.compile(r".*(dict|keys|alphabet|charset).*\.txt", re.IGNORECASE)
 _TASK_FILE = re.compile(
-    rf"({'|'.join(SETTINGS_FILES)})\.ya?ml|.*(label|class|vocab).*\.txt"
+    rf"({'|'.join(_SETTINGS_STEMS)})\.ya?ml|.*(label|class|vocab).*\.txt"
     r"|(tokenizer|modules|(\w+_)?config(_\w+)?)\.json",
     re.IGNORECASE,
 )

@@ -77,10 +77,7 @@ def may_have_task(named: str | None, names: str, files: Iterable[str]) -> bool:
     """From its `task` setting and the names of it and of its files, with no look into those."""
     if named is not None:
         return named != NO_TASK
-    telling = {
-        TOKENIZER_FILE,
-        *(stem + end for stem in SETTINGS_FILES for end in (".yml", ".yaml")),
-    }
+    telling = {TOKENIZER_FILE, *SETTINGS_FILES}
     return not (parts.words_of(names).isdisjoint(parts.WORDS) and telling.isdisjoint(files))
 
 

@@ -64,7 +64,7 @@ class TaskSource:
 
     @cached_property
     def settings_file(self) -> Path | None:
-        return self.find(*(stem + end for stem in SETTINGS_FILES for end in (".yml", ".yaml")))
+        return self.find(*SETTINGS_FILES)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

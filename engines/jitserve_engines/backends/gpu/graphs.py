@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jitserve_engines.backends import failures
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.storage import cache, folders
+from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 
@@ -14,16 +14,9 @@ class CheckedGraph(NamedTuple):
     has_float64: bool
 
 
-def cache_key(function: CompiledFunction, *topic: object) -> str | None:
-    """None for a function that is not in the cache. A store's name stands for its weights too."""
-    if function.store.name.startswith("private-") or folders.cache_folder() is None:
-        return None
-    return cache.key(function.store.name, function.name, topic)
-
-
 def checked_graph(function: CompiledFunction) -> CheckedGraph:
     """Raises `DeviceError`."""
-    key = cache_key(function, "checked for GPUs")
+    key = cache.key_beside(function.store, function.name, "checked for GPUs")
     if key is not None and (store := cache.find(key)) is not None:
         return CheckedGraph(store.read(Span(*store.manifest["graph"])), store.manifest["float64"])
     graph = _with_checks(function)

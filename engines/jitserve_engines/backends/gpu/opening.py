@@ -15,6 +15,7 @@ from jitserve_engines.errors import DeviceError, InputError
 from jitserve_engines.runtime.devices import Device, host_cpu
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.runtime.trial_runs import time_limit
+from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.inventing import candidates_of_size
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
@@ -77,7 +78,8 @@ def _open_tensorrt(
         raise _Incompatible("TensorRT would round its float64 to float32")
     if not function.traits.bounded:  # No profile would keep TensorRT from building during calls.
         raise _Incompatible("it has a loop, or its values may decide sizes")
-    key = graphs.cache_key(function, "TensorRT", libraries.tensorrt_fingerprint(device))
+    fingerprint = libraries.tensorrt_fingerprint(device)
+    key = cache.key_beside(function.store, function.name, "TensorRT", fingerprint)
     files = EngineCache(key)
 
     def build(profile: Profile, is_split: bool, files: EngineCache) -> TensorRt:

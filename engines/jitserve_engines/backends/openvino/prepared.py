@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitserve_engines.errors import DeviceError
-from jitserve_engines.storage import cache, folders
+from jitserve_engines.storage import cache
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.storage.store import Span, Store
 from jitserve_engines.tensors.signature import Array
@@ -37,10 +37,8 @@ class PreparedGraph:
 
 def cache_key(function: CompiledFunction, *topic: object) -> str | None:
     """None for a function that is itself not in the cache."""
-    if function.store.name.startswith("private-"):
-        return None
     version = importlib.metadata.version("openvino")
-    return cache.key(function.store.name, function.name, version, topic)
+    return cache.key_beside(function.store, function.name, version, topic)
 
 
 def recall(function: CompiledFunction) -> PreparedGraph | Incompatible | None:
@@ -63,5 +61,5 @@ def remember(function: CompiledFunction, verdict: PreparedGraph | Incompatible) 
             graph = store.add(verdict.serialized)
             store.seal({"graph": graph, "inputs": verdict.input_names, "weights": verdict.weights})
 
-    if folders.cache_folder() and (key := cache_key(function, "verdict")):
+    if key := cache_key(function, "verdict"):
         cache.build(key, fill)
