@@ -72,6 +72,13 @@ def test_a_crash_costs_only_its_call(server, pid, name, how):
 
 
 @pytest.mark.slow
+def test_a_call_to_a_process_that_froze_between_calls_is_answered_by_the_next(server, pid):
+    os.kill(pid, signal.SIGSTOP)
+    assert result(post(server, "m.pid")) != pid
+    server.wait_for_log(f"process {pid}.: it has not responded for 5 s")
+
+
+@pytest.mark.slow
 def test_a_function_that_keeps_crashing_is_refused_and_its_neighbours_are_not(
     server, pool, tmp_path
 ):

@@ -14,6 +14,7 @@ from jitserve.functions.errors import FunctionError, ended
 from jitserve.functions.processes.death import Death
 from jitserve.functions.processes.job import Job
 from jitserve.functions.processes.messages import Imported, Setup
+from jitserve.functions.processes.probes import FROZEN_SECONDS
 from jitserve.functions.processes.process import Process
 from jitserve.scheduling.statistics import Counter
 from jitserve_engines.errors import LoadError, UnavailableError
@@ -158,6 +159,9 @@ class ProcessPool:
             self._give_up_overdue(process)
             if process in self._retired and not process.has_calls_that_can_finish:
                 process.kill()
+            elif process.jobs and process.is_stuck_between_calls:
+                why = f"it has not responded for {FROZEN_SECONDS:g} s, although no call runs in it"
+                process.replace("overrun", why)
             elif process.jobs:
                 process.probe()
         self._keep_one_spare()

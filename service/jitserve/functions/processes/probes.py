@@ -3,6 +3,7 @@
 import math
 from time import monotonic
 
+FROZEN_SECONDS = 5.0
 _STALL_SECONDS = 0.6
 _SATURATED_SHARE = 0.6  # Of a core.
 _SATURATED_SECONDS = 2.0  # So long that is remembered.
@@ -20,6 +21,11 @@ class Probes:
     def was_saturated(self) -> bool:
         """Whether its interpreter has lately had little time to spare."""
         return monotonic() - self._saturated_at < _SATURATED_SECONDS
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its interpreter has not answered for a long time."""
+        return monotonic() - self._asked_at > FROZEN_SECONDS
 
     def ask(self) -> bool:
         """Whether to send a probe."""

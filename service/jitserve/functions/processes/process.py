@@ -80,6 +80,11 @@ class Process:
         begun = (job for job in self.jobs.values() if job.has_begun and not job.has_had_its_grace)
         return any(not self.probes.is_stalled(job.profile.is_async) for job in begun)
 
+    @property
+    def is_stuck_between_calls(self) -> bool:
+        """As when a thread that its code has left behind holds the interpreter."""
+        return self.probes.is_frozen and not any(job.has_begun for job in self.jobs.values())
+
     def overdue_jobs(self) -> list[Job]:
         """One that has not begun is not at fault while a call in its time holds it up."""
         overdue = [job for job in self.jobs.values() if job.is_overdue]
