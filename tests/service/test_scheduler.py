@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -230,6 +231,23 @@ async def test_a_burst_that_takes_long_is_divided_among_the_cores():
     engine.go.set()
     await asyncio.gather(*results)
     assert list(map(len, engine.runs)) == [8, 8]
+
+
+@on_loop
+async def test_the_inner_calls_of_a_request_are_divided_by_their_time():
+    rig, engine = Rig(cores=2), Puppet()
+    lane, parent = rig.lane(engine), SimpleNamespace(call=Call())
+    lane.batching, costs = Batching(True, ""), lane.pools[0].costs
+    costs.rows_worth_joining = lambda key, rows, most, *_: most
+    for width, seconds in ((1, 1), (2, 3)):
+        costs.record(((width,),), 8, False, 8 * seconds)
+    for width in [2] * 8 + [1] * 8:
+        call = Call(arrays=[np.ones((1, width))], parent=parent, is_bulk=True, done=id)
+        rig.scheduler.submit(lane, call)
+    await until(lambda: len(engine.runs) == 2)
+    assert sorted(map(np.shape, engine.runs)) == [(2, 2), (6, 2)]  # Each core has about 16 s.
+    engine.go.set()
+    await until(lambda: not lane.queue.calls and not lane.runs)
 
 
 def heavy_lane(rig, engine, is_busy):

@@ -36,13 +36,17 @@ class Costs:
         cost = self._per_row.get((key, rows.bit_length(), all_cores))
         return None if cost is None else cost * (rows or 1)
 
-    def rows_within(self, key: Shapes, seconds: float) -> int:
-        """How many rows should take so long, going by the largest run timed. At least one."""
+    def seconds_a_row(self, key: Shapes) -> float:
+        """Going by the largest run timed. 0 if none has been."""
         for step in range(_MOST_STEPS, 0, -1):
             cost = self._per_row.get((key, step, False)) or self._per_row.get((key, step, True))
             if cost:
-                return max(1, int(seconds / cost))
-        return 1
+                return cost
+        return 0.0
+
+    def rows_within(self, key: Shapes, seconds: float) -> int:
+        """How many rows should take so long. At least one."""
+        return max(1, int(seconds / cost)) if (cost := self.seconds_a_row(key)) else 1
 
     def saved_by_joining(self, key: Shapes, rows: int) -> float:
         """The seconds that a call saves in a batch of a few, if that is most of its time alone."""

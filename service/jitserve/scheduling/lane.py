@@ -1,12 +1,13 @@
 """One function's way to its engines: a queue, and a pool on each device."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 
 from jitserve.scheduling.batch import Batch
-from jitserve.scheduling.call import Call
+from jitserve.scheduling.call import Call, Shapes
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.slicing import SlicedRun
@@ -132,7 +133,24 @@ class Lane:
         places = max(1.0, self._places / pool.cores.slots.contenders)
         rows = first.rows * math.ceil(self._recent_calls / places)
         seconds = pool.costs.seconds(first.key, rows, False)
-        return rows if seconds is not None and seconds > _WORTH_A_CORE_SECONDS else None
+        if seconds is None or seconds <= _WORTH_A_CORE_SECONDS:
+            return None
+        if first.is_bulk and len(self.queue.calls) <= self.batching.max_rows:
+            # The calls of one request differ in size, and it waits for the core that ends last.
+            part = self._work_left(pool) / places / pool.costs.seconds_a_row(first.key)
+            return min(rows, math.ceil(part))
+        return rows
+
+    def _work_left(self, pool: EnginePool) -> float:
+        """In seconds of one core."""
+        cost, now, rows = pool.costs.seconds_a_row, monotonic(), Counter[Shapes]()
+        for call in self.queue.calls:
+            rows[call.key] += call.rows
+        seconds = sum(cost(key) * count for key, count in rows.items())
+        for run in self.runs:
+            whole = sum(cost(each.calls[0].key) * each.rows for each in (run, *run.followers))
+            seconds += max(0.0, whole - (now - (run.started_at or now)))
+        return seconds
 
 
 def _load(pool: EnginePool) -> tuple[float, float]:
