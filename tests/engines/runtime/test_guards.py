@@ -74,6 +74,7 @@ def test_a_refusal_names_the_op_and_what_it_needs():
         ("20 f Conv<group=0>(f[1,1,4], f[1,1,2])", "Conv with a group of 0"),
         ("16 f RoiAlign<sampling_ratio=4294967296>(f[1,1,4,4], f[1,4], l[1])", "sampling_ratio"),
         ("20 f ml.FeatureVectorizer<inputdimensions=[-1]>(f[1,4])", "inputdimensions"),
+        ("20 f Cast<to=1,saturate=7>(i[2])", "Cast with a saturate of 7"),
     ],
 )
 def test_an_attribute_that_would_crash_a_call_is_refused_at_load(line, words):

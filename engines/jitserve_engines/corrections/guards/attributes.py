@@ -13,10 +13,12 @@ _LIMITS = {
     "block_size": (-1, _MOST),
     "group": (1, _MOST),
     "inputdimensions": (0, _MOST),
+    "kernel_shape": (-_MOST, _MOST),
     "kv_num_heads": (0, _MOST),
     "max_skip_count": (0, _MOST),
     "num_heads": (0, _MOST),
     "sampling_ratio": (-_MOST, 2**8),
+    "saturate": (0, 1),  # With another, Cast leaves its result unwritten.
 }
 _INTEGERS = (ir.AttributeType.INT, ir.AttributeType.INTS)
 

@@ -125,6 +125,18 @@ def _quantised_mean(op: Operands) -> Iterator[Need]:
     yield is_fine, "an image whose size suits the scales"
 
 
+def _channels_last_pool(op: Operands) -> Iterator[Need]:
+    """Its kernel divides by the sizes of its result."""
+    if not op.attribute("channels_last"):
+        return
+    yield op[0].is_filled, "an input that is not empty"
+    window = op.attribute("kernel_shape", ())
+    pads = op.attribute("pads") or [0] * 2 * len(window)
+    for axis, size in () if op.attribute("auto_pad", "").startswith("SAME") else enumerate(window):
+        padded = op[0].length(axis + 1) + pads[axis] + pads[axis + len(window)]
+        yield padded > size - 1, "an image as large as the window"
+
+
 def _rows_of_the_table(op: Operands) -> Iterator[Need]:
     rows = op[0].length(op.attribute("gather_axis", 0))
     yield op[1].lies_within(rows * -1, rows), "indices inside the table"
@@ -198,6 +210,7 @@ _MICROSOFT: dict[str, list[Rule]] = {
     "QAttention": [_FIRST_INPUT, _weights(1)],
     "QEmbedLayerNormalization": _EMBEDDING,
     "QGemm": [_weights(3)],
+    "QLinearAveragePool": [_channels_last_pool],
     "QLinearConv": [_weights(3)],
     "QLinearGlobalAveragePool": [_quantised_mean],
     "RotaryEmbedding": [_features(0)],
