@@ -10,6 +10,7 @@ worst call of each such op, and then exits 1.
 import contextlib
 import ctypes
 import itertools
+import logging
 import os
 import pickle
 import re
@@ -37,6 +38,7 @@ from tests.extremes.onnx_trials import with_open_shapes
 from tests.extremes.seeds import written_seeds
 
 LENGTHS = (1 << 10, 1 << 18)  # The first is for ops whose work grows with its square.
+SHORT = 9
 QUICK_SECONDS, MOST_SECONDS, MOST_BYTES = 0.003, 2, 1 << 30
 
 
@@ -97,6 +99,11 @@ def thinned(engine, inputs, kept, length):
     return inputs
 
 
+def described(inputs):
+    shown = (a.tolist() if a.dtype.kind == "i" and 0 < a.size <= 8 else a.shape for a in inputs)
+    return " ".join(str(each).replace(" ", "") for each in shown)
+
+
 def excess(engine, stretch, inputs):
     """The bytes that nothing covers, with the call's description."""
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
@@ -106,9 +113,8 @@ def excess(engine, stretch, inputs):
         given = stretch(inputs, LENGTHS[1])
     use = measure(engine, given)
     counted = use.in_arena + sum(array.nbytes for array in given)
-    shown = (str(a.tolist() if 0 < a.size <= 8 else a.shape).replace(" ", "") for a in given)
     words = f"took {use.taken / 1e6:.1f} MB, reserved {use.reserved / 1e6:.1f}"
-    words += f", beside {counted / 1e6:.1f}, for {' '.join(shown)}"
+    words += f", beside {counted / 1e6:.1f}, for {described(given)}"
     return use.taken - use.reserved - COVERED_SHARE * counted, words[:300]
 
 
@@ -116,18 +122,18 @@ def worst_call(model, inputs):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(with_open_shapes(model), path := Path(folder, "model.onnx"))
         engine = load(path).function("forward").engine
-    found = []
-    for kept, stretch in stretches(inputs):
-        forms = [inputs, *(thinned(engine, stretch(inputs, 9), kept, n) for n in (1, 0))]
-        for form in {str([a.shape for a in stretch(f, 9)]): f for f in forms}.values():
-            if accepts(engine, stretch(form, 9)):
-                found.append(apart(excess, engine, stretch, form))
-    return max(filter(None, found), default=None)
+    found = {}
+    for (kept, stretch), length in itertools.product(stretches(inputs), (1, 0)):
+        thin = thinned(engine, stretch(inputs, SHORT), kept, length)
+        if (words := repr(short := stretch(thin, SHORT))) not in found:
+            found[words] = accepts(engine, short) and apart(excess, engine, stretch, thin)
+    return max(filter(None, found.values()), default=None)
 
 
 def main():
     ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 64 << 10)
     np.seterr(all="ignore")
+    logging.getLogger().addHandler(logging.NullHandler())
     pattern, faults = " ".join(sys.argv[1:]), 0
     for name, model, inputs in itertools.chain(written_seeds(), standard_seeds()):
         worst = re.search(pattern, name) and apart(worst_call, model, inputs)

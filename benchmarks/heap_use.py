@@ -50,7 +50,7 @@ def measure(engine: OrtEngine, inputs) -> Use:
             asked = refused * 1001 // 1000 + 1
         else:
             peaks.append(status_bytes("VmHWM") - before)
-    return Use(asked, min(peaks), max(peaks) - min(peaks))
+    return Use(asked + heap.copied_bytes(inputs), min(peaks), max(peaks) - min(peaks))
 
 
 def main():

@@ -46,6 +46,10 @@ def floats(*shape):
     return lambda: np.random.default_rng(0).random(shape, "float32")
 
 
+def doubles(*shape):
+    return lambda: np.random.default_rng(0).random(shape)
+
+
 def zeros(*shape):
     return lambda: np.zeros(shape, "int64")
 
@@ -88,7 +92,22 @@ CASES = {
     "AffineGrid": Case("AffineGrid", [floats(1, 2, 3), given([1, 1, 512, 256])]),
     "RoiAlign": Case("RoiAlign", [floats(1, 1, 8, 8), given([[0, 0, 400, 300]], "f4"), zeros(1)]),
     "Resize": Case("Resize", [floats(1, 1, 4), None, None, given([1, 1, N])]),
+    "Resize of a thin image": Case("Resize", [floats(1, 1, N, 1), None, given([1, 1, 2, 1], "f4")]),
+    "Cubic Resize": Case(
+        "Resize", [floats(1, 1, N // 4, 1), None, given([1, 1, 2, 1], "f4")], {"mode": "cubic"}
+    ),
     "MatMul": Case("MatMul", [floats(N // 8, 2, 2)] * 2, sizes=("x0", "x1")),
+    "MatMul of all pairs": Case("MatMul", [floats(256, 1, 1, 64), floats(1, 256, 64, 1)]),
+    "MatMul by a vector": Case("MatMul", [floats(N // 8, 1, 2), floats(2)]),
+    "MatMulInteger": Case("MatMulInteger", [lambda: np.ones((N // 8, 1, 1), "uint8")] * 2),
+    "ArgMax of a middle axis": Case("ArgMax", [floats(N, 2, 1)], {"axis": 1}),
+    "ReduceL1 of outer axes": Case("ReduceL1", [floats(N, 1, 1), given([0, 2])]),
+    "Einsum": Case("Einsum", [floats(1, 2, N), floats(1, 2, 1)], {"equation": "bid,bjd->bij"}),
+    "Squeeze by a long list": Case("Squeeze", [floats(1, 2), zeros(N // 2)]),
+    "Hardmax": Case("Hardmax", [floats(2 * N, 1)]),
+    "Softmax of float64": Case("Softmax", [doubles(N // 2, 1)]),
+    "DFT": Case("DFT", [doubles(1, 4, 1), given(N // 8 + 1)]),
+    "STFT": Case("STFT", [doubles(1, N // 8 + 1, 1), given(1), None, given(N // 8 + 1)]),
     "SplitToSequence": Case("SplitToSequence", [floats(N // 16)], then="SequenceLength"),
     "SVM": Case("ai.onnx.ml.SVMClassifier", [floats(N // 32, 1)], _SVM, results=2),
     "Expand of strings": Case("Expand", [texts(_LONG, 1), given([1000])]),

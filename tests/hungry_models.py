@@ -66,6 +66,13 @@ ON_THE_HEAP = {
         values, order = TopK(ones, n)
         y = Size(order)
     }}""",
+    "products": f"""(int64[1] n) => (int64 y) {{ {_ONES}
+        axes = Constant<value = int64[2] {{1, 2}}>()
+        matrices = Unsqueeze(ones, axes)
+        products = MatMul(matrices, matrices)
+        found = ReduceSum<keepdims = 0>(products)
+        y = Cast<to = 7>(found)
+    }}""",
     "strings": f"""(int64[1] n) => (int64 y) {{
         text = Constant<value = string[1] {{"{"a" * 1000}"}}>()
         texts = Tile(text, n)

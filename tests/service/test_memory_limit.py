@@ -116,6 +116,7 @@ def test_a_size_that_is_a_value_is_held_to_the_limit(server, model):
         ("non_zero", 20_000_000, 1_000_000),
         ("unique", 10_000_000, 200_000),
         ("top_k", 40_000_000, 400_000),
+        ("products", 20_000_000, 400_000),
         ("strings", 1_000_000, 20_000),
     ],
 )

@@ -17,6 +17,7 @@ MEAN_LENGTH, LONGEST = "jitserve.heap.mean_length", "jitserve.heap.longest"
 EXPECTATION = "room on the heap"
 
 _REFUSAL = re.compile(rf"Name:'expects: {EXPECTATION} #\d+' Status Message: .*?idx=(-?\d+)")
+_STRING_BYTES = 128
 _MORE_THAN_ANY_LIMIT = 1 << 60
 
 
@@ -29,6 +30,12 @@ def feed(names: Collection[str], allowance: int, inputs: Sequence[Array]) -> dic
             values[MEAN_LENGTH] = max(values[MEAN_LENGTH], sum(lengths) / len(lengths))
             values[LONGEST] = max(values[LONGEST], max(lengths))
     return {name: np.array(values[name], np.float32) for name in names}
+
+
+def copied_bytes(inputs: Sequence[Array]) -> int:
+    """What a run's two copies of their strings take. A character may have several bytes."""
+    texts = (array for array in inputs if array.dtype.kind == "O")
+    return sum(_STRING_BYTES * each.size + 4 * sum(map(len, each.flat)) for each in texts)
 
 
 def refused_bytes(error: BaseException | None) -> int | None:

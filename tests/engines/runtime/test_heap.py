@@ -1,5 +1,7 @@
 """What a kernel takes outside its arena is reserved before it runs."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
@@ -8,8 +10,8 @@ import jitserve
 from jitserve_engines.backends.onnxruntime import sessions
 from jitserve_engines.runtime import ledger
 from jitserve_engines.runtime.engine import Run
-from tests.engines.runtime.graphs import proto
-from tests.heap_cases import CASES, Case, N, floats, given
+from tests.engines.runtime.graphs import engine_for, proto, random
+from tests.heap_cases import CASES, Case, N, floats, given, texts
 
 
 @pytest.fixture
@@ -58,6 +60,55 @@ def test_large_inputs_that_need_little_reserve_nothing(case, reserved, tmp_path)
     reserved.clear()
     run(engine, case)
     assert not reserved
+
+
+def test_the_copies_of_many_short_strings_are_reserved(monkeypatch, tmp_path):
+    case, sizes = Case("Identity", [texts("", N // 8)]), []
+    engine = engine_of(case, tmp_path)
+    monkeypatch.setattr(ledger, "reserve", lambda n, *_, **__: sizes.append(n) or nullcontext())
+    run(engine, case)
+    assert max(sizes) > 64 * N // 8
+
+
+def has_checks(text, **weights):
+    return bool(engine_for(text, **weights)._heap_names)
+
+
+ATTENTION = """(float[b, s, 64] x) => (float[b, s, m] y) {
+    split = Constant<value = int64[4] {0, 0, -1, HEAD}>()
+    joined = Constant<value = int64[3] {0, 0, 64}>()
+    projected = MatMul(x, w)
+    heads = Reshape(projected, split)
+    q = Transpose<perm = [0, 2, 1, 3]>(heads)
+    k = Transpose<perm = [0, 2, 3, 1]>(heads)
+    scores = MatMul(q, k)
+    mixed = MatMul(scores, q)
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    tokens = Reshape(back, joined)
+    y = MatMul(tokens, wide)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("head", "wide", "expected"), [(16, 256, False), (16, 8, True), (1, 256, True)]
+)
+def test_attention_pays_for_a_check_only_if_its_heads_are_many_for_its_width(head, wide, expected):
+    text = ATTENTION.replace("HEAD", str(head))
+    assert has_checks(text, w=random(64, 64), wide=random(64, wide)) == expected
+
+
+@pytest.mark.parametrize(("channels", "expected"), [(24, False), (1, True)])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'k = Constant<value = float[4] {1, 1, 2, 2}>() y = Resize(x, "", k)',
+        "y = ArgMax<axis = 1>(x)",
+    ],
+)
+def test_many_channels_need_no_check(nodes, channels, expected):
+    result = "int64" if "ArgMax" in nodes else "float"
+    text = f"(float[n, {channels}, h, w] x) => ({result}[n, c, p, q] y) {{ {nodes} }}"
+    assert has_checks(text) == expected
 
 
 @pytest.mark.parametrize(

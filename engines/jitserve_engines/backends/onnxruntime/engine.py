@@ -16,7 +16,7 @@ from jitserve_engines.backends.onnxruntime.fallback import PlainSession
 from jitserve_engines.backends.onnxruntime.workspace import Execute, Workspace
 from jitserve_engines.backends.onnxruntime.workspaces import Workspaces
 from jitserve_engines.errors import Error, InputError
-from jitserve_engines.runtime import heap, marshalling
+from jitserve_engines.runtime import heap, ledger, marshalling
 from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import release_heap
@@ -72,6 +72,12 @@ class OrtEngine:
         run.on_cancel(lambda: setattr(options, "terminate", True))
         execute = functools.partial(self._execute, inputs, options, seed)
         try:
+            if self._needs_marshalling:
+                with (
+                    ledger.reserve(heap.copied_bytes(inputs), "the call", wait=run.waits),
+                    self.place.pinned(),
+                ):
+                    return self._dispatch(inputs, run, execute)
             if self.place.cpus:
                 with self.place.pinned():
                     return self._dispatch(inputs, run, execute)

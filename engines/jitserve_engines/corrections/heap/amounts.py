@@ -15,7 +15,14 @@ from jitserve_engines.graph.reading import constant_of
 COVERED_SHARE = 0.2
 """A kernel needs no check for so much of what its run's tensors take: a budget keeps that free."""
 
+INDEX_BYTES = 8
+
 _FLOAT = ir.DataType.FLOAT
+
+
+def is_covered(nbytes: float, beside: float) -> bool:
+    """Whether so many bytes of the heap need no check, `beside` so many of tensors."""
+    return nbytes <= COVERED_SHARE * beside
 
 
 class Amount(Scalar[float]):
