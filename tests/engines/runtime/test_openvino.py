@@ -172,6 +172,23 @@ def test_they_are_also_found_across_a_pool_or_a_shuffle(step, source, without_tr
     assert own_answer(engine, x) is None
 
 
+@pytest.mark.parametrize("activation", ["HardSwish", "Relu"])
+def test_huge_values_that_need_no_look_give_the_same_answer(activation, without_trial):
+    text = f"{ROWS} {{ t = Mul(x, huge) a = {activation}(t) y = Mul(a, tiny) }}"
+    weights = {"huge": np.float32(2.0**79), "tiny": np.float32(2.0**-90)}
+    engine, reference = (engine_for(text, on, **weights) for on in DEVICES)
+    x = np.linspace(-1e12, 1e12, 16, dtype="float32").reshape(2, 8)
+    assert_matches(own_answer(engine, x), reference.run([x]), 1e-5, 0)
+
+
+@pytest.mark.parametrize("epsilon", [1e-5, 0])
+def test_a_flat_row_is_normalised_alike_or_left_to_onnxruntime(epsilon, without_trial):
+    text = f"{ROWS} {{ n = LayerNormalization<epsilon = {epsilon:f}>(x, w) y = Relu(n) }}"
+    engine = engine_for(text, "openvino", w=np.ones(8, "float32"))
+    answer = own_answer(engine, np.full((2, 8), 2.0**30, "float32"))
+    assert not answer[0].any() if epsilon else answer is None
+
+
 def test_masks_of_minus_infinity_stay_on_openvino_unless_they_cover_a_row():
     text = (
         "(float[n, 8] x, bool[n, 8] m) => (float[n, 8] y) { s = Where(m, x, low) y = Softmax(s) }"

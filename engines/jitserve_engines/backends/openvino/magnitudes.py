@@ -38,6 +38,10 @@ _SQUARING = _ops("""
     Einsum GRU GroupNormalization InstanceNormalization LRN LSTM LayerNormalization RNN
     ReduceL2 ReduceSumSquare
 """)
+_LIMITS = {
+    **dict.fromkeys(_SQUARING, ORDINARY_FLOATS),
+    **dict.fromkeys(_ops("HardSwish Relu"), 2.0**120),  # They multiply by 6 at most.
+}
 _LAYERS = _ops("Conv ConvTranspose Gemm MatMul")
 _COMPARING = _ops("Equal Greater GreaterOrEqual Less LessOrEqual")
 # The sign of a constant limit that limits nothing if it is huge, by op and position.
@@ -54,7 +58,7 @@ def values_to_watch(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node | None]
         if node.op_type == "Constant":
             continue
         if (bound := _passed_on(node, bounds.of)) is None:
-            limit = ORDINARY_FLOATS if node.op_type in _SQUARING else _SUMMABLE
+            limit = _LIMITS.get(node.op_type, _SUMMABLE)
             operands = list(_float_operands(node))
             for operand in operands:
                 if bounds.of(operand) > limit:
@@ -166,8 +170,21 @@ def _of_ordinary_operands(node: ir.Node, operands: float) -> float | None:
     """The bound of a result, given the sum of the operands' bounds. None if there is none."""
     if node.op_type in _WITHIN_ONE:
         return 1.0
+    if node.op_type == "LayerNormalization":
+        return _of_normalised(node)
     averages = node.op_type == "Resize" and node.attributes.get_string("mode") != "cubic"
     return operands + 1 if node.op_type in _NOT_GROWING or averages else None
+
+
+def _of_normalised(node: ir.Node) -> float | None:
+    """None of n numbers lies more than the root of n standard deviations from their mean."""
+    parameters = [constant_of(value) for value in node.inputs[1:] if value is not None]
+    largest = [
+        math.inf if each is None else float(np.abs(each).max(initial=0)) for each in parameters
+    ]
+    bound = math.sqrt(_MOST_TERMS) * sum(largest)
+    has_epsilon = node.attributes.get_float("epsilon", 1e-5) >= 1 / ORDINARY_FLOATS
+    return bound if has_epsilon and bound < ORDINARY_FLOATS else None
 
 
 def _float_operands(node: ir.Node) -> Iterator[ir.Value]:
