@@ -99,6 +99,26 @@ def test_extremes_keep_a_nan(op, opset, dtype):
 
 
 @pytest.mark.parametrize(
+    ("op", "reduction", "dtype", "third"),
+    [
+        ("ScatterND", "max", "float", 5),
+        ("ScatterND", "min", "double", 1),
+        ("ScatterElements", "max", "double", 5),
+        ("ScatterElements", "min", "float", 1),
+    ],
+)
+def test_scattered_extremes_keep_a_nan(tmp_path, op, reduction, dtype, third):
+    shape = "5, 1" if op == "ScatterND" else "5"
+    body = f"""i = Constant<value = int64[{shape}] {{0, 0, 1, 2, 3}}>()
+    u = Constant<value = {dtype}[5] {{nan, 2, 3, 5, nan}}>()
+    y = {op}<reduction = "{reduction}">(x, i, u)"""
+    text = f'<ir_version: 9, opset_import: ["" : 18]> f ({dtype}[5] x) => ({dtype}[5] y) {{{body}}}'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    (y,) = jitserve.load(tmp_path)([1, np.nan, 1, 1, -np.inf])
+    np.testing.assert_array_equal(y, [np.nan, np.nan, third, np.nan, -np.inf])
+
+
+@pytest.mark.parametrize(
     "body",
     [
         "s = Shape(x) p = ReduceProd(s) y = Reshape(x, p)",

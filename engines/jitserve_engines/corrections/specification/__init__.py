@@ -29,6 +29,7 @@ _DILATED_SAME: _Rule = (windows.is_dilated_and_same, windows.pad_to_same)
 _FOURIER: _Rule = (rounding.is_foreign, rounding.transform_in_float64)
 _SUM: _Rule = (integers.sums_integers, integers.sum_by_digits)
 _EXTREME: _Rule = (extremes.may_lose_nan, extremes.keep_nan)
+_SCATTER: _Rule = (extremes.scatters_extremes, extremes.scatter_nan)
 _RULES_BY_TYPE: dict[str, list[_Rule]] = {
     "Einsum": [(integers.takes_integers, integers.sum_in_products)],
     "Pow": [(integers.has_integer_exponent, integers.power_by_squaring)],
@@ -54,6 +55,8 @@ _RULES: dict[str, list[_Rule]] = {
     "MeanVarianceNormalization": [(rounding.is_foreign, rounding.normalise_with_epsilon)],
     "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
     "RotaryEmbedding": [(sizes.rotates_whole_heads, sizes.require_even_heads)],
+    "ScatterElements": [_SCATTER],
+    "ScatterND": [_SCATTER],
 }
 
 

@@ -1,4 +1,6 @@
-"""ReduceMax and ReduceMin of floats, in which onnxruntime may skip a NaN."""
+"""Reductions and scatters to the extreme of floats, in which onnxruntime may skip a NaN."""
+
+import math
 
 import onnx_ir as ir
 
@@ -8,12 +10,18 @@ from jitserve_engines.corrections.specification.rounding import is_foreign
 from jitserve_engines.graph.reading import attribute, constant_of, operand
 
 _HAS_WHERE = 9
+_FLOAT = ir.DataType.FLOAT
 
 
 def may_lose_nan(node: ir.Node) -> bool:
-    x = operand(node, 0)
-    is_float = x is not None and (x.dtype is None or x.dtype.is_floating_point())
-    return is_foreign(node) and is_float and not _only_steadies_a_softmax(node)
+    return _may_take_floats(node) and not _only_steadies_a_softmax(node)
+
+
+def scatters_extremes(node: ir.Node) -> bool:
+    is_whole = len(node.inputs) == 3 and all(node.inputs)
+    return (
+        is_whole and attribute(node, "reduction", "") in ("max", "min") and _may_take_floats(node)
+    )
 
 
 def keep_nan(form: Form) -> None:
@@ -23,8 +31,24 @@ def keep_nan(form: Form) -> None:
     if form.opset < _HAS_WHERE:
         form.replace_with(extreme - witness.op("Tanh") * 0)
         return
-    is_nan = witness.op("Cast", to=ir.DataType.FLOAT).op("IsNaN")
+    is_nan = witness.op("Cast", to=_FLOAT).op("IsNaN")
     form.replace_with(is_nan.op("Where", witness, extreme))
+
+
+def scatter_nan(form: Form) -> None:
+    """A second scatter marks the places that a NaN has reached."""
+    data, indices, updates = map(form.operand, range(3))
+    extreme = form.applied_to(data)
+    had, given = (x.cast(_FLOAT).op("IsNaN").op("Cast", to=_FLOAT) for x in (data, updates))
+    attributes = {name: kept.value for name, kept in form.node.attributes.items()}
+    marks = had.op(form.node.op_type, indices, given, **attributes | {"reduction": "add"})
+    nan = marks.term(math.nan).op("CastLike", data)
+    form.replace_with(marks.op("Greater", 0).op("Where", nan, extreme))
+
+
+def _may_take_floats(node: ir.Node) -> bool:
+    x = operand(node, 0)
+    return is_foreign(node) and x is not None and (x.dtype is None or x.dtype.is_floating_point())
 
 
 def _only_steadies_a_softmax(node: ir.Node) -> bool:
