@@ -345,3 +345,27 @@ def test_a_warm_start_neither_prepares_nor_compares(tmp_path, cache):
     )
     output = subprocess.check_output([sys.executable, "-c", script, model], text=True)
     assert output == "64.0 set()\n"
+
+
+HALVES = """(float[n, m] x) => (float[n, m] y, float[n, k] z) {
+    y = Sigmoid(x) a, b = Split<axis = 1>(x) z = Mul(a, b) }"""
+
+
+def test_a_failed_run_leaves_no_shapes_behind(without_trial):
+    engine, reference = (engine_for(HALVES, device) for device in DEVICES)
+    x = random(2, 4)
+    assert_matches(own_answer(engine, x), reference.run([x]))
+    assert own_answer(engine, random(2, 1)) is None
+    assert_matches(own_answer(engine, x), reference.run([x]))
+
+
+def test_after_a_failed_run_onnxruntime_takes_over(without_trial, monkeypatch, caplog):
+    def fail(tensor, array):
+        raise RuntimeError
+
+    engine, reference = (engine_for(HALVES, device) for device in DEVICES)
+    x = random(2, 4)
+    monkeypatch.setattr(openvino_engine, "_fill", fail)
+    for _ in range(4):
+        assert_matches(engine.run([x]), reference.run([x]))
+    assert caplog.text.count("OpenVINO failed") == 1

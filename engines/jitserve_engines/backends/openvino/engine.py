@@ -30,6 +30,7 @@ _FELL_BACK = (
     "OpenVINO could not answer a call to function '%s' exactly, so onnxruntime did. "
     "Later such calls are not logged."
 )
+_FAILED = "OpenVINO failed in function '%s'. %s onnxruntime answers all its calls from now on."
 _DIFFERED = (
     "OpenVINO and onnxruntime gave different answers for function '%s'. %s "
     "onnxruntime answers all its calls from now on."
@@ -72,8 +73,8 @@ class OpenVinoEngine:
 
     @property
     def scratch_bytes(self) -> int:
-        holders = (self._single_threaded, self._multithreaded.opened)
-        return self._workspaces.scratch_bytes + sum(each.scratch_bytes for each in holders if each)
+        own = sum(each.scratch_bytes for each in self._compiled_models())
+        return self._workspaces.scratch_bytes + own
 
     def run(self, inputs: Sequence[Array], run: Run | None = None) -> list[Array]:
         run = run or Run(all_cores=False, waits=False)
@@ -81,6 +82,8 @@ class OpenVinoEngine:
         if self._reference is not None:
             return self._run_checked(self._reference, inputs, size, run)
         if (outputs := self._infer(inputs, size, run)) is None:
+            for each in self._compiled_models():
+                each.renew_if_spoiled()
             raise InputError("OpenVINO cannot answer this call.")
         return outputs
 
@@ -94,10 +97,13 @@ class OpenVinoEngine:
         return clone
 
     def drop_scratch(self) -> None:
-        for holder in (self._single_threaded, self._multithreaded.opened, self._reference):
+        for holder in (*self._compiled_models(), self._reference):
             if holder is not None:
                 holder.drop_scratch()
         release_heap()
+
+    def _compiled_models(self) -> "list[_Requests]":
+        return [each for each in (self._single_threaded, self._multithreaded.opened) if each]
 
     def _run_checked(
         self, reference: OrtEngine, inputs: Sequence[Array], size: int, run: Run
@@ -115,6 +121,9 @@ class OpenVinoEngine:
         outputs = reference.run(inputs, run)
         if standing is Standing.NEW:
             self._trust.raise_to(shapes, Standing.VALID)
+        elif own is None and any(each.is_spoiled for each in self._compiled_models()):
+            self._trust.lose()
+            _log.warning(_FAILED, self.compiled.name, failures.describe(self.inputs, inputs))
         elif own is None:
             if not self._fell_back.is_set():
                 self._fell_back.set()
@@ -141,6 +150,8 @@ class OpenVinoEngine:
         """OpenVINO's answer, or None if it has none that passes the checks."""
         if not all(map(is_ordinary, inputs)):
             return None
+        if run.cancelled:
+            raise failures.cancelled()
         may_use_all = run.all_cores and self._multithreaded.possible
         threaded = (
             self._multithreaded.get()
@@ -148,7 +159,7 @@ class OpenVinoEngine:
             else None
         )
         start = time.perf_counter()
-        outputs = (threaded or self._single_threaded).infer(inputs, run, reserved)
+        outputs = (threaded or self._single_threaded).infer(inputs, reserved)
         if may_use_all and threaded is None:
             self._multithreaded.observe(size, time.perf_counter() - start)
         if run.cancelled:
@@ -159,19 +170,28 @@ class OpenVinoEngine:
 
 
 class _Requests:
-    """A compiled model and its idle requests. Each stream runs one request at a time."""
+    """A compiled model and its requests. Each stream runs one request at a time.
+
+    A run that ends early leaves some ops with its shapes, and later runs then answer wrongly.
+    So none is cancelled, and after a failure the model is spoiled.
+    """
 
     def __init__(
         self, graph: PreparedGraph, weights: Mapping[str, Array], threads: int, streams: int
     ) -> None:
-        self._weights = weights  # OpenVINO reads them in place.
+        # OpenVINO reads the weights in place, so this also keeps them alive.
+        self._compile = functools.partial(
+            compile_graph, graph.serialized, weights, streams, threads
+        )
         try:
-            self._model = compile_graph(graph.serialized, weights, streams, threads)
+            self._model = self._compile()
             self._positions = _input_positions(self._model, graph.input_names)
         except (RuntimeError, ValueError, MemoryError) as error:
             reason = failures.plain(_SOURCE_LINES.sub("", str(error)))
             raise Incompatible(f"OpenVINO cannot compile it: {reason}") from error
+        self.is_spoiled = False
         self._idle: deque[Any] = deque()
+        self._running: list[Any] = []
         self._streams = streams
         self._most_bytes = 0
         self._least_bytes = 0
@@ -182,8 +202,8 @@ class _Requests:
         """Heap that was resident already is no growth, so at least what onnxruntime has needed."""
         return max(self.scratch.bytes, self._least_bytes)
 
-    def infer(self, inputs: Sequence[Array], run: Run, reserved: int) -> list[Array] | None:
-        """The outputs, or None if OpenVINO fails or is stopped."""
+    def infer(self, inputs: Sequence[Array], reserved: int) -> list[Array] | None:
+        """The outputs, or None if the model is spoiled."""
         self._most_bytes = max(self._most_bytes, reserved * self._streams)
         self._least_bytes = max(self._least_bytes, reserved // _MEMORY_FACTOR)
         started = self.scratch.start()
@@ -191,21 +211,34 @@ class _Requests:
             request = self._idle.pop()
         except IndexError:
             request = self._model.create_infer_request()
+        self._running.append(request)
         try:
-            for index, position in enumerate(self._positions):
-                _fill(request.get_input_tensor(index), inputs[position])
-            request.start_async()
-            run.on_cancel(request.cancel)
-            request.wait()
+            self._execute(request, inputs)
             self.scratch.stop(started, lambda: self._most_bytes)
             outputs = [tensor.data.copy() for tensor in request.output_tensors]
         except (RuntimeError, MemoryError):
-            return None
+            self.is_spoiled = True
         finally:
-            run.on_cancel(lambda: None)
-        if not run.cancelled:
-            self._idle.append(request)
+            self._running.remove(request)
+        if self.is_spoiled:
+            return None
+        self._idle.append(request)
         return outputs
+
+    def renew_if_spoiled(self) -> None:
+        """Only while nothing runs."""
+        if self.is_spoiled:
+            self._idle.clear()
+            self._model, self.is_spoiled = self._compile(), False
+
+    def _execute(self, request: Any, inputs: Sequence[Array]) -> None:
+        for index, position in enumerate(self._positions):
+            _fill(request.get_input_tensor(index), inputs[position])
+        request.start_async()
+        request.wait()
+        for other in list(self._running):
+            if other is not request:
+                other.wait_for(0)  # It raises a failure that its own thread has not yet seen.
 
     def drop_scratch(self) -> None:
         self._idle.clear()
