@@ -59,8 +59,13 @@ def test_no_input_or_setting_crashes_a_sample_of_onnx_and_paddle_ops():
 
 
 def test_without_the_guards_it_finds_crashes_and_unwritten_memory():
-    options = ("--sources=written", "--cases=/(Div|MatMulInteger):", "--changes=^inputs")
+    options = (
+        "--sources=written",
+        "--cases=/(Div|MatMulInteger|ConvInteger):",
+        "--changes=^inputs",
+    )
     result = sweep(*options, program=("-c", UNGUARDED))
     assert result.returncode == 1
     assert "crashed: written/Div" in result.stdout
-    assert "garbage: written/MatMulInteger" in result.stdout
+    assert "garbage: written/ConvInteger" in result.stdout
+    assert "written/MatMulInteger" in result.stdout  # What it reads may be the same in each run.
