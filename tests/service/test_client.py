@@ -18,7 +18,7 @@ import pytest
 import trustme
 
 import jitserve
-from jitserve.client.requests import Answer, Budget, Pause
+from jitserve.client.requests import Allowance, Answer, Pause
 from jitserve.wire.datatypes import DTYPES
 from tests import onnx_models
 from tests.layers import LAYERS, assert_matches, cases
@@ -253,7 +253,7 @@ def test_retries_are_bounded_and_only_for_overload(answer, options, error, calls
 
 @pytest.mark.parametrize(("header", "least"), [("7", 7), ("date", 20), ("soon", 0.1), ("-1", 0.1)])
 def test_retry_after_may_be_seconds_a_date_or_nonsense(header, least):
-    steps = Budget(None, 1).ask("/")
+    steps = Allowance(None, 1).ask("/")
     next(steps)
     header = formatdate(time.time() + least + 5, usegmt=True) if header == "date" else header
     pause = steps.send(Answer(503, {"retry-after": header}, b""))

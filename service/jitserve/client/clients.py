@@ -11,7 +11,16 @@ import httpx
 
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
 from jitserve.client.remote import RemoteModel
-from jitserve.client.requests import Answer, Pause, Request, Steps, T, aexchange, exchange, reaching
+from jitserve.client.requests import (
+    Answer,
+    HttpRequest,
+    Pause,
+    Steps,
+    T,
+    aexchange,
+    exchange,
+    reaching,
+)
 from jitserve.client.sequence import RemoteSequence
 from jitserve.wire.signature import Signature
 from jitserve_engines.errors import Error
@@ -56,7 +65,7 @@ class _BaseClient(Generic[Http]):
         remote = client._remote = RemoteSequence(self._remote, name)
         return client, remote
 
-    def _build(self, request: Request) -> httpx.Request:
+    def _build(self, request: HttpRequest) -> httpx.Request:
         if self._http.is_closed:
             raise Error(f"the client for '{self.model}' is closed. Make a new one.")
         return self._http.build_request(
@@ -133,7 +142,7 @@ class Client(_BaseClient[httpx.Client]):
             else:
                 answer = self._send(step)
 
-    def _send(self, request: Request) -> Answer:
+    def _send(self, request: HttpRequest) -> Answer:
         with reaching(self.url):
             return exchange(self._http, self._build(request), request.wait_seconds)
 
@@ -194,7 +203,7 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
             else:
                 answer = await self._send(step)
 
-    async def _send(self, request: Request) -> Answer:
+    async def _send(self, request: HttpRequest) -> Answer:
         with reaching(self.url):
             return await aexchange(self._http, self._build(request), request.wait_seconds)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitserve.client.addresses import model_path, segment
 from jitserve.client.bodies import JSON_LENGTH, binary_request, read_reply, step_headers
-from jitserve.client.requests import Answer, Budget, Steps, T, understanding
+from jitserve.client.requests import Allowance, Answer, Steps, T, understanding
 from jitserve.client.streams import OpenStream
 from jitserve.wire import events
 from jitserve.wire.quoting import not_found
@@ -54,26 +54,28 @@ class RemoteModel:
         self._known: Description | None = None
 
     def function_names(self) -> Steps[list[str]]:
-        return list((yield from self._describe(self._budget())).functions)
+        return list((yield from self._describe(self._allowance())).functions)
 
     def known_signature(self, function: str) -> Signature | None:
         return None if (known := self._known) is None else known.functions.get(function)
 
     def signature(self, function: str) -> Steps[Signature]:
-        return self.known_signature(function) or (yield from self._find(function, self._budget()))
+        return self.known_signature(function) or (
+            yield from self._find(function, self._allowance())
+        )
 
     def attributes(self) -> Steps[dict[str, AttributeValue]]:
-        budget = self._budget()
-        values = dict((yield from self._describe(budget)).attributes)
+        allowance = self._allowance()
+        values = dict((yield from self._describe(allowance)).attributes)
         for name, value in values.items():
             # Only its type tells a float that JSON cannot spell from a string.
             if any(item in _NON_FINITE for item in (value if isinstance(value, list) else [value])):
-                values[name] = yield from self.attribute(name, budget)
+                values[name] = yield from self.attribute(name, allowance)
         return values
 
-    def attribute(self, name: str, budget: Budget | None = None) -> Steps[AttributeValue]:
+    def attribute(self, name: str, allowance: Allowance | None = None) -> Steps[AttributeValue]:
         path = f"{self._path}/attributes/{segment(name)}"
-        answer = yield from (budget or self._budget()).ask(path)
+        answer = yield from (allowance or self._allowance()).ask(path)
         with understanding("an attribute"):
             typed = json.loads(answer.body)
             value: Any = typed["value"]
@@ -91,7 +93,8 @@ class RemoteModel:
     ) -> Steps[dict[str, Any]]:
         """The outputs by name, in saved order. A Python function's result is a plain value."""
         return self._attempt(
-            function, lambda found, budget: self._infer(found, positional, named, seed, budget)
+            function,
+            lambda found, allowance: self._infer(found, positional, named, seed, allowance),
         )
 
     def open_stream(
@@ -103,12 +106,12 @@ class RemoteModel:
     ) -> Steps[OpenStream]:
         """Returns when its first value has been made."""
 
-        def send(signature: Signature, budget: Budget) -> Steps[OpenStream]:
+        def send(signature: Signature, allowance: Allowance) -> Steps[OpenStream]:
             if signature.yields is not None:
                 step = self._step_of_a_stream()
                 headers = {"accept": events.MEDIA_TYPE, **(step_headers(step) if step else {})}
                 answer = yield from self._post(
-                    signature, positional, named, seed, budget, headers, step
+                    signature, positional, named, seed, allowance, headers, step
                 )
                 known = self._known
                 if known and answer.headers.get("x-model-version") not in known.versions:
@@ -122,36 +125,36 @@ class RemoteModel:
     def _step_of_a_stream(self) -> Step | None:
         return None
 
-    def _attempt(self, function: str, send: Callable[[Signature, Budget], Steps[T]]) -> Steps[T]:
-        budget = self._budget()
+    def _attempt(self, function: str, send: Callable[[Signature, Allowance], Steps[T]]) -> Steps[T]:
+        allowance = self._allowance()
         remembered = self.known_signature(function)
-        signature = remembered or (yield from self._find(function, budget))
+        signature = remembered or (yield from self._find(function, allowance))
         try:
-            return (yield from send(signature, budget))
+            return (yield from send(signature, allowance))
         except (InputError, NotFoundError):
             # A reload may have changed what the function takes.
             if remembered is None:
                 raise
-            signature = yield from self._find(function, budget)
+            signature = yield from self._find(function, allowance)
             if (signature.parameters, signature.yields) == (
                 remembered.parameters,
                 remembered.yields,
             ):
                 raise
-        return (yield from send(signature, budget))
+        return (yield from send(signature, allowance))
 
-    def _budget(self) -> Budget:
-        return Budget(self._timeout, self._retries)
+    def _allowance(self) -> Allowance:
+        return Allowance(self._timeout, self._retries)
 
-    def _find(self, function: str, budget: Budget) -> Steps[Signature]:
-        functions = (yield from self._describe(budget)).functions
+    def _find(self, function: str, allowance: Allowance) -> Steps[Signature]:
+        functions = (yield from self._describe(allowance)).functions
         if function not in functions:
             raise not_found(f"model '{self.name}' has no function", function, list(functions))
         return functions[function]
 
-    def _describe(self, budget: Budget) -> Steps[Description]:
+    def _describe(self, allowance: Allowance) -> Steps[Description]:
         while True:
-            answer = yield from budget.ask(self._path)
+            answer = yield from allowance.ask(self._path)
             with understanding("jitserve's description of a model"):
                 status = json.loads(answer.body)
                 if status["versions"] and status["version"] is not None:
@@ -161,7 +164,7 @@ class RemoteModel:
             error = UnavailableError(f"model '{self.name}' is not ready, {why}")
             if status["state"] != "loading":
                 raise error
-            yield budget.pause_or_raise(error, 1.0)  # As the server's own 503 would ask.
+            yield allowance.pause_or_raise(error, 1.0)  # As the server's own 503 would ask.
 
     def _infer(
         self,
@@ -169,11 +172,11 @@ class RemoteModel:
         positional: Sequence[Any],
         named: Mapping[str, Any],
         seed: int | None,
-        budget: Budget,
+        allowance: Allowance,
         step: Step | None = None,
     ) -> Steps[dict[str, Any]]:
         headers = step_headers(step) if step else {}
-        answer = yield from self._post(signature, positional, named, seed, budget, headers, step)
+        answer = yield from self._post(signature, positional, named, seed, allowance, headers, step)
         with understanding("a function's outputs"):
             version, outputs = read_reply(answer.body, answer.headers.get(JSON_LENGTH))
         known = self._known
@@ -191,7 +194,7 @@ class RemoteModel:
         positional: Sequence[Any],
         named: Mapping[str, Any],
         seed: int | None,
-        budget: Budget,
+        allowance: Allowance,
         headers: dict[str, str],
         step: Step | None = None,
     ) -> Steps[Answer]:
@@ -199,7 +202,7 @@ class RemoteModel:
         if seed is None:
             named, seed = split_seed(signature.inputs, named)
         body, own = binary_request(_bind(signature, positional, named), checked_seed(seed), step)
-        return budget.ask(f"{model_path('v2', name, self._version)}/infer", body, own | headers)
+        return allowance.ask(f"{model_path('v2', name, self._version)}/infer", body, own | headers)
 
 
 def _bind(

@@ -1,6 +1,6 @@
 """One request: its deadline, its retries, and the exception that a failure becomes.
 
-A `Budget` never waits. It yields each `Request` or `Pause`, and a client carries it out.
+An `Allowance` never waits. It yields each `HttpRequest` or `Pause`, and a client carries it out.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ _GRACE = 0.25
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     method: str
     path: str
     body: bytes | None = None
@@ -68,11 +68,11 @@ class Answer:
 
 
 T = TypeVar("T")
-Steps: TypeAlias = Generator[Request | Pause, Any, T]
-"""Gets an `Answer` back for each `Request`."""
+Steps: TypeAlias = Generator[HttpRequest | Pause, Any, T]
+"""Gets an `Answer` back for each `HttpRequest`."""
 
 
-class Budget:
+class Allowance:
     """The time and the retries that all requests of one call share."""
 
     def __init__(self, timeout: float | None, retries: int) -> None:
@@ -105,14 +105,14 @@ class Budget:
         # Callers that were refused together should not come back together.
         return Pause(least + random.uniform(0, min(least / 4, (left - least) / 2)))
 
-    def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> Request:
+    def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> HttpRequest:
         method = "GET" if body is None else "POST"
         if self._timeout is None:
-            return Request(method, path, body, headers)
+            return HttpRequest(method, path, body, headers)
         if (left := self._ends_at - time.monotonic()) <= 0:
             raise errors.DeadlineError(f"the call's deadline of {self._timeout:g} s passed.")
         headers = {**headers, TIMEOUT_HEADER: f"{max(left, 0.001):.3f}"}
-        return Request(method, path, body, headers, left + _GRACE)
+        return HttpRequest(method, path, body, headers, left + _GRACE)
 
 
 def exchange(http: httpx.Client, request: httpx.Request, wait_seconds: float | None) -> Answer:

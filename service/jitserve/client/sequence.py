@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jitserve.client.remote import RemoteModel
-from jitserve.client.requests import Budget, Steps
+from jitserve.client.requests import Allowance, Steps
 from jitserve.wire.signature import Signature
 from jitserve.wire.steps import Step, checked_id
 from jitserve_engines.errors import InputError, NotFoundError
@@ -32,10 +32,12 @@ class RemoteSequence(RemoteModel):
         for function in self._tried:
             step, bare = Step(self._id, ends=True), Signature(function, (), ())
             with contextlib.suppress(NotFoundError):  # It is over, or never started.
-                yield from super()._infer(bare, (), {}, None, self._budget(), step)
+                yield from super()._infer(bare, (), {}, None, self._allowance(), step)
 
-    def _find(self, function: str, budget: Budget) -> Steps[Signature]:
-        return self._started.get(function) or (yield from super()._find(function, budget)).of_steps
+    def _find(self, function: str, allowance: Allowance) -> Steps[Signature]:
+        return (
+            self._started.get(function) or (yield from super()._find(function, allowance)).of_steps
+        )
 
     def _step_of_a_stream(self) -> Step:
         """A function that yields has no state, but follows the sequence to its version."""
@@ -47,13 +49,13 @@ class RemoteSequence(RemoteModel):
         positional: Sequence[Any],
         named: Mapping[str, Any],
         seed: int | None,
-        budget: Budget,
+        allowance: Allowance,
         step: Step | None = None,
     ) -> Steps[dict[str, Any]]:
         name = signature.name
         if signature.state:
             self._tried.add(name)
         step = Step(self._id, starts=bool(signature.state) and name not in self._started)
-        outputs = yield from super()._infer(signature, positional, named, seed, budget, step)
+        outputs = yield from super()._infer(signature, positional, named, seed, allowance, step)
         self._started[name] = signature
         return outputs

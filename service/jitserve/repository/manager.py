@@ -10,7 +10,7 @@ from jitserve.core.control import OnDisk, Verdict
 from jitserve.core.snapshot import ModelStatus, Snapshot
 from jitserve.repository import copies, ocr_models
 from jitserve.repository.held import HeldVersions
-from jitserve.repository.loading import Loading, Workers
+from jitserve.repository.load_steps import LoadSteps, Workers
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.on_demand.lifecycle import OnDemand
@@ -42,7 +42,7 @@ class Repository:
         self.left_out: frozenset[Path] = frozenset()
         self._workers = workers
         self._allow_python = allow_python
-        self._loading = Loading(self.models, workers, self.publish)
+        self._loading = LoadSteps(self.models, workers, self.publish)
         self._held = HeldVersions(workers.has_sequences, workers.publish)
         self._on_demand = (
             OnDemand(model_memory, self, self._loading, workers, self._held)

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jitserve.cli.optimizing import report
+from jitserve.cli.optimizing.assessment import Assessment
 from jitserve.cli.optimizing.measures import MEASURES, Accuracy, Measure
 from jitserve.cli.optimizing.pipeline import Pipeline, open_pipeline
 from jitserve.cli.optimizing.samples import Sample
-from jitserve.cli.optimizing.trial import Trial
 from jitserve_engines.errors import InputError, ToleranceError
 from jitserve_engines.formats.versions import is_version
 from jitserve_engines.runtime.engine import Engine
@@ -32,8 +32,8 @@ def optimize_task(
     _check(original, destination)
     samples = _chosen(measure.read(places), measure)
     unseen = samples[HELD_OUT - 1 :: HELD_OUT]
-    calibration = Trial(original, measure, [each for each in samples if each not in unseen])
-    test = Trial(original, measure, unseen)
+    calibration = Assessment(original, measure, [each for each in samples if each not in unseen])
+    test = Assessment(original, measure, unseen)
     changes = _convert(original, calibration, precision, tolerance)
     counts = {name: len(calibration.calls[name]) for name in changes}
     report.print_changes(changes, counts)
@@ -76,7 +76,7 @@ def _chosen(samples: list[Sample], measure: Measure) -> list[Sample]:
 
 
 def _convert(
-    pipeline: Pipeline, calibration: Trial, precision: str, tolerance: float
+    pipeline: Pipeline, calibration: Assessment, precision: str, tolerance: float
 ) -> dict[str, Change]:
     """Each part is judged together with those before it. One that cannot fit stays as it is."""
     changes: dict[str, Change] = {}

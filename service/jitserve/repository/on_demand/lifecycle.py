@@ -10,7 +10,7 @@ from typing import Protocol
 
 from jitserve.repository import copies
 from jitserve.repository.held import HeldVersions
-from jitserve.repository.loading import Loading, Workers
+from jitserve.repository.load_steps import LoadSteps, Workers
 from jitserve.repository.loads import NO_MEMORY, Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.on_demand.residency import Residency
@@ -42,7 +42,7 @@ class OnDemand:
     """Use it only on the supervisor's event loop. Its `residency` says when to do what."""
 
     def __init__(
-        self, budget: int, owner: Owner, loading: Loading, workers: Workers, held: HeldVersions
+        self, budget: int, owner: Owner, loading: LoadSteps, workers: Workers, held: HeldVersions
     ) -> None:
         self.residency = Residency(budget, self, workers)
         self._owner = owner

@@ -88,14 +88,14 @@ class Change(WaitingRpc):
         self.control = self.dispatcher.control(self.headers.get(b"authorization"))
 
 
-class Load(Change):
+class LoadModel(Change):
     async def ask(self, message: Any) -> Answer:
         open_inference.check_load_parameters(message.parameters)
         await self.control.load(message.model_name)
         return {}
 
 
-class Unload(Change):
+class UnloadModel(Change):
     async def ask(self, message: Any) -> Answer:
         await self.control.unload(message.model_name)
         return {}
@@ -115,6 +115,6 @@ METHODS: dict[bytes, type[SmallRpc]] = {
     INFERENCE.path("ModelConfig"): Config,
     INFERENCE.path("ModelStatistics"): Statistics,
     INFERENCE.path("RepositoryIndex"): Index,
-    INFERENCE.path("RepositoryModelLoad"): Load,
-    INFERENCE.path("RepositoryModelUnload"): Unload,
+    INFERENCE.path("RepositoryModelLoad"): LoadModel,
+    INFERENCE.path("RepositoryModelUnload"): UnloadModel,
 }

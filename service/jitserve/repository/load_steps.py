@@ -42,7 +42,7 @@ class Workers(Protocol):
         """Fail the calls that wait for a dormant version."""
 
 
-class Loading:
+class LoadSteps:
     """Use it only on the supervisor's event loop."""
 
     def __init__(

@@ -18,7 +18,7 @@ _KEPT_BYTES = 512 << 20
 _TIMING_SECONDS = 3.0
 
 
-class Trial:
+class Assessment:
     def __init__(self, original: Pipeline, measure: Measure, samples: Sequence[Sample]) -> None:
         """Raises `InputError` for a sample that the original refuses, or if it finds nothing."""
         self.calls: dict[str, list[list[Array]]] = defaultdict(list)
