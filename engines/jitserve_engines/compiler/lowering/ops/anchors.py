@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.detection.box_counts import image_of_each
+from jitserve_engines.compiler.lowering.detection.boxes import corners
 from jitserve_engines.compiler.lowering.elementary import apply
-from jitserve_engines.compiler.lowering.ops.suppression import corners, image_of_each
 from jitserve_engines.compiler.lowering.ops.unary import round_
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor

@@ -1,7 +1,7 @@
 """Turning scores and search steps into sequences of labels."""
 
-from jitserve_engines.compiler.lowering.ops.suppression import count, largest
 from jitserve_engines.compiler.lowering.registry import lowers
+from jitserve_engines.compiler.lowering.selection import count, largest
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 

@@ -3,17 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from jitserve_engines.compiler.lowering.ops.candidates import Candidates
-from jitserve_engines.compiler.lowering.ops.decay import decay_of_groups
-from jitserve_engines.compiler.lowering.ops.polygons import POLYGON_SIZES, suppress_polygons
-from jitserve_engines.compiler.lowering.ops.suppression import (
-    area,
-    ascending,
-    count,
-    overlap,
-    suppress,
-)
+from jitserve_engines.compiler.lowering.detection.boxes import area, overlap
+from jitserve_engines.compiler.lowering.detection.candidates import Candidates
+from jitserve_engines.compiler.lowering.detection.decay import decay_of_groups
+from jitserve_engines.compiler.lowering.detection.polygons import POLYGON_SIZES, suppress_polygons
+from jitserve_engines.compiler.lowering.detection.suppression import suppress
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.selection import ascending, count
 from jitserve_engines.formats.program import Variable
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC

@@ -3,20 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from jitserve_engines.compiler.lowering.detection.box_counts import count_by_image, image_of_each
+from jitserve_engines.compiler.lowering.detection.boxes import area, corners
+from jitserve_engines.compiler.lowering.detection.suppression import suppress
 from jitserve_engines.compiler.lowering.ops.anchors import clip_boxes, decode_boxes
-from jitserve_engines.compiler.lowering.ops.suppression import (
-    area,
-    ascending,
-    best,
-    corners,
-    count,
-    count_by_image,
-    image_of_each,
-    select,
-    suppress,
-)
 from jitserve_engines.compiler.lowering.ops.unary import round_
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.selection import ascending, best, count, select
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DType
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.suppression import coordinates
+from jitserve_engines.compiler.lowering.detection.boxes import coordinates
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 

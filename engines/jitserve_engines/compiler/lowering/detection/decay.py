@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
-from jitserve_engines.compiler.lowering.ops.suppression import (
-    count,
+from jitserve_engines.compiler.lowering.detection.boxes import (
     outline,
     overlap_of_outlines,
     shared_sides,
 )
+from jitserve_engines.compiler.lowering.selection import count
 from jitserve_engines.compiler.lowering.sizes import cut, swap_last_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
 

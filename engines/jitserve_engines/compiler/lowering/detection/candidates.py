@@ -8,15 +8,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from jitserve_engines.compiler.lowering.ops.suppression import (
-    best,
-    checked_counts,
-    count,
-    count_by_image,
-    in_parts,
-    largest,
-    select,
-)
+from jitserve_engines.compiler.lowering.detection.box_counts import checked_counts, count_by_image
+from jitserve_engines.compiler.lowering.selection import best, count, in_parts, largest, select
 from jitserve_engines.compiler.lowering.sizes import flat
 from jitserve_engines.graph import GraphBuilder, Tensor
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.ops.suppression import in_parts, suppress_stepwise
+from jitserve_engines.compiler.lowering.detection.suppression import suppress_stepwise
+from jitserve_engines.compiler.lowering.selection import in_parts
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 POLYGON_SIZES = (8, 16, 24, 32)

@@ -1,0 +1,1 @@
+"""The parts that the detection ops are made from. None of them lowers an op."""
