@@ -34,12 +34,6 @@ def dropped(g: GraphBuilder, x: Tensor, rate: float, upscale: bool, seed: int = 
     return g.op("Where", is_kept, kept, 0)
 
 
-def require_all(g: GraphBuilder, x: Tensor, holds: Tensor, expects: str) -> Tensor:
-    """`g.require`, for a condition of any size."""
-    failures = g.op("ReduceSum", g.cast(~holds, "int64"), keepdims=0)
-    return g.require(x, g.op("Equal", failures, 0), expects)
-
-
 def _draw(
     g: GraphBuilder, op: str, fixed: Callable[..., Tensor], shape: Tensor, dtype: DType, seed: int
 ) -> Tensor:

@@ -82,9 +82,3 @@ def cut(g: GraphBuilder, x: Tensor, axis: int, start: Number, end: Number = END)
 def flat(g: GraphBuilder, x: Tensor) -> Tensor:
     is_flat = x.known_shape is not None and x.rank == 1
     return x if is_flat else g.op("Reshape", x, [-1])
-
-
-def named(g: GraphBuilder, what: str, x: Tensor) -> str:
-    """For messages, as in "indices (from 'ids')"."""
-    sources = ", ".join(f"'{name}'" for name in g.sources(x))
-    return f"{what} (from {sources})" if sources else what

@@ -1,6 +1,7 @@
 """An axis that is known only at run time. The op then works on axis 1 of a view with three axes."""
 
-from jitserve_engines.compiler.lowering.sizes import cut, named
+from jitserve_engines.compiler.lowering.checks import named
+from jitserve_engines.compiler.lowering.sizes import cut
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
 

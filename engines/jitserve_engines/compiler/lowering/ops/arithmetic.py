@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.compiler.lowering import complex_functions
+from jitserve_engines.compiler.lowering.checks import named, source_names
 from jitserve_engines.compiler.lowering.elementary import arctan2, is_nan, is_negative, truncate
 from jitserve_engines.compiler.lowering.operands import Complex
 from jitserve_engines.compiler.lowering.ops.creation import number
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
-from jitserve_engines.compiler.lowering.sizes import named
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DType
 
@@ -122,7 +122,7 @@ def may_be_nan(x: Tensor) -> bool:
 def _nonzero(g: GraphBuilder, divisor: Tensor) -> str:
     if not _may_be(divisor, 0):
         return ""
-    names = ", ".join(f"'{name}'" for name in g.sources(divisor))
+    names = source_names(g, divisor)
     return "integer divisors other than 0" + (f" (computed from {names})" if names else "")
 
 

@@ -1,6 +1,7 @@
 """Attention in one op, as Paddle saves it for a GPU. For a CPU it saves matmuls and a softmax."""
 
 from jitserve_engines.compiler.lowering import draws
+from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import cut, flat, swap_last_axes, with_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
@@ -57,7 +58,7 @@ def flash_attn_unpadded(
         raise Refusal("a mask is not supported")
     q, k, v = (_swap_heads(g, with_axes(g, each, [0])) for each in (query, key, value))
     if causal:
-        q = draws.require_all(g, q, g.op("Equal", query_starts, key_starts), _EVEN)
+        q = require_all(g, q, g.op("Equal", query_starts, key_starts), _EVEN)
     visible = _within_sequences(g, q, k, query_starts, key_starts, causal)
     weights = _softmax_over(g, _scores(g, q, k, scale=scale), visible)
     mixed = _mix(g, _dropped(g, weights, dropout, is_test, seed), v)
@@ -124,9 +125,9 @@ def variable_length_attention(
         for each in (query_counts, key_counts)
     )
     fits = (used_queries >= 0) & (used_queries <= queries) & (used_keys >= 0) & (used_keys <= keys)
-    query = draws.require_all(g, query, fits, "lengths within the padded sizes for attention")
+    query = require_all(g, query, fits, "lengths within the padded sizes for attention")
     if causal:
-        query = draws.require_all(g, query, g.op("Equal", used_queries, used_keys), _EVEN)
+        query = require_all(g, query, g.op("Equal", used_queries, used_keys), _EVEN)
     if mask is not None:  # It may be made for the longest sequence that the model takes.
         mask = cut(g, cut(g, mask, -1, 0, keys), -2, 0, queries)
     scores = _scores(g, query, key, mask, scale)
@@ -221,7 +222,7 @@ def _checked_starts(g: GraphBuilder, starts: Tensor, x: Tensor) -> Tensor:
     starts = flat(g, g.cast(starts, "int64"))
     rises = g.sizes([0, starts]) <= g.sizes([starts, g.size(x, 2)])
     holds = rises & g.op("Equal", g.size(x, 0), 1)
-    return draws.require_all(g, starts, holds, "one row of sequences whose starts rise within it")
+    return require_all(g, starts, holds, "one row of sequences whose starts rise within it")
 
 
 @lowers("fused_softmax_mask")

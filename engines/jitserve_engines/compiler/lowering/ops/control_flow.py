@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.operands import Value
 from jitserve_engines.compiler.lowering.ops.tensor_arrays import empty_like, is_new
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
@@ -151,8 +152,7 @@ def _real(values: Sequence[Value]) -> list[Tensor]:
 @lowers("assert")
 def assert_(g: GraphBuilder, condition: Tensor, x: Tensor) -> Tensor:
     """`x` is only passed on, so that the check has a user: see `formats/assertions.py`."""
-    failures = g.op("ReduceSum", g.cast(~_flag(g, condition), "int64"), keepdims=0)
-    return g.require(x, g.op("Equal", failures, 0), "inputs that pass the function's `assert`")
+    return require_all(g, x, _flag(g, condition), "inputs that pass the function's `assert`")
 
 
 @lowers("increment")

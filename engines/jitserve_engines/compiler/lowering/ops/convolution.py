@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jitserve_engines.compiler.lowering.checks import source_names
 from jitserve_engines.compiler.lowering.float64 import convolve
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.registry import lowers
@@ -92,7 +93,7 @@ def conv_transpose(
         fixed = {"pads": pads.constant.tolist(), "output_padding": extra.constant.tolist()}
         out = g.op("ConvTranspose", x, weight, **fixed, **window)
         return from_channels_first(g, out, data_format)
-    names = ", ".join(f"'{name}'" for name in g.sources(x))
+    names = source_names(g, x)
     expects = f"a size of {names} that the transposed convolution's output_size can come from"
     wanted = g.require(least + extra, (extra >= 0) & (extra < strides), expects)
     if x.dtype == "float64":

@@ -1,5 +1,6 @@
 """Looking up rows of a table."""
 
+from jitserve_engines.compiler.lowering.checks import source_names
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 
@@ -11,7 +12,7 @@ def checked_ids(g: GraphBuilder, ids: Tensor, count: Tensor) -> Tensor:
 
 
 def expected_ids(g: GraphBuilder, noun: str, ids: Tensor, count: Tensor) -> str:
-    names = ", ".join(f"'{name}'" for name in g.sources(ids))
+    names = source_names(g, ids)
     last = "the last one" if count.constant is None else count.constant.item() - 1
     return f"{noun} from 0 to {last}" + (f" in {names}" if names else "")
 

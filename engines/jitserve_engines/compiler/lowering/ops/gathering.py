@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
-from jitserve_engines.compiler.lowering.sizes import flat, named, positive_axis, size_of, with_axes
+from jitserve_engines.compiler.lowering.sizes import flat, positive_axis, size_of, with_axes
 from jitserve_engines.compiler.lowering.varying_axis import VaryingAxis
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC, DType

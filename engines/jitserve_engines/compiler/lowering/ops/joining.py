@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
@@ -13,7 +14,6 @@ from jitserve_engines.compiler.lowering.sizes import (
     as_shape,
     cut,
     flat,
-    named,
     numbers_in,
     positive_axis,
     size_of,

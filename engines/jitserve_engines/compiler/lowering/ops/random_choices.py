@@ -3,6 +3,7 @@
 import numpy as np
 
 from jitserve_engines.compiler.lowering import draws
+from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.ops.sorting import searchsorted
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import as_tensor, cut
@@ -22,15 +23,15 @@ def multinomial(
     weights = g.cast(x, "float64")
     is_valid = (weights >= 0) & (weights < np.inf)
     expects = "finite probabilities that are not negative for multinomial"
-    weights = draws.require_all(g, weights, is_valid, expects)
+    weights = require_all(g, weights, is_valid, expects)
     weights = g.require(weights, wanted > 0, "at least one sample for multinomial")
     possible = g.op("ReduceSum", g.cast(weights > 0, "int64"), [-1])
     expects = "a probability above 0 in each row for multinomial"
-    weights = draws.require_all(g, weights, possible > 0, expects)
+    weights = require_all(g, weights, possible > 0, expects)
     if replacement or count == 1:
         return _by_weight(g, weights, wanted)
     expects = "as many probabilities above 0 as samples for multinomial without replacement"
-    weights = draws.require_all(g, weights, possible >= wanted, expects)
+    weights = require_all(g, weights, possible >= wanted, expects)
     # The order of the logits plus Gumbel noise is that of drawing them one after another.
     scores = g.op("Log", weights) + _gumbel(g, draws.uniform(g, g.shape(x)))
     return g.ops("TopK", 2, scores, g.sizes([wanted]))[1]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitserve_engines.compiler.lowering import draws
+from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.ops.special import erfinv
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
@@ -152,7 +153,7 @@ def random_integers(g: GraphBuilder, x: Tensor, *, from_: int, to: int) -> Tenso
 @lowers("bernoulli")
 def bernoulli(g: GraphBuilder, x: Tensor) -> Tensor:
     chances = g.cast(x, "float64")
-    chances = draws.require_all(
+    chances = require_all(
         g, chances, (chances >= 0) & (chances <= 1), "probabilities from 0 to 1 for bernoulli"
     )
     return g.cast(draws.uniform(g, g.shape(x)) < chances, x.dtype)

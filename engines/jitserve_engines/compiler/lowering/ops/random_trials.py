@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitserve_engines.compiler.lowering import draws
+from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.ops.special import lgamma
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
@@ -87,7 +88,7 @@ def _large_binomial(g: GraphBuilder, n: Tensor, p: Tensor) -> Tensor:
 def _within(g: GraphBuilder, x: Tensor, largest: float, expects: str) -> Tensor:
     """Also keeps out NaN, for which no proposal would ever be accepted."""
     x = g.cast(x, "float64")
-    return draws.require_all(g, x, (x >= 0) & (x <= largest), expects)
+    return require_all(g, x, (x >= 0) & (x <= largest), expects)
 
 
 def _log_factorial(g: GraphBuilder, k: Tensor) -> Tensor:

@@ -10,17 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.operands import Complex, IntArray
 from jitserve_engines.compiler.lowering.ops.unary import absolute
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
-from jitserve_engines.compiler.lowering.sizes import (
-    as_tensor,
-    named,
-    numbers_in,
-    product,
-    with_axes,
-)
+from jitserve_engines.compiler.lowering.sizes import as_tensor, numbers_in, product, with_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 

@@ -4,6 +4,7 @@ All of them use ScatterElements, which applies repeated indices in order, as Pad
 onnxruntime spreads ScatterND's rows over threads, so there repeated indices would race.
 """
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.ops.gathering import allowed, gather, not_negative, within
@@ -15,7 +16,6 @@ from jitserve_engines.compiler.lowering.sizes import (
     along,
     cut,
     flat,
-    named,
     positive_axis,
     product,
     size_of,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import Complex, IntArray
 from jitserve_engines.compiler.lowering.registry import lowers
@@ -16,7 +17,6 @@ from jitserve_engines.compiler.lowering.sizes import (
     as_tensor,
     cut,
     flat,
-    named,
     numbers_in,
     positive_axis,
     size_of,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.compiler.lowering.sizes import (
     Number,
@@ -11,7 +12,6 @@ from jitserve_engines.compiler.lowering.sizes import (
     as_tensor,
     cut,
     flat,
-    named,
     positive_axis,
     size_of,
     with_axes,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitserve_engines.compiler.lowering.checks import source_names
 from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import average, count, reduce, total
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
@@ -105,7 +106,7 @@ def _tally(g: GraphBuilder, bins: Tensor, amounts: Tensor, length: Tensor | int)
 def bincount(
     g: GraphBuilder, x: Tensor, weights: Tensor | None = None, minlength: Tensor | None = None
 ) -> Tensor:
-    names = ", ".join(f"'{name}'" for name in g.sources(x))
+    names = source_names(g, x)
     bins = g.cast(x, "int64")
     bins = g.require(bins, bins >= 0, f"no negative values for bincount (computed from {names})")
     least = g.constant([0]) if minlength is None else g.sizes(minlength)
