@@ -6,9 +6,9 @@ gives each place to one thread, but is slower. So that takes over unless the pla
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.kernels import is_from_paddle
-from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.reading import is_from_paddle
+from jitserve_engines.corrections.terms import Term, take_over
 from jitserve_engines.graph.reading import all_nodes, constant_of, kind_of, opset_of
 
 _INT64 = ir.DataType.INT64

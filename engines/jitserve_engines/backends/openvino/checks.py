@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.limits import EXACT_INTEGERS, ORDINARY_FLOATS
 from jitserve_engines.backends.openvino.magnitudes import values_to_watch
-from jitserve_engines.corrections.accuracy.reading import readers
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
+from jitserve_engines.corrections.reading import readers
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Sum", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)

@@ -11,15 +11,15 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy import reruns
 from jitserve_engines.corrections.accuracy.exposure import Exposure
-from jitserve_engines.corrections.accuracy.float_types import float_types
 from jitserve_engines.corrections.accuracy.kernels import KERNELS, Kernel
-from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.accuracy.unfusing import (
     WITH_ACTIVATION,
     split_activation,
     split_logistic_scores,
 )
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.float_types import float_types
+from jitserve_engines.corrections.terms import Term, take_over
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand, opset_of
 
 

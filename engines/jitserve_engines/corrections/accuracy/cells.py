@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.kernels import sigmoid
-from jitserve_engines.corrections.accuracy.terms import Term, subgraph
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.terms import Term, subgraph
 from jitserve_engines.graph.reading import attribute, operand
 
 _FLOAT, _INT64, _BOOL = ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL

@@ -17,7 +17,7 @@ from jitserve_engines.corrections.accuracy.magnitudes import (
     largest,
     typical,
 )
-from jitserve_engines.corrections.accuracy.reading import (
+from jitserve_engines.corrections.reading import (
     MOVES,
     entries_of,
     made_by,

@@ -2,7 +2,7 @@
 
 import math
 
-from jitserve_engines.corrections.accuracy.terms import Term
+from jitserve_engines.corrections.terms import Term
 
 _ERF_SERIES = [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10, -1 / 42, 1 / 216)]
 # Half of pi in three parts. Small multiples of the first two are exact in float64.

@@ -7,10 +7,15 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy import functions, paddle_functions
-from jitserve_engines.corrections.accuracy.reading import made_by, number_of, readers, unmoved
-from jitserve_engines.corrections.accuracy.terms import Term
 from jitserve_engines.corrections.accuracy.undoing import mark_sigmoid
-from jitserve_engines.graph.nodes import ORIGIN
+from jitserve_engines.corrections.reading import (
+    is_from_paddle,
+    made_by,
+    number_of,
+    readers,
+    unmoved,
+)
+from jitserve_engines.corrections.terms import Term
 from jitserve_engines.graph.reading import attribute, kind_of
 
 FAST_ERROR = 2e-7
@@ -30,10 +35,6 @@ class Kernel:
     dtypes: tuple[ir.DataType, ...] = _FLOAT32
     applies: Callable[[ir.Node], bool] = lambda node: True
     oldest_opset: int = 0
-
-
-def is_from_paddle(node: ir.Node) -> bool:
-    return ORIGIN in node.metadata_props
 
 
 def sigmoid(node: ir.Node, x: Term) -> Term:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.reading import MOVES, entries_of, made_by, number_of
+from jitserve_engines.corrections.reading import MOVES, entries_of, made_by, number_of
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from jitserve_engines.corrections.accuracy.functions import clamp, log_of_sum
-from jitserve_engines.corrections.accuracy.terms import Term
+from jitserve_engines.corrections.terms import Term
 
 # Paddle's float32 tanh and erf are Eigen's: each is an odd polynomial over an even one.
 _TANH_ODD = (

@@ -14,9 +14,9 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from jitserve_engines.corrections.accuracy.cells import LENGTHS, directions_of, looped
 from jitserve_engines.corrections.accuracy.exposure import Exposure
 from jitserve_engines.corrections.accuracy.kernels import FAST_ERROR
-from jitserve_engines.corrections.accuracy.reading import entries_of
-from jitserve_engines.corrections.accuracy.terms import Term, subgraph, take_over
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.reading import entries_of
+from jitserve_engines.corrections.terms import Term, subgraph, take_over
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
 
 _MARK = "jitserve.rerun"

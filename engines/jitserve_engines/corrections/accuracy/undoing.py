@@ -3,8 +3,8 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.terms import Term, take_over
 from jitserve_engines.graph.reading import all_nodes
 
 # These go into the nodes' names, which outlast a conversion to another opset.

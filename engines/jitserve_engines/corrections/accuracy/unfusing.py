@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.terms import Term, take_over
 from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, opset_of
 
 WITH_ACTIVATION = ("com.microsoft.FusedConv", "com.microsoft.FusedGemm", "com.microsoft.nchwc.Conv")

@@ -4,10 +4,10 @@ import functools
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import take_over
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.guards.emptiness import open_axes
 from jitserve_engines.corrections.guards.needs import checks_of, unchecked_operands
+from jitserve_engines.corrections.terms import take_over
 from jitserve_engines.graph.reading import attribute, kind_of
 
 # The rank and the batch axis of a recurrent op's operands, by position, and of its results.

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor, inferred_types
-from jitserve_engines.corrections.guards.facts import Condition, Operands
+from jitserve_engines.corrections.facts import Condition, Operands
 from jitserve_engines.graph.reading import kind_of, opset_of, stored_tensor
 
 Need: TypeAlias = tuple[Condition, str]

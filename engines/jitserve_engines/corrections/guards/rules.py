@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards.facts import Operands, none_of
+from jitserve_engines.corrections.facts import Operands, none_of
 from jitserve_engines.corrections.guards.needs import Need, Rule
 from jitserve_engines.graph.reading import attribute
 

@@ -6,7 +6,7 @@ The error names the bytes, so that the engine can reserve them and start again, 
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor, inferred_types
-from jitserve_engines.corrections.guards.facts import Operands
+from jitserve_engines.corrections.facts import Operands
 from jitserve_engines.corrections.heap import kernels, strings
 from jitserve_engines.corrections.heap.amounts import Amount, Amounts
 from jitserve_engines.graph.nodes import ORIGIN

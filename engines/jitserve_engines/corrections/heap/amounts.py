@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
-from jitserve_engines.corrections.guards.facts import Count, Operand, Scalar
+from jitserve_engines.corrections.facts import Count, Operand, Scalar
 from jitserve_engines.graph.reading import constant_of
 
 COVERED_SHARE = 0.2

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards.facts import Operands
+from jitserve_engines.corrections.facts import Operands
 from jitserve_engines.corrections.heap import products, reductions
 from jitserve_engines.corrections.heap.amounts import INDEX_BYTES, Amount, Amounts, is_covered
 from jitserve_engines.graph.reading import kind_of, operand, stored_tensor

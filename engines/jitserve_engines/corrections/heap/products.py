@@ -9,7 +9,7 @@ from collections import deque
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards.facts import Operand, Operands
+from jitserve_engines.corrections.facts import Operand, Operands
 from jitserve_engines.corrections.heap.amounts import Amount, Amounts, is_covered
 from jitserve_engines.graph.reading import constant_of, kind_of, operand, stored_tensor
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards.facts import Operands
+from jitserve_engines.corrections.facts import Operands
 from jitserve_engines.corrections.heap.amounts import INDEX_BYTES, Amount, Amounts, is_covered
 from jitserve_engines.graph.reading import attribute, constant_of, operand
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.guards.facts import Operands
+from jitserve_engines.corrections.facts import Operands
 from jitserve_engines.corrections.heap.amounts import Amount, Amounts
 from jitserve_engines.graph.reading import kind_of, stored_tensor
 from jitserve_engines.runtime import heap

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.float_types import float_types
 from jitserve_engines.corrections.editor import Editor, inferred_types
+from jitserve_engines.corrections.float_types import float_types
+from jitserve_engines.corrections.reading import is_foreign
 from jitserve_engines.corrections.specification import (
     definitions,
     extremes,
@@ -26,7 +27,7 @@ from jitserve_engines.graph.reading import all_nodes, kind_of
 _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 
 _DILATED_SAME: _Rule = (windows.is_dilated_and_same, windows.pad_to_same)
-_FOURIER: _Rule = (rounding.is_foreign, rounding.transform_in_float64)
+_FOURIER: _Rule = (is_foreign, rounding.transform_in_float64)
 _SUM: _Rule = (integers.sums_integers, integers.sum_by_digits)
 _EXTREME: _Rule = (extremes.may_lose_nan, extremes.keep_nan)
 _SCATTER: _Rule = (extremes.scatters_extremes, extremes.scatter_nan)
@@ -52,7 +53,7 @@ _RULES: dict[str, list[_Rule]] = {
     "DFT": [_FOURIER],
     "STFT": [_FOURIER],
     "LogSoftmax": [(rounding.is_a_loss, rounding.keep_small_losses)],
-    "MeanVarianceNormalization": [(rounding.is_foreign, rounding.normalise_with_epsilon)],
+    "MeanVarianceNormalization": [(is_foreign, rounding.normalise_with_epsilon)],
     "QLinearMatMul": [(rounding.has_narrow_scales, rounding.combine_scales)],
     "RotaryEmbedding": [(sizes.rotates_whole_heads, sizes.require_even_heads)],
     "ScatterElements": [_SCATTER],
@@ -84,5 +85,5 @@ def enforce(name: str, model: ir.Model) -> None:
 
 def _lacks_types(model: ir.Model) -> bool:
     nodes = (node for node in model.graph.all_nodes() if kind_of(node) in _RULES_BY_TYPE)
-    operands = (value for node in filter(rounding.is_foreign, nodes) for value in node.inputs)
+    operands = (value for node in filter(is_foreign, nodes) for value in node.inputs)
     return any(value is not None and value.dtype is None for value in operands)

@@ -4,9 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.reading import readers
+from jitserve_engines.corrections.reading import is_foreign, readers
 from jitserve_engines.corrections.specification.form import Form
-from jitserve_engines.corrections.specification.rounding import is_foreign
 from jitserve_engines.graph.reading import attribute, constant_of, operand
 
 _HAS_WHERE = 9

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import Term, take_over
 from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.terms import Term, take_over
 from jitserve_engines.graph.reading import operand
 
 _SUM_TAKES_AXES = 13

@@ -8,9 +8,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import Term
+from jitserve_engines.corrections.reading import is_foreign
 from jitserve_engines.corrections.specification.form import Form
-from jitserve_engines.corrections.specification.rounding import is_foreign
+from jitserve_engines.corrections.terms import Term
 from jitserve_engines.graph.reading import attribute, constant_of, operand
 
 INT64, DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE

@@ -4,7 +4,6 @@ import math
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import Term, subgraph
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.specification.form import Form
 from jitserve_engines.corrections.specification.integers import (
@@ -15,6 +14,7 @@ from jitserve_engines.corrections.specification.integers import (
     typed,
     where,
 )
+from jitserve_engines.corrections.terms import Term, subgraph
 from jitserve_engines.graph.reading import constant_of
 
 _HAS_RANGE = 11

@@ -2,21 +2,15 @@
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.kernels import is_from_paddle
-from jitserve_engines.corrections.accuracy.reading import readers
-from jitserve_engines.corrections.accuracy.terms import Term
+from jitserve_engines.corrections.reading import readers
 from jitserve_engines.corrections.specification.form import Form
+from jitserve_engines.corrections.terms import Term
 from jitserve_engines.graph.reading import attribute, operand
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _AXES_AS_OPERAND = 13
 _HAS_EPSILON, _MEAN_TAKES_AXES = 9, 18
 _SCALES = (1, 4, 6)
-
-
-def is_foreign(node: ir.Node) -> bool:
-    """Paddle's ops choose their precision when they are lowered."""
-    return not is_from_paddle(node)
 
 
 def transform_in_float64(form: Form) -> None:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.accuracy.terms import Term
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
+from jitserve_engines.corrections.terms import Term
 from jitserve_engines.graph.reading import attribute
 from jitserve_engines.tensors.signature import Array
 

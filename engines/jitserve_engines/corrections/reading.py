@@ -1,10 +1,11 @@
-"""Follows a value's entries through the ops that only move them."""
+"""What several corrections ask of a graph, such as where a value's entries come from and go."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
+from jitserve_engines.graph.nodes import ORIGIN
 from jitserve_engines.graph.reading import attribute, kind_of, operand
 from jitserve_engines.tensors.signature import Array
 
@@ -15,6 +16,15 @@ MOVES = frozenset(
     """.split()  # noqa: SIM905
 )
 """Ops whose results hold entries of their first operand, at the same magnitude."""
+
+
+def is_from_paddle(node: ir.Node) -> bool:
+    return ORIGIN in node.metadata_props
+
+
+def is_foreign(node: ir.Node) -> bool:
+    """Paddle's ops choose their precision when they are lowered."""
+    return not is_from_paddle(node)
 
 
 def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:

@@ -11,7 +11,7 @@ Operand: TypeAlias = "Term | ir.Value | float"
 
 
 class Term:
-    """A value of a float type. Operators add nodes to its editor, and numbers take its type."""
+    """A value of a numeric type. Operators add nodes to its editor, and numbers take its type."""
 
     def __init__(self, editor: Editor, value: ir.Value, dtype: ir.DataType) -> None:
         self.editor, self.value, self.dtype = editor, value, dtype
