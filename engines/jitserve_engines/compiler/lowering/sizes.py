@@ -82,3 +82,12 @@ def cut(g: GraphBuilder, x: Tensor, axis: int, start: Number, end: Number = END)
 def flat(g: GraphBuilder, x: Tensor) -> Tensor:
     is_flat = x.known_shape is not None and x.rank == 1
     return x if is_flat else g.op("Reshape", x, [-1])
+
+
+def with_batch_size(
+    g: GraphBuilder, x: Tensor, shape: Sequence[int], source: int, target: int
+) -> Tensor:
+    """`shape`, with its entry `target` replaced by the size of `x` on axis `source`."""
+    sizes: list[Number] = list(shape)
+    sizes[target] = g.size(x, source)
+    return g.sizes(sizes)

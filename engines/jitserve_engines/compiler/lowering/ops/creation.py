@@ -8,6 +8,7 @@ import numpy as np
 
 from jitserve_engines.compiler.lowering.operands import Complex, IntArray, Value
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.sizes import with_batch_size
 from jitserve_engines.graph import GraphBuilder, Tensor, TensorArray
 from jitserve_engines.tensors.signature import DType
 
@@ -149,9 +150,8 @@ def full_batch_size_like(
     input_dim_idx: int = 0,
     output_dim_idx: int = 0,
 ) -> Tensor:
-    sizes: list[int | Tensor] = list(shape)
-    sizes[output_dim_idx] = g.size(x, input_dim_idx)
-    return _spread(g, number(g, value, dtype), g.sizes(sizes))
+    sizes = with_batch_size(g, x, shape, input_dim_idx, output_dim_idx)
+    return _spread(g, number(g, value, dtype), sizes)
 
 
 @lowers("empty", limits="filled with zeros")

@@ -7,13 +7,13 @@ from jitserve_engines.compiler.lowering.operands import Complex
 from jitserve_engines.compiler.lowering.ops.arithmetic import aligned, complex_operands
 from jitserve_engines.compiler.lowering.ops.reductions import total
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
-from jitserve_engines.compiler.lowering.sizes import swap_last_axes
+from jitserve_engines.compiler.lowering.sizes import swap_last_axes, with_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 _FIRST_AXIS_OF_THREE = 9  # What Paddle saves when `cross` is given no axis.
 
 
-def _transposed(g: GraphBuilder, x: Tensor, wanted: bool = True) -> Tensor:
+def _transposed(g: GraphBuilder, x: Tensor, wanted: bool) -> Tensor:
     return swap_last_axes(g, x) if wanted and x.rank >= 2 else x
 
 
@@ -64,7 +64,7 @@ def matmul_with_flatten(
     return g.reshape(left @ right, [g.shape(x, 0, x_num_col_dims), g.shape(y, y_num_col_dims)])
 
 
-@lowers("fc", limits="no `padding_weights`", ignore=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
+@lowers("fc", limits="no `padding_weights`")
 def fc(
     g: GraphBuilder,
     x: Tensor,
@@ -148,9 +148,7 @@ def kron(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
     rank = max(x.rank, y.rank)
     if min(x.rank, y.rank) == 0:
         return x * y
-    x, y = (
-        g.op("Unsqueeze", t, list(range(rank - t.rank))) if t.rank < rank else t for t in (x, y)
-    )
+    x, y = (with_axes(g, t, range(rank - t.rank)) for t in (x, y))
     blocks = g.op("Unsqueeze", x, list(range(1, 2 * rank, 2)))
     entries = g.op("Unsqueeze", y, list(range(0, 2 * rank, 2)))
     return g.reshape(blocks * entries, [g.size(x, axis) * g.size(y, axis) for axis in range(rank)])

@@ -10,6 +10,7 @@ from jitserve_engines.compiler.lowering.checks import require_all
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.ops.special import erfinv
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.sizes import with_batch_size
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DType
 
@@ -104,7 +105,7 @@ def uniform_batch_size_like(
     diag_step: int = 0,
     diag_val: float = 1.0,
 ) -> Tensor:
-    sizes = _with_batch_size(g, x, shape, input_dim_idx, output_dim_idx)
+    sizes = with_batch_size(g, x, shape, input_dim_idx, output_dim_idx)
     diagonal: dict[str, Any] = dict(zip(_DIAGONAL, (diag_num, diag_step, diag_val), strict=True))
     return uniform(g, sizes, g.constant(min_), g.constant(max_), seed=seed, dtype=dtype, **diagonal)
 
@@ -122,16 +123,8 @@ def gaussian_batch_size_like(
     seed: int = 0,
     dtype: DType = _FLOAT32,
 ) -> Tensor:
-    sizes = _with_batch_size(g, x, shape, input_dim_idx, output_dim_idx)
+    sizes = with_batch_size(g, x, shape, input_dim_idx, output_dim_idx)
     return gaussian(g, sizes, mean=mean, std=std, seed=seed, dtype=dtype)
-
-
-def _with_batch_size(
-    g: GraphBuilder, x: Tensor, shape: list[int], source: int, target: int
-) -> Tensor:
-    sizes: list[int | Tensor] = list(shape)
-    sizes[target] = g.size(x, source)
-    return g.sizes(sizes)
 
 
 @lowers("randint", limits="no saved `seed`")

@@ -217,6 +217,10 @@ def mean(
     return Complex(of(x.real), of(x.imag)) if isinstance(x, Complex) else of(x)
 
 
+def _sum_dtype(x: Tensor) -> DType:
+    return np.dtype("int64") if x.dtype.name in ("bool", "int32") else x.dtype
+
+
 @lowers("sum")
 def sum_(
     g: GraphBuilder,
@@ -231,7 +235,7 @@ def sum_(
     if isinstance(x, Complex):
         return Complex(total(g, x.real, over, keepdim), total(g, x.imag, over, keepdim))
     if dtype is None:
-        dtype = np.dtype("int64") if x.dtype.name in ("bool", "int32") else x.dtype
+        dtype = _sum_dtype(x)
     is_widening = dtype == np.int64 and not x.is_float
     return g.cast(total(g, x if is_widening else g.cast(x, dtype), over, keepdim), dtype)
 
@@ -255,7 +259,7 @@ def reduce_as(g: GraphBuilder, x: Tensor, target: Tensor) -> Tensor:
     extra = x.rank - target.rank
     ones = [extra + axis for axis in range(target.rank) if target.static_size(axis) == 1]
     axes = [*range(extra), *ones]
-    dtype = np.dtype("int64") if x.dtype.name in ("bool", "int32") else x.dtype
+    dtype = _sum_dtype(x)
     return g.cast(g.reshape(total(g, x, axes) if axes else x, g.shape(target)), dtype)
 
 

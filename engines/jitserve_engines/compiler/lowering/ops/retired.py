@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.detection.boxes import coordinates
+from jitserve_engines.compiler.lowering.detection.boxes import coordinates, shared_sides
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 
@@ -20,10 +20,7 @@ def iou_similarity(g: GraphBuilder, x: Tensor, y: Tensor, *, box_normalized: boo
     """Intersection over union for every pair. Unlike NMS, it gives 0 for two empty boxes."""
     margin = int(not box_normalized)
     a, b = coordinates(g, g.op("Unsqueeze", x, [1])), coordinates(g, y)
-    width, height = (
-        g.op("Max", g.op("Min", a[n + 2], b[n + 2]) - g.op("Max", a[n], b[n]) + margin, 0)
-        for n in (0, 1)
-    )
+    width, height = (g.op("Max", side + margin, 0) for side in shared_sides(g, a, b))
     first, second = ((box[2] - box[0] + margin) * (box[3] - box[1] + margin) for box in (a, b))
     return width * height / (first + second - width * height + 1e-10)
 

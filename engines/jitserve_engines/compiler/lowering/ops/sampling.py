@@ -7,6 +7,7 @@ import numpy as np
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.ops.unary import round_
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.sizes import along
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
 
@@ -67,8 +68,7 @@ def affine_grid(
     for axis, size in enumerate(sizes):
         steps, count = g.cast(g.arange(size), theta.dtype), g.cast(size, theta.dtype)
         line = steps * 2 / (count - 1) if align_corners else (steps * 2 + 1) / count
-        along = g.op("Unsqueeze", line - 1, [other for other in range(axes + 1) if other != axis])
-        columns.insert(0, g.op("Expand", along, target))
+        columns.insert(0, g.op("Expand", along(g, line - 1, axis, axes + 1), target))
     points = g.op("Concat", *columns, g.full(target, 1, theta.dtype), axis=-1)
     moved = g.reshape(points, [-1, axes + 1]) @ g.op("Transpose", theta, perm=[0, 2, 1])
     return g.reshape(moved, [g.size(theta, 0), *sizes, axes])

@@ -8,6 +8,7 @@ from jitserve_engines.compiler.lowering.checks import source_names
 from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import average, count, reduce, total
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
+from jitserve_engines.compiler.lowering.sizes import permute
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 _ANY_INDEX = "the index is that of one of the equal entries; Paddle leaves open which"
@@ -42,8 +43,7 @@ def std(
 def _as_rows(g: GraphBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:
     """Moves the sorted `axes` to the end, as one."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    if (order := [*kept, *axes]) != sorted(order):
-        x = g.op("Transpose", x, perm=order)
+    x = permute(g, x, [*kept, *axes])
     if len(axes) == 1:
         return x
     return g.reshape(x, [g.shape(x, 0, len(kept)), count(g, x, range(len(kept), x.rank))])
