@@ -11,7 +11,8 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.layer_files import LayerFiles
 from jitserve_engines.formats.opening import damaged, file_within
 from jitserve_engines.formats.program import Program, Variable
-from jitserve_engines.formats.tensor_file import TensorPool, read_tensors
+from jitserve_engines.formats.tensor_file import read_tensors
+from jitserve_engines.formats.tensor_pool import TensorPool
 from jitserve_engines.tensors.signature import Array, TensorSpec, describe_array
 
 

@@ -24,7 +24,7 @@ from jitserve_engines.formats.opening import (
     size_of,
 )
 from jitserve_engines.formats.schema import text
-from jitserve_engines.formats.tensor_file import TensorPool
+from jitserve_engines.formats.tensor_pool import TensorPool
 
 _LARGE_CONSTANT = 1 << 12  # In elements.
 

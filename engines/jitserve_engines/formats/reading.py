@@ -12,7 +12,7 @@ from jitserve_engines.formats.overwriting import refuse_overwritten
 from jitserve_engines.formats.program import Program
 from jitserve_engines.formats.programs import read_program
 from jitserve_engines.formats.redeclaring import redeclared
-from jitserve_engines.formats.tensor_file import TensorPool
+from jitserve_engines.formats.tensor_pool import TensorPool
 from jitserve_engines.tensors.signature import Array, Attribute
 
 if TYPE_CHECKING:

@@ -2,12 +2,9 @@
 
 import math
 import struct
-import zlib
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-
-import numpy as np
 
 from jitserve_engines.formats import schema
 from jitserve_engines.formats.dtypes import DTYPE_CODES, declared_shape
@@ -18,28 +15,11 @@ from jitserve_engines.formats.opening import (
     refuse_checkpoint,
     size_of,
 )
-from jitserve_engines.tensors.contents import bytes_of
+from jitserve_engines.formats.tensor_pool import TensorPool
 from jitserve_engines.tensors.signature import Array, DType
 
 _MAX_HEADER_BYTES = 1024
 _MAX_LOD_LEVELS = 32
-
-
-class TensorPool:
-    """Keeps one read-only array for each distinct tensor of a layer."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[tuple[DType, tuple[int, ...], int], list[Array]] = {}
-
-    def share(self, array: Array) -> Array:
-        data = bytes_of(array)  # As numbers, 0.0 would equal -0.0 and NaN would equal nothing.
-        similar = self._arrays.setdefault((array.dtype, array.shape, zlib.crc32(data.data)), [])
-        for known in similar:
-            if np.array_equal(bytes_of(known), data):
-                return known
-        array.flags.writeable = False
-        similar.append(array)
-        return array
 
 
 @dataclass(frozen=True)
