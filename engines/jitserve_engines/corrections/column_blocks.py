@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
-from jitserve_engines.graph.reading import all_nodes
+from jitserve_engines.graph.reading import all_nodes, attributes_of, is_used
 from jitserve_engines.tensors.signature import Array
 
 LARGEST_BYTES = 32 << 20
@@ -52,12 +52,12 @@ def _divide(node: ir.Node, editor: Editor) -> bool:
         span = range(start, min(start + width, columns))
         operands = [_block(weight, axis, span, editor)]
         operands += [_block(each, -1, span, editor) for each in bias]
-        attributes = {name: each.value for name, each in node.attributes.items()}
+        attributes = attributes_of(node)
         parts.append(editor.op(node.op_type, [x, *operands], **attributes))
     for part in editor.insert_before(node):
         part.name = f"{node.name} {part.name}"  # A profile finds the saved op by it.
     _become_concat(node, parts)
-    if not weight.uses() and not weight.is_graph_output():
+    if not is_used(weight):
         weight.graph.initializers.pop(str(weight.name))
     return True
 

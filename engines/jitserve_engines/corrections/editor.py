@@ -11,6 +11,9 @@ from onnx_ir.passes import common
 
 from jitserve_engines.graph.reading import GUARD_PREFIX, all_nodes
 
+END = 2**63 - 1
+"""The largest int64, for a slice or a count that has no limit."""
+
 
 class Editor:
     """Collects new nodes, under names that no model uses, and then puts them into a graph."""
@@ -52,11 +55,16 @@ class Editor:
         self._pending = []
 
 
+def infer_types(model: ir.Model) -> None:
+    """Give values their types and shapes, as far as ONNX can tell them."""
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+
+
 @contextlib.contextmanager
 def inferred_types(model: ir.Model) -> Iterator[None]:
     """The shapes are forgotten afterwards, since onnxruntime would take them as promises."""
     shapes = {value: value.shape for node in all_nodes(model.graph) for value in node.outputs}
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    infer_types(model)
     yield
     for value, shape in shapes.items():
         value.shape = shape

@@ -1,8 +1,8 @@
 """Finds the types of float values, which ONNX files need not state."""
 
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
+from jitserve_engines.corrections.editor import infer_types
 from jitserve_engines.graph.reading import all_nodes
 
 
@@ -13,7 +13,7 @@ def float_types(model: ir.Model, nodes: list[ir.Node]) -> dict[ir.Node, ir.DataT
     if any(value.dtype is None for value in values.values()):
         copy = model.clone()
         twins = list(zip(_results(model), _results(copy), strict=True))
-        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
+        infer_types(copy)
         inferred = {value: twin.dtype for value, twin in twins}
     return {node: _nearest_type(value, inferred) for node, value in values.items()}
 

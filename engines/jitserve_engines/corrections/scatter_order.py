@@ -6,13 +6,12 @@ gives each place to one thread, but is slower. So that takes over unless the pla
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.editor import END, Editor
 from jitserve_engines.corrections.reading import is_from_paddle
 from jitserve_engines.corrections.terms import Term, take_over
-from jitserve_engines.graph.reading import all_nodes, constant_of, kind_of, opset_of
+from jitserve_engines.graph.reading import all_nodes, attributes_of, constant_of, kind_of, opset_of
 
 _INT64 = ir.DataType.INT64
-_END = 2**63 - 1
 _AXES_AS_OPERAND = {"ReduceSum": 13, "ReduceProd": 18}
 
 
@@ -45,8 +44,8 @@ class _Places:
         self._editor, self._opset = editor, opset
         self.data, indices, self.updates = (Term(editor, x, _INT64) for x in node.inputs if x)
         shape, index_shape = self.data.op("Shape"), indices.op("Shape")
-        depth = self._cut(index_shape, -1, _END)
-        indexed, rest = self._cut(shape, 0, depth), self._cut(shape, depth, _END)
+        depth = self._cut(index_shape, -1, END)
+        indexed, rest = self._cut(shape, 0, depth), self._cut(shape, depth, END)
         given = indices.op("Flatten", axis=-1)
         coordinates = given + _number(given.op("Less", 0)) * indexed
         self.rows = self._reduced("ReduceSum", coordinates * self._strides(indexed))
@@ -58,7 +57,7 @@ class _Places:
 
     def may_race(self) -> Term:
         """False also for a call that is wrong or empty, which ScatterND itself best answers."""
-        rises = self._cut(self.rows, 0, -1).op("Less", self._cut(self.rows, 1, _END))
+        rises = self._cut(self.rows, 0, -1).op("Less", self._cut(self.rows, 1, END))
         chances = _count(rises.op("Not")) * _number(self.data.op("Size").op("Greater", 0))
         return chances.op("Greater", 0).op("And", self._faults.op("Equal", 0))
 
@@ -98,7 +97,7 @@ def _by_entries(node: ir.Node, places: _Places, editor: Editor) -> ir.Graph:
     )
     entries, flat = rows * width + _range(width), editor.constant([-1])
     first, *others = (term.op("Reshape", flat) for term in (data, entries, updates))
-    attributes = {name: kept.value for name, kept in node.attributes.items()}
+    attributes = attributes_of(node)
     result = first.op("ScatterElements", *others, **attributes).op("Reshape", data.op("Shape"))
     graph = ir.Graph([], [result.value], nodes=[], name=editor.name())
     editor.append(graph)

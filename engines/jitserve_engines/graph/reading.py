@@ -31,6 +31,10 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else found.value
 
 
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: found.value for name, found in node.attributes.items()}
+
+
 def operand(node: ir.Node, position: int) -> ir.Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
 

@@ -14,6 +14,7 @@ from jitserve_engines.backends.openvino.limits import EXACT_INTEGERS, ORDINARY_F
 from jitserve_engines.backends.openvino.magnitudes import values_to_watch
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
 from jitserve_engines.corrections.reading import readers
+from jitserve_engines.graph.reading import attributes_of
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Sum", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
@@ -85,7 +86,7 @@ class _Checker(OperandChecker):
         elif node.op_type in _ARITHMETIC:
             count = 1 if node.op_type in _SUMS else len(operands)
             floats = [self._op("Cast", [value], to=_FLOAT) for value in operands[:count]]
-            attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+            attributes = attributes_of(node)
             result = self._op(node.op_type, floats + operands[count:], **attributes)
         else:
             return []

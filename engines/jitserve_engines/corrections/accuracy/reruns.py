@@ -17,7 +17,7 @@ from jitserve_engines.corrections.accuracy.kernels import FAST_ERROR
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.reading import entries_of
 from jitserve_engines.corrections.terms import Term, subgraph, take_over
-from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
+from jitserve_engines.graph.reading import all_nodes, attribute, is_used, kind_of, operand
 
 _MARK = "jitserve.rerun"
 _OLDEST_OPSET = 9
@@ -62,7 +62,7 @@ def replace_with_loop(node: ir.Node, dtype: ir.DataType, opset: int, editor: Edi
     assert node.graph is not None
     exact = looped(node, dtype, opset, editor, is_rare=False)
     for result, term in zip(node.outputs, exact, strict=False):
-        if result.uses() or result.is_graph_output():
+        if is_used(result):
             take_over(result, term.value)
     for new in editor.insert_after(node):
         new.metadata_props.update(node.metadata_props)

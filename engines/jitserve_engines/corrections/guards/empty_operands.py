@@ -4,16 +4,15 @@ import functools
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.editor import END, Editor
 from jitserve_engines.corrections.guards.emptiness import open_axes
 from jitserve_engines.corrections.guards.needs import checks_of, unchecked_operands
 from jitserve_engines.corrections.terms import take_over
-from jitserve_engines.graph.reading import attribute, kind_of
+from jitserve_engines.graph.reading import attribute, is_used, kind_of
 
 # The rank and the batch axis of a recurrent op's operands, by position, and of its results.
 _BATCHED_OPERANDS = {0: (3, 1), 4: (1, 0), 5: (3, 1), 6: (3, 1)}
 _RESULT_BATCH_AXES = (2, 1, 1)
-_END = 2**63 - 1
 _ELLIPSIS = "."
 
 
@@ -39,12 +38,10 @@ def allow_no_rows(node: ir.Node, editor: Editor) -> None:
     zero, *axes = (editor.constant([n]) for n in (0, *_RESULT_BATCH_AXES))
     editor.insert_before(node)
     for result, along in zip(node.outputs, axes, strict=False):
-        if result.name and (result.uses() or result.is_graph_output()):
+        if result.name and is_used(result):
             kept = editor.op("Slice", [rows, zero, rows, along])
-            ir.convenience.replace_all_uses_with(result, kept, replace_graph_outputs=True)
-            kept.name, result.name = result.name, kept.name
-            kept.type, kept.shape, result.shape = result.type, result.shape, None
-            kept.metadata_props.update(result.metadata_props)
+            take_over(result, kept)
+            result.shape = None
             editor.insert_after(node)[0].replace_input_with(0, result)
 
 
@@ -100,5 +97,5 @@ def _axes_of(term: str, place: int) -> tuple[int, int]:
     """Where a label's axes start and end. After an ellipsis, they count from the last."""
     from_the_end = place - len(term)
     start = from_the_end if _ELLIPSIS in term[:place] else place
-    end = (from_the_end + 1 or _END) if _ELLIPSIS in term[: place + 1] else place + 1
+    end = (from_the_end + 1 or END) if _ELLIPSIS in term[: place + 1] else place + 1
     return start, end

@@ -6,8 +6,8 @@ Such an op fails in every call. But onnxruntime aborts before that, as it infers
 from collections.abc import Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 
+from jitserve_engines.corrections.editor import infer_types
 from jitserve_engines.corrections.guards.emptiness import open_axes
 from jitserve_engines.graph.reading import all_nodes, constant_of, operand
 
@@ -30,7 +30,7 @@ def problems_of(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str]:
     for value in (*copy.graph.inputs, *results):
         if _is_negative(value):  # Exporters declare an open size as -1.
             value.shape = ir.Shape([None] * len(value.shape or ()))
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
+    infer_types(copy)
     negative = [value for value in results if _is_negative(value)]
     if not any(reader.op_type == "Slice" for value in negative for reader in value.consumers()):
         return []

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from jitserve_engines.corrections.editor import END
 from jitserve_engines.corrections.facts import Operands, none_of
 from jitserve_engines.corrections.guards.needs import Need, Rule
 from jitserve_engines.graph.reading import attribute
@@ -15,7 +16,6 @@ _LONGEST_STRAY_BOX = 1024
 _LARGEST_QUANTISED_IMAGE = 2**24
 _QUANTISED_MEAN_SCALES = (2.0**-31, 255.0)
 _HAS_SCAN_AXES = 9
-_END = 2**63 - 1
 
 
 def _filled(words: str, *positions: int) -> Rule:
@@ -73,7 +73,7 @@ def _slices(op: Operands) -> Iterator[Need]:
 
 def _frames(op: Operands) -> Iterator[Need]:
     for count in op.given(1, 3):
-        yield count.is_filled & count.lies_within(1, _END), "frames of a size above 0"
+        yield count.is_filled & count.lies_within(1, END), "frames of a size above 0"
     for window in op.given(2):
         yield window.is_filled, "frames of a size above 0"
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.facts import Operands
 from jitserve_engines.corrections.heap.amounts import Amount, Amounts
-from jitserve_engines.graph.reading import kind_of, stored_tensor
+from jitserve_engines.graph.reading import attributes_of, kind_of, stored_tensor
 from jitserve_engines.runtime import heap
 
 _STRING = ir.DataType.STRING
@@ -67,7 +67,7 @@ class Texts:
 
         def count() -> ir.Value:
             op_type = "Add" if node.op_type == "StringConcat" else node.op_type
-            attributes = {name: each.value for name, each in node.attributes.items()}
+            attributes = attributes_of(node)
             result = add(op_type, [stand_in(each.value) for each in op.given()], **attributes)
             return add("Size", [result])
 

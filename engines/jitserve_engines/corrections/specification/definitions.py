@@ -4,7 +4,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.graph.reading import all_nodes, kind_of
+from jitserve_engines.corrections.editor import infer_types
+from jitserve_engines.graph.reading import all_nodes, is_used, kind_of
 
 _DOMAIN = "jitserve.definitions"
 
@@ -14,7 +15,7 @@ def expand(model: ir.Model) -> None:
     if not nodes:
         return
     if any(value.type is None for node in nodes for value in node.inputs if value):
-        common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+        infer_types(model)
     for number, node in enumerate(nodes):
         function = _definition(node, model.opset_imports[""])
         function.domain, function.name = _DOMAIN, f"{node.op_type}{number}"
@@ -33,7 +34,7 @@ def _call_instead(node: ir.Node, function: ir.Function) -> None:
 
 def _needs_its_definition(node: ir.Node) -> bool:
     if kind_of(node) == "Attention":  # Its kernel returns the lowest float for a masked score.
-        return any(scores.uses() or scores.is_graph_output() for scores in node.outputs[3:])
+        return any(map(is_used, node.outputs[3:]))
     return kind_of(node) == "SoftmaxCrossEntropyLoss"  # See `keep_small_losses`.
 
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.reading import is_foreign, readers
 from jitserve_engines.corrections.specification.form import Form
-from jitserve_engines.graph.reading import attribute, constant_of, operand
+from jitserve_engines.graph.reading import attribute, attributes_of, constant_of, operand
 
 _HAS_WHERE = 9
 _FLOAT = ir.DataType.FLOAT
@@ -39,7 +39,7 @@ def scatter_nan(form: Form) -> None:
     data, indices, updates = map(form.operand, range(3))
     extreme = form.applied_to(data)
     had, given = (x.cast(_FLOAT).op("IsNaN").op("Cast", to=_FLOAT) for x in (data, updates))
-    attributes = {name: kept.value for name, kept in form.node.attributes.items()}
+    attributes = attributes_of(form.node)
     marks = had.op(form.node.op_type, indices, given, **attributes | {"reduction": "add"})
     nan = marks.term(math.nan).op("CastLike", data)
     form.replace_with(marks.op("Greater", 0).op("Where", nan, extreme))

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.corrections.terms import Term, take_over
-from jitserve_engines.graph.reading import operand
+from jitserve_engines.graph.reading import attributes_of, operand
 
 _SUM_TAKES_AXES = 13
 
@@ -32,7 +32,7 @@ class Form:
 
     def applied_to(self, *operands: Term) -> Term:
         """The op, with its attributes as they are now, on other first operands."""
-        attributes = {name: kept.value for name, kept in self.node.attributes.items()}
+        attributes = attributes_of(self.node)
         result = self.editor.op(self.node.op_type, [], **attributes)
         twin = result.producer()
         assert twin is not None
@@ -45,7 +45,7 @@ class Form:
 
     def reduced(self, op_type: str, x: Term, **changed: int) -> Term:
         """Another reduction, over the axes of this one."""
-        attributes = {name: kept.value for name, kept in self.node.attributes.items()} | changed
+        attributes = attributes_of(self.node) | changed
         axes = operand(self.node, 1)
         if op_type == "ReduceSum" and self.opset >= _SUM_TAKES_AXES and "axes" in attributes:
             axes = self.editor.constant(attributes.pop("axes"))

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from jitserve_engines.corrections.editor import Editor
+from jitserve_engines.corrections.editor import END, Editor
 from jitserve_engines.corrections.specification.form import Form
 from jitserve_engines.corrections.specification.integers import (
     DOUBLE,
@@ -21,7 +21,6 @@ _HAS_RANGE = 11
 _MOVES = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
 _COMBINES = ("Add", "Concat", "Div", "Max", "Min", "Mul", "ReduceProd", "Sub")
 _SMALL = 2**16
-_END = 2**63 - 1
 
 
 def multiplies_data(node: ir.Node) -> bool:
@@ -85,9 +84,9 @@ def _row_products(rows: Term) -> Term:
     padded = state.op("Pad", inner.constant([0, 0, 0, 1]), 1)
     even, odd = (
         padded.op("Slice", *(inner.constant([n]) for n in (start, end, 1, 2)))
-        for start, end in ((0, -1), (1, _END))
+        for start, end in ((0, -1), (1, END))
     )
     halved = even * odd
     is_wide = Term(inner, halved.op("Shape").op("Gather", 1).op("Greater", 1).value, boolean)
     body = subgraph(inner, [step, goes_on, state.value], [is_wide, halved])
-    return rows.term(_END).op("Loop", rows.editor.constant(True, boolean), rows, body=body)
+    return rows.term(END).op("Loop", rows.editor.constant(True, boolean), rows, body=body)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
 from jitserve_engines.corrections.terms import Term
-from jitserve_engines.graph.reading import attribute
+from jitserve_engines.graph.reading import attribute, is_used
 from jitserve_engines.tensors.signature import Array
 
 _PADS_AS_OPERAND = 11
@@ -24,7 +24,7 @@ def pad_to_same(form: Form) -> None:
     if form.opset < _PADS_AS_OPERAND:
         raise Uncorrectable("with dilations and auto_pad, before opset 11")
     operand_type = x.value.dtype or form.dtype
-    if operand_type != form.dtype or any(v.uses() or v.is_graph_output() for v in node.outputs[1:]):
+    if operand_type != form.dtype or any(map(is_used, node.outputs[1:])):
         raise Uncorrectable("with dilations and auto_pad, and with integers or indices")
     op, constant = form.editor.op, form.editor.constant
     spans, strides = (constant([1, 1, *each]) for each in (_spans(node), _strides(node)))

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from jitserve_engines.compiler.passes.editor import Editor
 from jitserve_engines.graph.folding import reshape
-from jitserve_engines.graph.reading import constant_of, kind_of, stored_tensor
+from jitserve_engines.graph.reading import attributes_of, constant_of, kind_of, stored_tensor
 from jitserve_engines.tensors.signature import Array
 
 _LARGEST = 1 << 16
@@ -63,7 +63,7 @@ def fold_constants(editor: Editor, node: ir.Node) -> None:
     tensors = map(stored_tensor, node.inputs)
     if not all(t is not None and t.size <= _LARGEST and t.dtype in _DTYPES for t in tensors):
         return
-    attributes = {name: found.value for name, found in node.attributes.items()}
+    attributes = attributes_of(node)
     try:
         result = compute(*map(constant_of, node.inputs), **attributes)
     except (IndexError, TypeError, ValueError):
