@@ -11,6 +11,7 @@ from jitserve_engines.backends import auto
 from jitserve_engines.backends.openvino import backend
 from jitserve_engines.backends.openvino import engine as openvino_engine
 from jitserve_engines.backends.openvino.library import has_known_kernels, has_openvino
+from jitserve_engines.backends.openvino.requests import Requests
 from jitserve_engines.backends.openvino.trials import first_difference
 from jitserve_engines.errors import InputError
 from jitserve_engines.loading import load
@@ -305,7 +306,7 @@ def test_openvino_answers_alone_once_it_has_agreed_on_those_shapes(monkeypatch):
 def test_one_difference_hands_the_function_to_onnxruntime(monkeypatch, caplog):
     engine, x = engine_for(LINEAR, "openvino", w=random(64, 64)), random(5, 64)
     wrong = [np.zeros_like(x), np.array(True)]
-    monkeypatch.setattr(openvino_engine._Requests, "infer", lambda *_: list(wrong))
+    monkeypatch.setattr(Requests, "infer", lambda *_: list(wrong))
     for _ in range(5):
         assert_matches(engine.run([x]), [x @ random(64, 64)])
     assert caplog.text.count("different answers") == 1
