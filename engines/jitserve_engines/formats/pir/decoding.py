@@ -1,4 +1,4 @@
-"""The types and attribute values of a PIR program."""
+"""The types, blocks and attribute values of a PIR program."""
 
 import math
 from typing import Any
@@ -37,6 +37,10 @@ def declared(name: str, saved_type: Any) -> Variable:
     if kind == "0.t_dtensor":
         return Variable(name, dtype, declared_shape(dims))
     return Variable(name, dtype, is_array=True)
+
+
+def blocks_of(op: Any) -> list[Any]:
+    return [block for region in op.get("regions", ()) for block in region["blocks"]]
 
 
 def all_attributes(op: Any) -> dict[str, Any]:

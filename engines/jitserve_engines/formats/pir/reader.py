@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, declared
+from jitserve_engines.formats.pir.decoding import all_attributes, attributes_of, blocks_of, declared
 from jitserve_engines.formats.pir.sharing import SharedByOneBranch, always_shared
 from jitserve_engines.formats.program import Block, Op, Program, Result, Variable
 from jitserve_engines.formats.releases import Release
@@ -50,12 +50,8 @@ def read_pir(data: bytes) -> tuple[Program, Release]:
     saved = orjson.loads(data)
     if not isinstance(saved, dict) or saved.get("base_code", {}).get("magic") != "pir":
         raise ValueError("it is JSON, but not a Paddle program")
-    (block,) = _blocks(saved["program"])
+    (block,) = blocks_of(saved["program"])
     return _Reader().read(block), _RELEASES.get(saved["base_code"].get("version"), _NEWEST)
-
-
-def _blocks(op: Any) -> list[Any]:
-    return [block for region in op.get("regions", ()) for block in region["blocks"]]
 
 
 def _ids(values: Any) -> list[int]:
@@ -107,13 +103,13 @@ class _Reader:
             if index is not None and op["I"] and op["O"]:
                 changed.append(self._cell(_ids(op["I"])[index]))
                 self._cells[_ids(op["O"])[0]] = changed[-1]
-            for inner in _blocks(op):
+            for inner in blocks_of(op):
                 changed += self._changes(inner, depth + 1)
             self._cells.update(always_shared(op, self._cell))
         return changed
 
     def _outer_changes(self, op: Any, scope: Scope) -> list[int]:
-        cells = (cell for block in _blocks(op) for cell in self._changes(block, 0))
+        cells = (cell for block in blocks_of(op) for cell in self._changes(block, 0))
         return [cell for cell in dict.fromkeys(cells) if scope.find(cell)]
 
     def _operand(self, scope: Scope, value: int) -> Result:
@@ -172,7 +168,7 @@ class _Reader:
             case "1.while":
                 self._read_while(op, scope)
             case "1.pylayer":  # A custom gradient, around plain forward ops.
-                yielded = [self._tensor(scope, n) for n in self._read_ops(_blocks(op)[0], scope)]
+                yielded = [self._tensor(scope, n) for n in self._read_ops(blocks_of(op)[0], scope)]
                 scope.values.update(zip(_ids(op["O"]), yielded, strict=True))
             case saved_name:
                 name = saved_name[2:] if saved_name.startswith(_DIALECTS) else saved_name
@@ -207,7 +203,7 @@ class _Reader:
         branches: list[Block] = []
         sources: list[list[int]] = []
         nothing: Any = {"ops": []}
-        for block in [*_blocks(op), nothing][:2]:
+        for block in [*blocks_of(op), nothing][:2]:
             inner = Scope(scope)
             ids = self._read_ops(block, inner)
             sources.append([self._cell(n) for n in ids])
@@ -220,7 +216,7 @@ class _Reader:
         self._shared.add(scope, condition, [self._cell(n) for n in _ids(op["O"])], sources)
 
     def _read_while(self, op: Any, scope: Scope) -> None:
-        (block,) = _blocks(op)
+        (block,) = blocks_of(op)
         condition, *carried = _ids(op["I"])
         changed = self._outer_changes(op, scope)
         firsts = self._yielded(scope, carried, op["O"]) + [self._tensor(scope, n) for n in changed]

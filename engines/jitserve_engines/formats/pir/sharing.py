@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jitserve_engines.formats.pir.decoding import blocks_of
 from jitserve_engines.formats.program import Block, Op, Variable
 from jitserve_engines.formats.scope import Scope
 
 
 def always_shared(op: Any, cell: Callable[[int], int]) -> Iterator[tuple[int, int]]:
     """The ids that a saved op defines for a tensor that is there already, each with its cell."""
-    blocks = [block for region in op.get("regions", ()) for block in region["blocks"]]
+    blocks = blocks_of(op)
     ends = [end for block in blocks for end in block["ops"][-1:] if end["#"] == "2.yield"]
     yielded = [[cell(int(value["%"])) for value in end["I"] or ()] for end in ends]
     if op["#"] == "1.if" and len(yielded) == 2:
