@@ -50,6 +50,13 @@ _register_extreme("argmax", "ArgMax", -np.inf)
 _register_extreme("argmin", "ArgMin", np.inf)
 
 
+def _with_nan_last(g: GraphBuilder, x: Tensor) -> Tensor:
+    """NaN, infinity and the largest float each move down a place. So the two largest floats tie."""
+    most = np.finfo(x.dtype).max
+    numbers = g.op("Where", x > most, most, g.op("Min", x, np.nextafter(most, -most)))
+    return g.op("Where", g.op("IsNaN", x), np.inf, numbers)
+
+
 def _first(
     g: GraphBuilder, x: Tensor, count: Number, axis: int, largest: bool
 ) -> tuple[Tensor, Tensor]:
@@ -61,8 +68,7 @@ def _first(
         nothing = cut(g, x, axis, 0, 0)
         return nothing, g.cast(nothing, "int64")
     if x.is_float:
-        key = g.cast(x, "float64" if x.dtype == "float64" else "float32")
-        key = g.op("Where", g.op("IsNaN", key), np.inf, g.op("Min", key, np.finfo(key.dtype).max))
+        key = _with_nan_last(g, g.cast(x, "float64" if x.dtype == "float64" else "float32"))
     expects = f"{named(g, 'a tensor', x)} with at least k entries on axis {axis}"
     values, positions = g.ops(
         "TopK", 2, key, g.sizes([count]), axis=axis, largest=largest, expects=expects

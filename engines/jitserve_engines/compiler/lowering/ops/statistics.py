@@ -7,6 +7,7 @@ import numpy as np
 from jitserve_engines.compiler.lowering.checks import source_names
 from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import average, count, reduce, total
+from jitserve_engines.compiler.lowering.ops.sorting import argsort
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import permute
 from jitserve_engines.graph import GraphBuilder, Tensor
@@ -58,8 +59,7 @@ def _median(
     axes = axes or list(range(x.rank))
     rows = _as_rows(g, x, axes)
     missing = is_nan(g, rows)
-    numbers = g.op("Where", missing, np.inf, rows) if x.is_float else rows
-    ordered, order = g.ops("TopK", 2, numbers, g.shape(rows, -1), largest=0)
+    ordered, order = argsort(g, rows)
     present = total(g, ~missing, [-1], True)
     lower = g.op("Where", present > 0, (present - 1) / 2, 0)
     middle = g.op("GatherElements", ordered, lower, axis=-1)
