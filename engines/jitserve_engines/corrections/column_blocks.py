@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import Editor
-from jitserve_engines.graph.reading import all_nodes, attributes_of, is_used
+from jitserve_engines.graph.reading import all_nodes, attributes_of, is_used, opset_of
 from jitserve_engines.tensors.signature import Array
 
 LARGEST_BYTES = 32 << 20
@@ -21,7 +21,7 @@ _NEGATIVE_AXES_OPSET = 11
 
 def divide_large_products(model: ir.Model) -> bool:
     """Change `model` in place. False if it has none."""
-    if model.opset_imports.get("", 0) < _NEGATIVE_AXES_OPSET:
+    if opset_of(model) < _NEGATIVE_AXES_OPSET:
         return False
     editor = Editor("block")
     divided = [_divide(node, editor) for node in list(all_nodes(model.graph)) if _is_large(node)]

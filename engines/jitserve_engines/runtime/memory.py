@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import math
 import mmap
 import os
 import sys
@@ -33,7 +34,7 @@ class ScratchMeter:
         self.bytes = 0
         self._allocated = bound
         self._grown = self._mapped = 0  # Since it last settled, like the seconds.
-        self._seconds = 0.0
+        self._seconds = math.inf  # A first run takes the most, so it always settles.
 
     def start(self) -> "_Reading":
         return _own_pages(os.getpid()).read(), _faulted_bytes(), monotonic()

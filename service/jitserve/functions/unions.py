@@ -12,7 +12,7 @@ from jitserve.wire.spellings import is_b64
 
 UNSUITED = math.inf
 _LISTS = (list, tuple, set, frozenset, Sequence)
-_FORMS: dict[Any, Any] = {str: str, int: int | float, float: int | float, bool: bool}
+_FORMS: dict[Any, Any] = {int: int | float, float: int | float, bool: bool}
 
 
 def distance(hint: Any, value: Any) -> float:
@@ -34,6 +34,8 @@ def distance(hint: Any, value: Any) -> float:
     if is_array(hint):
         is_scalar = not isinstance(value, list | tuple | np.ndarray)
         return UNSUITED if isinstance(value, dict) else int(is_scalar)
+    if kind is str:  # It goes before bytes, so that text stays text.
+        return -0.5 if isinstance(value, str) else UNSUITED
     if kind is bytes:
         suits = isinstance(value, str | bytes) or is_b64(value)
     elif kind in _FORMS:

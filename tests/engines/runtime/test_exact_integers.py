@@ -118,6 +118,13 @@ def test_scattered_extremes_keep_a_nan(tmp_path, op, reduction, dtype, third):
     np.testing.assert_array_equal(y, [np.nan, np.nan, third, np.nan, -np.inf])
 
 
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8", "double"])
+def test_extremes_of_an_unstated_type_are_scattered(dtype):
+    body = """i = Constant<value = int64[1, 2] {1, 1}>() t = Add(x, x)
+    y = ScatterElements<reduction = "max", axis = 1>(t, i, t)"""
+    assert run(body, np.array([[7, 3]], dtype), dtype=dtype) == [[14, 14]]
+
+
 @pytest.mark.parametrize(
     "body",
     [

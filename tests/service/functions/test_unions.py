@@ -54,6 +54,7 @@ def received(hint, value):
         ((bytes, list[bytes]), HI, b"hi"),
         ((bytes, list[bytes]), [HI], [b"hi"]),
         ((bytes, list[bytes]), [], []),
+        ((list[str], list[bytes]), [HI], [HI]),
         ((bytes, dict[str, bytes]), {"a": HI}, {"a": b"hi"}),
         ((bytes, dict[str, bytes]), {"b64": HI}, b"hi"),
         ((bytes, Scan), {"image": HI}, Scan(b"hi")),

@@ -138,7 +138,7 @@ def test_a_missing_library_is_named_and_a_folder_imports_none(monkeypatch):
     with pytest.raises(LoadError, match=r"boto3 is missing.*pip install '\.\[remote\]'"):
         opened("s3://models")
     script = (
-        "import sys, jitserve.cli.commands as c, jitserve.server.supervisor; c.pull.fetched('.');"
+        "import sys, jitserve.cli.commands as c, jitserve.server.supervisor; c.pull.opened('.');"
         "assert not {'boto3', 'google.cloud', 'huggingface_hub'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

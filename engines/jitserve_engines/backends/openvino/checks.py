@@ -14,7 +14,7 @@ from jitserve_engines.backends.openvino.limits import EXACT_INTEGERS, ORDINARY_F
 from jitserve_engines.backends.openvino.magnitudes import values_to_watch
 from jitserve_engines.corrections.operand_checks import ALONG_AXIS, BY_COORDINATES, OperandChecker
 from jitserve_engines.corrections.reading import readers
-from jitserve_engines.graph.reading import attributes_of
+from jitserve_engines.graph.reading import attributes_of, opset_of
 
 _SUMS = ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1", "CumSum")
 _ARITHMETIC = ("Add", "Sub", "Sum", "Mul", "Neg", "Abs", "Pow", "MatMul", "Einsum", *_SUMS)
@@ -34,7 +34,7 @@ def add_checks(model: ir.Model) -> None:
 class _Checker(OperandChecker):
     def __init__(self, model: ir.Model) -> None:
         super().__init__()
-        self._opset = model.opset_imports[""]
+        self._opset = opset_of(model)
         self._from_data = set(model.graph.inputs)
         """Values that depend on the contents of inputs. Those from sizes alone stay small."""
 

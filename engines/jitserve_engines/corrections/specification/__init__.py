@@ -22,7 +22,7 @@ from jitserve_engines.corrections.specification import (
 )
 from jitserve_engines.corrections.specification.form import Form, Uncorrectable
 from jitserve_engines.errors import UnsupportedError
-from jitserve_engines.graph.reading import all_nodes, kind_of
+from jitserve_engines.graph.reading import all_nodes, kind_of, opset_of
 
 _Rule = tuple[Callable[[ir.Node], bool], Callable[[Form], None]]
 
@@ -73,7 +73,7 @@ def enforce(name: str, model: ir.Model) -> None:
         ]
     dtypes = float_types(model, [node for node, _ in chosen])
     editor, problems = Editor("specified"), []
-    opset, producer = model.opset_imports.get("", 0), model.producer_name or ""
+    opset, producer = opset_of(model), model.producer_name or ""
     for node, correct in chosen:
         try:
             correct(Form(node, dtypes[node], opset, producer, editor))

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.corrections.editor import infer_types
-from jitserve_engines.graph.reading import all_nodes, is_used, kind_of
+from jitserve_engines.graph.reading import all_nodes, is_used, kind_of, opset_of
 
 _DOMAIN = "jitserve.definitions"
 
@@ -17,7 +17,7 @@ def expand(model: ir.Model) -> None:
     if any(value.type is None for node in nodes for value in node.inputs if value):
         infer_types(model)
     for number, node in enumerate(nodes):
-        function = _definition(node, model.opset_imports[""])
+        function = _definition(node, opset_of(model))
         function.domain, function.name = _DOMAIN, f"{node.op_type}{number}"
         model.functions[function.identifier()] = function
         _call_instead(node, function)

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.reading import is_foreign, readers
 from jitserve_engines.corrections.specification.form import Form
+from jitserve_engines.corrections.terms import Term
 from jitserve_engines.graph.reading import attribute, attributes_of, constant_of, operand
 
 _HAS_WHERE = 9
@@ -38,11 +39,16 @@ def scatter_nan(form: Form) -> None:
     """A second scatter marks the places that a NaN has reached."""
     data, indices, updates = map(form.operand, range(3))
     extreme = form.applied_to(data)
-    had, given = (x.cast(_FLOAT).op("IsNaN").op("Cast", to=_FLOAT) for x in (data, updates))
+    had, given = map(_marks_of_nan, (data, updates))
     attributes = attributes_of(form.node)
     marks = had.op(form.node.op_type, indices, given, **attributes | {"reduction": "add"})
-    nan = marks.term(math.nan).op("CastLike", data)
-    form.replace_with(marks.op("Greater", 0).op("Where", nan, extreme))
+    nan = Term(form.editor, marks.value, _FLOAT).term(math.nan).op("CastLike", data)
+    form.replace_with(marks.op("Cast", to=ir.DataType.BOOL).op("Where", nan, extreme))
+
+
+def _marks_of_nan(x: Term) -> Term:
+    """Its type may be unknown, and turn out to be an integer."""
+    return x.op("Cast", to=_FLOAT).op("IsNaN").op("Cast", to=_FLOAT)
 
 
 def _may_take_floats(node: ir.Node) -> bool:
