@@ -366,7 +366,7 @@ def test_after_a_failed_run_onnxruntime_takes_over(without_trial, monkeypatch, c
 
     engine, reference = (engine_for(HALVES, device) for device in DEVICES)
     x = random(2, 4)
-    monkeypatch.setattr(openvino_engine, "_fill", fail)
+    monkeypatch.setattr("jitserve_engines.backends.openvino.requests._fill", fail)
     for _ in range(4):
         assert_matches(engine.run([x]), reference.run([x]))
     assert caplog.text.count("OpenVINO failed") == 1
