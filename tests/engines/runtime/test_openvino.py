@@ -9,7 +9,6 @@ import pytest
 
 from jitserve_engines.backends import auto
 from jitserve_engines.backends.openvino import backend
-from jitserve_engines.backends.openvino import engine as openvino_engine
 from jitserve_engines.backends.openvino.library import has_known_kernels, has_openvino
 from jitserve_engines.backends.openvino.requests import Requests
 from jitserve_engines.backends.openvino.trials import first_difference
