@@ -1,12 +1,11 @@
 """Serves the same three ONNX models from jitserve and its peers, and loads each in turn.
 
-    python -m benchmarks.race [--rounds 5] [--chart docs/race.svg]
+    python -m benchmarks.race [--rounds 3] [--chart docs/race.svg]
 
 Every server's answer is checked before and after its load. Exits 0 if every target is met.
 """
 
 import argparse
-import contextlib
 import json
 import statistics
 import sys
@@ -14,11 +13,12 @@ import tempfile
 import time
 import urllib.request
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import grpc
 import numpy as np
-from google.protobuf.message import Message
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from benchmarks import servers
@@ -63,82 +63,74 @@ def check(url: str, body: bytes, headers: dict[str, str], expected: np.ndarray) 
     np.testing.assert_allclose(np.ravel(answer), expected.ravel(), rtol=1e-3, atol=1e-4)
 
 
-class Entrant:
-    """A server, which `stack` stops."""
-
-    def __init__(self, name: str, models: Path, stack: contextlib.ExitStack) -> None:
-        self.name, self.log = name, models.parent / f"{name}.log"
-        self._ports = [servers.free_port() for _ in range(1 + (name in WITH_GRPC))]
-        stack.enter_context(servers.running(getattr(servers, name)(models, *self._ports), self.log))
-
-    def takes(self, load: Workload) -> bool:
-        if self.name == "fastapi":
-            return load.name == "tiny"
-        return self.name in WITH_GRPC or not load.grpc
-
-    def measure(self, load: Workload, connections: int, seconds: int) -> Result:
-        try:
-            if load.grpc:
-                return self._over_grpc(load, connections, seconds)
-            return self._over_http(load, connections, seconds)
-        except OSError as error:
-            sys.exit(f"{self.log.read_text()[-2000:]}\n{self.name}: {error}")
-
-    def _url(self, load: Workload) -> str:
-        return f"http://127.0.0.1:{self._ports[0]}/v2/models/{load.model}/infer"
-
-    def _over_http(self, load: Workload, connections: int, seconds: int) -> Result:
-        # mosec has no binary protocol, so it gets bare bytes.
-        request = (load.x.tobytes(), {}) if load.binary and self.name == "mosec" else load.request()
-        check(self._url(load), *request, load.expected)
-        result = run_wrk(self._url(load), *request, connections, seconds, load.traced)
-        check(self._url(load), *request, load.expected)  # This also waits for what is left.
-        return result
-
-    def _over_grpc(self, load: Workload, connections: int, seconds: int) -> Result:
-        check(self._url(load), *load.request(), load.expected)  # Until the model has loaded.
-        call, port = grpc_calls.request(load.model, x=load.x), self._ports[1]
-        reply_bytes = check_grpc(port, call, load.expected)
-        result = run_h2load(port, call.SerializeToString(), reply_bytes, connections, seconds)
-        check_grpc(port, call, load.expected)
-        return result
+def measure(server: str, port: int, load: Workload, seconds: int) -> dict[int, Result]:
+    url = f"http://127.0.0.1:{port}/v2/models/{load.model}/infer"
+    # mosec has no binary protocol, so it gets bare bytes.
+    request = (load.x.tobytes(), {}) if load.binary and server == "mosec" else load.request()
+    check(url, *request, load.expected)
+    run_wrk(url, *request, 4, 1, load.traced)
+    results = {}
+    for connections in CONNECTIONS:
+        check(url, *request, load.expected)
+        results[connections] = run_wrk(url, *request, connections, seconds, load.traced)
+    check(url, *request, load.expected)
+    return results
 
 
-def check_grpc(port: int, call: Message, expected: np.ndarray) -> int:
-    """Insist on the right answer, and return its size."""
+def measure_grpc(port: int, load: Workload, seconds: int) -> dict[int, Result]:
+    call = grpc_calls.request(load.model, x=load.x)
     with grpc.insecure_channel(f"127.0.0.1:{port}", grpc_calls.OPTIONS) as channel:
-        reply = GRPCInferenceServiceStub(channel).ModelInfer(call, 90, wait_for_ready=True)
-    np.testing.assert_allclose(grpc_calls.outputs(reply)["y"], expected, rtol=1e-3, atol=1e-4)
-    return reply.ByteSize()
+
+        def checked_reply_bytes() -> int:
+            reply = GRPCInferenceServiceStub(channel).ModelInfer(call, 90, wait_for_ready=True)
+            answer = grpc_calls.outputs(reply)["y"]
+            np.testing.assert_allclose(answer, load.expected, rtol=1e-3, atol=1e-4)
+            return reply.ByteSize()
+
+        run = partial(run_h2load, port, call.SerializeToString(), checked_reply_bytes())
+        run(4, 1)
+        results = {connections: run(connections, seconds) for connections in CONNECTIONS}
+        checked_reply_bytes()
+    return results
 
 
-def one_row(
-    entrants: list[Entrant], load: Workload, connections: int, seconds: int, rounds: int
-) -> dict[str, Result]:
-    """The medians. Turns are short, so that a drift in the machine's speed touches all alike."""
-    runs = defaultdict(list)
-    for each in entrants * rounds:
-        runs[each.name].append(each.measure(load, connections, seconds))
-    return {
-        name: Result(*map(statistics.median, zip(*results, strict=True)))
-        for name, results in runs.items()
-    }
+def one_round(
+    server: str, models: Path, workloads: list[Workload], seconds: int
+) -> Iterator[tuple[str, dict[int, Result]]]:
+    port, log = servers.free_port(), models.parent / "log"
+    grpc_port = [servers.free_port()] if server in WITH_GRPC else []
+    with servers.running(getattr(servers, server)(models, port, *grpc_port), log):
+        for load in workloads if server != "fastapi" else workloads[:1]:
+            try:
+                if not load.grpc:
+                    yield load.name, measure(server, port, load, seconds)
+                elif grpc_port:
+                    url = f"http://127.0.0.1:{port}/v2/models/{load.model}/infer"
+                    check(url, *load.request(), load.expected)  # Until the model has loaded.
+                    yield load.name, measure_grpc(*grpc_port, load, seconds)
+            except OSError as error:
+                sys.exit(f"{log.read_text()[-2000:]}\n{server}: {error}")
 
 
 def race(names: list[str], only: list[str] | None, seconds: int, rounds: int) -> Results:
-    results = {}
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    """The median of the rounds, which take the servers in turn."""
+    runs = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as folder:
         models = Path(folder, "models")
         workloads = build(models)
-        everyone = [Entrant(name, models, stack) for name in names]
-        for load in workloads + over_grpc(workloads):
-            if only and load.name not in only:
-                continue
-            entrants = [each for each in everyone if each.takes(load)]
-            one_row(entrants, load, 4, 1, 1)  # To warm them.
-            for count in CONNECTIONS:
-                results[load.name, count] = one_row(entrants, load, count, seconds, rounds)
-    return results
+        workloads += over_grpc(workloads)
+        workloads = [load for load in workloads if not only or load.name in only]
+        for name in names * rounds:
+            for workload, measured in one_round(name, models, workloads, seconds):
+                for connections, result in measured.items():
+                    runs[workload, connections][name].append(result)
+    return {
+        row: {
+            name: Result(*map(statistics.median, zip(*results, strict=True)))
+            for name, results in by_server.items()
+        }
+        for row, by_server in runs.items()
+    }
 
 
 def report(results: Results, names: list[str]) -> bool:
@@ -167,8 +159,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
     parser.add_argument("--workloads", nargs="+", choices=list(TARGETS))
-    parser.add_argument("--seconds", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--chart", type=Path, help="write the rates as an SVG chart")
     options = parser.parse_args()
     results = race(options.servers, options.workloads, options.seconds, options.rounds)
