@@ -35,6 +35,19 @@ def children(pid):
     return found
 
 
+def freeze(pid):
+    """Linux only. One thread takes the signal, and the others run on until it has had its turn."""
+
+    def is_stopped(stat):
+        try:
+            return stat.read_text().rpartition(")")[2].split()[0] in "TZ"
+        except OSError:  # That thread has just ended.
+            return True
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: all(map(is_stopped, Path(f"/proc/{pid}/task").glob("*/stat"))), "a stop")
+
+
 class Server:
     """Returns once start-up has ended, whether or not every model loaded."""
 

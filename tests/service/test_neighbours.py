@@ -20,7 +20,7 @@ from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.service import grpc_calls
 from tests.service.functions.folders import result, route, write_code
 from tests.service.test_overload import read_to_end, request, send
-from tests.serving import PATIENCE, Server, children, wait_until
+from tests.serving import PATIENCE, Server, children, freeze, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -133,7 +133,7 @@ def test_small_compressed_calls_are_answered_while_heavy_bodies_are_being_decode
         decoders = [pid for each in server.workers for pid in children(each) if is_decoder(pid)]
         assert len(decoders) == 2
         for pid in decoders:
-            os.kill(pid, signal.SIGSTOP)
+            freeze(pid)
         try:
             heavy.sendall(head + padded)
             over_grpc, small = start_heavy_call(), gzip.compress(b'{"inputs": [[5]]}')

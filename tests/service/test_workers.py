@@ -21,7 +21,7 @@ from jitserve_engines.backends.gpu.backend import CudaBackend, TensorRtBackend
 from jitserve_engines.backends.registry import BACKENDS
 from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.service.functions.folders import post, result, write_code
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import PATIENCE, Server, freeze, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -323,7 +323,7 @@ def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(s
     assert server.post("/v1/models/m:predict", {"inputs": [[1]]}).json() == {"outputs": [[2]]}
     assert "died: SIGSEGV" in server.log
     (second,) = server.workers
-    os.kill(second, signal.SIGSTOP)  # So that it cannot leave by itself.
+    freeze(second)  # So that it cannot leave by itself.
     server.process.kill()
     wait_until(lambda: not is_alive(second))
 
@@ -337,7 +337,7 @@ def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, ro
         command=[sys.executable, "-c", impatient],
     )
     stalled, dead = server.workers
-    os.kill(stalled, signal.SIGSTOP)
+    freeze(stalled)
     kill_and_await(server, dead)
     with closing(Caller(server)) as running:
         running.send("/v1/models/single:predict", ENDLESS)
@@ -347,7 +347,7 @@ def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, ro
         with callers(server):
             assert server.metric("jitserve_engines_busy", model="single") == 1
     with callers(server) as (admin, stuck):
-        os.kill(stuck.pid, signal.SIGSTOP)
+        freeze(stuck.pid)
         assert admin.post("/v2/repository/models/single/unload", headers=ADMIN)[0] == 200
     server.wait_for_log(f"(?s)has not responded for 3 s.*process {stuck.pid}. died: SIGKILL")
 

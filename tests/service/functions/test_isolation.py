@@ -11,7 +11,7 @@ import pytest
 from tests import onnx_models
 from tests.service.functions.folders import copy_code, post, result, route
 from tests.service.test_workers import is_alive
-from tests.serving import Server, wait_until
+from tests.serving import Server, freeze, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -73,7 +73,7 @@ def test_a_crash_costs_only_its_call(server, pid, name, how):
 
 @pytest.mark.slow
 def test_a_call_to_a_process_that_froze_between_calls_is_answered_by_the_next(server, pid):
-    os.kill(pid, signal.SIGSTOP)
+    freeze(pid)
     assert result(post(server, "m.pid")) != pid
     server.wait_for_log(f"process {pid}.: it has not responded for 5 s")
 
@@ -182,6 +182,6 @@ def test_computing_calls_spread_over_processes_and_none_outlives_the_server(serv
     assert pids("calm") == pids("calm") == {result(post(server, "calm.pid"))}
     program = result(post(server, "m.start_a_program"))
     for each in both:
-        os.kill(each, signal.SIGSTOP)  # So that they cannot leave by themselves.
+        freeze(each)  # So that they cannot leave by themselves.
     server.process.kill()
     wait_until(lambda: not any(map(is_alive, [*both, program])))
