@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jitserve_engines.compiler.lowering.checks import source_names
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.float64 import convolve
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.registry import lowers
@@ -93,8 +93,7 @@ def conv_transpose(
         fixed = {"pads": pads.constant.tolist(), "output_padding": extra.constant.tolist()}
         out = g.op("ConvTranspose", x, weight, **fixed, **window)
         return from_channels_first(g, out, data_format)
-    names = source_names(g, x)
-    expects = f"a size of {names} that the transposed convolution's output_size can come from"
+    expects = f"{named(g, 'a size', x)} that the transposed convolution's output_size can come from"
     wanted = g.require(least + extra, (extra >= 0) & (extra < strides), expects)
     if x.dtype == "float64":
         out = convolve(g, x, weight, pads, **window, transposed_to=wanted)

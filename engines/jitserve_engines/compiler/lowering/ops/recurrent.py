@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.checks import source_names
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.float64 import recur
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
@@ -131,8 +131,7 @@ def _looped_layer(
 
 
 def _expected_lengths(g: GraphBuilder, lengths: Tensor) -> str:
-    names = source_names(g, lengths)
-    return f"one length a sequence in {names}, from 0 to the number of steps"
+    return f"{named(g, 'one length', lengths)} a sequence, from 0 to the number of steps"
 
 
 def _stack(g: GraphBuilder, parameters: Sequence[Tensor], rows: Any) -> Tensor:

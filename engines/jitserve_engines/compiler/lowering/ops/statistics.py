@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.checks import source_names
+from jitserve_engines.compiler.lowering.checks import named
 from jitserve_engines.compiler.lowering.elementary import is_nan
 from jitserve_engines.compiler.lowering.ops.reductions import average, count, reduce, total
 from jitserve_engines.compiler.lowering.ops.sorting import argsort
@@ -106,9 +106,8 @@ def _tally(g: GraphBuilder, bins: Tensor, amounts: Tensor, length: Tensor | int)
 def bincount(
     g: GraphBuilder, x: Tensor, weights: Tensor | None = None, minlength: Tensor | None = None
 ) -> Tensor:
-    names = source_names(g, x)
     bins = g.cast(x, "int64")
-    bins = g.require(bins, bins >= 0, f"no negative values for bincount (computed from {names})")
+    bins = g.require(bins, bins >= 0, f"no negative {named(g, 'values', x)} for bincount")
     least = g.constant([0]) if minlength is None else g.sizes(minlength)
     lengths = g.cast(g.op("Concat", bins + 1, least, axis=0), "float64")
     if weights is None:
