@@ -4,7 +4,6 @@ Base64 becomes bytes and nested lists become arrays, at any depth. Outside a pyd
 has rules of its own, a string or a boolean does not pass for a number.
 """
 
-import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, get_args, get_origin
 
@@ -12,7 +11,7 @@ import numpy as np
 import pydantic
 
 from jitserve.functions.hints import array_dtype, bare, choices, fields_of, is_array
-from jitserve.functions.unions import UNSUITED, distance
+from jitserve.functions.unions import UNSUITED, distance, text_parser
 from jitserve.wire.quoting import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64
 from jitserve_engines.errors import InputError
@@ -51,6 +50,7 @@ def to_array(dtype: DType | None, value: Any, place: str) -> Array:
 class _Builder:
     def __init__(self) -> None:
         self._records: dict[type, Adapt] = {}
+        self._is_beside_bytes = False
 
     def build(self, hint: Any, strict: bool, depth: int) -> Adapt | None:
         notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
@@ -74,6 +74,8 @@ class _Builder:
             return _each_item(self.build(arguments[0], strict, depth + 1))
         if origin in (dict, Mapping) and arguments:
             return _each_value(self.build(arguments[1], strict, depth + 1))
+        if self._is_beside_bytes and (parse := text_parser(hint)):
+            return _parsed(hint, parse)
         return self._record(hint) if isinstance(hint, type) else None
 
     def _union(self, members: list[Any], strict: bool, depth: int) -> Adapt | None:
@@ -81,9 +83,10 @@ class _Builder:
         if any(bare(member) is str for member in members):
             members = [member for member in members if bare(member) is not bytes]
             strict = False
+        outer = self._is_beside_bytes  # There, pydantic would take any text's letters as bytes.
+        self._is_beside_bytes |= len(members) > 1 and any(map(_holds_bytes, members))
         adapters = [self.build(each, strict and len(members) == 1, depth + 1) for each in members]
-        if bytes in map(bare, members):  # Pydantic would take an enum's text as bytes.
-            adapters = [_enum(bare(m)) or a for m, a in zip(members, adapters, strict=True)]
+        self._is_beside_bytes = outer
         if not any(adapters):
             return None
 
@@ -125,8 +128,20 @@ def _best_first(members: list[Any], adapters: list[Adapt | None], value: Any) ->
     return [adapters[n] for far, _, n in sorted(ranks) if far != UNSUITED]
 
 
-def _enum(hint: Any) -> Adapt | None:
-    return (lambda value, _: hint(value)) if isinstance(hint, enum.EnumType) else None
+def _holds_bytes(hint: Any, depth: int = 0) -> bool:
+    inner = get_args(bare(hint)) if depth < _DEEPEST_HINT else ()
+    return bare(hint) is bytes or any(_holds_bytes(each, depth + 1) for each in inner)
+
+
+def _parsed(kind: type, parse: Callable[[str], Any]) -> Adapt:
+    def adapt(value: Any, place: str) -> Any:
+        if type(value) is not str:
+            return value
+        if (parsed := parse(value)) is None:
+            raise InputError(f"input '{place}' is {quote(value)}, expected a {kind.__name__}.")
+        return parsed
+
+    return adapt
 
 
 def _number(kind: type) -> Adapt:

@@ -1,22 +1,29 @@
-"""Tells from a value's form which member of a union it is meant for. No validator runs."""
+"""Tells from a value's form which member of a union it is meant for."""
 
 import enum
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
+import pydantic
 
 from jitserve.functions.hints import bare, choices, fields_of, is_array
 from jitserve.wire.spellings import is_b64
 
 UNSUITED = math.inf
+_ANY_BASE64 = "aGk="
 _LISTS = (list, tuple, set, frozenset, Sequence)
 _FORMS: dict[Any, Any] = {int: int | float, float: int | float, bool: bool}
 
 
 def distance(hint: Any, value: Any) -> float:
-    """The lower, the better `value` suits. A collection is judged by its first item."""
+    """The lower, the better `value` suits. A collection is judged by its first item.
+
+    No validator of a model or an annotation runs.
+    """
     if (members := choices(hint)) != [hint]:
         return 0 if value is None else min(distance(each, value) for each in members)
     hint = bare(hint)
@@ -40,9 +47,32 @@ def distance(hint: Any, value: Any) -> float:
         suits = isinstance(value, str | bytes) or is_b64(value)
     elif kind in _FORMS:
         suits = isinstance(value, _FORMS[kind])
+    elif isinstance(value, str) and (parse := text_parser(kind)):
+        if parse(value) is None:
+            return UNSUITED
+        return -0.25 if parse(_ANY_BASE64) is None else 0.5  # A path may be any text.
     else:
         return len(value) if isinstance(value, dict) else 0
     return 0 if suits else UNSUITED
+
+
+@functools.cache
+def text_parser(kind: Any) -> Callable[[str], Any] | None:
+    """For a type that is read from text, as a UUID or a URL is. Other text gives None."""
+    if not isinstance(kind, type) or kind in (Any, object, str, NoneType) or fields_of(kind):
+        return None
+    try:
+        adapter = pydantic.TypeAdapter[Any](kind)
+    except pydantic.PydanticUserError:
+        return None
+
+    def parse(text: str) -> Any:
+        try:
+            return adapter.validate_python(text)
+        except pydantic.ValidationError:
+            return None
+
+    return parse
 
 
 def _record_distance(fields: Mapping[str, Any], value: Any) -> float:

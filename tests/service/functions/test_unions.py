@@ -2,18 +2,21 @@
 
 import enum
 from dataclasses import dataclass
+from datetime import date
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
+from uuid import UUID
 
 import numpy as np
 import pytest
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, HttpUrl
 
 from jitserve.functions.definition import Definition
 from jitserve_engines.errors import InputError
 
 HI = "aGk="
+ID = UUID(int=2**100)
 
 
 class Picture(BaseModel):
@@ -64,6 +67,14 @@ def received(hint, value):
         ((bytes, str), HI, HI),
         ((bytes, Literal["auto"]), "auto", "auto"),
         ((bytes, Choice), "auto", Choice.AUTO),
+        ((bytes, UUID), HI, b"hi"),
+        ((bytes, UUID), str(ID), ID),  # It is base64 too, in the alphabet for URLs.
+        ((list[bytes], list[UUID]), [HI], [b"hi"]),
+        ((list[bytes], list[UUID]), [str(ID)], [ID]),
+        ((bytes, date), "2024-02-29", date(2024, 2, 29)),
+        ((bytes, HttpUrl), "https://example.com/a.png", HttpUrl("https://example.com/a.png")),
+        ((bytes, PurePosixPath), HI, b"hi"),
+        ((bytes, PurePosixPath), "a.png", PurePosixPath("a.png")),
         ((str, list[bytes]), [HI], [b"hi"]),
         ((Scan, PurePosixPath), {"image": HI}, Scan(b"hi")),
         ((Scan, dict[str, bytes]), {"other": HI}, {"other": b"hi"}),
@@ -100,3 +111,11 @@ def test_each_item_of_a_tagged_list_is_its_own_kind():
 def test_what_is_not_base64_is_refused(value, place):
     with pytest.raises(InputError, match=f"input '{place}' is .* expected bytes in base64"):
         received(bytes | list[bytes] | int, value)
+
+
+@pytest.mark.parametrize("other", [UUID, date, HttpUrl, Choice])
+def test_what_suits_no_member_does_not_pass_as_its_letters(other):
+    with pytest.raises(InputError, match="expected bytes in base64"):
+        received(bytes | other, "not base64!")
+    with pytest.raises(InputError, match="expected bytes in base64"):
+        received(list[other] | list[bytes], ["not base64!"])
