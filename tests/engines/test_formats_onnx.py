@@ -129,3 +129,19 @@ def test_missing_external_data_is_named(tmp_path):
     save(tmp_path / "net.onnx", "w.bin")
     with pytest.raises(LoadError, match=r"w\.bin is missing"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("node_domain", ["", "ai.onnx"])
+@pytest.mark.parametrize(("opset", "axes"), [(11, (1, 2)), (18, 1)])
+def test_the_standard_domain_may_be_spelt_out(tmp_path, node_domain, opset, axes):
+    """Opset 13 changed Softmax, so the answer shows which one was taken."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["ai.onnx" : {opset}]>'
+        "g (float[n, 2, 3] x) => (float[n, 2, 3] y) { y = Softmax<axis = 1>(x) }"
+    )
+    model.graph.node[0].domain = node_domain
+    onnx.save(model, tmp_path / "model.onnx")
+    powers = np.exp(WEIGHT[None])
+    for outputs in (None, {"forward": ["renamed"]}):  # Renaming adds a node of our own.
+        (y,) = load(tmp_path, outputs=outputs).forward(WEIGHT[None])
+        np.testing.assert_allclose(y, powers / powers.sum(axes, keepdims=True), rtol=1e-5)

@@ -14,12 +14,11 @@ from onnx_ir.passes import common
 
 from jitserve_engines.corrections.generator import Generator
 from jitserve_engines.errors import LoadError
-from jitserve_engines.graph.reading import all_nodes
+from jitserve_engines.graph.reading import all_nodes, kind_of, opset_of
 from jitserve_engines.runtime.marshalling import KEY
 
 _Replacement: TypeAlias = Callable[[Generator, ir.Node, ir.Value], list[ir.Value]]
 
-_STANDARD = ("", "ai.onnx")
 _HAS_PLAIN_SCAN, _HAS_CAST_LIKE = 9, 15
 _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 
@@ -38,12 +37,11 @@ def seed_draws(model: ir.Model) -> None:
         common.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
     key = ir.val(KEY, _INT64, ir.Shape([]))
     model.graph.inputs.append(key)
-    opset = max(model.opset_imports.get(domain, 0) for domain in _STANDARD)
-    _seed(Generator(opset), model.graph, key)
+    _seed(Generator(opset_of(model)), model.graph, key)
 
 
 def _is_draw(node: ir.Node) -> bool:
-    if node.domain not in _STANDARD or node.op_type not in _REPLACEMENTS:
+    if kind_of(node) not in _REPLACEMENTS:
         return False
     if node.op_type != "Dropout":
         return True

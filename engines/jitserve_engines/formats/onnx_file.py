@@ -127,7 +127,19 @@ def _parse(path: Path) -> onnx.ModelProto:
         proto.opset_import.add(version=1)
     if not proto.HasField("graph") or not proto.opset_import:
         raise damaged(path, "it has no graph or no opset")
+    for opsets in (proto.opset_import, *(each.opset_import for each in proto.functions)):
+        _drop_the_domains_alias(opsets)
     return proto
+
+
+def _drop_the_domains_alias(opsets: Any) -> None:
+    """`ai.onnx` is the standard domain, which all that follows knows as "". That spelling wins."""
+    for position in reversed(range(len(opsets))):
+        if opsets[position].domain == "ai.onnx":
+            if any(not each.domain for each in opsets):
+                del opsets[position]
+            else:
+                opsets[position].domain = ""
 
 
 def _is_plain(dtype: ir.DataType) -> bool:

@@ -18,7 +18,7 @@ def kind_of(node: ir.Node) -> str:
 
 
 def opset_of(model: ir.Model) -> int:
-    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+    return model.opset_imports.get("", 0)
 
 
 def is_guard(node: ir.Node) -> bool:
