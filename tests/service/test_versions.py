@@ -1,5 +1,7 @@
 """`serve`, `inspect`, `verify` and `jitserve.load` agree on which version a path means."""
 
+import re
+
 import pytest
 from typer.testing import CliRunner
 
@@ -63,3 +65,21 @@ def test_no_model_is_named_by_a_number(root, server, tmp_path, monkeypatch):
     monkeypatch.chdir(root / "checkpoint/1")
     assert list(scan([open_source(".", SourceSettings()).root]).models) == ["checkpoint"]
     assert jitserve.load(".").forward([[0]])[0] == 1
+
+
+def test_two_folders_with_one_number_are_refused_by_name(tmp_path):
+    both = f"{adder(tmp_path / 'm/01', 5)} and {adder(tmp_path / 'm/1', 1)} are each version 1."
+    with pytest.raises(jitserve.LoadError, match=re.escape(both)):
+        jitserve.load(tmp_path / "m")
+    assert both in scan([Root(tmp_path)]).models["m"].versions[1].obstacle.reason
+    assert jitserve.load(tmp_path / "m/01").forward([[0]])[0] == 5
+    assert scan([Root(tmp_path / "m/01")]).models["m"].versions[1].obstacle is None
+
+
+def test_only_the_number_that_two_models_share_is_refused(tmp_path):
+    for name, amount in {"01": 5, "1": 1, "002": 2}.items():
+        adder(tmp_path / name, amount)
+    (tmp_path / "2").mkdir()
+    assert jitserve.load(tmp_path).forward([[0]])[0] == 2
+    (model,) = scan([Root(tmp_path)]).models.values()
+    assert [number for number, each in model.versions.items() if each.obstacle] == [1]

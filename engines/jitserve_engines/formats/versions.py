@@ -8,6 +8,7 @@ version 1. What lies below a version, such as a checkpoint named after its step,
 
 import dataclasses
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,22 @@ def versions_in(
     # One that cannot be read may hold a model, and must not pass for empty.
     found = {int(c.name): c for c in numbered if holds_model(c) or not _is_readable(c)}
     return found or ({1: folder} if holds_model(folder) else {})
+
+
+def ambiguous_versions(
+    folder: Path, holds_model: Callable[[Path], bool] = formats.holds_layer
+) -> dict[int, str]:
+    """The refusal of each number that several folders have, as `01` and `1`. Raises `LoadError`."""
+    by_number = defaultdict(list)
+    for child in subfolders(folder):
+        if is_version(child.name):
+            by_number[int(child.name)].append(child)
+    shared = {n: list(filter(holds_model, each)) for n, each in by_number.items() if each[1:]}
+    return {
+        number: f"{' and '.join(map(str, places))} are each version {number}. Keep one of them."
+        for number, places in shared.items()
+        if places[1:]
+    }
 
 
 def preferred(numbers: Iterable[int], pinned: Collection[int] | None) -> list[int]:
@@ -103,6 +120,8 @@ def _meant_version(path: Path, pinned: Collection[int] | None) -> Path:
         return path
     if not (numbers := preferred(versions, pinned)):
         raise LoadError(f"{path}: no version that {FILE_NAME} pins has a folder.")
+    if versions[numbers[0]] != path and (refusal := ambiguous_versions(path).get(numbers[0])):
+        raise LoadError(refusal)
     return versions[numbers[0]]
 
 

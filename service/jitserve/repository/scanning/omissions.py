@@ -34,9 +34,7 @@ def in_model(folder: Path, versions: Mapping[int, Path]) -> Iterator[str]:
         if not is_version(child.name):
             if holds_layer(child) and not holds_variants(child):
                 yield f"{child} is not served: only numbered folders are versions of {folder}."
-        elif holds_layer(child) and int(child.name) in versions:
-            yield f"{child} is not served, because {versions[int(child.name)]} has its number."
-        else:
+        elif not holds_layer(child):
             yield from without_model(child)
 
 

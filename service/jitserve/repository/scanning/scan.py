@@ -17,6 +17,7 @@ from jitserve_engines.formats import find_layer, holds_layer
 from jitserve_engines.formats.hub_folders import export_advice, holds_variants
 from jitserve_engines.formats.opening import open_regular
 from jitserve_engines.formats.versions import (
+    ambiguous_versions,
     is_version,
     leaves_version_open,
     model_name,
@@ -215,6 +216,8 @@ class _Scanner:
             files = {place: settings_files(place) for place in {path, *versions.values()}}
             model = replace(model, settings_files=stamps(chain(*files.values())))
             settings = read_model_settings(path) if files[path] else model.settings
+            is_version_itself = path in versions.values()
+            ambiguous = {} if is_version_itself else ambiguous_versions(path, self._holds_model)
         except LoadError as error:
             return replace(model, obstacle=Obstacle(str(error)))
         if files[path] and _joins_parts(path):
@@ -225,6 +228,8 @@ class _Scanner:
         sources = {
             n: self._version(model, n, at, files[at] != files[path]) for n, at in versions.items()
         }
+        for number in ambiguous.keys() & sources.keys():
+            sources[number] = replace(sources[number], obstacle=Obstacle(ambiguous[number]))
         return replace(model, versions=sources)
 
     def _version(
