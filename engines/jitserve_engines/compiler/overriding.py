@@ -7,14 +7,14 @@ from jitserve_engines import formats
 from jitserve_engines.backends.optional_inputs import Overridable, by_function
 from jitserve_engines.compiler import compiling
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import Shapes
+from jitserve_engines.formats.declarations import InputShapes
 from jitserve_engines.formats.onnx_defaults import defaults_of, optional_inputs, with_inputs_last
 
 log = logging.getLogger(__name__)
 
 
 def compile_overriding(
-    saved: formats.SavedLayer, shapes: Mapping[str, Shapes], key: str | None = None
+    saved: formats.SavedLayer, shapes: Mapping[str, InputShapes], key: str | None = None
 ) -> dict[str, Overridable]:
     """For each function that has optional inputs. `saved` is left as it was.
 

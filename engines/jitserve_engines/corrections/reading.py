@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jitserve_engines.graph.nodes import ORIGIN
-from jitserve_engines.graph.reading import attribute, kind_of, operand
+from jitserve_engines.graph.reading import attribute, kind_of, made_by, operand
 from jitserve_engines.tensors.signature import Array
 
 MOVES = frozenset(
@@ -25,11 +25,6 @@ def is_from_paddle(node: ir.Node) -> bool:
 def is_foreign(node: ir.Node) -> bool:
     """Paddle's ops choose their precision when they are lowered."""
     return not is_from_paddle(node)
-
-
-def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and kind_of(node) in kinds else None
 
 
 def unmoved(value: ir.Value) -> ir.Value:

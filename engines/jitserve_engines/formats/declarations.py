@@ -9,7 +9,7 @@ from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.settings_file import FILE_NAME
 from jitserve_engines.tensors.signature import DYNAMIC
 
-Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+InputShapes: TypeAlias = Mapping[str, tuple[int, ...]]
 """By the name of an input."""
 
 _LARGEST_SIZE = 2**31 - 1
@@ -19,7 +19,7 @@ _LARGEST_SIZE = 2**31 - 1
 class Declarations:
     skip_forward: bool = False
     """Whether Paddle 2 saved the layer without `forward`, which its files do not show."""
-    shapes: Mapping[str, Shapes] = field(default_factory=dict)
+    shapes: Mapping[str, InputShapes] = field(default_factory=dict)
     """By function: the sizes that replace the declared ones."""
     outputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By function: the names that replace the saved ones."""
@@ -61,7 +61,7 @@ def by_function(table: Mapping[str, Any], key: str) -> dict[str, Any]:
     return {name: own[key] for name, own in functions.items() if key in own}
 
 
-def _shapes(function: str, given: Any) -> Shapes:
+def _shapes(function: str, given: Any) -> InputShapes:
     if not isinstance(given, Mapping):
         raise LoadError(
             f"`shapes` of function '{function}' is {given!r}, expected a list of sizes by the "

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from jitserve_engines.formats.declarations import Shapes
+from jitserve_engines.formats.declarations import InputShapes
 from jitserve_engines.formats.redeclaring import check_outputs, check_shapes
 from jitserve_engines.graph.nodes import SAVED_NAME
 from jitserve_engines.tensors.signature import DYNAMIC
 
 
 def redeclare(
-    function: str, model: ir.Model, shapes: Shapes, outputs: Sequence[str] | None
+    function: str, model: ir.Model, shapes: InputShapes, outputs: Sequence[str] | None
 ) -> None:
     """Change `model` in place. Raises `LoadError` if the settings do not fit it."""
     if outputs is not None:

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from jitserve_engines.errors import LoadError
-from jitserve_engines.formats.declarations import Shapes
+from jitserve_engines.formats.declarations import InputShapes
 from jitserve_engines.formats.program import Op, Program
 
 
-def check_shapes(function: str, shapes: Shapes, ranks: Mapping[str, int | None]) -> None:
+def check_shapes(function: str, shapes: InputShapes, ranks: Mapping[str, int | None]) -> None:
     """`ranks` has each input's, or None where the file leaves it open."""
     for name, shape in shapes.items():
         if name not in ranks:
@@ -32,7 +32,7 @@ def check_outputs(function: str, names: Sequence[str], saved: Sequence[str]) -> 
 
 
 def redeclared(
-    function: str, program: Program, shapes: Shapes, outputs: Sequence[str] | None
+    function: str, program: Program, shapes: InputShapes, outputs: Sequence[str] | None
 ) -> Program:
     """Raises `LoadError` if the settings do not fit the program."""
     if outputs is not None:

@@ -39,6 +39,11 @@ def operand(node: ir.Node, position: int) -> ir.Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
 
 
+def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if node and kind_of(node) in kinds else None
+
+
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     for found in node.attributes.data.values():  # The wrapper's own view is much slower.
         if found.type == ir.AttributeType.GRAPH:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+"""Those of a call's inputs, as a key."""
 
 DYNAMIC = -1
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from sys import getsizeof
 from typing import Any, Protocol
 
-from jitserve_engines.tensors.signature import Array
+from jitserve_engines.tensors.signature import Array, Shapes
 
-Shapes = tuple[tuple[int, ...], ...]
 TakeValue = Callable[[Any, Callable[[], None]], None]
 """Takes a value that a function has yielded, and a way to let it go on to the next."""
 

@@ -2,7 +2,7 @@
 
 import math
 
-from jitserve.scheduling.call import Shapes
+from jitserve_engines.tensors.signature import Shapes
 
 _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from time import monotonic
 
 from jitserve.scheduling.batch import Batch
-from jitserve.scheduling.call import Call, Shapes
+from jitserve.scheduling.call import Call
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.slicing import SlicedRun
+from jitserve_engines.tensors.signature import Shapes
 
 GATHERING_SECONDS = 0.001
 """At most so long, a busy server lets a small batch wait for more calls."""

@@ -7,7 +7,7 @@ from time import monotonic
 
 from jitserve.scheduling import inlining
 from jitserve.scheduling.batch import Batch
-from jitserve.scheduling.call import Call, Shapes
+from jitserve.scheduling.call import Call
 from jitserve.scheduling.cores import QUIET_SECONDS, Cores
 from jitserve.scheduling.lane import GATHERING_SECONDS, Lane
 from jitserve.scheduling.memory import Memory
@@ -19,6 +19,7 @@ from jitserve.scheduling.shadow_runs import ShadowRuns
 from jitserve.scheduling.shared import Peers
 from jitserve_engines.errors import DeviceError, ShortageError, UnavailableError
 from jitserve_engines.runtime.engine import Run
+from jitserve_engines.tensors.signature import Shapes
 
 _SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.

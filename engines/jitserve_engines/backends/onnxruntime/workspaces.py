@@ -21,9 +21,7 @@ from jitserve_engines.runtime.devices import Device
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
-from jitserve_engines.tensors.signature import Array
-
-Shapes = tuple[tuple[int, ...], ...]
+from jitserve_engines.tensors.signature import Array, Shapes
 
 _WHAT = "the call"
 _MOST_SHAPES = 8192

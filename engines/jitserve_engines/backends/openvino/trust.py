@@ -4,9 +4,7 @@ import enum
 import threading
 from collections.abc import Sequence
 
-from jitserve_engines.tensors.signature import Array
-
-Shapes = tuple[tuple[int, ...], ...]
+from jitserve_engines.tensors.signature import Array, Shapes
 
 CHECKED_CALLS = 2
 """How many calls with new shapes onnxruntime answers, at least."""

@@ -1,21 +1,15 @@
 """An axis that is known only at run time. The op then works on axis 1 of a view with three axes."""
 
-from jitserve_engines.compiler.lowering.checks import named
+from jitserve_engines.compiler.lowering.checks import checked_axes
 from jitserve_engines.compiler.lowering.sizes import cut
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC
 
 
-def checked_axis(g: GraphBuilder, axis: Tensor, rank: int) -> Tensor:
-    """The axis as an int64 scalar that counts from the front."""
-    expects = f"{named(g, 'an axis', axis)} from {-rank} to {rank - 1}"
-    return g.op("Gather", g.arange(rank), g.scalar(g.cast(axis, "int64")), expects=expects)
-
-
 class VaryingAxis:
     def __init__(self, g: GraphBuilder, like: Tensor, axis: Tensor) -> None:
         self._g, self._rank = g, like.rank
-        self._axis = checked_axis(g, axis, like.rank)
+        self._axis = checked_axes(g, g.scalar(g.cast(axis, "int64")), like.rank, "an axis")
         self._before = cut(g, g.shape(like), 0, 0, self._axis)
         self._after = cut(g, g.shape(like), 0, self._axis + 1)
 

@@ -14,6 +14,7 @@ from jitserve_engines.graph.reading import (
     is_guard,
     is_used,
     kind_of,
+    made_by,
     opset_of,
     subgraphs,
 )
@@ -118,10 +119,10 @@ def sole_user(value: ir.Value, *kinds: str) -> ir.Node | None:
     return user if is_free and (not kinds or kind_of(user) in kinds) else None
 
 
-def made_by(value: ir.Value | None, *kinds: str) -> ir.Node | None:
+def free_producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
     """The node that makes `value`, if it is one of `kinds` and may be rewritten."""
-    node = value.producer() if value else None
-    return node if node and kind_of(node) in kinds and not is_guard(node) else None
+    node = made_by(value, *kinds)
+    return node if node and not is_guard(node) else None
 
 
 def _remove_if_unused(value: ir.Value) -> None:

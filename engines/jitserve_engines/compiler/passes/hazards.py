@@ -40,11 +40,11 @@ def misreading_optimisers(model: ir.Model) -> tuple[str, ...]:
 def _division(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
     """The fusions of a norm look at the kinds of its ops, and not at all of their operands."""
     for position, value in enumerate(node.inputs):
-        if not (total := _made_by(_first(_made_by(value, "Sqrt")), "Add")):
+        if not (total := _fused_from(_first(_fused_from(value, "Sqrt")), "Add")):
             continue
         for variance, epsilon in (total.inputs, reversed(total.inputs)):
-            mean = _made_by(variance, "ReduceMean")
-            if mean and (power := _made_by(_first(mean), "Pow")):
+            mean = _fused_from(variance, "ReduceMean")
+            if mean and (power := _fused_from(_first(mean), "Pow")):
                 is_usual = position == 1 and _is_usual_norm(mean, power)
                 ranks = (len(shape_of(each) or ()) for each in (epsilon, power.inputs[1]))
                 if not is_usual or max(ranks) > max(1, len(shape_of(variance) or ())):
@@ -56,10 +56,10 @@ def _is_usual_norm(variance: ir.Node, power: ir.Node) -> bool:
     exponent = constant_of(power.inputs[1], at_most=1)
     if exponent is None or exponent.item() != 2 or not attribute(variance, "keepdims", 1):
         return False
-    if (centring := _made_by(_first(power), "Sub")) is None:
+    if (centring := _fused_from(_first(power), "Sub")) is None:
         return True
-    mean = _made_by(centring.inputs[1], "ReduceMean")
-    is_reversed = _made_by(centring.inputs[0], "ReduceMean") is not None
+    mean = _fused_from(centring.inputs[1], "ReduceMean")
+    is_reversed = _fused_from(centring.inputs[0], "ReduceMean") is not None
     return not is_reversed and (mean is None or bool(attribute(mean, "keepdims", 1)))
 
 
@@ -76,7 +76,7 @@ def _multiplication(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
     """The scales of an integer product are taken for one number and one row."""
     yield from _scaling(node, shape_of)
     for product, scales in (node.inputs, reversed(node.inputs)):
-        if _made_by(product, "MatMulInteger") and (both := _made_by(scales, "Mul")):
+        if _fused_from(product, "MatMulInteger") and (both := _fused_from(scales, "Mul")):
             shapes = [shape_of(value) for value in both.inputs]
             if any(shape is not None and len(shape) > 1 for shape in shapes):
                 yield "MatMulIntegerToFloatFusion"
@@ -84,13 +84,13 @@ def _multiplication(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
 
 def _product(node: ir.Node, shape_of: ShapeOf) -> Iterator[str]:
     """A transposed matrix times a vector loses its transposition."""
-    if _made_by(node.inputs[0], "Transpose") and len(shape_of(node.inputs[1]) or (0, 0)) == 1:
+    if _fused_from(node.inputs[0], "Transpose") and len(shape_of(node.inputs[1]) or (0, 0)) == 1:
         yield "MatmulTransposeFusion"
 
 
 def _clip(node: ir.Node, _: ShapeOf) -> Iterator[str]:
     """A Relu that makes a bound is taken for one that makes the values."""
-    if any(_made_by(bound, "Relu") for bound in node.inputs[1:]):
+    if any(_fused_from(bound, "Relu") for bound in node.inputs[1:]):
         yield "FuseReluClip"
 
 
@@ -101,7 +101,7 @@ def _quantiser(node: ir.Node, _: ShapeOf) -> Iterator[str]:
         yield from ("ClipQuantRewrite", "ReluQuantRewrite")
 
 
-def _made_by(value: ir.Value | None, kind: str) -> ir.Node | None:
+def _fused_from(value: ir.Value | None, kind: str) -> ir.Node | None:
     """The fusions look through casts, and copies are gone before they look."""
     node = value.producer() if value else None
     while node is not None and kind_of(node) in ("Cast", "Identity") and (value := _first(node)):

@@ -20,11 +20,10 @@ from jitserve_engines.corrections.accuracy.magnitudes import (
 from jitserve_engines.corrections.reading import (
     MOVES,
     entries_of,
-    made_by,
     number_of,
     unmoved,
 )
-from jitserve_engines.graph.reading import kind_of, operand
+from jitserve_engines.graph.reading import kind_of, made_by, operand
 from jitserve_engines.tensors.signature import Array
 
 _NEGLIGIBLE = 1e-4

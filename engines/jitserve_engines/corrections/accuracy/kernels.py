@@ -10,13 +10,12 @@ from jitserve_engines.corrections.accuracy import functions, paddle_functions
 from jitserve_engines.corrections.accuracy.undoing import mark_sigmoid
 from jitserve_engines.corrections.reading import (
     is_from_paddle,
-    made_by,
     number_of,
     readers,
     unmoved,
 )
 from jitserve_engines.corrections.terms import Term
-from jitserve_engines.graph.reading import attribute, kind_of
+from jitserve_engines.graph.reading import attribute, kind_of, made_by
 
 FAST_ERROR = 2e-7
 

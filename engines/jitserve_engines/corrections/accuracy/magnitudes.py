@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.corrections.reading import MOVES, entries_of, made_by, number_of
-from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, operand
+from jitserve_engines.corrections.reading import MOVES, entries_of, number_of
+from jitserve_engines.graph.reading import all_nodes, attribute, kind_of, made_by, operand
 from jitserve_engines.tensors.signature import Array
 
 NORMALISATIONS = (

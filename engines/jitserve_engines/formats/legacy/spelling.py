@@ -17,7 +17,7 @@ rule cannot say enough, the table holds a function, which usually starts by call
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from jitserve_engines.formats.dtypes import DTYPE_CODES
@@ -67,6 +67,30 @@ def apply_rule(op: LegacyOp, rule: str) -> Op:
     results = tuple(_slot(slot, op.outputs) for slot in parts[3].split(", "))
     attributes = {**slots, **attributes, **renamed}
     return Op(parts[1], tuple(operands), results, attributes, saved_as=op.name)
+
+
+def never_0d(rule: str, **defaults: object) -> Callable[[LegacyOp], list[Op]]:
+    """Before Paddle 2.5, a result without axes had the shape [1]. The declared shape tells.
+
+    `defaults` are attributes that the file may lack.
+    """
+
+    def spell(op: LegacyOp) -> list[Op]:
+        new = apply_rule(replace(op, attributes={**defaults, **op.attributes}), rule)
+        reshapes: list[Op] = []
+
+        def before_reshape(result: Any) -> Any:
+            if isinstance(result, tuple):
+                return tuple(map(before_reshape, result))
+            if result is None or result.shape != (1,):
+                return result
+            inner = replace(result)
+            reshapes.append(Op("reshape", (inner, Literal([-1])), (result,), saved_as=op.name))
+            return inner
+
+        return [replace(new, results=before_reshape(new.results)), *reshapes]
+
+    return spell
 
 
 def _decode_dtype(key: str, value: Any) -> Any:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
 from jitserve_engines.graph.reading import attribute, constant_of, is_guard, kind_of
 from jitserve_engines.tensors.signature import Array
 from jitserve_engines.tools.int8.products import Product
@@ -106,7 +106,7 @@ class Writer:
 
     def _scaled(self, data: ir.Value, gains: Array | None, rank: int) -> ir.Value:
         """With its channels last. Right after a convolution, loading folds the gains into that."""
-        if gains is not None and rank > 2 and made_by(data, "Conv") and len(data.uses()) == 1:
+        if gains is not None and rank > 2 and free_producer(data, "Conv") and len(data.uses()) == 1:
             data, gains = self.editor.op("Mul", data, gains.reshape(-1, *[1] * (rank - 2))), None
         data = self._channels_last(data, rank)
         return data if gains is None else self.editor.op("Mul", data, gains)

@@ -1,14 +1,13 @@
 """Looking up rows of a table."""
 
-from jitserve_engines.compiler.lowering.checks import source_names
+from jitserve_engines.compiler.lowering.checks import not_negative, source_names
 from jitserve_engines.compiler.lowering.registry import lowers
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 
 def checked_ids(g: GraphBuilder, ids: Tensor, count: Tensor) -> Tensor:
-    """Send negative ids, which ONNX would count from the end, out of range as well."""
-    ids = ids if ids.dtype == "int32" else g.cast(ids, "int64")
-    return g.op("Where", ids < 0, g.cast(count, ids.dtype), ids)
+    """Ids of any type, as indices for which a negative one fails."""
+    return not_negative(g, ids if ids.dtype == "int32" else g.cast(ids, "int64"), count)
 
 
 def expected_ids(g: GraphBuilder, noun: str, ids: Tensor, count: Tensor) -> str:

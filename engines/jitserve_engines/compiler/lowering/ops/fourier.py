@@ -1,58 +1,17 @@
-"""Complex values, Fourier transforms, and the framing of signals."""
+"""Fourier transforms."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from jitserve_engines.compiler.lowering.elementary import arctan2
-from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import Complex
-from jitserve_engines.compiler.lowering.ops.sampling import add_at
+from jitserve_engines.compiler.lowering.ops.complex_values import as_complex, as_real
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
-from jitserve_engines.compiler.lowering.sizes import swap_last_axes
 from jitserve_engines.graph import GraphBuilder, Tensor
 
 # Up to this length, a product with the transform's matrix beats onnxruntime's general algorithm.
 _LONGEST_MATRIX = 1024
-
-
-@lowers("as_complex")
-def as_complex(g: GraphBuilder, x: Tensor) -> Complex:
-    return Complex(g.op("Gather", x, 0, axis=-1), g.op("Gather", x, 1, axis=-1))
-
-
-@lowers("as_real")
-def as_real(g: GraphBuilder, x: Complex) -> Tensor:
-    return g.op("Concat", *(g.op("Unsqueeze", part, [-1]) for part in (x.real, x.imag)), axis=-1)
-
-
-@lowers("complex")
-def complex_(g: GraphBuilder, real: Tensor, imag: Tensor) -> Complex:
-    return Complex(g.op("Expand", real, g.shape(imag)), g.op("Expand", imag, g.shape(real)))
-
-
-@lowers("real")
-def real(g: GraphBuilder, x: Tensor | Complex) -> Tensor:
-    return x.real if isinstance(x, Complex) else x
-
-
-@lowers("imag")
-def imag(g: GraphBuilder, x: Complex) -> Tensor:
-    return x.imag
-
-
-@lowers("conj")
-def conj(g: GraphBuilder, x: Tensor | Complex) -> Tensor | Complex:
-    return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
-
-
-@lowers("angle")
-def angle(g: GraphBuilder, x: Tensor | Complex, *, keeps_nan: bool = True) -> Tensor:
-    if isinstance(x, Complex):
-        return arctan2(g, x.imag, x.real)
-    result = g.cast(x < 0, x.dtype) * math.pi
-    return g.op("Where", g.op("IsNaN", x), x, result) if keeps_nan else result
 
 
 @lowers("fft_c2c")
@@ -160,47 +119,3 @@ def _normalize(
     count = g.cast(math.prod(lengths[1:], start=lengths[0]), x.real.dtype)
     divisor = g.op("Sqrt", count) if normalization == "ortho" else count
     return Complex(x.real / divisor, x.imag / divisor)
-
-
-def _frames(g: GraphBuilder, x: Tensor, length: int, hop: int, axis: int) -> Tensor:
-    """Replace `axis` with two: the frames, and the samples of each."""
-    room = g.size(x, axis) - length
-    starts = g.arange(room / hop + 1) * hop
-    index = g.op("Unsqueeze", starts, [1]) + g.arange(length)
-    index = g.require(index, room >= 0, f"a signal of at least {length} samples")
-    return g.op("Gather", x, index, axis=axis)
-
-
-@moves("frame")
-def frame(
-    g: GraphBuilder, x: Tensor, *, frame_length: int, hop_length: int, axis: int = -1
-) -> Tensor:
-    frames = _frames(g, x, frame_length, hop_length, axis)
-    return frames if axis == 0 else swap_last_axes(g, frames)
-
-
-@moves("overlap_add")
-def overlap_add(g: GraphBuilder, x: Tensor, *, hop_length: int, axis: int = -1) -> Tensor:
-    if axis == 0:
-        return g.op("Transpose", overlap_add(g, g.op("Transpose", x), hop_length=hop_length))
-    length, count = g.size(x, -2), g.size(x, -1)
-    positions = g.op("Unsqueeze", g.arange(length), [1]) + g.arange(count) * hop_length
-    samples = g.reshape(x, [g.shape(x, 0, -2), length * count])
-    return add_at(g, samples, g.reshape(positions, [-1]), (count - 1) * hop_length + length)
-
-
-@lowers("stft")
-def stft(
-    g: GraphBuilder,
-    x: Tensor,
-    window: Tensor,
-    *,
-    n_fft: int,
-    hop_length: int,
-    normalized: bool,
-    onesided: bool,
-) -> Complex:
-    frames = (_frames(g, x, n_fft, hop_length, -1) * window).set_shape([x.shape[0], -1, n_fft])
-    scaling = "ortho" if normalized else "backward"
-    spectrum = fft_r2c(g, frames, axes=[-1], normalization=scaling, forward=True, onesided=onesided)
-    return Complex(swap_last_axes(g, spectrum.real), swap_last_axes(g, spectrum.imag))

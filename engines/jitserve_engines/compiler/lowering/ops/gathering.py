@@ -1,20 +1,12 @@
 """Ops that read entries at computed positions."""
 
-import numpy as np
-
-from jitserve_engines.compiler.lowering.checks import named
+from jitserve_engines.compiler.lowering.checks import named, not_negative, within
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.sizes import flat, positive_axis, size_of, with_axes
 from jitserve_engines.compiler.lowering.varying_axis import VaryingAxis
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC, DType
-
-
-def within(g: GraphBuilder, index: Tensor, size: int = DYNAMIC) -> str:
-    """What the caller is told when an index is out of range."""
-    limit = "the size of the axis that they index" if size == DYNAMIC else size
-    return f"{named(g, 'indices', index)} of at least 0 and below {limit}"
 
 
 def allowed(g: GraphBuilder, index: Tensor, from_end: bool) -> Tensor:
@@ -73,11 +65,6 @@ def take_along_axis(
 def index_sample(g: GraphBuilder, x: Tensor, index: Tensor) -> Tensor:
     expects = within(g, index, x.shape[1])
     return g.op("GatherElements", x, not_negative(g, index), axis=1, expects=expects)
-
-
-def not_negative(g: GraphBuilder, index: Tensor) -> Tensor:
-    """Turn negative indices, which ONNX counts from the end, into ones that are out of range."""
-    return g.op("Where", index < 0, np.iinfo(index.dtype).max, index)
 
 
 @moves("masked_select")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from jitserve_engines.compiler.lowering.checks import checked_axes
 from jitserve_engines.compiler.lowering.moving import moves
 from jitserve_engines.compiler.lowering.operands import Complex, IntArray
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
@@ -169,7 +170,7 @@ def squeeze(
 
 
 def _squeeze_at_run_time(g: GraphBuilder, x: Tensor, axes: Tensor, free_rank: bool) -> Tensor:
-    positions = _checked_axes(g, axes, x.rank, "squeeze")
+    positions = checked_axes(g, axes, x.rank, "axes to squeeze")
     matches = g.op("Equal", with_axes(g, g.arange(x.rank), [1]), positions)
     is_named = g.op("ReduceSum", g.cast(matches, "int64"), [1], keepdims=0) > 0
     dropped = g.op("Equal", g.shape(x), 1) & (is_named | g.op("Equal", g.op("Size", axes), 0))
@@ -180,18 +181,13 @@ def _squeeze_at_run_time(g: GraphBuilder, x: Tensor, axes: Tensor, free_rank: bo
     return g.reshape(x, kept)
 
 
-def _checked_axes(g: GraphBuilder, axes: Tensor, rank: int, op: str) -> Tensor:
-    """`positive_axis`, for axes that are given at run time."""
-    return g.op("Gather", g.arange(rank), axes, expects=f"axes from {-rank} to {rank - 1} for {op}")
-
-
 @moves("unsqueeze", limits="a fixed number of axes")
 def unsqueeze(g: GraphBuilder, x: Tensor, axis: list[int] | IntArray) -> Tensor:
     """Paddle inserts the axes one after another."""
     if isinstance(axis, Tensor):
         sizes = g.shape(x)
         for n in range(axis.static_size(0)):
-            at = _checked_axes(g, g.op("Gather", axis, n), x.rank + n + 1, "unsqueeze")
+            at = checked_axes(g, g.op("Gather", axis, n), x.rank + n + 1, "axes to unsqueeze")
             sizes = g.sizes([cut(g, sizes, 0, 0, at), 1, cut(g, sizes, 0, at)])
         return g.reshape(x, sizes).set_shape([DYNAMIC] * (x.rank + axis.shape[0]))
     is_new = [False] * x.rank

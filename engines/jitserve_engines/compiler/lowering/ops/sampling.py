@@ -1,8 +1,6 @@
-"""Reading an image at computed positions, and cutting it into patches."""
+"""Reading an image at computed positions."""
 
 from collections.abc import Sequence
-
-import numpy as np
 
 from jitserve_engines.compiler.lowering.operands import IntArray
 from jitserve_engines.compiler.lowering.ops.unary import round_
@@ -74,71 +72,6 @@ def affine_grid(
     return g.reshape(moved, [g.size(theta, 0), *sizes, axes])
 
 
-def _four_sides(paddings: Sequence[int]) -> list[int]:
-    """Top, left, bottom and right."""
-    return list(paddings) * (4 // len(paddings))
-
-
-@lowers("unfold")
-def unfold(
-    g: GraphBuilder,
-    x: Tensor,
-    *,
-    kernel_sizes: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
-) -> Tensor:
-    patches = (
-        g.op("Pad", x, _four_sides(paddings), None, g.constant([2, 3])) if any(paddings) else x
-    )
-    counts = []
-    for axis in (1, 0):
-        room = g.size(patches, 2 + axis) - dilations[axis] * (kernel_sizes[axis] - 1)
-        counts.append((room + (strides[axis] - 1)) / strides[axis])
-        taps = g.op("Unsqueeze", g.arange(kernel_sizes[axis]) * dilations[axis], [1])
-        index = taps + g.arange(counts[-1]) * strides[axis]
-        index = g.require(index, room > 0, "an image at least as large as the kernel of unfold")
-        patches = g.op("Gather", patches, index, axis=2 + axis)
-    patches = g.op("Transpose", patches, perm=[0, 1, 2, 4, 3, 5])
-    rows = g.size(x, 1) * (kernel_sizes[0] * kernel_sizes[1])
-    return g.reshape(patches, [g.size(x, 0), rows, counts[0] * counts[1]])
-
-
-@lowers("fold")
-def fold(
-    g: GraphBuilder,
-    x: Tensor,
-    *,
-    output_sizes: Sequence[int],
-    kernel_sizes: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
-) -> Tensor:
-    sides = _four_sides(paddings)
-    padded = [output_sizes[axis] + sides[axis] + sides[axis + 2] for axis in (0, 1)]
-    lines = []
-    for axis, shape in enumerate([(-1, 1, 1, 1), (1, -1, 1, 1)]):
-        taps = np.arange(kernel_sizes[axis]) * dilations[axis]
-        starts = np.arange(0, padded[axis] - taps[-1], strides[axis])
-        lines.append(taps.reshape(shape) + starts.reshape(shape[2:] + shape[:2]))
-    pixels = (lines[0] * padded[1] + lines[1]).ravel()
-    leading = [g.size(x, 0), g.size(x, 1) / (kernel_sizes[0] * kernel_sizes[1])]
-    patches = g.reshape(x, [*leading, pixels.size])
-    image = add_at(g, patches, g.constant(pixels, "int64"), padded[0] * padded[1])
-    ends = [sides[axis] + output_sizes[axis] for axis in (0, 1)]
-    image = g.reshape(image, [*leading, *padded])
-    return g.op("Slice", image, sides[:2], ends, [2, 3]) if any(sides) else image
-
-
-def add_at(g: GraphBuilder, values: Tensor, positions: Tensor, length: Tensor | int) -> Tensor:
-    """Sum the last axis of `values` into a new one of `length`, at `positions`."""
-    zeros = g.full([g.shape(values, 0, -1), length], 0, values.dtype)
-    index = g.op("Expand", positions, g.shape(values))
-    return g.op("ScatterElements", zeros, index, values, axis=-1, reduction="add")
-
-
 @lowers("deformable_conv", ignore=["im2col_step"])
 def deformable_conv(
     g: GraphBuilder,
@@ -155,6 +88,6 @@ def deformable_conv(
 ) -> Tensor:
     if len(paddings) != 2:
         raise Refusal(f"paddings {list(paddings)} must be one number for each of two axes")
-    window = {"strides": strides, "pads": _four_sides(paddings), "dilations": dilations}
+    window = {"strides": strides, "pads": [*paddings] * 2, "dilations": dilations}
     operands = (x, weight, offset, None, mask)
     return g.op("DeformConv", *operands, group=groups, offset_group=deformable_groups, **window)

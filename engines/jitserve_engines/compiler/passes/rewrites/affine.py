@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.graph.reading import attribute, constant_of, kind_of, stored_tensor
 from jitserve_engines.tensors.signature import Array
 
@@ -71,7 +71,7 @@ def run_before(editor: Editor, result: ir.Value, axis: int) -> Affine | None:
     if shape is None or len(shape) < 2 or (count := shape[axis]) is None:
         return None
     for _ in range(_LONGEST_RUN):
-        node = made_by(value, *KINDS)
+        node = free_producer(value, *KINDS)
         step = _read(node, Channels(len(shape), axis, count)) if node else None
         if step is None or (run and (not sole_user(value) or step.swallows(run))):
             break
@@ -80,7 +80,7 @@ def run_before(editor: Editor, result: ir.Value, axis: int) -> Affine | None:
             break  # The constant may broadcast it.
         run = step.then(run) if run else step
         value = run.x
-    if run and run.shift.any() and made_by(run.x, *_SATURATING):
+    if run and run.shift.any() and free_producer(run.x, *_SATURATING):
         return None  # As in `1 - p`, the shift may cancel exactly what these saturate at.
     return run
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import made_by, sole_user
+from jitserve_engines.compiler.passes.editor import free_producer, sole_user
 from jitserve_engines.graph.reading import constant_of
 
 _DEPTH = 4
@@ -27,12 +27,12 @@ class Product:
 
 def product_of(value: ir.Value, depth: int = _DEPTH) -> Product:
     """Multiplies out what nothing else reads. A square or cube counts as repeated factors."""
-    if (number := number_of(value)) is not None:
+    if (number := scalar_of(value)) is not None:
         return Product(number, ())
-    node = made_by(value, "Mul", "Div", "Pow")
+    node = free_producer(value, "Mul", "Div", "Pow")
     if node is None or depth == 0 or (depth < _DEPTH and not sole_user(value)):
         return Product(1, (value,))
-    match node.op_type, node.inputs, number_of(node.inputs[-1]):
+    match node.op_type, node.inputs, scalar_of(node.inputs[-1]):
         case "Mul", [ir.Value() as a, ir.Value() as b], _:
             left, right = product_of(a, depth - 1), product_of(b, depth - 1)
             return Product(left.number * right.number, left.factors + right.factors)
@@ -46,7 +46,7 @@ def product_of(value: ir.Value, depth: int = _DEPTH) -> Product:
 
 def terms_of(value: ir.Value | None) -> list[tuple[ir.Value, ir.Value]]:
     """The two terms of a sum, in both orders."""
-    match node.inputs if (node := made_by(value, "Add")) else None:
+    match node.inputs if (node := free_producer(value, "Add")) else None:
         case [ir.Value() as a, ir.Value() as b]:
             return [(a, b), (b, a)]
     return []
@@ -54,15 +54,15 @@ def terms_of(value: ir.Value | None) -> list[tuple[ir.Value, ir.Value]]:
 
 def plus(value: ir.Value | None, number: float) -> ir.Value | None:
     """What `value` adds `number` to."""
-    return next((a for a, b in terms_of(value) if number_of(b) == number), None)
+    return next((a for a, b in terms_of(value) if scalar_of(b) == number), None)
 
 
 def argument_of(value: ir.Value | None, kind: str) -> ir.Value | None:
-    node = made_by(value, kind)
+    node = free_producer(value, kind)
     return node.inputs[0] if node and node.inputs else None
 
 
-def number_of(value: ir.Value | None) -> float | None:
+def scalar_of(value: ir.Value | None) -> float | None:
     """A constant that broadcasts against any tensor with at least one axis, and adds none."""
     array = constant_of(value, at_most=1)
     if array is None or array.shape not in ((), (1,)) or array.dtype.kind not in "fi":

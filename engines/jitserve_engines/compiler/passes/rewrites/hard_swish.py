@@ -5,8 +5,8 @@ Converters spell it `x * clip(x + 3, 0, 6) / 6` or `x * HardSigmoid(x)`.
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.rewrites.formulas import is_near, number_of, plus, product_of
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
+from jitserve_engines.compiler.passes.rewrites.formulas import is_near, plus, product_of, scalar_of
 from jitserve_engines.graph.reading import attribute, kind_of
 
 
@@ -27,7 +27,7 @@ def fuse_hard_swish(editor: Editor, node: ir.Node) -> None:
 
 
 def _is_hard_sigmoid(value: ir.Value, x: ir.Value) -> bool:
-    node = made_by(value, "HardSigmoid")
+    node = free_producer(value, "HardSigmoid")
     if node is None or node.inputs[0] is not x:
         return False
     return is_near(attribute(node, "alpha", 0.2), 1 / 6) and attribute(node, "beta", 0.5) == 0.5
@@ -35,7 +35,7 @@ def _is_hard_sigmoid(value: ir.Value, x: ir.Value) -> bool:
 
 def _is_ramp(value: ir.Value, x: ir.Value) -> bool:
     """Whether `value` is clip(x + 3, 0, 6)."""
-    if (clip := made_by(value, "Clip")) is None:
+    if (clip := free_producer(value, "Clip")) is None:
         return False
-    bounds = [*map(number_of, clip.inputs[1:])] or [attribute(clip, "min"), attribute(clip, "max")]
+    bounds = [*map(scalar_of, clip.inputs[1:])] or [attribute(clip, "min"), attribute(clip, "max")]
     return bounds == [0, 6] and plus(clip.inputs[0], 3) is x

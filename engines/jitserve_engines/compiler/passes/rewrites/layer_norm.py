@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
 from jitserve_engines.compiler.passes.rewrites.affine import Channels, run_after
 from jitserve_engines.compiler.passes.rewrites.formulas import (
     argument_of,
-    number_of,
     product_of,
+    scalar_of,
     terms_of,
 )
 from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
@@ -21,7 +21,7 @@ def fuse_layer_norm(editor: Editor, node: ir.Node) -> None:
     if not shape or not shape[-1] or editor.dtype(x) != ir.DataType.FLOAT:
         return
     for variance, constant in terms_of(argument_of(operand(node, 1), "Sqrt")):
-        epsilon = number_of(constant)
+        epsilon = scalar_of(constant)
         if epsilon is None or epsilon <= 0 or not _is_variance(editor, variance, x):
             continue
         gain, bias = np.ones(shape[-1]), np.zeros(shape[-1])
@@ -42,7 +42,7 @@ def _is_variance(editor: Editor, value: ir.Value, x: ir.Value) -> bool:
 
 def _centred(editor: Editor, value: ir.Value | None) -> ir.Value | None:
     """The x for which `value` is x - mean(x)."""
-    if (node := made_by(value, "Sub")) is None:
+    if (node := free_producer(value, "Sub")) is None:
         return None
     x = operand(node, 0)
     return x if _averaged(editor, operand(node, 1)) is x else None
@@ -50,7 +50,7 @@ def _centred(editor: Editor, value: ir.Value | None) -> ir.Value | None:
 
 def _averaged(editor: Editor, value: ir.Value | None) -> ir.Value | None:
     """The tensor over whose last axis `value` is the mean."""
-    node = made_by(value, "ReduceMean")
+    node = free_producer(value, "ReduceMean")
     if node is None or not attribute(node, "keepdims", 1):
         return None
     x, given = operand(node, 0), constant_of(operand(node, 1), at_most=1)

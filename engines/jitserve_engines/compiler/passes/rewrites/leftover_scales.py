@@ -7,7 +7,7 @@ where a `Mul` or `Add` of a scalar makes it convert the whole image out and back
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.compiler.passes.op_kinds import UNARY
 from jitserve_engines.compiler.passes.rewrites import affine
 from jitserve_engines.graph.reading import kind_of
@@ -40,7 +40,7 @@ def as_batch_norm(editor: Editor, x: ir.Value, scale: Array, shift: Array) -> ir
 
 def _follows_convolution(value: ir.Value | None) -> bool:
     for _ in range(_REACH):
-        if (node := made_by(value, "Conv", "Mul", *UNARY)) is None or node.op_type == "Conv":
+        if (node := free_producer(value, "Conv", "Mul", *UNARY)) is None or node.op_type == "Conv":
             return node is not None
         value = node.inputs[0]
     return False

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
 from jitserve_engines.graph.reading import attribute, constant_of, kind_of
 
 # The types that hold every value of a type exactly.
@@ -59,7 +59,7 @@ def _is_as_large(editor: Editor, x: ir.Value, sizes: ir.Value | None) -> bool:
 def _drop_cast(editor: Editor, x: ir.Value, result: ir.Value, to: int) -> None:
     if editor.dtype(x) == to:
         editor.replace(result, x)
-    elif (earlier := made_by(x, "Cast")) and (source := earlier.inputs[0]):
+    elif (earlier := free_producer(x, "Cast")) and (source := earlier.inputs[0]):
         dtype = editor.dtype(source)
         if dtype is not None and dtype == to and attribute(earlier, "to") in _WIDER.get(dtype, ()):
             editor.replace(result, source)
@@ -67,7 +67,7 @@ def _drop_cast(editor: Editor, x: ir.Value, result: ir.Value, to: int) -> None:
 
 def _merge_transposes(editor: Editor, x: ir.Value, result: ir.Value, order: list[int]) -> None:
     unchanged = list(range(len(order)))
-    earlier = made_by(x, "Transpose")
+    earlier = free_producer(x, "Transpose")
     first = attribute(earlier, "perm", ()) if earlier else ()
     if earlier and (source := earlier.inputs[0]) and sorted(first) == sorted(order) == unchanged:
         both = np.take(first, order).tolist()

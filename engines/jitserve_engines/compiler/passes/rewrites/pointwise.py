@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.compiler.passes.rewrites.linear import read_linear, write_linear
 from jitserve_engines.graph.reading import operand
 
 
 def merge_pointwise(editor: Editor, node: ir.Node) -> None:
-    first = read_linear(made_by(operand(node, 0), "Conv"))
+    first = read_linear(free_producer(operand(node, 0), "Conv"))
     if first is None or sole_user(first.node.outputs[0]) is not node:
         return
     second = read_linear(node, "Conv")

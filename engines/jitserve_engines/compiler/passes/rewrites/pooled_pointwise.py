@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.compiler.passes.op_kinds import BROADCASTING, UNARY
-from jitserve_engines.compiler.passes.rewrites.formulas import number_of, terms_of
+from jitserve_engines.compiler.passes.rewrites.formulas import scalar_of, terms_of
 from jitserve_engines.compiler.passes.rewrites.linear import Linear, read_linear, write_linear
 from jitserve_engines.graph.reading import attribute, kind_of, operand
 
@@ -41,7 +41,7 @@ def _shrinks_by_averaging(node: ir.Node) -> bool:
 
 
 def _read_pointwise(value: ir.Value) -> Linear | None:
-    conv = read_linear(made_by(value, "Conv"))
+    conv = read_linear(free_producer(value, "Conv"))
     return conv if conv and {*conv.kernel, *conv.strides} == {1} and not conv.is_padded else None
 
 
@@ -49,13 +49,13 @@ def _has_the_pixels_of(value: ir.Value, source: ir.Value) -> bool:
     """Whether it is made from `source` alone, pixel by pixel, so that their sum spreads neither."""
     pending = [value]
     for _ in range(_MOST_STEPS):
-        pending = [each for each in pending if each is not source and number_of(each) is None]
+        pending = [each for each in pending if each is not source and scalar_of(each) is None]
         if not pending:
             return True
         value = pending.pop()
         if conv := _read_pointwise(value):
             pending.append(conv.x)
-        elif node := made_by(value, *UNARY, *BROADCASTING):
+        elif node := free_producer(value, *UNARY, *BROADCASTING):
             pending += filter(None, node.inputs)
         else:
             break

@@ -5,8 +5,8 @@ The default is often computed from all rows, as the longest sequence is, and wou
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
-from jitserve_engines.compiler.passes.rewrites.formulas import number_of
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
+from jitserve_engines.compiler.passes.rewrites.formulas import scalar_of
 from jitserve_engines.compiler.passes.rewrites.sizes import entries_of
 from jitserve_engines.graph.reading import kind_of
 
@@ -15,8 +15,8 @@ def drop_size_default(editor: Editor, node: ir.Node) -> None:
     if kind_of(node) != "Where" or editor.shape(node.outputs[0]) != ():
         return
     condition, _, size = node.inputs
-    test = made_by(condition, "Less")
-    if test is None or size is None or test.inputs[0] is not size or number_of(test.inputs[1]) != 0:
+    test = free_producer(condition, "Less")
+    if test is None or size is None or test.inputs[0] is not size or scalar_of(test.inputs[1]) != 0:
         return
     match entries_of(editor, size):
         case [tuple()]:

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by
+from jitserve_engines.compiler.passes.editor import Editor, free_producer
 from jitserve_engines.compiler.passes.op_kinds import UNARY
 from jitserve_engines.graph.reading import attribute, constant_of, kind_of, operand
 
@@ -45,9 +45,9 @@ def _step_to(value: ir.Value | None) -> ir.Node | None:
     node = value.producer() if value else None
     if node and kind_of(node) == "Gather":
         return node  # Even as a guard, it cannot fail once its indices are known to be in range.
-    if made_by(value, "Reshape") and node and constant_of(operand(node, 1)) is None:
+    if free_producer(value, "Reshape") and node and constant_of(operand(node, 1)) is None:
         return None  # `GraphBuilder.require` hangs its check on the target.
-    return made_by(value, "Cast", "Concat", "Reshape", "Shape", "Slice", "Unsqueeze")
+    return free_producer(value, "Cast", "Concat", "Reshape", "Shape", "Slice", "Unsqueeze")
 
 
 def _sizes(editor: Editor, node: ir.Node) -> list[Entry] | None:
@@ -72,7 +72,7 @@ def _picked(node: ir.Node, entries: list[Entry]) -> list[Entry] | None:
 def origin(editor: Editor, value: ir.Value, axis: int) -> ir.Value:
     """The earliest nearby value that is certain to have the same size on `axis`."""
     for _ in range(_DEPTH):
-        node = made_by(value, *UNARY, "Add", "Mul", "MatMul", "LayerNormalization", "Softmax")
+        node = free_producer(value, *UNARY, "Add", "Mul", "MatMul", "LayerNormalization", "Softmax")
         if node is None or (source := _size_source(editor, node, axis)) is None:
             break
         value = source

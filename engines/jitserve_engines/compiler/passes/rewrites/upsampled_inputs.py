@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.compiler.passes.rewrites.linear import Linear, read_linear, write_linear
 from jitserve_engines.graph.reading import attribute, constant_of, operand
 from jitserve_engines.tensors.signature import Array
@@ -56,13 +56,13 @@ def _is_plain(conv: Linear) -> bool:
 
 
 def _parts(editor: Editor, conv: Linear) -> list[_Part]:
-    concat = made_by(conv.x, "Concat")
+    concat = free_producer(conv.x, "Concat")
     parts, start = [], 0
     for value in concat.inputs if concat and attribute(concat, "axis") == 1 else [conv.x]:
         shape = editor.shape(value)
         if value is None or shape is None or len(shape) != 4 or not shape[1]:
             return []
-        resize = made_by(value, "Resize")
+        resize = free_producer(value, "Resize")
         parts.append(_Part(value, range(start, start + shape[1]), _if_repeating(resize)))
         start += shape[1]
     return parts if start == conv.inputs else []

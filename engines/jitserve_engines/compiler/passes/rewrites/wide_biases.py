@@ -7,7 +7,7 @@ bias then takes a second pass over megabytes, where a column of ones costs 1% of
 import numpy as np
 import onnx_ir as ir
 
-from jitserve_engines.compiler.passes.editor import Editor, made_by, sole_user
+from jitserve_engines.compiler.passes.editor import Editor, free_producer, sole_user
 from jitserve_engines.compiler.passes.rewrites.linear import read_linear
 from jitserve_engines.graph.reading import attribute, constant_of
 
@@ -35,5 +35,5 @@ def fold_wide_bias(editor: Editor, node: ir.Node) -> None:
 
 def _rank(editor: Editor, value: ir.Value) -> int:
     """Or 0. Inference loses it at a reshape in older opsets, but a transposition states it."""
-    transposition = made_by(value, "Transpose")
+    transposition = free_producer(value, "Transpose")
     return len(editor.shape(value) or (transposition and attribute(transposition, "perm")) or ())

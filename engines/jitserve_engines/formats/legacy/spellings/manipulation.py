@@ -1,10 +1,9 @@
 """Legacy spellings of the ops that reshape, join, slice, index and sort."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
+from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule, never_0d
 from jitserve_engines.formats.program import Literal, Op, Variable
 
 _STARTS = "StartsTensor|*StartsTensorList|starts"
@@ -16,27 +15,6 @@ _TYPED_VALUES = tuple(
 
 def _with(op: LegacyOp, **attributes: Any) -> LegacyOp:
     return replace(op, attributes={**op.attributes, **attributes})
-
-
-def _never_0d(rule: str) -> Callable[[LegacyOp], Sequence[Op]]:
-    """Before Paddle 2.5, a result without axes had the shape [1]. The declared shape tells."""
-
-    def spell(op: LegacyOp) -> list[Op]:
-        new = apply_rule(op, rule)
-        reshapes: list[Op] = []
-
-        def before_reshape(result: Any) -> Any:
-            if isinstance(result, tuple):
-                return tuple(map(before_reshape, result))
-            if result is None or result.shape != (1,):
-                return result
-            inner = replace(result)
-            reshapes.append(Op("reshape", (inner, Literal([-1])), (result,), saved_as=op.name))
-            return inner
-
-        return [replace(new, results=before_reshape(new.results)), *reshapes]
-
-    return spell
 
 
 def _reshape(op: LegacyOp) -> list[Op]:
@@ -106,7 +84,7 @@ def _unique(op: LegacyOp) -> list[Op]:
     return [apply_rule(op, f"unique(X) -> Out, Indices, Index, {counts}")]
 
 
-_SQUEEZE = _never_0d("squeeze(X, axes, _=inplace) -> Out")
+_SQUEEZE = never_0d("squeeze(X, axes, _=inplace) -> Out")
 _UNSQUEEZE = "unsqueeze(X, *AxesTensorList|AxesTensor|axes, _=inplace) -> Out"
 _TRANSPOSE = "transpose(X, perm=axis, _=data_format) -> Out"
 _SEND = "Src_index, Dst_index, Out_size|out_size, reduce_op=pool_type"
@@ -114,7 +92,7 @@ _SEND = "Src_index, Dst_index, Out_size|out_size, reduce_op=pool_type"
 SPELLINGS: dict[str, Spelling] = {
     # Shapes.
     "shape": "shape(Input) -> Out",
-    "size": _never_0d("numel(Input) -> Out"),
+    "size": never_0d("numel(Input) -> Out"),
     "reshape": _reshape,
     "reshape2": _reshape,
     "flatten": "flatten2(X) -> Out",
@@ -129,8 +107,8 @@ SPELLINGS: dict[str, Spelling] = {
     "concat": "concat(*X, AxisTensor|axis) -> Out",
     "stack": "stack(*X) -> Y",
     "split": _split,
-    "unbind": _never_0d("unbind(X) -> *Out"),
-    "unstack": _never_0d("unstack(X) -> *Y"),
+    "unbind": never_0d("unbind(X) -> *Out"),
+    "unstack": never_0d("unstack(X) -> *Y"),
     "partial_concat": "partial_concat(*X) -> Out",
     "partial_sum": "partial_sum(*X) -> Out",
     "tile": "tile(X, RepeatTimes|*repeat_times_tensor|repeat_times) -> Out",
@@ -142,8 +120,8 @@ SPELLINGS: dict[str, Spelling] = {
     "meshgrid": "meshgrid(*X) -> *Out",
     "repeat_interleave": _repeat_interleave,
     # Regions.
-    "slice": _never_0d(f"slice(Input, {_STARTS}, {_ENDS}) -> Out"),
-    "strided_slice": _never_0d(
+    "slice": never_0d(f"slice(Input, {_STARTS}, {_ENDS}) -> Out"),
+    "strided_slice": never_0d(
         f"strided_slice(Input, {_STARTS}, {_ENDS}, StridesTensor|*StridesTensorList|strides) -> Out"
     ),
     "set_value": _set_value,
@@ -160,7 +138,7 @@ SPELLINGS: dict[str, Spelling] = {
     "diagonal": "diagonal(Input) -> Out",
     # Gathering.
     "gather": "gather(X, Index, Axis|axis, _=overwrite) -> Out",
-    "gather_nd": _never_0d("gather_nd(X, Index) -> Out"),
+    "gather_nd": never_0d("gather_nd(X, Index) -> Out"),
     "index_select": "index_select(X, Index, axis=dim) -> Out",
     "index_sample": "index_sample(X, Index) -> Out",
     "take_along_axis": "take_along_axis(Input, Index, axis=Axis) -> Result",
@@ -183,13 +161,13 @@ SPELLINGS: dict[str, Spelling] = {
     "graph_send_ue_recv": f"send_ue_recv(X, Y, {_SEND}) -> Out",
     "graph_send_uv": "send_uv(x, y, src_index, dst_index) -> out",
     # Searching and sorting.
-    "arg_max": _never_0d("argmax(X, axis) -> Out"),
-    "arg_min": _never_0d("argmin(X, axis) -> Out"),
+    "arg_max": never_0d("argmax(X, axis) -> Out"),
+    "arg_min": never_0d("argmin(X, axis) -> Out"),
     "argsort": "argsort(X) -> Out, Indices",
     "top_k": "topk(X, K|k) -> Out, Indices",
     "top_k_v2": "topk(X, K|k) -> Out, Indices",
-    "kthvalue": _never_0d("kthvalue(X) -> Out, Indices"),
-    "mode": _never_0d("mode(X) -> Out, Indices"),
+    "kthvalue": never_0d("kthvalue(X) -> Out, Indices"),
+    "mode": never_0d("mode(X) -> Out, Indices"),
     "where_index": "nonzero(Condition) -> Out",
     "searchsorted": "searchsorted(SortedSequence, Values) -> Out",
     "unique": _unique,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
-from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule
+from jitserve_engines.formats.legacy.spelling import LegacyOp, Spelling, apply_rule, never_0d
 from jitserve_engines.formats.program import Literal, Op, Variable
 
 _Spell: TypeAlias = Callable[[LegacyOp], list[Op]]
@@ -15,19 +15,6 @@ _FLOAT32_MAX = 3.4028234663852886e38
 def _with(rule: str, **defaults: object) -> _Spell:
     """A rule, with attributes that the file may lack."""
     return lambda op: [apply_rule(replace(op, attributes={**defaults, **op.attributes}), rule)]
-
-
-def _scalar_result(rule: str, **defaults: object) -> _Spell:
-    """Before Paddle 2.5, an op that now gives a 0-d tensor gave a vector of one element."""
-
-    def spell(op: LegacyOp) -> list[Op]:
-        (new,) = _with(rule, **defaults)(op)
-        out = new.results[0]
-        if not isinstance(out, Variable) or out.shape != (1,):
-            return [new]
-        return _then_reshaped(new, out, [-1])
-
-    return spell
 
 
 def _then_reshaped(op: Op, out: Variable, shape: list[int]) -> list[Op]:
@@ -48,7 +35,7 @@ def _dot(op: LegacyOp) -> list[Op]:
 def _reduction(name: str, dtype: str = "_") -> _Spell:
     axes = "AxisTensor|*AxisTensorList|dim"
     rule = f"{name}(X, {axes}, keepdim=keep_dim, {dtype}=out_dtype, _=in_dtype) -> Out"
-    return _scalar_result(rule, dim=[0])
+    return never_0d(rule, dim=[0])
 
 
 def _sum(op: LegacyOp) -> list[Op]:
@@ -67,7 +54,7 @@ def _elementwise(name: str) -> Spelling:
 def _trace(op: LegacyOp) -> list[Op]:
     """Paddle 1.8 calls the axes `dim1` and `dim2`."""
     attributes = {name.replace("dim", "axis"): value for name, value in op.attributes.items()}
-    return _scalar_result("trace(Input) -> Out")(replace(op, attributes=attributes))
+    return never_0d("trace(Input) -> Out")(replace(op, attributes=attributes))
 
 
 def _closeness(name: str) -> Spelling:
@@ -78,7 +65,7 @@ def _closeness(name: str) -> Spelling:
         numbers = {key: float(text) for key, text in texts.items()}
         exact = replace(op, attributes={**op.attributes, **numbers})
         rule = f"{name}(Input, Other, Rtol|rtol, Atol|atol) -> Out"
-        return _scalar_result(rule, rtol=1e-5, atol=1e-8)(exact)
+        return never_0d(rule, rtol=1e-5, atol=1e-8)(exact)
 
     return spell
 
@@ -99,7 +86,7 @@ def _matmul(op: LegacyOp) -> list[Op]:
     if attributes.get("head_number") == 1:
         del attributes["head_number"]
     rule = "matmul(X, Y, transpose_x=transpose_X, transpose_y=transpose_Y) -> Out"
-    return _scalar_result(rule)(replace(op, attributes=attributes))
+    return never_0d(rule)(replace(op, attributes=attributes))
 
 
 def _activation(name: str, renames: str = "") -> Spelling:
@@ -155,7 +142,7 @@ SPELLINGS: dict[str, Spelling] = {
     # Logic.
     **{f"{name}_v2": f"{name}(X) -> Out" for name in ("isfinite", "isinf", "isnan")},
     "allclose": _closeness("allclose"),
-    "equal_all": _scalar_result("equal_all(X, Y) -> Out"),
+    "equal_all": never_0d("equal_all(X, Y) -> Out"),
     "isclose": _closeness("isclose"),
     "isfinite": _whole_tensor_test("isfinite", "all"),
     "isinf": _whole_tensor_test("isinf", "any"),
@@ -167,26 +154,26 @@ SPELLINGS: dict[str, Spelling] = {
     "cummax": "cummax(x) -> out, indices",
     "cummin": "cummin(x) -> out, indices",
     "cumsum": _with("cumsum(X, axis) -> Out", axis=-1),
-    "dist": _scalar_result("dist(X, Y) -> Out"),
+    "dist": never_0d("dist(X, Y) -> Out"),
     "frobenius_norm": _reduction("frobenius_norm"),
     "histogram": "histogram(X, Weight) -> Out",
-    "l1_norm": _scalar_result("l1_norm(X) -> Out"),
-    "logsumexp": _scalar_result("logsumexp(X) -> Out"),
-    "mean": _scalar_result("mean_all(X) -> Out"),
-    "nanmedian": _scalar_result("nanmedian(X) -> Out"),
-    "p_norm": _scalar_result("p_norm(X) -> Out"),
+    "l1_norm": never_0d("l1_norm(X) -> Out"),
+    "logsumexp": never_0d("logsumexp(X) -> Out"),
+    "mean": never_0d("mean_all(X) -> Out"),
+    "nanmedian": never_0d("nanmedian(X) -> Out"),
+    "p_norm": never_0d("p_norm(X) -> Out"),
     "reduce_sum": _sum,
     # Products.
     "addmm": "addmm(Input, X, Y, alpha=Alpha, beta=Beta) -> Out",
     "bilinear_tensor_product": "bilinear(X, Y, Weight, Bias) -> Out",
     "cross": "cross(X, Y, axis=dim) -> Out",
     "dot": _dot,
-    "einsum": _scalar_result("einsum(*Operands) -> Out"),
+    "einsum": never_0d("einsum(*Operands) -> Out"),
     "fc": "fc(Input, W, Bias) -> Out",
     "matmul": _matmul,
-    "matmul_v2": _scalar_result("matmul(X, Y, transpose_x=trans_x, transpose_y=trans_y) -> Out"),
+    "matmul_v2": never_0d("matmul(X, Y, transpose_x=trans_x, transpose_y=trans_y) -> Out"),
     "mul": "matmul_with_flatten(X, Y, _=scale_x, _=scale_y, _=scale_out) -> Out",
-    "multi_dot": _scalar_result("multi_dot(*X) -> Out"),
+    "multi_dot": never_0d("multi_dot(*X) -> Out"),
     "mv": "mv(X, Vec) -> Out",
     "trace": _trace,
 }
