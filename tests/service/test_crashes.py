@@ -40,9 +40,9 @@ if "jitserve.server.worker_main" in sys.orig_argv:
         execute(self, calls)
 
     def faulty_warm(self, *arguments):
-        if self._load.source.path.name == "13":
+        if self._load.scanned.path.name == "13":
             ctypes.string_at(0)
-        if self._load.source.path.name == "99":
+        if self._load.scanned.path.name == "99":
             ctypes.PyDLL(None).sleep(10_000)  # It holds the interpreter.
         return warm(self, *arguments)
 

@@ -6,7 +6,14 @@ import pytest
 
 from jitserve.repository.copies import change_during_load
 from jitserve.repository.plan import LoadVersion, RetireVersion, next_step
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, Root, Scan, VersionSource, scan
+from jitserve.repository.scanning.scan import (
+    Obstacle,
+    Root,
+    Scan,
+    ScannedModel,
+    ScannedVersion,
+    scan,
+)
 from jitserve.repository.settings.model import ModelSettings, read_model_settings
 from jitserve.repository.sources.registry import open_source
 from jitserve.repository.watch import Settling
@@ -41,10 +48,10 @@ def test_numbered_folders_win_over_loose_files_and_the_rest_is_ignored(tmp_path)
 
 def test_a_change_to_the_files_that_paddle_2_nests_is_seen(tmp_path):
     folder = unpack_layout("paddle2/before_forward", tmp_path)
-    source = scan([Root(folder)]).models[folder.name].versions[1]
-    assert change_during_load(source, any_file=False) is None
+    scanned = scan([Root(folder)]).models[folder.name].versions[1]
+    assert change_during_load(scanned, any_file=False) is None
     next(folder.rglob("*.meta")).write_bytes(b"")
-    assert ".meta changed" in change_during_load(source, any_file=False).reason
+    assert ".meta changed" in change_during_load(scanned, any_file=False).reason
 
 
 def test_a_stray_file_at_the_top_of_a_repository_hides_no_model(tmp_path):
@@ -114,15 +121,15 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, text, message):
         read_model_settings(tmp_path)
 
 
-def source(number, stamp=0):
-    return VersionSource(number, None, ModelSettings(), frozenset([stamp]))
+def scanned(number, stamp=0):
+    return ScannedVersion(number, None, ModelSettings(), frozenset([stamp]))
 
 
-def model(*sources, **settings):
-    return ModelSource("m", LAYERS, {s.number: s for s in sources}, ModelSettings(**settings))
+def model(*versions, **settings):
+    return ScannedModel("m", LAYERS, {s.number: s for s in versions}, ModelSettings(**settings))
 
 
-ONE, TWO, NEW_ONE = source(1), source(2), source(1, stamp=1)
+ONE, TWO, NEW_ONE = scanned(1), scanned(2), scanned(1, stamp=1)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +147,7 @@ ONE, TWO, NEW_ONE = source(1), source(2), source(1, stamp=1)
         (model(ONE, TWO, keep=2), [TWO], [], LoadVersion(ONE)),
         (model(ONE, TWO, versions=[1]), [ONE, TWO], [], RetireVersion(2)),
         (model(ONE, TWO, versions=[7]), [TWO], [], None),
-        (ModelSource("m", LAYERS, obstacle=Obstacle("bad settings")), [ONE], [], None),
+        (ScannedModel("m", LAYERS, obstacle=Obstacle("bad settings")), [ONE], [], None),
         (None, [ONE], [], RetireVersion(1)),
     ],
 )

@@ -6,7 +6,7 @@ from importlib.resources import files
 from itertools import accumulate
 
 from jitserve.bench.plots import Axis, Chart, Point
-from jitserve.bench.results import Latency, Load, Results, Step
+from jitserve.bench.results import Latency, LoadLevel, Results, Step
 from jitserve.bench.wording import describe, number, remarks, table
 from jitserve.output.logs import printable
 
@@ -84,7 +84,7 @@ def _latency_chart(
     return chart
 
 
-def _latency_point(x: float, latency: Latency | None, name: str, load: Load) -> Point:
+def _latency_point(x: float, latency: Latency | None, name: str, load: LoadLevel) -> Point:
     value = None if latency is None else getattr(latency, name)
     return Point(x, value, f"{load}: {name} {number(value)} ms")
 
@@ -149,5 +149,5 @@ def _lay_out(chart: Chart, steps: Sequence[Step]) -> Iterator[tuple[Step, list[f
         yield step, [start + moment.start + moment.seconds / 2 for moment in step.timeline]
 
 
-def _short(load: Load) -> str:
+def _short(load: LoadLevel) -> str:
     return f"c={load.concurrency}" if load.rate is None else f"{load.rate:g}/s"

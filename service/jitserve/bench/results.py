@@ -29,7 +29,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadLevel:
     """A closed loop has a concurrency, and an open loop a rate."""
 
     concurrency: int | None = None
@@ -65,8 +65,8 @@ class Step:
     """Whether it met the limit, if it was part of the search for the highest rate."""
 
     @property
-    def load(self) -> Load:
-        return Load(self.concurrency, self.rate)
+    def load(self) -> LoadLevel:
+        return LoadLevel(self.concurrency, self.rate)
 
     @property
     def error_rate(self) -> float:

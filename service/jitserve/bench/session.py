@@ -15,7 +15,7 @@ from jitserve.bench import verdict
 from jitserve.bench.connection import Endpoint, OpenSocket
 from jitserve.bench.loops import ClosedLoop, Loop, OpenLoop
 from jitserve.bench.progress import Progress
-from jitserve.bench.results import Load, Results, Step
+from jitserve.bench.results import LoadLevel, Results, Step
 from jitserve.bench.target import Statistics, Target
 from jitserve.system.open_files import allow_many_connections
 
@@ -29,7 +29,7 @@ _FEWEST_FOR_A_SEARCH = 5
 
 @dataclass(frozen=True)
 class Plan:
-    loads: Sequence[Load]
+    loads: Sequence[LoadLevel]
     duration: float
     warmup: float
     timeout: float
@@ -95,7 +95,7 @@ class Session:
         )
         tries: list[Step] = []
         while first and (rate := verdict.next_rate(tries, first, *bounds)):
-            step = await self._step(Load(rate=rate))
+            step = await self._step(LoadLevel(rate=rate))
             if step is None:
                 return
             if results.interrupted:  # A part of a step proves nothing.
@@ -107,7 +107,7 @@ class Session:
             if held:
                 results.highest_rate = rate
 
-    async def _step(self, load: Load) -> Step | None:
+    async def _step(self, load: LoadLevel) -> Step | None:
         """None if the test was interrupted before the measurement began."""
         loop = self._loop = self._new_loop(load)
         try:
@@ -133,14 +133,14 @@ class Session:
         self._progress.clear()
         return True
 
-    def _new_loop(self, load: Load) -> Loop:
+    def _new_loop(self, load: LoadLevel) -> Loop:
         plan = self._plan
         if load.rate is None:
             return ClosedLoop(self._endpoint, plan.timeout, load.concurrency or 1)
         return OpenLoop(self._endpoint, plan.timeout, load.rate, plan.max_connections, plan.poisson)
 
 
-def _measured(load: Load, loop: Loop, busy_seconds: float) -> Step:
+def _measured(load: LoadLevel, loop: Loop, busy_seconds: float) -> Step:
     recorder = loop.recorder
     busy = min(1.0, busy_seconds / (time.perf_counter() - recorder.started_at))
     seconds = max(loop.sends_until - recorder.started_at, 1e-6)

@@ -22,7 +22,7 @@ from jitserve_engines.advice import install_advice
 from jitserve_engines.errors import Error, InputError
 
 if TYPE_CHECKING:
-    from jitserve.bench.results import Load, Results
+    from jitserve.bench.results import LoadLevel, Results
     from jitserve.bench.session import Plan
     from jitserve.bench.target import Prepared, Target
 
@@ -150,16 +150,16 @@ def _kind_of_target(url: str) -> Callable[..., "Target"]:
 
 def _loads(
     concurrency: str | None, rate: str | None, is_search: bool
-) -> tuple[list["Load"], float | None]:
+) -> tuple[list["LoadLevel"], float | None]:
     """The fixed steps, and where a search starts if `--rate` says so."""
-    from jitserve.bench.results import Load
+    from jitserve.bench.results import LoadLevel
 
     if concurrency is None and rate is None:
         concurrency = _SEARCH_CONCURRENCY if is_search else "1,8,32"
-    closed = [Load(concurrency=n) for n in _numbers("--concurrency", concurrency, int)]
+    closed = [LoadLevel(concurrency=n) for n in _numbers("--concurrency", concurrency, int)]
     rates = _numbers("--rate", rate, float)
     if not is_search:
-        return closed + [Load(rate=each) for each in rates], None
+        return closed + [LoadLevel(rate=each) for each in rates], None
     if len(rates) > 1:
         raise InputError("with --p99-limit, --rate is the one rate at which the search starts.")
     return closed, rates[0] if rates else None

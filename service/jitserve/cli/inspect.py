@@ -13,7 +13,7 @@ from jitserve.output.tables import print_table
 from jitserve_engines.errors import Error, LoadError
 
 if TYPE_CHECKING:
-    from jitserve.repository.scanning.scan import ModelSource, VersionSource
+    from jitserve.repository.scanning.scan import ScannedModel, ScannedVersion
     from jitserve.tasks.registry import Finding
     from jitserve_engines.tensors.signature import Attribute
     from jitserve_engines.tools.inspection import LayerReport
@@ -50,20 +50,20 @@ def inspect(
     raise typer.Exit(0 if servable else 1)
 
 
-def _describe(model: "ModelSource") -> bool:
+def _describe(model: "ScannedModel") -> bool:
     from jitserve.repository.building.function_rules import check_function_names
     from jitserve.repository.building.version_task import task_of
     from jitserve.repository.plan import first_version
     from jitserve.tasks.files import TaskFiles
 
-    source = first_version(model)
-    report = _describe_layer(model.name, source) if source.has_layer else None
+    scanned = first_version(model)
+    report = _describe_layer(model.name, scanned) if scanned.has_layer else None
     functions, attributes = (report.functions, report.attributes) if report else ((), ())
-    saved, written = [each.name for each in functions], _describe_code(model.name, source)
-    found = task_of(model.name, source, functions, attributes, TaskFiles())
-    _describe_task(model.name, found, {*saved, *written, *source.settings.exclude})
+    saved, written = [each.name for each in functions], _describe_code(model.name, scanned)
+    found = task_of(model.name, scanned, functions, attributes, TaskFiles())
+    _describe_task(model.name, found, {*saved, *written, *scanned.settings.exclude})
     if loadable := report is None or report.loadable:
-        check_function_names(source, saved, written, found)
+        check_function_names(scanned, saved, written, found)
     return loadable
 
 
@@ -83,9 +83,9 @@ def _describe_task(model: str, found: "Finding", taken: Collection[str]) -> None
     _describe_attributes(found.task.attributes)
 
 
-def _describe_code(model: str, source: "VersionSource") -> list[str]:
+def _describe_code(model: str, scanned: "ScannedVersion") -> list[str]:
     """Returns the names of its Python functions."""
-    if source.code is None:
+    if scanned.code is None:
         return []
     import asyncio
 
@@ -93,24 +93,26 @@ def _describe_code(model: str, source: "VersionSource") -> list[str]:
     from jitserve.functions.processes.body import declared_in
     from jitserve.functions.processes.messages import Setup
 
-    home = Home(model, str(source.number), source.code.parent, source.folder)
-    signatures = [each.signature for each in asyncio.run(declared_in(Setup(home, source.code, {})))]
-    say(f"{model}, version {source.number}: Python, from {source.code}")
-    served = (each for each in signatures if each.name not in source.settings.exclude)
+    home = Home(model, str(scanned.number), scanned.code.parent, scanned.folder)
+    signatures = [
+        each.signature for each in asyncio.run(declared_in(Setup(home, scanned.code, {})))
+    ]
+    say(f"{model}, version {scanned.number}: Python, from {scanned.code}")
+    served = (each for each in signatures if each.name not in scanned.settings.exclude)
     rows = ((each.name, each.parameters, each.results) for each in served)
     print_table(("function", "inputs", "outputs"), rows)
     return [each.name for each in signatures]
 
 
-def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
+def _describe_layer(model: str, scanned: "ScannedVersion") -> "LayerReport":
     from jitserve.repository.building.function_rules import choose_batching, signature_of
     from jitserve_engines.tools.inspection import inspect_layer
 
-    settings = source.settings
-    report = inspect_layer(source.path, settings.prefix, settings.exclude, settings.declarations)
+    settings = scanned.settings
+    report = inspect_layer(scanned.path, settings.prefix, settings.exclude, settings.declarations)
     kind = {"pir": "Paddle 3", "legacy": "Paddle 2 or older", "onnx": "ONNX"}[report.files.kind]
     size = f"{human_bytes(report.parameter_bytes)} of parameters"
-    say(f"{model}, version {source.number}: {kind}, {size}")
+    say(f"{model}, version {scanned.number}: {kind}, {size}")
     rows = []
     for function in report.functions:
         batching = choose_batching(function.traits, settings.for_function(function.name))
@@ -120,7 +122,7 @@ def _describe_layer(model: str, source: "VersionSource") -> "LayerReport":
     print_table(("function", "inputs", "outputs", "batches", "precision"), rows)
     _describe_attributes(report.attributes)
     for function in report.functions:
-        for state in signature_of(function.name, function.inputs, function.outputs, source).state:
+        for state in signature_of(function.name, function.inputs, function.outputs, scanned).state:
             say(f"state of {function.name}: {state.input} from {state.output}")
         for problem in function.unsupported:
             say(f"unsupported in {function.name}: {problem}")

@@ -8,7 +8,7 @@ from jitserve.cli.printing import say
 from jitserve.cli.tensor_files import read_calls
 from jitserve.output.tables import print_table
 from jitserve.repository.plan import first_version
-from jitserve.repository.scanning.scan import ModelSource
+from jitserve.repository.scanning.scan import ScannedModel
 from jitserve.shape_flag import parse_shape
 from jitserve.wire.signature import Signature
 from jitserve_engines.backends.registry import parse_devices
@@ -52,17 +52,17 @@ class VerifyOptions:
         return bool(self.inputs or self.shapes or self.store or self.python)
 
 
-def verify_model(model: ModelSource, options: VerifyOptions) -> bool:
+def verify_model(model: ScannedModel, options: VerifyOptions) -> bool:
     """Print every comparison, and return whether all that was asked for matched."""
-    source = first_version(model)
-    if not source.has_layer:
+    scanned = first_version(model)
+    if not scanned.has_layer:
         raise LoadError("it has only Python functions, and no saved layer to compare.")
-    settings, path = source.settings, source.path
+    settings, path = scanned.settings, scanned.path
     devices = parse_devices(options.devices or settings.devices or "cpu")
     first = load(path, devices[0], prefix=settings.prefix, exclude=settings.exclude)
     layers = [first, *(first.to(device) for device in devices[1:])]
     files = find_files(path, settings.prefix)
-    label = f"{model.name}, version {source.number}"
+    label = f"{model.name}, version {scanned.number}"
     calls = [] if files.kind == "onnx" else _calls(first, options)
 
     stored = _samples_to_keep(samples_path(files), first, calls, options.store)

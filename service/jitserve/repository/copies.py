@@ -11,7 +11,7 @@ from pathlib import Path
 
 from jitserve.repository.loads import Load
 from jitserve.repository.scanning.fingerprint import Fingerprint, fingerprint, paths_in, stamps
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, Scan, ScannedModel, ScannedVersion
 from jitserve.repository.scanning.writers import RECENT, Writers
 from jitserve.tasks.files import is_task_file
 from jitserve_engines.errors import LoadError
@@ -30,7 +30,7 @@ _PART_SUFFIXES = (
 _ALWAYS_OPEN = re.compile(r"(.*[-_.]|worker)?(logs?|err|db|sqlite3?|lock|pid)([-_.].*)?", re.I)
 
 
-def mark_unfinished(found: Scan, known: Mapping[str, ModelSource], recheck: str = "") -> Scan:
+def mark_unfinished(found: Scan, known: Mapping[str, ScannedModel], recheck: str = "") -> Scan:
     """`found`, with an obstacle for all that is still arriving. `known` is what was last acted on.
 
     Files that were finished then, and have not changed, are asked about only for `recheck`.
@@ -42,37 +42,37 @@ def mark_unfinished(found: Scan, known: Mapping[str, ModelSource], recheck: str 
     return replace(found, models=models)
 
 
-def is_only_recent(model: ModelSource) -> bool:
+def is_only_recent(model: ScannedModel) -> bool:
     """Whether it waits for files that are probably finished, though nobody can tell."""
-    obstacles = [model.obstacle, *(source.obstacle for source in model.versions.values())]
+    obstacles = [model.obstacle, *(scanned.obstacle for scanned in model.versions.values())]
     return any(each is not None and RECENT in each.reason for each in obstacles)
 
 
-def change_during_load(source: VersionSource, any_file: bool) -> Obstacle | None:
+def change_during_load(scanned: ScannedVersion, any_file: bool) -> Obstacle | None:
     """Without `any_file`, only the files that we read ourselves count."""
-    if not source.has_layer and source.code is None:
+    if not scanned.has_layer and scanned.code is None:
         return None
-    changed = paths_in(source.fingerprint ^ fingerprint(source.path, source.code))
-    if part := next(_parts(source, changed), None):
+    changed = paths_in(scanned.fingerprint ^ fingerprint(scanned.path, scanned.code))
+    if part := next(_parts(scanned, changed), None):
         return _held(f"{part} changed while it was loading.")
     if changed and any_file:  # Trying again would never end if its own code writes that.
         return Obstacle(f"its files changed while it was loading: {changed[0]}.")
     return None
 
 
-def change_since_scan(source: VersionSource) -> Obstacle | None:
+def change_since_scan(scanned: ScannedVersion) -> Obstacle | None:
     """For a version that is opened long after it was found. A new scan lets it go on."""
-    is_same = source.fingerprint == fingerprint(source.path, source.code)
+    is_same = scanned.fingerprint == fingerprint(scanned.path, scanned.code)
     return None if is_same else _held("its files have changed since they were found.")
 
 
 def loss_of_functions(load: Load, serving: Mapping[int, Load]) -> Obstacle | None:
     """What `load` would take from callers. A rollback, or a version beside it, is no loss."""
-    number = load.source.number
+    number = load.scanned.number
     rival = number if number in serving else max(serving, default=None)
     if rival is None or rival > number:
         return None
-    kept = {*load.functions, *load.source.settings.exclude}
+    kept = {*load.functions, *load.scanned.settings.exclude}
     if not (lost := [name for name in serving[rival].functions if name not in kept]):
         return None
     refusal = load.result and load.result.task_refusal
@@ -88,7 +88,7 @@ def _held(reason: str) -> Obstacle:
     return Obstacle(f"held back, because {reason}", will_pass=True)
 
 
-def _finished(model: ModelSource) -> set[Fingerprint]:
+def _finished(model: ScannedModel) -> set[Fingerprint]:
     if model.obstacle is not None:
         return set()
     versions = (each.fingerprint for each in model.versions.values() if each.obstacle is None)
@@ -96,8 +96,8 @@ def _finished(model: ModelSource) -> set[Fingerprint]:
 
 
 def _with_writers(
-    model: ModelSource, finished: Collection[Fingerprint], writers: Writers
-) -> ModelSource:
+    model: ScannedModel, finished: Collection[Fingerprint], writers: Writers
+) -> ScannedModel:
     if model.settings_files not in finished:
         files = paths_in(model.settings_files)
         if reason := next(filter(None, (_being_written(file, writers) for file in files)), None):
@@ -105,17 +105,17 @@ def _with_writers(
         if stamps(files) != model.settings_files:
             return replace(model, obstacle=_held("its settings changed while they were read."))
     versions = dict(model.versions)
-    for number, source in model.versions.items():
-        if source.obstacle is None and source.fingerprint not in finished:
-            versions[number] = replace(source, obstacle=_unfinished_file(source, writers))
+    for number, scanned in model.versions.items():
+        if scanned.obstacle is None and scanned.fingerprint not in finished:
+            versions[number] = replace(scanned, obstacle=_unfinished_file(scanned, writers))
     return replace(model, versions=versions)
 
 
-def _unfinished_file(source: VersionSource, writers: Writers) -> Obstacle | None:
-    reasons = {file: _being_written(file, writers) for file in paths_in(source.fingerprint)}
+def _unfinished_file(scanned: ScannedVersion, writers: Writers) -> Obstacle | None:
+    reasons = {file: _being_written(file, writers) for file in paths_in(scanned.fingerprint)}
     files = [file for file, reason in reasons.items() if reason]
-    data = (file for file in files if source.code and not _ALWAYS_OPEN.fullmatch(file.name))
-    file = next(_parts(source, files), None) or next(data, None)
+    data = (file for file in files if scanned.code and not _ALWAYS_OPEN.fullmatch(file.name))
+    file = next(_parts(scanned, files), None) or next(data, None)
     return reasons[file] if file else None
 
 
@@ -124,20 +124,20 @@ def _being_written(file: Path, writers: Writers) -> Obstacle | None:
     return _held(f"{file} {why}. It loads once that is over.") if why else None
 
 
-def _parts(source: VersionSource, files: Collection[Path]) -> Iterator[Path]:
+def _parts(scanned: ScannedVersion, files: Collection[Path]) -> Iterator[Path]:
     """Those that a load reads. Most show it by their name, which saves reading the programs."""
     yield from (f for f in files if f.name.endswith(_PART_SUFFIXES) or is_task_file(f.name))
     if files:
         try:
-            layer = find_layer(source.path, source.settings.prefix)
+            layer = find_layer(scanned.path, scanned.settings.prefix)
         except LoadError:
             return
         yield from (file for file in files if file in layer.paths)
 
 
 def _across_link_swaps(
-    found: Mapping[str, ModelSource], known: Mapping[str, ModelSource]
-) -> dict[str, ModelSource]:
+    found: Mapping[str, ScannedModel], known: Mapping[str, ScannedModel]
+) -> dict[str, ScannedModel]:
     """A link whose target is not there yet is no removal of what it led to."""
     resolve = functools.cache(os.path.realpath)
     models = {name: replace(m, home=resolve(m.path.parent)) for name, m in found.items()}
@@ -155,11 +155,11 @@ def _across_link_swaps(
 
 
 def _awaited_versions(
-    before: ModelSource, present: Collection[int]
-) -> Iterable[tuple[int, VersionSource]]:
-    for number, source in before.versions.items():
-        if number not in present and source.path != before.path and os.path.islink(source.path):
-            yield number, replace(source, obstacle=_awaited(source.path))
+    before: ScannedModel, present: Collection[int]
+) -> Iterable[tuple[int, ScannedVersion]]:
+    for number, scanned in before.versions.items():
+        if number not in present and scanned.path != before.path and os.path.islink(scanned.path):
+            yield number, replace(scanned, obstacle=_awaited(scanned.path))
 
 
 def _awaited(link: Path) -> Obstacle:

@@ -19,7 +19,7 @@ class HeldVersions:
 
     def take(self, load: Load | None) -> None:
         """Call it in the step of the loop in which the version stops serving."""
-        if load is not None and load.source.settings.states:
+        if load is not None and load.scanned.settings.states:
             self.loads[load.id] = load
             start_task(self._keep(load.id))
 

@@ -14,7 +14,7 @@ from jitserve.repository import copies
 from jitserve.repository.load_turns import LoadTurns
 from jitserve.repository.loads import Load
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.scanning.scan import Obstacle, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, ScannedVersion
 from jitserve.system.background import in_daemon_thread
 from jitserve.system.shared_files import shared_file
 from jitserve_engines.errors import Error, LoadError
@@ -67,12 +67,12 @@ class LoadSteps:
         try:
             async with self._turns.take(load):
                 load = await self._in_workers(model, load)
-            if is_new and (change := await self._change_in(load.source)):
+            if is_new and (change := await self._change_in(load.scanned)):
                 return change
             self._check_names(load)
             return replace(load, ended_at=monotonic())
         except (Error, OSError) as error:
-            change = await self._change_in(load.source) if is_new else None
+            change = await self._change_in(load.scanned) if is_new else None
             return change or Obstacle(str(error))
         finally:
             self.pending.discard(load.id)
@@ -84,17 +84,17 @@ class LoadSteps:
 
     async def _in_workers(self, model: ManagedModel, load: Load) -> Load:
         what = "opening" if load.is_trial else "loading"
-        log.info("%s %s version %d from %s", what, *load.key, load.source.path)
-        model.loading_version = load.source.number
+        log.info("%s %s version %d from %s", what, *load.key, load.scanned.path)
+        model.loading_version = load.scanned.number
         self.pending.add(load.id)
         await self._publish(model)
-        with showing_progress(f"{what} {load.model} version {load.source.number}"):
+        with showing_progress(f"{what} {load.model} version {load.scanned.number}"):
             return await self._workers.load(replace(load, table=load.table or shared_file()))
 
-    async def _change_in(self, source: VersionSource) -> Obstacle | None:
+    async def _change_in(self, scanned: ScannedVersion) -> Obstacle | None:
         """At start-up there is no other version to keep, so an unrelated file must not count."""
         any_file = not self.is_starting
-        return await in_daemon_thread(copies.change_during_load, source, any_file=any_file)
+        return await in_daemon_thread(copies.change_during_load, scanned, any_file=any_file)
 
     def _namesakes(self, name: str) -> list[ManagedModel]:
         """Those whose name may also be that of a function of this model, or the reverse."""

@@ -7,7 +7,7 @@ from typing import IO
 
 from jitserve.core.demands import VersionKey
 from jitserve.repository.outline import Outline
-from jitserve.repository.scanning.scan import VersionSource
+from jitserve.repository.scanning.scan import ScannedVersion
 from jitserve.tasks.files import TaskFiles
 from jitserve_engines.storage.store import SharedStore
 
@@ -41,7 +41,7 @@ class LoadResult:
 class Load:
     id: int
     model: str
-    source: VersionSource
+    scanned: ScannedVersion
     table: IO[bytes] | None
     """Where the workers count for it, once it has been opened. It outlasts evictions."""
     result: LoadResult | None = None
@@ -65,7 +65,7 @@ class Load:
 
     @property
     def key(self) -> VersionKey:
-        return self.model, self.source.number
+        return self.model, self.scanned.number
 
     @property
     def functions(self) -> tuple[str, ...]:

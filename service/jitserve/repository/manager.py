@@ -16,7 +16,7 @@ from jitserve.repository.models import ManagedModel
 from jitserve.repository.on_demand.lifecycle import OnDemand
 from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.scanning import writers
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, Scan, VersionSource, scan
+from jitserve.repository.scanning.scan import Obstacle, Scan, ScannedModel, ScannedVersion, scan
 from jitserve.repository.sources.source import Source
 from jitserve.system.background import in_daemon_thread, start_task
 from jitserve.tasks.ocr.parts import TASK
@@ -87,7 +87,7 @@ class Repository:
         return {name for name, model in self.models.items() if model.awaits_copy}
 
     async def scan(self, recheck: str = "") -> Scan:
-        last = (model.source for model in self.models.values())
+        last = (model.scanned for model in self.models.values())
         known = {each.name: each for each in last if each and not each.is_implied}
 
         def look() -> Scan:
@@ -118,7 +118,7 @@ class Repository:
             raise LoadError(found.clashes[0])
         self._missing_at_start = set(map(str, found.unreadable))
         self.note_omissions(found)
-        updates = [self.start_update(name, source) for name, source in found.models.items()]
+        updates = [self.start_update(name, scanned) for name, scanned in found.models.items()]
         for model in self.models.values():
             model.required = True
         return start_task(self._finish_start(updates))
@@ -151,26 +151,26 @@ class Repository:
         self._missing_at_start &= set(map(str, found.unreadable))
 
     def start_update(
-        self, name: str, source: ModelSource | None, again: bool = False
+        self, name: str, scanned: ScannedModel | None, again: bool = False
     ) -> "asyncio.Task[None]":
         """Bring a model in line with its files. `again` also reloads what has not changed."""
-        model = self.models.setdefault(name, ManagedModel(name, source))
+        model = self.models.setdefault(name, ManagedModel(name, scanned))
 
         def prepare() -> None:
-            model.source = source
+            model.scanned = scanned
             model.unloaded &= not again
-            present = [] if source is None or again else list(source.versions.values())
+            present = [] if scanned is None or again else list(scanned.versions.values())
             model.failures = {
-                n: each for n, each in model.failures.items() if each.source in present
+                n: each for n, each in model.failures.items() if each.scanned in present
             }
-            if source is not None and source.obstacle is not None:
-                model.report(name, source.obstacle)
+            if scanned is not None and scanned.obstacle is not None:
+                model.report(name, scanned.obstacle)
 
         return self._change(model, prepare, again)
 
     async def load(self, name: str) -> None:
         """Load a model, or load it again. Raises `LoadError` if any part of that fails."""
-        known = self.models[name].source if name in self.models else None
+        known = self.models[name].scanned if name in self.models else None
         sources = [s for s in self.sources if not known or known.path.is_relative_to(s.path)]
         found = await self._fetch_and_scan(sources, recheck=name)
         self.note_omissions(found)
@@ -199,10 +199,10 @@ class Repository:
         reason = obstacle.reason
         if self._held.loads.pop(load.id, None):
             log.error("the sequences on an earlier version of %s are lost: %s", load.model, reason)
-        model, number = self.models.get(load.model), load.source.number
+        model, number = self.models.get(load.model), load.scanned.number
         if model is not None and number in model.versions and model.versions[number].id == load.id:
             del model.versions[number]
-            model.fail(load.source, obstacle)
+            model.fail(load.scanned, obstacle)
             model.route(self._wanted(model))
             self._change(model, lambda: None)
 
@@ -244,9 +244,9 @@ class Repository:
             finally:
                 model.changes -= 1
                 model.published = None
-            if model.source is None and not model.is_changing:
+            if model.scanned is None and not model.is_changing:
                 del self.models[model.name]
-            if not (self._loading.is_starting or ocr_models.joins_parts(model.source)):
+            if not (self._loading.is_starting or ocr_models.joins_parts(model.scanned)):
                 await self._follow_parts()
             await self.publish(model)
 
@@ -262,26 +262,26 @@ class Repository:
         self._absent = {TASK: why_not} if why_not and not implied else {}
         if implied and present is None:
             await self.start_update(TASK, implied)
-        elif not implied and present and present.source and present.source.is_implied:
+        elif not implied and present and present.scanned and present.scanned.is_implied:
             await self.start_update(TASK, None)
         elif TASK not in self.models and choice:
             log.warning("%s", choice)
-        joining = [each for each in self.models.values() if ocr_models.joins_parts(each.source)]
+        joining = [each for each in self.models.values() if ocr_models.joins_parts(each.scanned)]
         await asyncio.gather(*(self._change(model, lambda: None) for model in joining))
 
     async def _follow_plan(self, model: ManagedModel, again: bool) -> None:
-        is_reload = again and not model.rollout.is_edited_in(model.source)
+        is_reload = again and not model.rollout.is_edited_in(model.scanned)
         stale = set(model.versions) if is_reload else set()
         while True:
-            loaded = {n: None if n in stale else load.source for n, load in model.versions.items()}
+            loaded = {n: None if n in stale else load.scanned for n, load in model.versions.items()}
             model.route(wanted := self._wanted(model))
-            step = next_step(wanted, loaded, model.failed_sources, model.rollout.routing.versions)
+            step = next_step(wanted, loaded, model.failed_versions, model.rollout.routing.versions)
             if step is None:
                 return
             if isinstance(step, LoadVersion):
-                stale.discard(step.source.number)
+                stale.discard(step.scanned.number)
                 await self._wait_for_namesakes(model.name)
-                await self._load(model, step.source, again)
+                await self._load(model, step.scanned, again)
             else:
                 self._held.take(model.versions[step.number])
                 model.retire(step.number)
@@ -289,12 +289,12 @@ class Repository:
                 await self.publish(model)
                 log.info("%s version %d is no longer served", model.name, step.number)
 
-    def _wanted(self, model: ManagedModel) -> ModelSource | None:
+    def _wanted(self, model: ManagedModel) -> ScannedModel | None:
         """What it should serve now. One that joins others serves only while they do."""
-        source, before, model.lack = None if model.unloaded else model.source, model.lack, None
-        if source is None or not ocr_models.joins_parts(source):
-            return source
-        if isinstance(whole := ocr_models.with_parts(source, self.models), ModelSource):
+        scanned, before, model.lack = None if model.unloaded else model.scanned, model.lack, None
+        if scanned is None or not ocr_models.joins_parts(scanned):
+            return scanned
+        if isinstance(whole := ocr_models.with_parts(scanned, self.models), ScannedModel):
             return whole
         model.lack = whole
         if whole != before and not whole.will_pass:
@@ -309,25 +309,25 @@ class Repository:
                 async with self.models[name].lock:
                     pass
 
-    async def _load(self, model: ManagedModel, source: VersionSource, is_asked_for: bool) -> None:
+    async def _load(self, model: ManagedModel, scanned: ScannedVersion, is_asked_for: bool) -> None:
         """`is_asked_for` by an operator, who then also means any loss of functions."""
-        outcome = source.obstacle or await self._take_up(model, source, is_asked_for)
+        outcome = scanned.obstacle or await self._take_up(model, scanned, is_asked_for)
         if isinstance(outcome, Load) and not is_asked_for:
             outcome = copies.loss_of_functions(outcome, model.versions) or outcome
         if isinstance(outcome, Obstacle):
-            model.fail(source, outcome)
+            model.fail(scanned, outcome)
             return
-        self._held.take(model.versions.get(source.number))
+        self._held.take(model.versions.get(scanned.number))
         model.add(outcome)
         model.route(self._wanted(model))
         await self.publish(model)
         if outcome.result is not None:
-            log.info("%s version %d is ready (%.2f s)", model.name, source.number, outcome.seconds)
+            log.info("%s version %d is ready (%.2f s)", model.name, scanned.number, outcome.seconds)
 
     async def _take_up(
-        self, model: ManagedModel, source: VersionSource, is_asked_for: bool
+        self, model: ManagedModel, scanned: ScannedVersion, is_asked_for: bool
     ) -> Load | Obstacle:
-        load = Load(0, model.name, source, None)
+        load = Load(0, model.name, scanned, None)
         if self._on_demand is None:
             return await self._loading.attempt(model, load)
         return await self._on_demand.take_up(model, load, is_asked_for)

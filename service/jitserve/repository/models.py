@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from jitserve.core.snapshot import ModelStatus
 from jitserve.repository.loads import Load
 from jitserve.repository.rollout import Rollout
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, ScannedModel, ScannedVersion
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Failure:
-    source: VersionSource
+    scanned: ScannedVersion
     obstacle: Obstacle
 
 
 @dataclass(eq=False)
 class ManagedModel:
     name: str
-    source: ModelSource | None = None
+    scanned: ScannedModel | None = None
     versions: dict[int, Load] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
     required: bool = False
@@ -46,8 +46,8 @@ class ManagedModel:
         self.rollout = Rollout(self.name)
 
     @property
-    def failed_sources(self) -> list[VersionSource]:
-        return [failure.source for failure in self.failures.values()]
+    def failed_versions(self) -> list[ScannedVersion]:
+        return [failure.scanned for failure in self.failures.values()]
 
     @property
     def is_changing(self) -> bool:
@@ -60,15 +60,15 @@ class ManagedModel:
     @property
     def awaits_copy(self) -> bool:
         obstacles = [failure.obstacle for failure in self.failures.values()]
-        if self.source is not None and self.source.obstacle is not None:
-            obstacles.append(self.source.obstacle)
+        if self.scanned is not None and self.scanned.obstacle is not None:
+            obstacles.append(self.scanned.obstacle)
         return any(obstacle.will_pass for obstacle in obstacles)
 
     @property
     def status(self) -> ModelStatus:
-        source = self.source
-        pinned = set(source.settings.versions or ()) - set(source.versions) if source else ()
-        obstacle = (source and source.obstacle) or self.lack
+        scanned = self.scanned
+        pinned = set(scanned.settings.versions or ()) - set(scanned.versions) if scanned else ()
+        obstacle = (scanned and scanned.obstacle) or self.lack
         return ModelStatus(
             self.name,
             {number: load.id for number, load in self.versions.items()},
@@ -87,18 +87,18 @@ class ManagedModel:
             routing_problem=self.rollout.problem,
         )
 
-    def route(self, wanted: ModelSource | None) -> None:
+    def route(self, wanted: ScannedModel | None) -> None:
         """Bring the routing in line with what serves. Call it before a change is published."""
-        loaded = {number: load.source for number, load in self.versions.items()}
-        self.rollout.follow(wanted, loaded, self.failed_sources)
+        loaded = {number: load.scanned for number, load in self.versions.items()}
+        self.rollout.follow(wanted, loaded, self.failed_versions)
         if (main := self.rollout.routing.main) is not None:
             self.required = False
             if result := self.versions[main].result:
                 self.role = result.role
 
-    def fail(self, source: VersionSource, obstacle: Obstacle) -> None:
-        self.failures[source.number] = Failure(source, obstacle)
-        self.report(f"{self.name} version {source.number}", obstacle)
+    def fail(self, scanned: ScannedVersion, obstacle: Obstacle) -> None:
+        self.failures[scanned.number] = Failure(scanned, obstacle)
+        self.report(f"{self.name} version {scanned.number}", obstacle)
 
     def report(self, subject: str, obstacle: Obstacle) -> None:
         if obstacle.will_pass:
@@ -108,18 +108,18 @@ class ManagedModel:
             log.error("%s cannot load: %s", subject, obstacle.reason)
 
     def add(self, load: Load) -> None:
-        self.versions[load.source.number] = load
-        self.rollout.note_load(load.source.number)
+        self.versions[load.scanned.number] = load
+        self.rollout.note_load(load.scanned.number)
         self.loads["ok"] += not load.is_dormant
 
     def wake(self, resident: Load) -> None:
         """To routing it is the same version as the dormant one."""
-        self.versions[resident.source.number] = resident
+        self.versions[resident.scanned.number] = resident
         self.loads["ok"] += 1
         self.failed_wakes = 0
 
     def evict(self, dormant: Load) -> None:
-        self.versions[dormant.source.number] = dormant
+        self.versions[dormant.scanned.number] = dormant
         self.evictions += 1
 
     def retire(self, number: int) -> None:
@@ -128,5 +128,5 @@ class ManagedModel:
         self.failures = {
             other: failure
             for other, failure in self.failures.items()
-            if failure.source.obstacle or not failure.obstacle.will_pass
+            if failure.scanned.obstacle or not failure.obstacle.will_pass
         }

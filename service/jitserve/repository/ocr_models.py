@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from jitserve.repository.models import ManagedModel
-from jitserve.repository.scanning.scan import ModelSource, Obstacle, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, ScannedModel, ScannedVersion
 from jitserve.repository.settings.model import ModelSettings
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role, words_of
 from jitserve_engines.formats.settings_file import FILE_NAME
@@ -15,19 +15,19 @@ from jitserve_engines.formats.settings_file import FILE_NAME
 Models = Mapping[str, ManagedModel]
 
 
-def joins_parts(source: ModelSource | None) -> bool:
-    return source is not None and source.settings.task == TASK
+def joins_parts(scanned: ScannedModel | None) -> bool:
+    return scanned is not None and scanned.settings.task == TASK
 
 
-def implied_model(models: Models) -> ModelSource | None:
+def implied_model(models: Models) -> ScannedModel | None:
     """That of a repository with one detector and one recogniser, unless its name is taken."""
     detectors, recognizers = (_with_role(role, models) for role in NEEDED)
     if len(detectors) != 1 or len(recognizers) != 1:
         return None
-    assert detectors[0].source is not None
-    folder, settings = detectors[0].source.path.parent, ModelSettings(task=TASK)
-    version = VersionSource(1, folder, settings, frozenset(), has_layer=False)
-    return ModelSource(TASK, folder, {1: version}, settings, is_implied=True)
+    assert detectors[0].scanned is not None
+    folder, settings = detectors[0].scanned.path.parent, ModelSettings(task=TASK)
+    version = ScannedVersion(1, folder, settings, frozenset(), has_layer=False)
+    return ScannedModel(TASK, folder, {1: version}, settings, is_implied=True)
 
 
 def choice_needed(models: Models) -> str | None:
@@ -36,7 +36,7 @@ def choice_needed(models: Models) -> str | None:
     if (
         not all(found)
         or implied_model(models)
-        or any(joins_parts(m.source) for m in models.values())
+        or any(joins_parts(m.scanned) for m in models.values())
     ):
         return None
     names = ", ".join(model.name for each in found for model in each)
@@ -57,19 +57,19 @@ def part_lacking(models: Models) -> str | None:
     return None
 
 
-def with_parts(source: ModelSource, models: Models) -> ModelSource | Obstacle:
+def with_parts(scanned: ScannedModel, models: Models) -> ScannedModel | Obstacle:
     """With the names of all its parts in its settings, or why it cannot serve now."""
     parts: dict[str, str | bool] = {}
     for role in (*NEEDED, *OPTIONAL):
-        part = _part(role, getattr(source.settings, role), models)
+        part = _part(role, getattr(scanned.settings, role), models)
         if isinstance(part, Obstacle):
             return part
         parts[role] = part or False
     versions = {
         number: replace(version, settings=version.settings.model_copy(update=parts))
-        for number, version in source.versions.items()
+        for number, version in scanned.versions.items()
     }
-    return replace(source, versions=versions)
+    return replace(scanned, versions=versions)
 
 
 def _part(role: Role, named: str | bool | None, models: Models) -> str | Obstacle | None:
@@ -94,10 +94,10 @@ def _part(role: Role, named: str | bool | None, models: Models) -> str | Obstacl
     return Obstacle(
         why,
         will_pass=any(
-            each.is_changing and not joins_parts(each.source) for each in models.values()
+            each.is_changing and not joins_parts(each.scanned) for each in models.values()
         ),
     )
 
 
 def _with_role(role: Role, models: Models) -> list[ManagedModel]:
-    return [each for _, each in sorted(models.items()) if each.role == role and each.source]
+    return [each for _, each in sorted(models.items()) if each.role == role and each.scanned]

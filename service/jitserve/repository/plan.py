@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from jitserve.repository.scanning.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ScannedModel, ScannedVersion
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats.versions import preferred
 
 
 @dataclass(frozen=True)
 class LoadVersion:
-    source: VersionSource
+    scanned: ScannedVersion
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class RetireVersion:
 
 
 def next_step(
-    model: ModelSource | None,
-    loaded: Mapping[int, VersionSource | None],
-    failed: Collection[VersionSource],
+    model: ScannedModel | None,
+    loaded: Mapping[int, ScannedVersion | None],
+    failed: Collection[ScannedVersion],
     routed: Collection[int] = (),
 ) -> LoadVersion | RetireVersion | None:
     """`model` is what the files hold now, None if they are gone.
@@ -35,15 +35,15 @@ def next_step(
         return None
     wanted = wanted_versions(model, loaded, failed)
     for number in wanted:
-        source = model.versions[number]
-        if loaded.get(number) != source and source not in failed:
-            return LoadVersion(source)
+        scanned = model.versions[number]
+        if loaded.get(number) != scanned and scanned not in failed:
+            return LoadVersion(scanned)
     surplus = [number for number in loaded if number not in wanted and number not in routed]
     return RetireVersion(min(surplus)) if wanted and surplus else None
 
 
 def wanted_versions(
-    model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
+    model: ScannedModel, loaded: Collection[int], failed: Collection[ScannedVersion]
 ) -> list[int]:
     """The usual versions and those that a rollout names, among those that work. Highest first."""
     named = model.settings.named_versions & _working(model, loaded, failed)
@@ -51,7 +51,7 @@ def wanted_versions(
 
 
 def usual_versions(
-    model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
+    model: ScannedModel, loaded: Collection[int], failed: Collection[ScannedVersion]
 ) -> list[int]:
     """The pinned versions, or else the highest few, among those that work and are no shadow."""
     settings = model.settings
@@ -60,17 +60,17 @@ def usual_versions(
 
 
 def _working(
-    model: ModelSource, loaded: Collection[int], failed: Collection[VersionSource]
+    model: ScannedModel, loaded: Collection[int], failed: Collection[ScannedVersion]
 ) -> set[int]:
-    return {n for n, source in model.versions.items() if n in loaded or source not in failed}
+    return {n for n, scanned in model.versions.items() if n in loaded or scanned not in failed}
 
 
-def first_version(model: ModelSource) -> VersionSource:
+def first_version(model: ScannedModel) -> ScannedVersion:
     """The one that its folder stands for. Raises `LoadError` if there is none."""
     if model.obstacle is not None:
         raise LoadError(model.obstacle.reason)
     if not (numbers := preferred(model.versions, model.settings.versions)):
         raise LoadError("no pinned version has a folder.")
-    if (source := model.versions[numbers[0]]).obstacle is not None:
-        raise LoadError(source.obstacle.reason)
-    return source
+    if (scanned := model.versions[numbers[0]]).obstacle is not None:
+        raise LoadError(scanned.obstacle.reason)
+    return scanned

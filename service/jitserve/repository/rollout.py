@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from jitserve.core.control import Verdict
 from jitserve.core.routing import Routing
 from jitserve.repository.plan import usual_versions, wanted_versions
-from jitserve.repository.scanning.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ScannedModel, ScannedVersion
 from jitserve.repository.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Rollout:
         self.problem: str | None = None
         self._model = model
         self._written: Routing | None = Routing()  # As the settings last had it, if they were read.
-        self._sharing: list[VersionSource] = []
+        self._sharing: list[ScannedVersion] = []
         self._verdicts = Verdicts(self.routing, ())
 
     @property
@@ -35,33 +35,33 @@ class Rollout:
         """Why the guard took each canary's traffic away."""
         return self._verdicts.reasons
 
-    def is_edited_in(self, source: ModelSource | None) -> bool:
+    def is_edited_in(self, scanned: ScannedModel | None) -> bool:
         """Whether it has other settings for a rollout than those that were last followed."""
-        return source is not None and source.settings.routing(None) != self._written
+        return scanned is not None and scanned.settings.routing(None) != self._written
 
     def follow(
         self,
-        source: ModelSource | None,
-        loaded: Mapping[int, VersionSource],
-        failed: Collection[VersionSource],
+        scanned: ScannedModel | None,
+        loaded: Mapping[int, ScannedVersion],
+        failed: Collection[ScannedVersion],
     ) -> None:
         """Call it whenever one of these has changed, before the change is published."""
         routing = self.routing.among(loaded)
-        if source is None:
+        if scanned is None:
             self.awaited, self.problem = (), None
-        elif source.obstacle is not None:
+        elif scanned.obstacle is not None:
             self._written = None
         else:
-            self._written = source.settings.routing(None)
-            usual = [n for n in usual_versions(source, loaded, failed) if n in loaded]
-            asked = source.settings.routing(max(usual, default=None))
+            self._written = scanned.settings.routing(None)
+            usual = [n for n in usual_versions(scanned, loaded, failed) if n in loaded]
+            asked = scanned.settings.routing(max(usual, default=None))
             self.awaited = tuple(sorted(asked.versions.difference(loaded)))
-            is_settled = set(wanted_versions(source, loaded, failed)).issubset(loaded)
+            is_settled = set(wanted_versions(scanned, loaded, failed)).issubset(loaded)
             if asked.shares and not self.awaited:
                 routing = asked
             elif not routing.shares and is_settled:  # There is no earlier routing to keep.
                 routing = asked.among(loaded)
-            self._note_problem(_problem(source, self.awaited, failed), routing != asked, routing)
+            self._note_problem(_problem(scanned, self.awaited, failed), routing != asked, routing)
         if routing != self.routing and len(routing.versions) > 1:
             log.info("%s now has %s", self._model, _describe(routing))
         sharing = [loaded[number] for number in sorted(routing.shares)]
@@ -86,7 +86,7 @@ class Rollout:
         log.error("%s: %s", self._model, reason)
         return True
 
-    def _start_afresh(self, routing: Routing, sharing: list[VersionSource]) -> None:
+    def _start_afresh(self, routing: Routing, sharing: list[ScannedVersion]) -> None:
         self._verdicts.discard()
         self.routing, self._sharing, self.id = routing, sharing, next(_ids)
         self._verdicts = Verdicts(routing, sharing)
@@ -102,15 +102,15 @@ class Rollout:
 
 
 def _problem(
-    source: ModelSource, awaited: Collection[int], failed: Collection[VersionSource]
+    scanned: ScannedModel, awaited: Collection[int], failed: Collection[ScannedVersion]
 ) -> str | None:
-    settings = source.settings
-    if absent := settings.named_versions - source.versions.keys():
-        present = ", ".join(map(str, sorted(source.versions)))
+    settings = scanned.settings
+    if absent := settings.named_versions - scanned.versions.keys():
+        present = ", ".join(map(str, sorted(scanned.versions)))
         return f"its settings name version {min(absent)}, which has no folder. It has: {present}."
-    if broken := [number for number in awaited if source.versions[number] in failed]:
+    if broken := [number for number in awaited if scanned.versions[number] in failed]:
         return f"its settings name version {broken[0]}, which has not loaded."
-    if settings.shadow is not None and not (settings.traffic or usual_versions(source, (), ())):
+    if settings.shadow is not None and not (settings.traffic or usual_versions(scanned, (), ())):
         return f"version {settings.shadow} is its shadow, and it has no other to answer calls."
     return None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jitserve.core.routing import Routing
-from jitserve.repository.scanning.scan import VersionSource
+from jitserve.repository.scanning.scan import ScannedVersion
 from jitserve_engines.storage.folders import cache_folder
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Verdicts:
     """Those on one routing of certain files. Without a cache, they last as long as the process."""
 
-    def __init__(self, routing: Routing, versions: Iterable[VersionSource]) -> None:
+    def __init__(self, routing: Routing, versions: Iterable[ScannedVersion]) -> None:
         self._file = _file_for(routing, versions) if routing.guard else None
         self.reasons: dict[int, str] = self._read()
         """Why the guard took each canary's traffic away."""
@@ -43,7 +43,7 @@ class Verdicts:
         return {}
 
 
-def _file_for(routing: Routing, versions: Iterable[VersionSource]) -> Path | None:
+def _file_for(routing: Routing, versions: Iterable[ScannedVersion]) -> Path | None:
     files = [(each.path, each.settings, sorted(each.fingerprint)) for each in versions]
     name = hashlib.sha256(ascii((routing, files)).encode()).hexdigest()[:32]
     return cache / "verdicts" / f"{name}.json" if (cache := cache_folder()) else None

@@ -11,7 +11,7 @@ from time import monotonic
 
 from jitserve.repository.manager import Repository
 from jitserve.repository.scanning.glance import Glance
-from jitserve.repository.scanning.scan import ModelSource, Scan
+from jitserve.repository.scanning.scan import Scan, ScannedModel
 from jitserve.repository.sources.source import Source
 from jitserve.system.background import in_daemon_thread
 
@@ -30,7 +30,7 @@ class Settling:
     """Reports a change only once the files have stopped changing."""
 
     def __init__(self) -> None:
-        self._pending: dict[str, tuple[ModelSource | None, float]] = {}
+        self._pending: dict[str, tuple[ScannedModel | None, float]] = {}
         self._warn_at: dict[str, float] = {}
 
     @property
@@ -38,29 +38,29 @@ class Settling:
         return bool(self._pending)
 
     def settled(
-        self, known: Mapping[str, ModelSource | None], found: Scan, now: float
-    ) -> dict[str, ModelSource | None]:
+        self, known: Mapping[str, ScannedModel | None], found: Scan, now: float
+    ) -> dict[str, ScannedModel | None]:
         """The models that differ from `known`, with None for those that are gone."""
         pending = {}
         for name in sorted(known.keys() | found.models.keys()):
-            before, source = known.get(name), found.models.get(name)
-            if source == before or (source is None and _is_out_of_sight(before, found)):
+            before, scanned = known.get(name), found.models.get(name)
+            if scanned == before or (scanned is None and _is_out_of_sight(before, found)):
                 continue
             earlier = self._pending.get(name)
-            pending[name] = earlier if earlier and earlier[0] == source else (source, now)
+            pending[name] = earlier if earlier and earlier[0] == scanned else (scanned, now)
         self._pending = pending
         self._warn_at = {name: self._warn_at.get(name, now + _RESTLESS_SECONDS) for name in pending}
         for name in [name for name, moment in self._warn_at.items() if moment <= now]:
             log.warning("the files of %s keep changing. It is updated once they stop.", name)
             self._warn_at[name] = math.inf
         return {
-            name: source
-            for name, (source, since) in pending.items()
+            name: scanned
+            for name, (scanned, since) in pending.items()
             if now - since >= _SETTLE_SECONDS
         }
 
 
-def _is_out_of_sight(model: ModelSource | None, found: Scan) -> bool:
+def _is_out_of_sight(model: ScannedModel | None, found: Scan) -> bool:
     """A volume that cannot be read for a while must not unload its models."""
     return model is not None and any(model.path.is_relative_to(root) for root in found.unreadable)
 
@@ -108,11 +108,11 @@ async def _follow_files(repository: Repository, everything: bool) -> None:
             found = await repository.scan()
             took = monotonic() - started
             repository.note_omissions(found)
-            known = {name: model.source for name, model in repository.models.items()}
-            for name, source in settling.settled(known, found, monotonic()).items():
+            known = {name: model.scanned for name, model in repository.models.items()}
+            for name, scanned in settling.settled(known, found, monotonic()).items():
                 model = repository.models.get(name)
                 if not (model and model.is_changing) and (everything or name in repository.awaited):
-                    repository.start_update(name, source)
+                    repository.start_update(name, scanned)
         except Exception:
             took, glance = _SLOWEST_POLL_SECONDS, None
             log.exception("could not follow the model folders")

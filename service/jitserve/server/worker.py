@@ -109,8 +109,8 @@ class Worker:
         if self._dormant is not None and load.is_dormant:
             self._catalog.add(load.id, self._dormant.make(load), load.first_id)
             return None
-        names = load.source.settings.devices or self._settings.devices
-        devices = parse_devices(names) if load.source.has_layer else []
+        names = load.scanned.settings.devices or self._settings.devices
+        devices = parse_devices(names) if load.scanned.has_layer else []
         cores = [await self._cores_of(device) for device in devices]
         table = self._load_tables[load.id] = self._peers.table(load.table)
         loader = VersionLoader(load, table, cores, self.dispatcher, self._scheduler)

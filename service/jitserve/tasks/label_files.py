@@ -5,32 +5,34 @@ from pathlib import Path, PureWindowsPath
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import is_task_file
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 
 _KEY = "class_id_map_file"
 
 
-def named_label_files(source: TaskSource) -> list[Path]:
+def named_label_files(materials: Materials) -> list[Path]:
     """The places to try, in order. There are none if the yml names no file or cannot be read.
 
     A yml must not expose other files, so only one named like labels may lie beside the folder.
     Its path is often that of the machine that exported it, so its bare name is tried too.
     """
-    written = PureWindowsPath(_written(source))  # Knows both kinds of separator.
+    written = PureWindowsPath(_written(materials))  # Knows both kinds of separator.
     if not written.name:
         return []
-    home = source.folders[-1]
-    path = Path(os.path.normpath(source.folder.joinpath(*written.parts)))
+    home = materials.folders[-1]
+    path = Path(os.path.normpath(materials.folder.joinpath(*written.parts)))
     is_beside = path.is_relative_to(home.parent) and is_task_file(path.name)
     is_allowed = not written.anchor and (path.is_relative_to(home) or is_beside)
-    return [*[path] * is_allowed, *(folder / written.name for folder in source.folders)]
+    return [*[path] * is_allowed, *(folder / written.name for folder in materials.folders)]
 
 
-def _written(source: TaskSource) -> str:
+def _written(materials: Materials) -> str:
     try:
-        if source.settings_file is None or _KEY not in source.files.text(source.settings_file):
+        if materials.settings_file is None or _KEY not in materials.files.text(
+            materials.settings_file
+        ):
             return ""  # Searching costs far less than parsing.
-        named = source.setting(f"PostProcess.Topk.{_KEY}")
+        named = materials.setting(f"PostProcess.Topk.{_KEY}")
     except TaskError:
         return ""
     return named if isinstance(named, str) and named.isprintable() else ""

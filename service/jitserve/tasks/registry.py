@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import SETTINGS_FILES
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr import parts
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.matching import reads_text, scores_text
 from jitserve_engines.advice import did_you_mean, install_advice
@@ -24,24 +24,24 @@ class Kind:
     name: str
     """As `task` in `jitserve.toml` spells it."""
     module: str
-    """Below this package. It has `build(source: TaskSource) -> Task`."""
+    """Below this package. It has `build(materials: Materials) -> Task`."""
     extra: str
     """What installs the libraries of that module."""
-    matches: Callable[[TaskSource], bool]
+    matches: Callable[[Materials], bool]
     """It is asked at every load of any model, so it imports none of those."""
 
 
-def _has(setting: str) -> Callable[[TaskSource], bool]:
-    return lambda source: source.has_setting(setting)
+def _has(setting: str) -> Callable[[Materials], bool]:
+    return lambda materials: materials.has_setting(setting)
 
 
-def _ends_in(step: str) -> Callable[[TaskSource], bool]:
-    return lambda source: bool(source.setting("PostProcess.name") == step)
+def _ends_in(step: str) -> Callable[[Materials], bool]:
+    return lambda materials: bool(materials.setting("PostProcess.name") == step)
 
 
 # The first that matches is taken.
 KINDS: tuple[Kind, ...] = (
-    Kind(parts.TASK, "ocr.reading", "vision", lambda source: False),  # Only settings name it.
+    Kind(parts.TASK, "ocr.reading", "vision", lambda materials: False),  # Only settings name it.
     Kind("text_detection", "ocr.detection", "vision", parts.is_detector),
     Kind("text_recognition", "ocr.recognition", "vision", parts.is_recognizer),
     Kind("orientation", "ocr.orientation", "vision", parts.is_bare_orientation),
@@ -64,11 +64,11 @@ class Finding:
     """Why none is, although the files ask for one."""
 
 
-def find_task(source: TaskSource) -> Finding:
+def find_task(materials: Materials) -> Finding:
     """Raises `LoadError` only for what must fail the version."""
     try:
-        kind = _kind_of(source)
-        return Finding() if kind is None else Finding(kind.name, _build(kind, source))
+        kind = _kind_of(materials)
+        return Finding() if kind is None else Finding(kind.name, _build(kind, materials))
     except TaskError as error:
         return Finding(refusal=str(error))
 
@@ -81,15 +81,15 @@ def may_have_task(named: str | None, names: str, files: Iterable[str]) -> bool:
     return not (parts.words_of(names).isdisjoint(parts.WORDS) and telling.isdisjoint(files))
 
 
-def _kind_of(source: TaskSource) -> Kind | None:
-    if (named := source.options.get("task")) is not None:
+def _kind_of(materials: Materials) -> Kind | None:
+    if (named := materials.options.get("task")) is not None:
         return _named(named)
-    found = next((kind for kind in KINDS if kind.matches(source)), None)
-    if found is None and source.settings_file is not None:
-        ending = source.setting("PostProcess.name") or source.setting("PostProcess")
+    found = next((kind for kind in KINDS if kind.matches(materials)), None)
+    if found is None and materials.settings_file is not None:
+        ending = materials.setting("PostProcess.name") or materials.setting("PostProcess")
         names = ", ".join(ending) if isinstance(ending, dict) else ending
         cause = f"its PostProcess, {names:.200}, is" if isinstance(names, str) else "it is"
-        raise TaskError(f"{source.settings_file.name} was read, but {cause} of no known task.")
+        raise TaskError(f"{materials.settings_file.name} was read, but {cause} of no known task.")
     return found
 
 
@@ -104,9 +104,9 @@ def _named(name: str) -> Kind | None:
     return kinds[spelled]
 
 
-def _build(kind: Kind, source: TaskSource) -> Task:
+def _build(kind: Kind, materials: Materials) -> Task:
     try:
-        task: Task = importlib.import_module(f"{__package__}.{kind.module}").build(source)
+        task: Task = importlib.import_module(f"{__package__}.{kind.module}").build(materials)
         if kind.extra == "vision":
             from jitserve.tasks.vision.preview import preview
 

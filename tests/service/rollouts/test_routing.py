@@ -11,7 +11,7 @@ from jitserve.core.guard import Tally, breach
 from jitserve.core.routing import Bounds, Split
 from jitserve.repository.plan import LoadVersion, next_step
 from jitserve.repository.rollout import Rollout
-from jitserve.repository.scanning.scan import ModelSource, VersionSource
+from jitserve.repository.scanning.scan import ScannedModel, ScannedVersion
 from jitserve.repository.settings.model import read_model_settings
 from jitserve.wire.differences import between_results
 from jitserve.wire.signature import Parameter, Signature
@@ -117,23 +117,23 @@ class Plan:
         """Returns each routing's shares that callers could meet on the way."""
         settings = settings_of(self.folder, text)
         versions = {
-            n: VersionSource(n, self.folder, settings.of_engines(), self.files.get(n, frozenset()))
+            n: ScannedVersion(n, self.folder, settings.of_engines(), self.files.get(n, frozenset()))
             for n in folders
         }
-        source, failed, seen = ModelSource("m", self.folder, versions, settings), [], []
+        scanned, failed, seen = ScannedModel("m", self.folder, versions, settings), [], []
         while True:
-            self.rollout.follow(source, self.loaded, failed)
+            self.rollout.follow(scanned, self.loaded, failed)
             routing = self.rollout.routing
             assert routing.versions <= self.loaded.keys()
             seen += [routing.shares] * (routing.shares not in seen[-1:])
-            if (step := next_step(source, self.loaded, failed, routing.versions)) is None:
+            if (step := next_step(scanned, self.loaded, failed, routing.versions)) is None:
                 return seen
             if not isinstance(step, LoadVersion):
                 del self.loaded[step.number]
-            elif step.source.number in broken:
-                failed.append(step.source)
+            elif step.scanned.number in broken:
+                failed.append(step.scanned)
             else:
-                self.loaded[step.source.number] = step.source
+                self.loaded[step.scanned.number] = step.scanned
 
 
 @pytest.fixture

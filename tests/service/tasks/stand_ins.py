@@ -9,8 +9,8 @@ import orjson
 import yaml
 from PIL import Image
 
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.registry import find_task
-from jitserve.tasks.source import TaskSource
 from jitserve.wire.values import to_json
 from jitserve_engines.tensors.signature import TensorSpec
 from tests import onnx_models
@@ -57,8 +57,8 @@ class StandIn:
             inputs=[TensorSpec(n, np.dtype("float32"), tuple(s)) for n, s in inputs.items()],
             outputs=[TensorSpec("out", each.dtype, each.shape) for each in self.outputs],
         )
-        self.source = TaskSource(folder.name, folder, [forward], options=options)
-        self.found = find_task(self.source)
+        self.materials = Materials(folder.name, folder, [forward], options=options)
+        self.found = find_task(self.materials)
 
     def predict(self, pixels, **arguments):
         """The result as JSON has it. `fed` then has the layer's inputs."""

@@ -103,8 +103,8 @@ def test_another_worker_builds_the_same_task_after_the_files_changed(tmp_path):
     first = StandIn(tmp_path, YML, SCORES)
     (tmp_path / "infer_cfg.yml").unlink()
     (tmp_path / "inference.yml").write_text("Deploy:")
-    files = pickle.loads(pickle.dumps(first.source.files))
-    later = find_task(dataclasses.replace(first.source, files=files))
+    files = pickle.loads(pickle.dumps(first.materials.files))
+    later = find_task(dataclasses.replace(first.materials, files=files))
     assert labels_of(later) == labels_of(first.found) == ["no", "007", "猫"]
 
 

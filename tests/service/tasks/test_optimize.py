@@ -71,41 +71,41 @@ def test_what_only_the_unseen_images_show_fails_the_conversion(tmp_path):
     """The fourth is brighter than the others, so int8 clips its two best channels alike."""
     for number, colour in enumerate([(40, 9, 0), (0, 40, 9), (9, 0, 40), (200, 250, 0)]):
         Image.new("RGB", (8, 8), colour).save(tmp_path / f"{number}.png")
-    source, out = colour_classifier(tmp_path / "colours"), tmp_path / "out"
-    result = optimize(source, out, "int8", "--samples", tmp_path)
+    materials, out = colour_classifier(tmp_path / "colours"), tmp_path / "out"
+    result = optimize(materials, out, "int8", "--samples", tmp_path)
     assert isinstance(result.exception, jitserve.ToleranceError) and not out.exists()
     assert "best classes are the same" in result.output
 
 
 def test_an_embedder_keeps_its_pooling_and_reports_the_true_cosine(tmp_path):
-    source, out = text_model(tmp_path / "model", "last_hidden_state"), tmp_path / "out"
+    materials, out = text_model(tmp_path / "model", "last_hidden_state"), tmp_path / "out"
     texts = ["cat dog", "tax law mat", "query : Cat", "dog tax"]
     (tmp_path / "texts.txt").write_text("\r\n\r\n".join([*texts, texts[0]]), "utf-16")
-    result = optimize(source, out, "int8", "--samples", tmp_path / "texts.txt")
+    result = optimize(materials, out, "int8", "--samples", tmp_path / "texts.txt")
     reported = float(re.search(r"cosine is (\S+) on average", result.output)[1])
-    (old,), (new,) = (answer(each, "embed", texts=texts[3:]) for each in (source, out))
+    (old,), (new,) = (answer(each, "embed", texts=texts[3:]) for each in (materials, out))
     assert old != new and reported == pytest.approx(np.dot(old, new), abs=1e-4)
     assert (out / "1_Pooling/config.json").exists()
 
 
 def test_a_reranker_is_calibrated_on_queries_with_their_texts(tmp_path):
-    source, out = text_model(tmp_path / "model", "logits"), tmp_path / "out"
+    materials, out = text_model(tmp_path / "model", "logits"), tmp_path / "out"
     lines = [{"query": word, "texts": ["mat", "tax law"]} for word in ("cat", "dog", ":", "law")]
     (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    result = optimize(source, out, "int8", "--samples", tmp_path / "q.jsonl")
+    result = optimize(materials, out, "int8", "--samples", tmp_path / "q.jsonl")
     assert "1 of 1 best texts are the same" in result.output, result.exception
-    old, new = (answer(each, "rerank", **lines[0]) for each in (source, out))
+    old, new = (answer(each, "rerank", **lines[0]) for each in (materials, out))
     assert [each["index"] for each in new] == [each["index"] for each in old]
 
 
 def test_a_copy_made_without_images_has_the_task_too_and_replaces_no_file_unasked(tmp_path):
     yml = COLOURS.replace("label_list: [red, green, 蓝]", "class_id_map_file: ../labels.txt")
-    source, out = colour_classifier(tmp_path / "colours", yml), tmp_path / "repo/out"
+    materials, out = colour_classifier(tmp_path / "colours", yml), tmp_path / "repo/out"
     (tmp_path / "labels.txt").write_text("rot\ngrün\nblau", "utf-8")
     out.mkdir(parents=True)
     (out / "labels.txt").write_text("mine")
-    assert "labels.txt exists" in str(optimize(source, out, "fp32").exception)
-    assert not optimize(source, out, "fp32", "--overwrite").exit_code
+    assert "labels.txt exists" in str(optimize(materials, out, "fp32").exception)
+    assert not optimize(materials, out, "fp32", "--overwrite").exit_code
     assert answer(out, "predict", image=encoded(RED))[0]["label"] == "rot"
 
 
@@ -114,7 +114,7 @@ def test_samples_that_cannot_serve_are_refused_with_the_reason(photos, tmp_path)
     plain = colour_classifier(tmp_path / "plain")
     (plain / "inference.yml").unlink()
     (tmp_path / "broken.jpg").write_text("no image")
-    for source, target, samples, reason in [
+    for materials, target, samples, reason in [
         (plain, out, photos, "it has none"),
         (colours, out, photos / "more", "got 1 different images, expected 4"),
         (colours, out, tmp_path / "broken.jpg", "broken.jpg: "),
@@ -122,7 +122,7 @@ def test_samples_that_cannot_serve_are_refused_with_the_reason(photos, tmp_path)
         (colours, tmp_path / "out.onnx", photos, "Name a folder"),
         (tmp_path, out, photos, "holds several models"),
     ]:
-        error = optimize(source, target, "int8", "--samples", samples).exception
+        error = optimize(materials, target, "int8", "--samples", samples).exception
         assert isinstance(error, jitserve.InputError) and reason in str(error)
     assert not out.exists()
 
@@ -199,15 +199,15 @@ def test_it_says_when_int8_gains_no_speed(after, lacks_vnni, monkeypatch, capsys
 
 @pytest.mark.slow
 def test_ocr_s_parts_are_calibrated_together_on_pages_and_still_read(serve, tmp_path):
-    source, out, folder = tmp_path / "models", tmp_path / "out", tmp_path / "pages"
-    shutil.copytree(published("ppocrv4_det").parent, source)
-    shutil.copy(published("ppocr_alphabet"), source)
+    materials, out, folder = tmp_path / "models", tmp_path / "out", tmp_path / "pages"
+    shutil.copytree(published("ppocrv4_det").parent, materials)
+    shutil.copy(published("ppocr_alphabet"), materials)
     folder.mkdir()
     for number in range(4):
         pages.draw(pages.sentences(4, number, most_words=4), width=440).save(
             folder / f"{number}.png"
         )
-    result = optimize(source, out, "int8", "--samples", folder, "--tolerance", 0.5)
+    result = optimize(materials, out, "int8", "--samples", folder, "--tolerance", 0.5)
     assert "words are the same" in result.output and not result.exit_code, result.exception
     server, lines = serve(out), pages.sentences(3, seed=100, most_words=4)
     upload = {"image": pages.encoded(pages.draw(lines, width=440))}

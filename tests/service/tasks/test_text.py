@@ -6,8 +6,8 @@ import safetensors.numpy
 
 import jitserve
 from jitserve.repository.scanning.scan import Root, scan
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.registry import find_task
-from jitserve.tasks.source import TaskSource
 from jitserve_engines.formats import find_layer
 from tests.onnx_models import adder
 from tests.service.tasks.text_models import (
@@ -46,7 +46,7 @@ class Model:
     def __init__(self, folder, files=None, batches=True, **options):
         self._forward = jitserve.load(hub_folder(folder, files, **options)).function("forward")
         self.found = find_task(
-            TaskSource("m", folder, [self._forward], batched=["forward"] * batches)
+            Materials("m", folder, [self._forward], batched=["forward"] * batches)
         )
         self.shapes = []
 

@@ -14,14 +14,14 @@ from jitserve_engines.backends.openvino.prepared import Incompatible
 from jitserve_engines.corrections.editor import Editor
 from jitserve_engines.tensors.signature import Array
 
-Sample = Callable[[], Sequence[Array] | None]
+MakeInputs = Callable[[], Sequence[Array] | None]
 """Makes inputs that the function accepts, if it can."""
 
 _TAKE_EMPTY = ("Cast", "Concat", "ConstantOfShape", "Identity", "ReduceProd", "Shape", "Size")
 _TAKE_EMPTY_SETTINGS = ("Expand", "Reduce", "Reshape", "Resize", "Squeeze")
 
 
-def refuse_empty_operands(model: ir.Model, sample: Sample) -> None:
+def refuse_empty_operands(model: ir.Model, sample: MakeInputs) -> None:
     """Raises `Incompatible`.
 
     ONNX infers fewer shapes than OpenVINO does. But what is empty for all inputs is empty for any

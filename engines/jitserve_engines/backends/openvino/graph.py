@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.barriers import add_barriers
 from jitserve_engines.backends.openvino.checks import add_checks
-from jitserve_engines.backends.openvino.empty_tensors import Sample, refuse_empty_operands
+from jitserve_engines.backends.openvino.empty_tensors import MakeInputs, refuse_empty_operands
 from jitserve_engines.backends.openvino.exact_ops import inexact_use
 from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph, Weight
 from jitserve_engines.corrections.accuracy.reruns import drop_reruns
@@ -17,7 +17,7 @@ from jitserve_engines.tensors.signature import Array
 _OLDEST_OPSET = 13
 
 
-def prepare(function: CompiledFunction, sample: Sample) -> PreparedGraph:
+def prepare(function: CompiledFunction, sample: MakeInputs) -> PreparedGraph:
     """Raises `Incompatible` if OpenVINO cannot compute the function exactly."""
     if function.traits.random:
         raise Incompatible("it draws random numbers")

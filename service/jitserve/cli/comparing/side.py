@@ -37,8 +37,8 @@ class Side:
         if problems := found.status.load_problems:
             raise LoadError(f"{self.location}: {' '.join(problems)}")
         self.version = found.version()
-        self._source = (
-            self._server.repository.models[found.name].versions[int(self.version.name)].source
+        self._scanned = (
+            self._server.repository.models[found.name].versions[int(self.version.name)].scanned
         )
 
     def depends_on_model(self, function: str) -> bool:
@@ -68,16 +68,16 @@ class Side:
 
     @cached_property
     def _samples(self) -> list[Sample]:
-        if not self._source.has_layer:
+        if not self._scanned.has_layer:
             return []
         return read_samples(
-            samples_path(find_files(self._source.path, self._source.settings.prefix))
+            samples_path(find_files(self._scanned.path, self._scanned.settings.prefix))
         )
 
     @cached_property
     def _layer(self) -> Layer:
-        settings = self._source.settings
-        return load(self._source.path, prefix=settings.prefix, exclude=settings.exclude)
+        settings = self._scanned.settings
+        return load(self._scanned.path, prefix=settings.prefix, exclude=settings.exclude)
 
 
 def _chosen(catalog: Catalog, name: str | None) -> Model:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jitserve.cli.optimizing.measures import Accuracy, Measure
 from jitserve.cli.optimizing.pipeline import Listener, Pipeline
-from jitserve.cli.optimizing.samples import Sample
+from jitserve.cli.optimizing.samples import TaskInput
 from jitserve_engines.errors import InputError
 from jitserve_engines.runtime.engine import Engine
 from jitserve_engines.tensors.signature import Array
@@ -19,7 +19,7 @@ _TIMING_SECONDS = 3.0
 
 
 class Assessment:
-    def __init__(self, original: Pipeline, measure: Measure, samples: Sequence[Sample]) -> None:
+    def __init__(self, original: Pipeline, measure: Measure, samples: Sequence[TaskInput]) -> None:
         """Raises `InputError` for a sample that the original refuses, or if it finds nothing."""
         self.calls: dict[str, list[list[Array]]] = defaultdict(list)
         """By part, the inputs that the original's layers got: all, or a fair choice."""
@@ -45,7 +45,7 @@ class Assessment:
         before, after = (sum(each) / len(rounds) for each in zip(*rounds, strict=True))
         return before, after
 
-    def _time(self, pipeline: Pipeline, sample: Sample) -> float:
+    def _time(self, pipeline: Pipeline, sample: TaskInput) -> float:
         start = time.process_time()
         self._answer(pipeline, sample, {})
         return time.process_time() - start
@@ -53,7 +53,7 @@ class Assessment:
     def _answer(
         self,
         pipeline: Pipeline,
-        sample: Sample,
+        sample: TaskInput,
         engines: Mapping[str, Engine],
         listener: Listener | None = None,
     ) -> Any:

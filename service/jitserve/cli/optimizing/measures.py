@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitserve.cli.optimizing.samples import Sample, read_images, read_queries, read_texts
+from jitserve.cli.optimizing.samples import TaskInput, read_images, read_queries, read_texts
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import Array
 
@@ -37,7 +37,7 @@ class Accuracy:
 class Measure:
     function: str
     compare: Callable[[Pairs], Accuracy]
-    read: Callable[[Sequence[Path]], list[Sample]] = read_images
+    read: Callable[[Sequence[Path]], list[TaskInput]] = read_images
     noun: str = "images"
     most: int = 100
     """Samples. More would take long and add little."""

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from jitserve.repository.building.version_task import as_its_task_needs, task_of
 from jitserve.repository.plan import first_version
-from jitserve.repository.scanning.scan import Root, VersionSource, scan
+from jitserve.repository.scanning.scan import Root, ScannedVersion, scan
 from jitserve.tasks.files import TaskFiles
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.registry import Finding
-from jitserve.tasks.source import TaskSource
 from jitserve_engines import formats
 from jitserve_engines.backends.registry import as_device
 from jitserve_engines.compiler.compiling import compile_model
@@ -59,15 +59,15 @@ def open_part(path: Path, prefix: str | None = None, exclude: Collection[str] = 
     files = find_files(path, prefix)
     part = _without_task(files, exclude)
     try:
-        name, source = _as_served(path)
+        name, scanned = _as_served(path)
         layer = Layer(part.functions.values(), as_device("cpu"))
-        if looser := as_its_task_needs(files, name, source, layer, TaskFiles()):
+        if looser := as_its_task_needs(files, name, scanned, layer, TaskFiles()):
             part = _without_task(looser, exclude)
         read = TaskFiles()
-        found = task_of(name, source, list(part.functions.values()), part.attributes, read)
+        found = task_of(name, scanned, list(part.functions.values()), part.attributes, read)
     except LoadError as error:
         return replace(part, found=Finding(refusal=str(error)))
-    needed = _task_files(source, found, read) if found.name else {}
+    needed = _task_files(scanned, found, read) if found.name else {}
     return replace(part, name=name, found=found, task_files=needed)
 
 
@@ -78,7 +78,7 @@ def _without_task(files: formats.LayerFiles, exclude: Collection[str]) -> Part:
     return Part(Path(files.stem).name, files, models, functions, saved.attributes, Finding(), {})
 
 
-def _as_served(path: Path) -> tuple[str, VersionSource]:
+def _as_served(path: Path) -> tuple[str, ScannedVersion]:
     found = scan([Root(path.expanduser().absolute())])
     if len(found.models) != 1:
         raise LoadError(f"{path} is not served as one model.")
@@ -86,14 +86,14 @@ def _as_served(path: Path) -> tuple[str, VersionSource]:
     return model.name, first_version(model)
 
 
-def _task_files(source: VersionSource, found: Finding, read: TaskFiles) -> dict[Path, bytes]:
+def _task_files(scanned: ScannedVersion, found: Finding, read: TaskFiles) -> dict[Path, bytes]:
     """One from outside the folder, such as a shared dictionary, goes to the top of the copy."""
     files: dict[Path, bytes] = {}
-    homes = TaskSource("", source.folder).folders
+    homes = Materials("", scanned.folder).folders
     for path, content in read.contents.items():
         home = next(filter(path.is_relative_to, homes), path.parent)
         files.setdefault(path.relative_to(home), content)
     has_settings = any(path.suffix in (".yml", ".yaml") for path in files)
-    if source.settings.task or (found.name in _KNOWN_BY_NAME and not has_settings):
+    if scanned.settings.task or (found.name in _KNOWN_BY_NAME and not has_settings):
         files[Path(FILE_NAME)] = f'task = "{found.name}"\n'.encode()
     return files

@@ -15,9 +15,9 @@ from jitserve.repository.ocr_models import joins_parts
 from jitserve.repository.plan import first_version
 from jitserve.repository.scanning.scan import Root, scan
 from jitserve.repository.settings.model import ModelSettings
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, TASK, Role
 from jitserve.tasks.registry import Finding, find_task
-from jitserve.tasks.source import TaskSource
 from jitserve.wire.values import to_json
 from jitserve_engines.errors import InputError
 from jitserve_engines.formats.settings_file import FILE_NAME
@@ -97,11 +97,11 @@ def open_pipeline(path: Path, prefix: str | None = None, exclude: Collection[str
         part = open_part(path, prefix, exclude)
         return Pipeline(part.found, {part.name: part}, [part.name])
     joined = models[TASK] if joins_parts(models.get(TASK)) else None
-    sources = [first_version(model) for model in models.values() if not joins_parts(model)]
-    parts = [open_part(source.path, exclude=exclude) for source in sources if source.has_layer]
+    firsts = [first_version(model) for model in models.values() if not joins_parts(model)]
+    parts = [open_part(scanned.path, exclude=exclude) for scanned in firsts if scanned.has_layer]
     settings = joined.settings if joined else ModelSettings()
     names = {str(role): _name_of(role, parts, settings, path) for role in (*NEEDED, *OPTIONAL)}
-    found = find_task(TaskSource(TASK, path, options={"task": TASK, **names}))
+    found = find_task(Materials(TASK, path, options={"task": TASK, **names}))
     files = settings_files(joined.path) if joined else []
     return Pipeline(
         found,

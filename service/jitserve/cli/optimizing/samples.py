@@ -20,7 +20,7 @@ _LARGEST_FILE = 256 << 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class TaskInput:
     place: str
     """For messages."""
     arguments: Callable[[], Mapping[str, Any]]
@@ -44,12 +44,12 @@ def are_for_a_task(arguments: Sequence[str]) -> bool:
     return bool(arguments) and not any(has_tensors(Path(each)) for each in arguments)
 
 
-def read_images(places: Sequence[Path]) -> list[Sample]:
+def read_images(places: Sequence[Path]) -> list[TaskInput]:
     """One for each page. A copy of a file is left out, lest it test what its twin calibrated."""
     from jitserve.tasks.documents import open_document
 
-    def page(file: Path, number: int) -> Sample:
-        return Sample(str(file), lambda: {"image": _read(file), "pages": str(number)})
+    def page(file: Path, number: int) -> TaskInput:
+        return TaskInput(str(file), lambda: {"image": _read(file), "pages": str(number)})
 
     samples, seen = [], set()
     for file in find_inputs(places):
@@ -64,7 +64,7 @@ def read_images(places: Sequence[Path]) -> list[Sample]:
     return samples
 
 
-def read_texts(places: Sequence[Path]) -> list[Sample]:
+def read_texts(places: Sequence[Path]) -> list[TaskInput]:
     texts: dict[str, str] = {}
     for place, line in _lines(places):
         text = line.get("text") if isinstance(line, dict) else line
@@ -74,7 +74,7 @@ def read_texts(places: Sequence[Path]) -> list[Sample]:
     return [_call(place, texts=[text]) for text, place in texts.items() if text]
 
 
-def read_queries(places: Sequence[Path]) -> list[Sample]:
+def read_queries(places: Sequence[Path]) -> list[TaskInput]:
     texts: dict[str, list[str]] = defaultdict(list)
     first: dict[str, str] = {}
     for place, line in _lines(places):
@@ -92,8 +92,8 @@ def read_queries(places: Sequence[Path]) -> list[Sample]:
     return [_call(first[q], query=q, texts=list(dict.fromkeys(t))) for q, t in texts.items() if t]
 
 
-def _call(place: str, **arguments: Any) -> Sample:
-    return Sample(place, lambda: {**arguments, "truncate": True})
+def _call(place: str, **arguments: Any) -> TaskInput:
+    return TaskInput(place, lambda: {**arguments, "truncate": True})
 
 
 def _lines(places: Sequence[Path]) -> Iterator[tuple[str, Any]]:

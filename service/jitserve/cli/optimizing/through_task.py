@@ -8,7 +8,7 @@ from jitserve.cli.optimizing import report
 from jitserve.cli.optimizing.assessment import Assessment
 from jitserve.cli.optimizing.measures import MEASURES, Accuracy, Measure
 from jitserve.cli.optimizing.pipeline import Pipeline, open_pipeline
-from jitserve.cli.optimizing.samples import Sample
+from jitserve.cli.optimizing.samples import TaskInput
 from jitserve_engines.errors import InputError, ToleranceError
 from jitserve_engines.formats.versions import is_version
 from jitserve_engines.runtime.engine import Engine
@@ -63,7 +63,7 @@ def _measure_of(pipeline: Pipeline) -> Measure:
     )
 
 
-def _chosen(samples: list[Sample], measure: Measure) -> list[Sample]:
+def _chosen(samples: list[TaskInput], measure: Measure) -> list[TaskInput]:
     if len(samples) < HELD_OUT:
         raise InputError(
             f"got {len(samples)} different {measure.noun}, expected {HELD_OUT} or more, since "

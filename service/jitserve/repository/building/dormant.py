@@ -61,14 +61,14 @@ class DormantVersions:
         self._first_counter = self._unshared.next_counter
 
     def make(self, load: Load) -> ServedVersion:
-        source, table = load.source, self._unshared
+        scanned, table = load.scanned, self._unshared
         if load.table is not None:
             table = _Counters(self._peers, load.table, self._zeros)
         table.next_counter = self._first_counter
-        version = ServedVersion(load.model, str(source.number), source.folder, table)
+        version = ServedVersion(load.model, str(scanned.number), scanned.folder, table)
         start = zlib.crc32(load.model.encode()) % _PLACES * (_UPLOADS + _WAITING)
         version.uploads = self._places.part(start, _UPLOADS)
-        own = source.settings
+        own = scanned.settings
         timeout = own.timeout or self._timeout
         timeouts = {name: own.for_function(name).timeout or timeout for name in own.functions}
         waiting = self._places.part(start + _UPLOADS, _WAITING)

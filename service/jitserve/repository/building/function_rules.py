@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from jitserve.repository.scanning.scan import CODE_FILE, VersionSource
+from jitserve.repository.scanning.scan import CODE_FILE, ScannedVersion
 from jitserve.repository.settings.model import FunctionSettings
 from jitserve.repository.settings.state import with_state
 from jitserve.scheduling.lane import Batching
@@ -15,10 +15,10 @@ from jitserve_engines.tensors.signature import TensorSpec, Traits
 
 
 def check_function_names(
-    source: VersionSource, saved: Collection[str], written: Collection[str], found: Finding
+    scanned: ScannedVersion, saved: Collection[str], written: Collection[str], found: Finding
 ) -> None:
     """Raises `LoadError` unless the functions of every kind and the settings agree."""
-    own = source.settings
+    own = scanned.settings
     written = [name for name in written if name not in own.exclude]
     if clashes := set(saved) & set(written):
         raise LoadError(
@@ -36,7 +36,7 @@ def check_function_names(
             f"'{min(misplaced)}'. They are for saved functions."
         )
     unknown = own.functions.keys() - {*saved, *written, *own.exclude}
-    if unknown and not source.has_unread_code and found.refusal is None:
+    if unknown and not scanned.has_unread_code and found.refusal is None:
         raise LoadError(
             f"{FILE_NAME} has settings for function '{min(unknown)}', "
             f"but the functions are: {', '.join([*saved, *written])}."
@@ -45,11 +45,11 @@ def check_function_names(
 
 
 def signature_of(
-    name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], source: VersionSource
+    name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], scanned: ScannedVersion
 ) -> Signature:
     """A saved function's. Raises `LoadError` if its state does not fit."""
     signature = Signature.of_tensors(name, inputs, outputs)
-    return with_state(signature, source.settings.states.get(name, {}))
+    return with_state(signature, scanned.settings.states.get(name, {}))
 
 
 def choose_batching(traits: Traits, settings: FunctionSettings) -> Batching:

@@ -70,8 +70,8 @@ class VersionLoader:
         dispatcher: Dispatcher,
         scheduler: Scheduler,
     ) -> None:
-        source = self._source = load.source
-        self.version = ServedVersion(load.model, str(source.number), source.folder, table)
+        scanned = self._scanned = load.scanned
+        self.version = ServedVersion(load.model, str(scanned.number), scanned.folder, table)
         self.python_bytes = 0
         """What the process of its code holds after the imports."""
         self._earlier = load.result
@@ -86,20 +86,20 @@ class VersionLoader:
 
     def load(self) -> LoadResult:
         """Fill `version`. Raises `Error` if any function cannot be served on every device."""
-        started, source, version = monotonic(), self._source, self.version
+        started, scanned, version = monotonic(), self._scanned, self.version
         with contextlib.ExitStack() as on_failure:
-            stores = self._add_layer() if source.has_layer else []
+            stores = self._add_layer() if scanned.has_layer else []
             found = task_of(
-                version.model, source, self._saved, version.attributes, self._task_files
+                version.model, scanned, self._saved, version.attributes, self._task_files
             )
             version.attributes = with_task_attributes(version.attributes, found)
-            code = None if source.code is None else self._import(source.code)
+            code = None if scanned.code is None else self._import(scanned.code)
             if code is not None:
                 on_failure.callback(code.close)
                 version.on_close.append(code.close)
                 self.python_bytes = code.private_bytes
             bodies = code.bodies if code else {}
-            check_function_names(source, version.functions, bodies, found)
+            check_function_names(scanned, version.functions, bodies, found)
             for body in bodies.values():
                 self._add_python(body)
             self._add_task(found)
@@ -128,28 +128,28 @@ class VersionLoader:
         home = Home(version.model, version.name, file.parent, version.folder, version.attributes)
         setup = Setup(home, file, self._python(), settings.log_format, settings.log_level)
         restarts = version.python_restarts = Counter(RESTART_CAUSES, version.table)
-        most = self._source.settings.processes or usable_cores()
+        most = self._scanned.settings.processes or usable_cores()
         return UserCode(setup, most, restarts, self._loop)
 
     def _python(self) -> Mapping[Path, bytes]:
         """All files beside the code, since a function may import one only when it is called."""
         if self._earlier is not None:
             return self._earlier.sources
-        return read_sources(path for path, *_ in self._source.fingerprint)
+        return read_sources(path for path, *_ in self._scanned.fingerprint)
 
     def _add_layer(self) -> Sequence[Store]:
         """Only the first worker reads the files. The others map what it has compiled."""
-        version, own = self.version, self._source.settings
+        version, own = self.version, self._scanned.settings
         if self._earlier is not None and self._earlier.stores:
             version.platform = self._earlier.platform
             stores = [Store.adopt(*handle) for handle in self._earlier.stores]
             layers = self._open(stores)
         else:
-            files = find_files(self._source.path, own.prefix, own.declarations)
+            files = find_files(self._scanned.path, own.prefix, own.declarations)
             version.platform = "onnx" if files.kind == "onnx" else "paddle_jit"
             stores, layers = self._compile(files)
             if looser := as_its_task_needs(
-                files, version.model, self._source, layers[0], self._task_files
+                files, version.model, self._scanned, layers[0], self._task_files
             ):
                 stores, layers = self._compile(files := looser)
             for note in files.notes:
@@ -163,7 +163,7 @@ class VersionLoader:
         return stores
 
     def _compile(self, files: LayerFiles) -> tuple[list[Store], list[Layer]]:
-        stores = compile_files(files, self._source.settings.exclude)
+        stores = compile_files(files, self._scanned.settings.exclude)
         nbytes = CompiledLayer.from_store(stores[0]).parameter_bytes
         with ledger.reserve(nbytes, "mapping its weights"):
             return stores, self._open(stores)
@@ -175,7 +175,7 @@ class VersionLoader:
         """`copies` has the function once for each device."""
         function, table, settings = copies[0], self.version.table, self._settings
         self._saved.append(function)
-        signature = signature_of(function.name, function.inputs, function.outputs, self._source)
+        signature = signature_of(function.name, function.inputs, function.outputs, self._scanned)
         example = self._warmer.warm(function.name, [copy.engine for copy in copies])
         pools = [
             EnginePool(copy.engine, cores, table, own.engines or settings.engines)
@@ -200,7 +200,7 @@ class VersionLoader:
             log.warning("%s has no task, because %s", version.model, found.refusal)
 
     def _add_python(self, body: Body, small_calls: int = 0) -> None:
-        settings, version, name = self._source.settings, self.version, body.signature.name
+        settings, version, name = self._scanned.settings, self.version, body.signature.name
         if name in settings.exclude:
             return
         usual = _WAITING_CALLS if body.is_async or body.signature.yields else _PLAIN_CALLS
@@ -218,9 +218,9 @@ class VersionLoader:
 
     def _stated_threads(self, name: str) -> int | None:
         """A number of engines that is meant for a layer says nothing about threads that wait."""
-        settings = self._source.settings
+        settings = self._scanned.settings
         own = (
-            settings.functions.get(name) if self._source.has_layer else settings.for_function(name)
+            settings.functions.get(name) if self._scanned.has_layer else settings.for_function(name)
         )
         return own.engines if own else None
 

@@ -14,7 +14,7 @@ from jitserve.repository.load_steps import LoadSteps, Workers
 from jitserve.repository.loads import NO_MEMORY, Load
 from jitserve.repository.models import ManagedModel
 from jitserve.repository.on_demand.residency import Residency
-from jitserve.repository.scanning.scan import Obstacle, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, ScannedVersion
 from jitserve.system.background import in_daemon_thread
 from jitserve.tasks.registry import may_have_task
 from jitserve_engines.formats.versions import is_version
@@ -58,31 +58,31 @@ class OnDemand:
 
     async def take_up(self, model: ManagedModel, load: Load, is_asked_for: bool) -> Load | Obstacle:
         """For a new version. It is in memory only if its settings, an operator or callers ask."""
-        source, nbytes = load.source, await self.residency.file_bytes(load.source)
+        scanned, nbytes = load.scanned, await self.residency.file_bytes(load.scanned)
         load = replace(load, file_bytes=nbytes, first_id=next(self._loading.ids))
-        if is_asked_for or source.settings.resident or model.is_resident:
+        if is_asked_for or scanned.settings.resident or model.is_resident:
             return await self._attempt(model, load)
-        if self._can_stay_unopened(model, source):
+        if self._can_stay_unopened(model, scanned):
             return self._dormant(load)
         outcome = await self._attempt(model, replace(load, is_trial=True))
         return self._dormant(outcome) if isinstance(outcome, Load) else outcome
 
     async def wake(self, dormant: Load, stays: bool) -> None:
         """It does not wait for its model's other changes, since a new version may take long."""
-        source, started = dormant.source, monotonic()
+        scanned, started = dormant.scanned, monotonic()
         if (model := self._owner.models.get(dormant.model)) is None:
             return
         load = replace(dormant, is_dormant=False, is_restore=True, is_trial=not stays)
-        change = None if load.result else await in_daemon_thread(copies.change_since_scan, source)
+        change = None if load.result else await in_daemon_thread(copies.change_since_scan, scanned)
         outcome = change or await self._attempt(model, load, is_admitted=stays)
-        if model.versions.get(source.number) is dormant:
+        if model.versions.get(scanned.number) is dormant:
             if isinstance(outcome, Obstacle):
                 self._note_failure(model, dormant, outcome)
             elif stays:
                 model.wake(outcome)
                 log.info("%s version %d is in memory (%.2f s)", *load.key, monotonic() - started)
             else:
-                model.versions[source.number] = self._dormant(outcome)
+                model.versions[scanned.number] = self._dormant(outcome)
         await self._owner.publish(model)
 
     def evict(self, resident: Load) -> None:
@@ -103,14 +103,14 @@ class OnDemand:
             outcome = await self._loading.attempt(model, load)
         return (isinstance(outcome, Load) and self.residency.misfit(outcome)) or outcome
 
-    def _can_stay_unopened(self, model: ManagedModel, source: VersionSource) -> bool:
+    def _can_stay_unopened(self, model: ManagedModel, scanned: ScannedVersion) -> bool:
         """Not if it is to replace a version that could go on serving, or to join a rollout."""
-        is_update = not self._loading.is_starting and model.versions.keys() - {source.number}
+        is_update = not self._loading.is_starting and model.versions.keys() - {scanned.number}
         if is_update or any(each.result for each in model.versions.values()):
             return False
-        if model.source is not None and model.source.settings.named_versions:
+        if model.scanned is not None and model.scanned.settings.named_versions:
             return False
-        return not (self._loading.may_clash(model.name) or _hints_at_task(model.name, source))
+        return not (self._loading.may_clash(model.name) or _hints_at_task(model.name, scanned))
 
     def _dormant(self, load: Load) -> Load:
         """Each worker takes it up at the next publication, as it would after a restart."""
@@ -121,15 +121,15 @@ class OnDemand:
         is_short = obstacle.reason.startswith(NO_MEMORY)
         model.failed_wakes += not is_short
         if is_short or (dormant.result and model.failed_wakes < _MOST_FAILED_WAKES):
-            model.report(f"{model.name} version {dormant.source.number}", obstacle)
+            model.report(f"{model.name} version {dormant.scanned.number}", obstacle)
             reason = f"model '{model.name}' cannot load: {obstacle.reason}"
             self._workers.refuse(dormant.key, reason)
         else:
             self.give_up(dormant, obstacle)
 
 
-def _hints_at_task(model: str, source: VersionSource) -> bool:
+def _hints_at_task(model: str, scanned: ScannedVersion) -> bool:
     """Routes, and `ocr`, find their models by task, so such a one must be opened at once."""
-    files = (Path(path).name for path, *_ in source.fingerprint)
-    folder = source.path.parent if is_version(source.path.name) else source.path
-    return may_have_task(source.settings.task, f"{model} {folder.name}", files)
+    files = (Path(path).name for path, *_ in scanned.fingerprint)
+    folder = scanned.path.parent if is_version(scanned.path.name) else scanned.path
+    return may_have_task(scanned.settings.task, f"{model} {folder.name}", files)

@@ -13,7 +13,7 @@ from jitserve.output.byte_counts import human_bytes
 from jitserve.repository.loads import Load
 from jitserve.repository.on_demand.eviction import Admit, Occupant, next_move
 from jitserve.repository.on_demand.sizes import layer_bytes, least_weight, weight_of
-from jitserve.repository.scanning.scan import Obstacle, VersionSource
+from jitserve.repository.scanning.scan import Obstacle, ScannedVersion
 from jitserve.system.background import in_daemon_thread, start_task
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Residency:
     def misfit(self, load: Load) -> Obstacle | None:
         """Why it could not be in memory even alone."""
         others = (each for each in self._versions.serving() if each.model != load.model)
-        kept = sum(self.weight(each) for each in others if each.source.settings.resident)
+        kept = sum(self.weight(each) for each in others if each.scanned.settings.resident)
         if (nbytes := self.weight(load)) > self.budget - kept:
             taken = f", of which resident models take {human_bytes(kept)}" if kept else ""
             return Obstacle(
@@ -97,13 +97,13 @@ class Residency:
             )
         return None
 
-    async def file_bytes(self, source: VersionSource) -> int:
+    async def file_bytes(self, scanned: ScannedVersion) -> int:
         """Of its layer. Which files those are matters only if all together weigh enough."""
-        all_files = sum(size for _, _, size, _ in source.fingerprint)
-        if all_files <= least_weight(source, self.budget):
+        all_files = sum(size for _, _, size, _ in scanned.fingerprint)
+        if all_files <= least_weight(scanned, self.budget):
             return all_files
         async with self._measuring:
-            return await in_daemon_thread(layer_bytes, source)
+            return await in_daemon_thread(layer_bytes, scanned)
 
     def weight(self, load: Load) -> int:
         return weight_of(load, self.budget)
@@ -196,7 +196,7 @@ class Residency:
         self, load: Load, reports: Sequence[Usage], is_blocked: bool, is_new: bool
     ) -> Occupant:
         uses = [report.resident[load.id] for report in reports if load.id in report.resident]
-        is_kept = load.source.settings.resident or self._users.has_sequences(load.id)
+        is_kept = load.scanned.settings.resident or self._users.has_sequences(load.id)
         return Occupant(
             load.key,
             self.weight(load),

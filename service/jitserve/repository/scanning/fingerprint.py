@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jitserve.tasks.files import is_dictionary, is_task_file
 from jitserve.tasks.label_files import named_label_files
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.parts import words_of
-from jitserve.tasks.source import TaskSource
 from jitserve_engines.formats import misplaced_folders
 from jitserve_engines.formats.listing import is_folder, is_leftover
 from jitserve_engines.formats.settings_file import is_settings_name
@@ -68,7 +68,7 @@ def _task_files(folder: Path) -> Iterator["os.DirEntry[str]"]:
 @functools.lru_cache(maxsize=4096)
 def _label_files(folder: Path, task_files: Fingerprint) -> list[Path]:
     """Only its yml tells their names. It is read again when `task_files` change."""
-    return named_label_files(TaskSource(folder.name, folder))
+    return named_label_files(Materials(folder.name, folder))
 
 
 def _files(

@@ -53,7 +53,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class VersionSource:
+class ScannedVersion:
     """Two of these are equal if loading either would give the same result."""
 
     number: int
@@ -73,10 +73,10 @@ class VersionSource:
 
 
 @dataclass(frozen=True)
-class ModelSource:
+class ScannedModel:
     name: str
     path: Path
-    versions: Mapping[int, VersionSource] = field(default_factory=dict)
+    versions: Mapping[int, ScannedVersion] = field(default_factory=dict)
     settings: ModelSettings = field(default_factory=ModelSettings)
     obstacle: Obstacle | None = None
     """With one, nothing that is served changes."""
@@ -90,7 +90,7 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class Scan:
-    models: Mapping[str, ModelSource]
+    models: Mapping[str, ScannedModel]
     unreadable: Mapping[Path, str]
     """Roots that could not be read, with the reason. Their models are unknown, not gone."""
     clashes: tuple[str, ...]
@@ -110,7 +110,7 @@ class Scan:
 def scan(
     roots: Sequence[Root], allow_python: bool = False, repositories: frozenset[Path] = frozenset()
 ) -> Scan:
-    models: dict[str, ModelSource] = {}
+    models: dict[str, ScannedModel] = {}
     unreadable, clashes = {}, []
     scanner = _Scanner(allow_python, repositories)
     for root in dict.fromkeys(roots):
@@ -126,7 +126,7 @@ def scan(
                     "Rename one, or name it with NAME=PATH."
                 )
                 clashes.append(clash)
-                models[model.name] = ModelSource(model.name, other.path, obstacle=Obstacle(clash))
+                models[model.name] = ScannedModel(model.name, other.path, obstacle=Obstacle(clash))
     notes = frozenset(scanner.left_out), frozenset(scanner.skipped)
     return Scan(models, unreadable, tuple(clashes), *notes, frozenset(scanner.repositories))
 
@@ -138,7 +138,7 @@ class _Scanner:
         self.repositories = set(repositories)
         self._allow_python = allow_python
 
-    def models(self, root: Root) -> Iterator[ModelSource]:
+    def models(self, root: Root) -> Iterator[ScannedModel]:
         path = root.path
         if path.name == CODE_FILE and os.path.isfile(path):  # noqa: PTH113
             path = path.parent
@@ -210,8 +210,8 @@ class _Scanner:
         self.left_out.add(found)
         return None
 
-    def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ModelSource:
-        model = ModelSource(encodable(name), path)
+    def _model(self, name: str, path: Path, versions: Mapping[int, Path]) -> ScannedModel:
+        model = ScannedModel(encodable(name), path)
         try:
             files = {place: settings_files(place) for place in {path, *versions.values()}}
             model = replace(model, settings_files=stamps(chain(*files.values())))
@@ -225,20 +225,20 @@ class _Scanner:
         model = replace(model, settings=settings)
         if not leaves_version_open(path):
             model = replace(model, settings=settings.of_engines())
-        sources = {
+        found = {
             n: self._version(model, n, at, files[at] != files[path]) for n, at in versions.items()
         }
-        for number in ambiguous.keys() & sources.keys():
-            sources[number] = replace(sources[number], obstacle=Obstacle(ambiguous[number]))
-        return replace(model, versions=sources)
+        for number in ambiguous.keys() & found.keys():
+            found[number] = replace(found[number], obstacle=Obstacle(ambiguous[number]))
+        return replace(model, versions=found)
 
     def _version(
-        self, model: ModelSource, number: int, path: Path, has_settings: bool
-    ) -> VersionSource:
+        self, model: ScannedModel, number: int, path: Path, has_settings: bool
+    ) -> ScannedVersion:
         above = model.path if leaves_version_open(model.path) else model.path.parent
         code = self._code(path, above)
         needs_layer = code is None and model.settings.task != TASK
-        source = VersionSource(
+        scanned = ScannedVersion(
             number,
             path,
             model.settings.of_engines(),
@@ -252,12 +252,14 @@ class _Scanner:
                 with open_regular(code):
                     pass
             return (
-                replace(source, settings=self._settings_of(model, path)) if has_settings else source
+                replace(scanned, settings=self._settings_of(model, path))
+                if has_settings
+                else scanned
             )
         except LoadError as error:
-            return replace(source, obstacle=Obstacle(str(error)))
+            return replace(scanned, obstacle=Obstacle(str(error)))
 
-    def _settings_of(self, model: ModelSource, version: Path) -> ModelSettings:
+    def _settings_of(self, model: ScannedModel, version: Path) -> ModelSettings:
         own = read_model_settings(version)
         if keys := [k for k in VERSION_KEYS if getattr(own, k) != getattr(model.settings, k)]:
             file = settings_files(version)[-1]

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from jitserve.repository.plan import first_version, wanted_versions
 from jitserve.repository.scanning.omissions import CODE_FILE
-from jitserve.repository.scanning.scan import Root, VersionSource, scan
+from jitserve.repository.scanning.scan import Root, ScannedVersion, scan
 from jitserve.tasks.files import is_task_file
 from jitserve.tasks.label_files import named_label_files
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve_engines.errors import LoadError
 from jitserve_engines.formats import find_layer
 from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
@@ -53,7 +53,7 @@ def _decides(name: str) -> bool:
     return is_settings_name(name) or name == CODE_FILE or name.startswith(BARE_PROGRAM)
 
 
-def _versions(path: Path, allow_python: bool) -> Iterator[VersionSource]:
+def _versions(path: Path, allow_python: bool) -> Iterator[ScannedVersion]:
     found = scan([Root(path)], allow_python)
     if not found.models and not found.left_out:
         reasons = " ".join([*found.unreadable.values(), *sorted(found.skipped)[:3]])
@@ -65,7 +65,7 @@ def _versions(path: Path, allow_python: bool) -> Iterator[VersionSource]:
         yield from (model.versions[number] for number in wanted_versions(model, (), ()))
 
 
-def _read_by(version: VersionSource, files: Collection[Path]) -> Iterator[Path]:
+def _read_by(version: ScannedVersion, files: Collection[Path]) -> Iterator[Path]:
     if version.code is not None:  # Python may read any file.
         yield from (file for file in files if version.code.parent in file.parents)
     if version.has_layer:
@@ -79,9 +79,9 @@ def _read_by(version: VersionSource, files: Collection[Path]) -> Iterator[Path]:
 
 
 def _task_files(folder: Path, files: Collection[Path]) -> Iterator[Path]:
-    source = TaskSource(folder.name, folder)
-    yield from (file for file in named_label_files(source) if file in files)
-    homes = source.folders
+    materials = Materials(folder.name, folder)
+    yield from (file for file in named_label_files(materials) if file in files)
+    homes = materials.folders
     has_tokenizer = any(home / TOKENIZER_FILE in files for home in homes)
     for file, home in product(files, homes):
         name = file.relative_to(home).as_posix() if home in file.parents else ""

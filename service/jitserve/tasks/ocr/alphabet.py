@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.files import is_dictionary
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.parts import words_of
-from jitserve.tasks.source import TaskSource
 from jitserve_engines.errors import LoadError
 from jitserve_engines.tensors.signature import DYNAMIC
 
@@ -15,29 +15,29 @@ Alphabets = dict[str, list[str]]
 """By where each was found."""
 
 
-def find_alphabet(source: TaskSource, listed: Sequence[str], classes: int) -> list[str]:
+def find_alphabet(materials: Materials, listed: Sequence[str], classes: int) -> list[str]:
     """The yml's, else that of ONNX's metadata, else the nearest dictionary file that fits.
 
     Raises `LoadError` if there are some and none fits, and `TaskError` if there is none.
     """
-    in_metadata = [str(each.value) for each in source.attributes if each.name == "character"]
+    in_metadata = [str(each.value) for each in materials.attributes if each.name == "character"]
     if listed:
-        return _only_fitting(source, {"the yml": list(listed)}, classes)
+        return _only_fitting(materials, {"the yml": list(listed)}, classes)
     if in_metadata:
-        return _only_fitting(source, {"ONNX's metadata": _entries(in_metadata[0])}, classes)
-    for found in _dictionaries(source):
+        return _only_fitting(materials, {"ONNX's metadata": _entries(in_metadata[0])}, classes)
+    for found in _dictionaries(materials):
         if found:
-            return _only_fitting(source, found, classes)
+            return _only_fitting(materials, found, classes)
     raise TaskError(
         "it has no alphabet. Put its dictionary, such as ppocr_keys_v1.txt, in or beside "
-        f"{source.folders[-1]}."
+        f"{materials.folders[-1]}."
     )
 
 
-def _dictionaries(source: TaskSource) -> Iterator[Alphabets]:
-    for folder in (*source.folders, source.folders[-1].parent):
-        paths = (folder / name for name in source.files.names(folder) if is_dictionary(name))
-        yield {str(path): _entries(source.files.text(path)) for path in paths}
+def _dictionaries(materials: Materials) -> Iterator[Alphabets]:
+    for folder in (*materials.folders, materials.folders[-1].parent):
+        paths = (folder / name for name in materials.files.names(folder) if is_dictionary(name))
+        yield {str(path): _entries(materials.files.text(path)) for path in paths}
 
 
 def _entries(text: str) -> list[str]:
@@ -45,7 +45,7 @@ def _entries(text: str) -> list[str]:
     return [entry for entry in re.split("[\r\n]", text) if entry]
 
 
-def _only_fitting(source: TaskSource, found: Alphabets, classes: int) -> list[str]:
+def _only_fitting(materials: Materials, found: Alphabets, classes: int) -> list[str]:
     fitting = {
         place: entries
         for place, entries in found.items()
@@ -59,7 +59,7 @@ def _only_fitting(source: TaskSource, found: Alphabets, classes: int) -> list[st
             "Use the dictionary that it was trained with."
         )
     # Of en_dict.txt and ka_dict.txt, the first belongs to en_PP-OCRv4_rec.
-    own = words_of(source.model)
+    own = words_of(materials.model)
     shared = {place: len(own & words_of(Path(place).stem)) for place in fitting}
     likeliest = {
         tuple(fitting[place]) for place in fitting if shared[place] == max(shared.values())

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from jitserve.functions.context import Context
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.boxes import Thresholds, boxes_in
 from jitserve.tasks.ocr.forward import Forward, forward_of
 from jitserve.tasks.ocr.tiles import STEP, in_tiles
 from jitserve.tasks.sections import Section, read_section, read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision.picture import Picture
 from jitserve.tasks.vision.steps import (
@@ -107,14 +107,14 @@ class Detector:
         return np.asarray(forward(self.steps.batch_of(self.steps.run(pixels)))[0, 0])
 
 
-def build(source: TaskSource) -> Task:
-    place, image = "PreProcess.transform_ops", only_input(source.forward)
-    listed = read_steps(_STEPS, source.setting(place) or _USUAL_STEPS, place)
-    steps = Steps([_settled(step, source) for step in listed], image)
+def build(materials: Materials) -> Task:
+    place, image = "PreProcess.transform_ops", only_input(materials.forward)
+    listed = read_steps(_STEPS, materials.setting(place) or _USUAL_STEPS, place)
+    steps = Steps([_settled(step, materials) for step in listed], image)
     steps.try_out()
-    if len(source.forward.outputs[0].shape or range(4)) != 4:
-        raise unexpected_outputs(source.forward, "a map of [batch, 1, height, width]")
-    ending = source.setting("PostProcess") if source.settings else {"unclip_ratio": 1.5}
+    if len(materials.forward.outputs[0].shape or range(4)) != 4:
+        raise unexpected_outputs(materials.forward, "a map of [batch, 1, height, width]")
+    ending = materials.setting("PostProcess") if materials.settings else {"unclip_ratio": 1.5}
     stated = read_section(_PostProcess, ending, "PostProcess")
     thresholds = Thresholds(**stated.model_dump(exclude={"name", "box_type", "max_candidates"}))
 
@@ -131,9 +131,9 @@ def build(source: TaskSource) -> Task:
     return Task({"predict": predict}, role="detector", steps=Detector(replace(steps, steps=others)))
 
 
-def _settled(step: Step, source: TaskSource) -> Step:
+def _settled(step: Step, materials: Materials) -> Step:
     if not isinstance(step, DetResizeForTest):
         return step
-    if size := fixed_size(only_input(source.forward)):
+    if size := fixed_size(only_input(materials.forward)):
         return DetResizeForTest(image_shape=size[::-1])
-    return step.as_paddlex_reads_it(str(source.setting("Global.model_name") or ""))
+    return step.as_paddlex_reads_it(str(materials.setting("Global.model_name") or ""))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.forward import Forward
 from jitserve.tasks.ocr.parts import input_shape, role_by_labels, words_of
 from jitserve.tasks.ocr.pixels import resized
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision import classification
 from jitserve.tasks.vision.steps import NormalizeImage, Steps, ToCHWImage, only_input
@@ -36,17 +36,17 @@ class Orientation:
         )
 
 
-def build(source: TaskSource) -> Task:
+def build(materials: Materials) -> Task:
     """With a yml it is also an ordinary classifier. Without, it takes the published steps."""
-    takes_batches = input_shape(source)[0] == DYNAMIC
-    if source.settings_file is not None:
-        steps = Orientation(classification.Classifier(source).prepare, takes_batches)
-        return replace(classification.build(source), role=role_by_labels(source), steps=steps)
-    if (source.forward.outputs[0].shape or ())[1:] == (4,):
-        steps = Orientation(classification.Classifier(source).prepare, takes_batches)
+    takes_batches = input_shape(materials)[0] == DYNAMIC
+    if materials.settings_file is not None:
+        steps = Orientation(classification.Classifier(materials).prepare, takes_batches)
+        return replace(classification.build(materials), role=role_by_labels(materials), steps=steps)
+    if (materials.forward.outputs[0].shape or ())[1:] == (4,):
+        steps = Orientation(classification.Classifier(materials).prepare, takes_batches)
         return Task(role="page_orientation", steps=steps)
-    is_newer = input_shape(source)[2] == 80 or "textline" in words_of(source.model)
-    prepare = _for_textline_ori(source) if is_newer else _for_cls
+    is_newer = input_shape(materials)[2] == 80 or "textline" in words_of(materials.model)
+    prepare = _for_textline_ori(materials) if is_newer else _for_cls
     return Task(role="line_orientation", steps=Orientation(prepare, takes_batches))
 
 
@@ -56,9 +56,9 @@ def _middle(pixels: Array) -> Array:
     return pixels[top : top + most, left : left + most]
 
 
-def _for_textline_ori(source: TaskSource) -> Callable[[Array], Array]:
+def _for_textline_ori(materials: Materials) -> Callable[[Array], Array]:
     listed = [classification.ResizeImage(size=(160, 80)), NormalizeImage(), ToCHWImage()]
-    steps = Steps(listed, only_input(source.forward))
+    steps = Steps(listed, only_input(materials.forward))
     return lambda pixels: np.asarray(steps.batch_of(steps.run(pixels))[0])
 
 

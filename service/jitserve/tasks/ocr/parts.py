@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve_engines.tensors.signature import DYNAMIC
 
 Shape = tuple[int, ...]
@@ -36,69 +36,71 @@ def are_parts(names: Iterable[str]) -> bool:
     return {"det"} in roles and {"rec"} in roles
 
 
-def is_detector(source: TaskSource) -> bool:
-    if source.settings_file is not None:
-        return bool(source.setting("PostProcess.name") == "DBPostProcess")
-    output = _output_of(source, "det")
+def is_detector(materials: Materials) -> bool:
+    if materials.settings_file is not None:
+        return bool(materials.setting("PostProcess.name") == "DBPostProcess")
+    output = _output_of(materials, "det")
     return len(output) == 4 and output[1] in (1, DYNAMIC) and not set(output[2:]) & {1}
 
 
-def is_recognizer(source: TaskSource) -> bool:
-    if source.settings_file is not None:
-        return bool(source.setting("PostProcess.name") == "CTCLabelDecode")
-    return len(_output_of(source, "rec")) == 3 and input_shape(source)[2] in (32, 48, DYNAMIC)
+def is_recognizer(materials: Materials) -> bool:
+    if materials.settings_file is not None:
+        return bool(materials.setting("PostProcess.name") == "CTCLabelDecode")
+    return len(_output_of(materials, "rec")) == 3 and input_shape(materials)[2] in (32, 48, DYNAMIC)
 
 
-def role_by_labels(source: TaskSource) -> Role | None:
+def role_by_labels(materials: Materials) -> Role | None:
     """That of a classifier whose yml has angles for labels."""
-    labels = source.setting("PostProcess.Topk.label_list")
+    labels = materials.setting("PostProcess.Topk.label_list")
     angles = [str(each).removesuffix("_degree") for each in labels] if type(labels) is list else []
     return _ANGLES.get(tuple(angles))
 
 
-def classifies_angles(source: TaskSource) -> bool:
-    return role_by_labels(source) is not None
+def classifies_angles(materials: Materials) -> bool:
+    return role_by_labels(materials) is not None
 
 
-def is_bare_orientation(source: TaskSource) -> bool:
-    if source.settings_file is not None:
+def is_bare_orientation(materials: Materials) -> bool:
+    if materials.settings_file is not None:
         return False
-    if _output_of(source, "ori", "orientation")[1:] == (4,):
+    if _output_of(materials, "ori", "orientation")[1:] == (4,):
         return True
     sizes = {(32, _PLACEHOLDER_WIDTH), (48, 192), (80, 160), (DYNAMIC, DYNAMIC), (48, DYNAMIC)}
-    has_two_classes = _output_of(source, "cls", "textline")[1:] == (2,)
-    return has_two_classes and input_shape(source)[2:] in sizes
+    has_two_classes = _output_of(materials, "cls", "textline")[1:] == (2,)
+    return has_two_classes and input_shape(materials)[2:] in sizes
 
 
-def input_shape(source: TaskSource) -> Shape:
+def input_shape(materials: Materials) -> Shape:
     """Of `forward`, with any size where the file states none."""
-    return source.forward.inputs[0].shape or (DYNAMIC,) * 4
+    return materials.forward.inputs[0].shape or (DYNAMIC,) * 4
 
 
-def loosened_shapes(source: TaskSource, is_paddle: bool) -> dict[str, Shape]:
+def loosened_shapes(materials: Materials, is_paddle: bool) -> dict[str, Shape]:
     """The sizes to compile a part with, where it declares others than its own toolkit feeds it.
 
     Paddle never checks them. An ONNX graph may rely on them, unless they are the placeholder.
     """
-    shape = input_shape(source) if source.forward.inputs else ()
+    shape = input_shape(materials) if materials.forward.inputs else ()
     if len(shape) != 4 or shape[3] == DYNAMIC or not (is_paddle or shape[3] == _PLACEHOLDER_WIDTH):
         return {}
-    if is_recognizer(source):
+    if is_recognizer(materials):
         wanted = (*shape[:3], DYNAMIC)
-    elif is_detector(source) or (shape[3] == _PLACEHOLDER_WIDTH and is_bare_orientation(source)):
+    elif is_detector(materials) or (
+        shape[3] == _PLACEHOLDER_WIDTH and is_bare_orientation(materials)
+    ):
         wanted = (*shape[:2], DYNAMIC, DYNAMIC)
     else:
         return {}
-    return {source.forward.inputs[0].name: wanted}
+    return {materials.forward.inputs[0].name: wanted}
 
 
-def _output_of(source: TaskSource, *words: str) -> Shape:
+def _output_of(materials: Materials, *words: str) -> Shape:
     """Its shape, if a name has one of the words and the layer makes one output of one image."""
-    if words_of(f"{source.model} {source.folders[-1].name}").isdisjoint(words):
+    if words_of(f"{materials.model} {materials.folders[-1].name}").isdisjoint(words):
         return ()
-    forward = next((each for each in source.functions if each.name == "forward"), None)
+    forward = next((each for each in materials.functions if each.name == "forward"), None)
     if forward is None or len(forward.inputs) != 1 or len(forward.outputs) != 1:
         return ()
-    shape = input_shape(source)
+    shape = input_shape(materials)
     is_image = len(shape) == 4 and shape[1] == 3 and forward.inputs[0].dtype.kind == "f"
     return forward.outputs[0].shape or () if is_image else ()

@@ -12,6 +12,7 @@ from jitserve.core.errors import CallError
 from jitserve.functions.context import Context, steps_of
 from jitserve.functions.hints import Parts
 from jitserve.tasks.documents import open_document
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.boxes import Thresholds
 from jitserve.tasks.ocr.detection import Chance, LimitType, limited_scale
 from jitserve.tasks.ocr.forward import forward_of
@@ -20,7 +21,6 @@ from jitserve.tasks.ocr.page import PageReader
 from jitserve.tasks.ocr.parts import NEEDED, OPTIONAL, Role
 from jitserve.tasks.ocr.results import File, Line, Settings
 from jitserve.tasks.ocr.search import Search
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision.steps import Upload
 from jitserve_engines.errors import InputError, TooLargeError, UnavailableError
@@ -41,8 +41,8 @@ _THRESHOLDS = Thresholds(0.3, 0.5, 1.6, use_dilation=True, score_mode="slow")
 """For any detector, as PaddleX's pipeline has its own too. `fast` would drop curved lines."""
 
 
-def build(source: TaskSource) -> Task:
-    named = {role: source.options.get(role) for role in (*NEEDED, *OPTIONAL)}
+def build(materials: Materials) -> Task:
+    named = {role: materials.options.get(role) for role in (*NEEDED, *OPTIONAL)}
     reader = _Reader({role: name for role, name in named.items() if name})
     return Task({"read": reader.read, "read_files": reader.read_files})
 

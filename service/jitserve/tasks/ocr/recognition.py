@@ -8,12 +8,12 @@ from pydantic import Field
 from jitserve.functions.context import Context
 from jitserve.tasks.documents import open_image
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.ocr.alphabet import find_alphabet
 from jitserve.tasks.ocr.forward import forward_of
 from jitserve.tasks.ocr.lines import Recognizer
 from jitserve.tasks.ocr.parts import input_shape, words_of
 from jitserve.tasks.sections import Section, read_section, read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task, strings_attribute
 from jitserve.tasks.vision.steps import (
     DecodeImage,
@@ -50,19 +50,21 @@ class Text:
     score: float
 
 
-def build(source: TaskSource) -> Task:
-    image, place = only_input(source.forward), "PreProcess.transform_ops"
-    steps = read_steps(_STEPS, source.setting(place) or [], place)
+def build(materials: Materials) -> Task:
+    image, place = only_input(materials.forward), "PreProcess.transform_ops"
+    steps = read_steps(_STEPS, materials.setting(place) or [], place)
     shapes = [step.image_shape for step in steps if isinstance(step, RecResizeImg)]
-    _, height, narrowest = shapes[0] if shapes else (3, _usual_height(source), 320)
-    rows, *_, width = input_shape(source)
+    _, height, narrowest = shapes[0] if shapes else (3, _usual_height(materials), 320)
+    rows, *_, width = input_shape(materials)
     if not image.accepts_shape((1, 3, height, narrowest if width == DYNAMIC else width)):
         raise TaskError(f"its steps make lines {height} pixels high, but its layer takes {image}.")
-    output = source.forward.outputs[0].shape or (DYNAMIC,) * 3
+    output = materials.forward.outputs[0].shape or (DYNAMIC,) * 3
     if len(output) != 3:
-        raise unexpected_outputs(source.forward, "chances as [batch, steps, classes]")
-    listed = read_section(_PostProcess, source.setting("PostProcess"), "PostProcess").character_dict
-    alphabet = find_alphabet(source, listed, output[2])
+        raise unexpected_outputs(materials.forward, "chances as [batch, steps, classes]")
+    listed = read_section(
+        _PostProcess, materials.setting("PostProcess"), "PostProcess"
+    ).character_dict
+    alphabet = find_alphabet(materials, listed, output[2])
     recognizer = Recognizer(
         classes=["", *alphabet, *[" "] * (output[2] != len(alphabet) + 1)],
         height=height,
@@ -81,8 +83,8 @@ def build(source: TaskSource) -> Task:
     return Task({"predict": predict}, attributes, role="recognizer", steps=recognizer)
 
 
-def _usual_height(source: TaskSource) -> int:
+def _usual_height(materials: Materials) -> int:
     """PP-OCRv3 raised it from 32."""
-    if (declared := input_shape(source)[2]) != DYNAMIC:
+    if (declared := input_shape(materials)[2]) != DYNAMIC:
         return declared
-    return 32 if words_of(source.model) & {"v1", "v2", "ocrv2", "ppocrv2"} else 48
+    return 32 if words_of(materials.model) & {"v1", "v2", "ocrv2", "ppocrv2"} else 48

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from jitserve.functions.context import Context
 from jitserve.tasks.errors import TaskError
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.encoder import Encoder
 from jitserve.tasks.text.pooling import Modules, Pooling, Step, normalised
@@ -32,8 +32,8 @@ class Embeddings(TypedDict):
     tokens: int
 
 
-def build(source: TaskSource) -> Task:
-    embedder = Embedder(source)
+def build(materials: Materials) -> Task:
+    embedder = Embedder(materials)
     return Task(
         {"embed": embedder.embed, "embed_with_usage": embedder.embed_with_usage},
         embedder.encoder.attributes,
@@ -41,15 +41,15 @@ def build(source: TaskSource) -> Task:
 
 
 class Embedder:
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Raises `TaskError`."""
-        self.encoder = Encoder(source)
-        self._usage = read_settings(Usage, source, "config_sentence_transformers.json")
+        self.encoder = Encoder(materials)
+        self._usage = read_settings(Usage, materials, "config_sentence_transformers.json")
         if (name := self._usage.default_prompt_name) not in (None, *self._usage.prompts):
             raise TaskError(f"its default_prompt_name, {quote(name)}, is not among its prompts.")
-        modules = Modules(source)
+        modules = Modules(materials)
         self._normalises = modules.normalises
-        self._output, self._pooling, self._steps = self._choose_output(source, modules)
+        self._output, self._pooling, self._steps = self._choose_output(materials, modules)
 
     def embed(
         self,
@@ -117,10 +117,10 @@ class Embedder:
         return normalised(vectors[:, :kept]) if self._normalises else vectors[:, :kept]
 
     def _choose_output(
-        self, source: TaskSource, modules: Modules
+        self, materials: Materials, modules: Modules
     ) -> tuple[int, Pooling | None, list[Step]]:
         """The folder's modules come first. Without them, a graph may have its own inside."""
-        outputs = source.forward.outputs
+        outputs = materials.forward.outputs
         names = [each.name for each in outputs]
         states = self._token_vectors(outputs)
         if _POOLED in names and (states is None or not modules.are_given):

@@ -7,7 +7,7 @@ import numpy as np
 
 from jitserve.functions.context import Context
 from jitserve.tasks.errors import TaskError
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.text.settings import ModelConfig, read_settings
 from jitserve.tasks.text.tokenizing import TextReader, Tokens
 from jitserve_engines.tensors.signature import DYNAMIC, Array, Attribute
@@ -25,9 +25,9 @@ Run = tuple[int, list[int]]
 class Encoder:
     """A text's padding follows from its own length, so its neighbours never change its input."""
 
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Raises `TaskError`."""
-        inputs = {each.name: each for each in source.forward.inputs if not each.optional}
+        inputs = {each.name: each for each in materials.forward.inputs if not each.optional}
         if "input_ids" not in inputs or inputs.keys() - _INPUTS:
             raise TaskError(
                 f"the graph takes {', '.join(inputs):.200}. The inputs that are understood are "
@@ -39,9 +39,9 @@ class Encoder:
         self._has_mask = "attention_mask" in inputs
         if self._fixed_length and not self._has_mask:
             raise TaskError("the graph takes texts of one length only, and no attention_mask.")
-        self._joins = rows == DYNAMIC and "forward" in source.batched
-        self.config = read_settings(ModelConfig, source, "config.json")
-        self.reader = TextReader(source, self.config, self._fixed_length)
+        self._joins = rows == DYNAMIC and "forward" in materials.batched
+        self.config = read_settings(ModelConfig, materials, "config.json")
+        self.reader = TextReader(materials, self.config, self._fixed_length)
 
     @property
     def attributes(self) -> list[Attribute]:

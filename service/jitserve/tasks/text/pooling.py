@@ -9,8 +9,8 @@ import safetensors.numpy
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section, read_section
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.text.settings import read_json, read_settings
 from jitserve_engines.tensors.signature import Array
 
@@ -93,22 +93,22 @@ class _Dense(Section):
 class Modules:
     """What follows the transformer. Without `modules.json`, that ends in normalising."""
 
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Raises `TaskError`."""
-        self._source = source
-        listed = _listed_modules(source)
+        self._materials = materials
+        listed = _listed_modules(materials)
         self._pooling_path = _USUAL_POOLING if listed is None else listed[1].path
         self._later = [_Module(type="Normalize")] if listed is None else listed[2:]
         self.normalises = any(each.kind == "Normalize" for each in self._later[-1:])
-        self.are_given = bool(listed or source.find(f"{_USUAL_POOLING}/config.json"))
+        self.are_given = bool(listed or materials.find(f"{_USUAL_POOLING}/config.json"))
 
     def pooling(self) -> Pooling:
         name = f"{self._pooling_path}/config.json"
         if not self.are_given:
             return Pooling(pooling_mode=["mean"])
-        if self._source.find(name) is None:
+        if self._materials.find(name) is None:
             raise TaskError(f"modules.json names {name}, which is missing. Copy all of the files.")
-        if not (pooling := read_settings(Pooling, self._source, name)).modes:
+        if not (pooling := read_settings(Pooling, self._materials, name)).modes:
             raise TaskError(f"{name} turns no pooling mode on.")
         return pooling
 
@@ -119,7 +119,7 @@ class Modules:
             if module.kind == "Normalize":
                 steps.append(normalised)
             elif module.kind == "Dense":
-                step, width = _dense(self._source, module.path, width)
+                step, width = _dense(self._materials, module.path, width)
                 steps.append(step)
             else:
                 raise TaskError(f"modules.json has {module.type:.100}, which is not understood.")
@@ -131,8 +131,8 @@ def normalised(vectors: Array) -> Array:
     return scaled
 
 
-def _listed_modules(source: TaskSource) -> list[_Module] | None:
-    if (entries := read_json(source, "modules.json")) is None:
+def _listed_modules(materials: Materials) -> list[_Module] | None:
+    if (entries := read_json(materials, "modules.json")) is None:
         return None
     if not isinstance(entries, list):
         raise TaskError("modules.json holds no list of modules.")
@@ -146,15 +146,15 @@ def _listed_modules(source: TaskSource) -> list[_Module] | None:
     return modules
 
 
-def _dense(source: TaskSource, folder: str, width: int | None) -> tuple[Step, int]:
+def _dense(materials: Materials, folder: str, width: int | None) -> tuple[Step, int]:
     """Also gives the width after it."""
-    dense = read_settings(_Dense, source, f"{folder}/config.json")
+    dense = read_settings(_Dense, materials, f"{folder}/config.json")
     activation = _ACTIVATIONS.get(dense.activation_function.rpartition(".")[2])
     if activation is None:
         raise TaskError(f"{folder} has {dense.activation_function:.100}, which is not understood.")
     if width not in (None, dense.in_features):
         raise TaskError(f"{folder} takes {dense.in_features} numbers, but is given {width}.")
-    tensors = _read_weights(source, f"{folder}/model.safetensors")
+    tensors = _read_weights(materials, f"{folder}/model.safetensors")
     expected = {"linear.weight": (dense.out_features, dense.in_features)}
     biases = {"linear.bias": (dense.out_features,)} if dense.bias else {}
     if {name: each.shape for name, each in tensors.items()} != {**expected, **biases}:
@@ -163,11 +163,11 @@ def _dense(source: TaskSource, folder: str, width: int | None) -> tuple[Step, in
     return lambda vectors: activation(vectors @ weight + bias), dense.out_features
 
 
-def _read_weights(source: TaskSource, name: str) -> dict[str, Array]:
-    if (path := source.find(name)) is None:
+def _read_weights(materials: Materials, name: str) -> dict[str, Array]:
+    if (path := materials.find(name)) is None:
         raise TaskError(f"{name} is missing. A pickle, such as pytorch_model.bin, is never read.")
     try:
-        tensors = safetensors.numpy.load(source.files.read(path, _LARGEST_WEIGHTS))
+        tensors = safetensors.numpy.load(materials.files.read(path, _LARGEST_WEIGHTS))
     except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise TaskError(f"{name} cannot be read: {error}.") from error
     return {key: each.astype(np.float32) for key, each in tensors.items()}

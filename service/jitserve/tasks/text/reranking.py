@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from jitserve.functions.context import Context
 from jitserve.tasks.errors import TaskError
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.encoder import Encoder
 from jitserve.tasks.text.settings import Usage, read_settings
@@ -23,16 +23,16 @@ class Ranked(TypedDict):
     score: float
 
 
-def build(source: TaskSource) -> Task:
-    reranker = Reranker(source)
+def build(materials: Materials) -> Task:
+    reranker = Reranker(materials)
     return Task({"rerank": reranker.rerank}, reranker.encoder.attributes)
 
 
 class Reranker:
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Raises `TaskError`."""
-        self.encoder = Encoder(source)
-        outputs = source.forward.outputs
+        self.encoder = Encoder(materials)
+        outputs = materials.forward.outputs
         self._output = next((n for n, each in enumerate(outputs) if each.name == "logits"), 0)
         labels = len(self.encoder.config.id2label) or 1
         per_text = (outputs[self._output].shape or ())[1:]
@@ -40,7 +40,7 @@ class Reranker:
             raise TaskError(
                 f"the graph gives {outputs[self._output]}, expected one score for each pair."
             )
-        if read_settings(Usage, source, "config_sentence_transformers.json").default_prompt_name:
+        if read_settings(Usage, materials, "config_sentence_transformers.json").default_prompt_name:
             raise TaskError("it has a default_prompt_name, which is not understood for pairs.")
 
     def rerank(

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section, read_section
-from jitserve.tasks.source import TaskSource
 
 S = TypeVar("S", bound=Section)
 
@@ -72,16 +72,16 @@ class Usage(_Excerpt):
     truncate_dim: int | None = Field(None, ge=1)
 
 
-def read_json(source: TaskSource, name: str) -> Any:
+def read_json(materials: Materials, name: str) -> Any:
     """None if there is no such file. Raises `TaskError`."""
-    if (path := source.find(name)) is None:
+    if (path := materials.find(name)) is None:
         return None
     try:
-        return json.loads(source.files.text(path))
+        return json.loads(materials.files.text(path))
     except (ValueError, RecursionError) as error:
         raise TaskError(f"{name} is not valid JSON: {error}.") from error
 
 
-def read_settings(kind: type[S], source: TaskSource, name: str) -> S:
+def read_settings(kind: type[S], materials: Materials, name: str) -> S:
     """A missing file gives the defaults. Raises `TaskError`."""
-    return read_section(kind, read_json(source, name), name)
+    return read_section(kind, read_json(materials, name), name)

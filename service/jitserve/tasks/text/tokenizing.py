@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokenizers import CompiledTokenizer, Encoding, Tokenizer, Truncation
 
 from jitserve.tasks.errors import TaskError
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.text.settings import ModelConfig, SentenceConfig, TokenizerConfig, read_settings
 from jitserve_engines.errors import InputError, TooLargeError
 from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
@@ -30,10 +30,10 @@ class Tokens(NamedTuple):
 class TextReader:
     """Any number of threads may use it. Each method names its text as `what` in errors."""
 
-    def __init__(self, source: TaskSource, config: ModelConfig, fixed_length: int | None) -> None:
+    def __init__(self, materials: Materials, config: ModelConfig, fixed_length: int | None) -> None:
         """`fixed_length` is the only one that the graph takes, if so. Raises `TaskError`."""
-        own = read_settings(TokenizerConfig, source, "tokenizer_config.json")
-        sentence = read_settings(SentenceConfig, source, "sentence_bert_config.json")
+        own = read_settings(TokenizerConfig, materials, "tokenizer_config.json")
+        sentence = read_settings(SentenceConfig, materials, "sentence_bert_config.json")
         positions = config.max_position_embeddings - config.first_position
         # The length in tokenizer.json is a leftover of training, which its own libraries ignore.
         limits = (
@@ -44,7 +44,7 @@ class TextReader:
         self.longest = int(min((n for n in limits if 0 < n < _ENDLESS), default=_USUAL_LENGTH))
         self._side = own.truncation_side
         self._lowers = sentence.do_lower_case
-        self._tokenizer = _read_tokenizer(source)
+        self._tokenizer = _read_tokenizer(materials)
         known = self._tokenizer.get_vocab_size()
         self._vocabulary = min(known, config.vocab_size or known)
         self._opening, self._closing = self._special_tokens()
@@ -140,10 +140,10 @@ def check_count(texts: Sequence[object]) -> None:
         raise TooLargeError(f"there are {len(texts):,} texts, and a call may have {MOST_TEXTS:,}.")
 
 
-def _read_tokenizer(source: TaskSource) -> CompiledTokenizer:
-    if (path := source.find(TOKENIZER_FILE)) is None:
+def _read_tokenizer(materials: Materials) -> CompiledTokenizer:
+    if (path := materials.find(TOKENIZER_FILE)) is None:
         raise TaskError(f"the folder has no {TOKENIZER_FILE}.")
     try:
-        return Tokenizer.from_str(source.files.text(path, _LARGEST_TOKENIZER)).compile()
+        return Tokenizer.from_str(materials.files.text(path, _LARGEST_TOKENIZER)).compile()
     except ValueError as error:
         raise TaskError(f"{TOKENIZER_FILE} cannot be read: {str(error)[:300]}.") from error

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from jitserve.functions.context import Context
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section, read_section, read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision.labels import label_of, labels_attribute, read_labels
 from jitserve.tasks.vision.picture import Picture
@@ -105,18 +105,18 @@ class Category:
 
 
 class Classifier:
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Without a yml, it takes PaddleClas's usual steps."""
         place = "PreProcess.transform_ops"
-        listed = source.setting(place) if source.settings else _USUAL_STEPS
-        self.steps = Steps(read_steps(_STEPS, listed, place), only_input(source.forward))
+        listed = materials.setting(place) if materials.settings else _USUAL_STEPS
+        self.steps = Steps(read_steps(_STEPS, listed, place), only_input(materials.forward))
         self.steps.try_out()
-        topk = read_section(_PostProcess, source.setting("PostProcess"), "PostProcess").Topk
+        topk = read_section(_PostProcess, materials.setting("PostProcess"), "PostProcess").Topk
         self.top_k = topk.topk
-        self.labels = topk.label_list or read_labels(source)
-        shape = source.forward.outputs[0].shape or (DYNAMIC, DYNAMIC)
+        self.labels = topk.label_list or read_labels(materials)
+        shape = materials.forward.outputs[0].shape or (DYNAMIC, DYNAMIC)
         if len(shape) < 2 or set(shape[2:]) - {1}:
-            raise unexpected_outputs(source.forward, "a score for each class")
+            raise unexpected_outputs(materials.forward, "a score for each class")
         if self.labels and shape[1] not in (DYNAMIC, len(self.labels)):
             raise TaskError(f"there are {len(self.labels)} labels for {shape[1]} classes.")
 
@@ -129,8 +129,8 @@ class Classifier:
         return [Category(n, label_of(self.labels, n), round(float(scores[n]), 6)) for n in order]
 
 
-def build(source: TaskSource) -> Task:
-    classifier = Classifier(source)
+def build(materials: Materials) -> Task:
+    classifier = Classifier(materials)
 
     def predict(
         image: Upload,

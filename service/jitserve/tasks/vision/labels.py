@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jitserve.tasks.errors import TaskError
 from jitserve.tasks.label_files import named_label_files
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.task import strings_attribute
 from jitserve_engines.tensors.signature import Attribute
 
@@ -21,13 +21,13 @@ def labels_attribute(labels: Sequence[str]) -> list[Attribute]:
     return [strings_attribute("labels", labels)] if labels else []
 
 
-def read_labels(source: TaskSource) -> list[str]:
+def read_labels(materials: Materials) -> list[str]:
     """From the file that the yml names, or else one with a usual name. Empty without either."""
-    named = filter(source.files.exists, named_label_files(source))
-    path = next(named, None) or source.find(*_USUAL_FILES)
+    named = filter(materials.files.exists, named_label_files(materials))
+    path = next(named, None) or materials.find(*_USUAL_FILES)
     if path is None:
         return []
-    lines = [line.strip() for line in source.files.text(path).splitlines() if line.strip()]
+    lines = [line.strip() for line in materials.files.text(path).splitlines() if line.strip()]
     matches = list(filter(None, map(_NUMBERED.fullmatch, lines)))
     if len(matches) < len(lines):
         return lines

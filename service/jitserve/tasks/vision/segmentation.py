@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field
 
 from jitserve.functions.context import Context
 from jitserve.tasks.documents.page import Size
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision.labels import label_of, labels_attribute, read_labels
 from jitserve.tasks.vision.masks import to_png
@@ -144,9 +144,9 @@ class Segmentation:
     """A grey PNG of that size, whose values are class ids."""
 
 
-def build(source: TaskSource) -> Task:
-    own, labels = _read_steps(source), read_labels(source)
-    _check_output(source)
+def build(materials: Materials) -> Task:
+    own, labels = _read_steps(materials), read_labels(materials)
+    _check_output(materials)
 
     def predict(
         image: Upload,
@@ -169,11 +169,13 @@ def build(source: TaskSource) -> Task:
     return Task({"predict": predict}, labels_attribute(labels))
 
 
-def _read_steps(source: TaskSource) -> Steps:
+def _read_steps(materials: Materials) -> Steps:
     """Without a yml, it takes PaddleSeg's usual one."""
-    place, image = "Deploy.transforms", only_input(source.forward)
-    table = _STEPS | {"Resize": PaddleXResize} if is_for_paddlex(source) else _STEPS
-    listed = read_steps(table, source.setting(place) if source.settings else ["Normalize"], place)
+    place, image = "Deploy.transforms", only_input(materials.forward)
+    table = _STEPS | {"Resize": PaddleXResize} if is_for_paddlex(materials) else _STEPS
+    listed = read_steps(
+        table, materials.setting(place) if materials.settings else ["Normalize"], place
+    )
     if size := fixed_size(image):  # The toolkits would take only images that come to this size.
         listed.append(Resize.model_construct(target_size=size))
     steps = Steps([*listed, ToCHWImage()], image)
@@ -191,15 +193,15 @@ def _with_target(steps: Steps, target: Size | int) -> Steps:
     return replace(steps, steps=[resize, *kept])
 
 
-def _check_output(source: TaskSource) -> None:
-    output = source.forward.outputs[0]
+def _check_output(materials: Materials) -> None:
+    output = materials.forward.outputs[0]
     channels = (DYNAMIC,) if output.shape is None else output.shape[1:-2]
     if output.dtype.kind in "iu":
         fits = channels in ((), (1,), (DYNAMIC,))
     else:
         fits = len(channels) == 1 and channels != (1,)
     if not fits or len(output.shape or range(3)) < 3:
-        raise unexpected_outputs(source.forward, "class ids, or scores of two classes or more")
+        raise unexpected_outputs(materials.forward, "class ids, or scores of two classes or more")
 
 
 def _mask_of(output: Array, picture: Picture, size: Size) -> Array:

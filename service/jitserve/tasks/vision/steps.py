@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from jitserve.tasks.documents import open_image
 from jitserve.tasks.documents.page import Size
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials, Saved
 from jitserve.tasks.sections import Fraction, Section
-from jitserve.tasks.source import Saved, TaskSource
 from jitserve.tasks.vision.picture import Colour, Picture
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import DYNAMIC, Array, TensorSpec, describe_all
@@ -145,7 +145,9 @@ def unexpected_outputs(forward: Saved, expected: str) -> TaskError:
     return TaskError(f"the layer gives ({describe_all(forward.outputs)}), expected {expected}.")
 
 
-def is_for_paddlex(source: TaskSource) -> bool:
+def is_for_paddlex(materials: Materials) -> bool:
     """Its steps have the names of the older toolkits', but other defaults."""
-    has_its_name = source.settings_file is not None and source.settings_file.stem == "inference"
-    return has_its_name or source.has_setting("Global.model_name")
+    has_its_name = (
+        materials.settings_file is not None and materials.settings_file.stem == "inference"
+    )
+    return has_its_name or materials.has_setting("Global.model_name")

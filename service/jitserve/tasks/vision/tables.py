@@ -9,8 +9,8 @@ import numpy as np
 from jitserve.functions.context import Context
 from jitserve.tasks.documents.page import Size
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section, read_section, read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task, strings_attribute
 from jitserve.tasks.vision.picture import Picture
 from jitserve.tasks.vision.steps import (
@@ -95,18 +95,20 @@ class Table:
 
 
 class TableReader:
-    def __init__(self, source: TaskSource) -> None:
+    def __init__(self, materials: Materials) -> None:
         """Without a yml, it takes SLANet's steps and tokens."""
         place = "PreProcess.transform_ops"
-        listed = read_steps(_STEPS, source.setting(place) if source.settings else [*_STEPS], place)
+        listed = read_steps(
+            _STEPS, materials.setting(place) if materials.settings else [*_STEPS], place
+        )
         if not any(isinstance(step, DecodeImage) for step in listed):
             listed.insert(0, DecodeAsBgr())
-        self._steps = Steps(listed, only_input(source.forward))
+        self._steps = Steps(listed, only_input(materials.forward))
         self._steps.try_out()
-        ending = read_section(_PostProcess, source.setting("PostProcess"), "PostProcess")
+        ending = read_section(_PostProcess, materials.setting("PostProcess"), "PostProcess")
         self.tokens = ending.tokens
-        self._check_outputs(source)
-        name = str(source.setting("Global.model_name") or source.model)
+        self._check_outputs(materials)
+        name = str(materials.setting("Global.model_name") or materials.model)
         self._boxes_span_padding = not re.search("slanet(?![_-]?plus)", name, re.IGNORECASE)
 
     def predict(self, image: Upload, pages: OnePage = None, *, context: Context) -> Table:
@@ -136,15 +138,15 @@ class TableReader:
         corners = (boxes.reshape(-1, boxes.shape[1] // 2, 2) * extent).clip(0, size)
         return list(map(Cell, np.hstack([corners.min(1), corners.max(1)]).round(2).tolist()))
 
-    def _check_outputs(self, source: TaskSource) -> None:
-        shapes = [spec.shape or (DYNAMIC,) * 3 for spec in source.forward.outputs]
+    def _check_outputs(self, materials: Materials) -> None:
+        shapes = [spec.shape or (DYNAMIC,) * 3 for spec in materials.forward.outputs]
         classes = [shape[-1] for shape in shapes if shape[-1] not in _BOX_WIDTHS]
         if len(shapes) > 2 or not classes or any(len(shape) != 3 for shape in shapes):
-            raise unexpected_outputs(source.forward, "boxes and the scores of tokens")
+            raise unexpected_outputs(materials.forward, "boxes and the scores of tokens")
         if max(classes) not in (DYNAMIC, count := len(self.tokens) + 2):
             raise TaskError(f"there are {count} tokens for {max(classes)} classes.")
 
 
-def build(source: TaskSource) -> Task:
-    reader = TableReader(source)
+def build(materials: Materials) -> Task:
+    reader = TableReader(materials)
     return Task({"predict": reader.predict}, [strings_attribute("tokens", reader.tokens)])

@@ -10,8 +10,8 @@ from typing_extensions import TypedDict
 from jitserve.functions.context import Context
 from jitserve.tasks.documents.page import Size
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section, read_steps
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.task import Task
 from jitserve.tasks.vision.detection.boxes import BOX, CLASS, SCORE, areas, clipped
 from jitserve.tasks.vision.detection.layout import Layout
@@ -47,28 +47,28 @@ class _Settings(Section):
 
 
 class Detector:
-    def __init__(self, source: TaskSource) -> None:
-        if not source.has_setting("Preprocess"):
+    def __init__(self, materials: Materials) -> None:
+        if not materials.has_setting("Preprocess"):
             raise TaskError("its steps are not known. Put its infer_cfg.yml beside it.")
-        toolkit = self._toolkit = toolkit_of(source)
-        needed = [spec for spec in source.forward.inputs if not spec.optional]
+        toolkit = self._toolkit = toolkit_of(materials)
+        needed = [spec for spec in materials.forward.inputs if not spec.optional]
         self._others = [spec for spec in needed if spec.name in toolkit.inputs]
         images = [spec for spec in needed if spec not in self._others]
         if len(images) != 1:
             known = ", ".join(toolkit.inputs)
             names = ", ".join(spec.name for spec in needed)
             raise TaskError(f"it feeds an image and any of {known}, but the layer takes {names}.")
-        listed = read_steps(toolkit.steps, source.setting("Preprocess"), "Preprocess")
+        listed = read_steps(toolkit.steps, materials.setting("Preprocess"), "Preprocess")
         self.steps = Steps(listed, images[0])
         trial = self.steps.try_out()
         self._check_others(trial)
-        self._read_outputs(source, trial)
-        settings = source.top_section(_Settings)
-        self.labels = settings.label_list or read_labels(source)
+        self._read_outputs(materials, trial)
+        settings = materials.top_section(_Settings)
+        self.labels = settings.label_list or read_labels(materials)
         stated = settings.draw_threshold
         self.threshold = _USUAL_THRESHOLD if isinstance(stated, dict) else stated
         self.thresholds = stated if isinstance(stated, dict) else {}
-        self._layout = source.top_section(Layout)
+        self._layout = materials.top_section(Layout)
 
     def inputs(self, picture: Picture) -> dict[str, Array]:
         others = {spec.name: self._other(spec, picture) for spec in self._others}
@@ -134,15 +134,15 @@ class Detector:
             if not spec.accepts_shape(shape := self._other(spec, trial).shape):
                 raise TaskError(f"it feeds {spec.name} as {list(shape)}, but the layer has {spec}.")
 
-    def _read_outputs(self, source: TaskSource, trial: Picture) -> None:
+    def _read_outputs(self, materials: Materials, trial: Picture) -> None:
         """They are told apart by their types, since converters rename and reorder them."""
-        outputs = source.forward.outputs
-        is_raw = source.setting("arch") in ("PicoDet", "GFL") and are_heads(outputs)
-        self._heads = Heads(source, trial) if is_raw else None
+        outputs = materials.forward.outputs
+        is_raw = materials.setting("arch") in ("PicoDet", "GFL") and are_heads(outputs)
+        self._heads = Heads(materials, trial) if is_raw else None
         boxes = next((n for n, spec in enumerate(outputs) if _holds_rows(spec)), None)
         if boxes is None and not is_raw:
             expected = "rows of a class, a score and a box. Export it with its post-processing"
-            raise unexpected_outputs(source.forward, expected)
+            raise unexpected_outputs(materials.forward, expected)
         self._boxes = boxes or 0
         ranks = {len(s.shape or [1]): n for n, s in enumerate(outputs) if s.dtype.kind in "iub"}
         self._count, self._masks = ranks.get(1), ranks.get(3)
@@ -170,8 +170,8 @@ def _within_box(mask: Array, box: Sequence[float], size: Size) -> Array:
     return np.asarray((mask > 0)[np.ix_(picks[1], picks[0])] * np.uint8(255))
 
 
-def build(source: TaskSource) -> Task:
-    detector = Detector(source)
+def build(materials: Materials) -> Task:
+    detector = Detector(materials)
 
     def predict(
         image: Upload,

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from jitserve.tasks.errors import TaskError
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.sections import Section
-from jitserve.tasks.source import TaskSource
 from jitserve.tasks.vision.detection.boxes import clipped, suppress
 from jitserve.tasks.vision.picture import Picture
 from jitserve.tasks.vision.steps import Side
@@ -40,10 +40,10 @@ def are_heads(outputs: Sequence[TensorSpec]) -> bool:
 
 
 class Heads:
-    def __init__(self, source: TaskSource, trial: Picture) -> None:
-        settings = source.top_section(_Settings)
+    def __init__(self, materials: Materials, trial: Picture) -> None:
+        settings = materials.top_section(_Settings)
         self._nms, self._strides = settings.NMS, settings.fpn_stride
-        counts = [(spec.shape or ())[1] for spec in source.forward.outputs]
+        counts = [(spec.shape or ())[1] for spec in materials.forward.outputs]
         cells = [len(_centres(trial, stride)) for stride in self._strides] * 2
         pairs = zip(counts, cells, strict=False)
         if len(counts) != len(cells) or any(count not in (DYNAMIC, own) for count, own in pairs):

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from jitserve.tasks.source import TaskSource
+from jitserve.tasks.materials import Materials
 from jitserve.tasks.vision.picture import Picture
 from jitserve.tasks.vision.steps import (
     IMAGENET_MEAN,
@@ -212,11 +212,11 @@ _FLUID_INPUTS: dict[str, Callable[[Picture], Sequence[float]]] = {
 }
 
 
-def toolkit_of(source: TaskSource) -> Toolkit:
+def toolkit_of(materials: Materials) -> Toolkit:
     """`mode: fluid` does not tell: PaddleDetection 2 went on writing it with its new steps."""
-    if not any(map(source.has_setting, ("with_background", "use_python_inference"))):
-        return _PADDLEX if is_for_paddlex(source) else _DETECTION
-    arch = source.setting("arch")
+    if not any(map(materials.has_setting, ("with_background", "use_python_inference"))):
+        return _PADDLEX if is_for_paddlex(materials) else _DETECTION
+    arch = materials.setting("arch")
     keeps_ratio = arch in ("RCNN", "RetinaNet", "FCOS")
     steps: dict[str, type[Step]] = {
         **_DETECTION.steps,

@@ -30,7 +30,7 @@ class Saved(Protocol):
 
 
 @dataclass(frozen=True)
-class TaskSource:
+class Materials:
     model: str
     folder: Path
     """The version's own."""
