@@ -2,11 +2,13 @@ import compileall
 import gc
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.serving import Server
 
@@ -36,8 +38,16 @@ def pytest_sessionstart(session):
             compileall.compile_dir(ROOT / folder, quiet=2)
 
 
+def _keep_examples_apart_from_earlier_tests():
+    """Hypothesis draws constants from our imported modules, and tests import more as they run."""
+    collected = {getattr(module, "__file__", None) for module in list(sys.modules.values())}
+    is_ours = providers.is_local_module_file
+    providers.is_local_module_file = lambda path: path in collected and is_ours(path)
+
+
 def pytest_collection_finish():
-    """Loading a model makes many objects, and each full collection would walk all the tests."""
+    _keep_examples_apart_from_earlier_tests()
+    # Loading a model makes many objects, and each full collection would walk all the tests.
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
