@@ -1,6 +1,7 @@
 """The program of a worker process. Its arguments are its supervisor's id and two descriptors."""
 
 import asyncio
+import contextlib
 import ctypes
 import gc
 import os
@@ -15,7 +16,7 @@ import uvloop
 
 from jitserve.output import logs
 from jitserve.scheduling import running
-from jitserve.server.channel import Channel
+from jitserve.server.channel import Channel, ChannelClosed
 from jitserve.server.process import leave
 from jitserve.server.supervisor_link import SupervisorLink
 from jitserve.server.worker import Worker
@@ -65,6 +66,8 @@ class _Process:
 
     async def _end_alone(self) -> None:
         """A service manager signals all processes at once, and then the supervisor leads."""
+        with contextlib.suppress(ChannelClosed):
+            await self.channel.call("ping")  # On a busy machine, it may have had no turn yet.
         await asyncio.sleep(_STOP_NOTICE_SECONDS)
         if not self._is_stopping:
             if self._worker is not None:

@@ -20,6 +20,9 @@ class WorkerRequests:
         self._repository = replication.repository
         self._device_tables = replication.device_tables
 
+    def ping(self) -> None:
+        """The answer shows that the event loop turns."""
+
     async def load(self, model: str) -> None:
         await self._repository.load(model)
 
