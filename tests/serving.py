@@ -17,6 +17,11 @@ from prometheus_client.parser import text_string_to_metric_families
 PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 """Seconds after which a wait counts as a hang. No test asserts that something is quick."""
 
+# A worker waits a second or less for each of these, so a pause of the machine can end that wait.
+FOR_A_WORKER_TO_ACCEPT = "server.acceptor.RETRY_SECONDS"
+FOR_A_WORKER_TO_TAKE_ITS_SLOT = "scheduling.slots._STALE_SECONDS"
+FOR_AN_UPLOAD_TO_GO_ON = "core.uploads._LOOKS_UNTIL_STALLED"
+
 
 def wait_until(condition, what="the condition"):
     deadline = time.monotonic() + PATIENCE
@@ -48,10 +53,18 @@ def freeze(pid):
     wait_until(lambda: all(map(is_stopped, Path(f"/proc/{pid}/task").glob("*/stat"))), "a stop")
 
 
-class Server:
-    """Returns once start-up has ended, whether or not every model loaded."""
+def _patient_variables(limits):
+    paths = filter(None, [str(Path(__file__).with_name("patient")), os.environ.get("PYTHONPATH")])
+    return {"PYTHONPATH": os.pathsep.join(paths), "TEST_PATIENT": " ".join(limits)}
 
-    def __init__(self, *arguments, env=None, wait=True, verify=True, command=None):
+
+class Server:
+    """Returns once start-up has ended, whether or not every model loaded.
+
+    Its workers never reach the limits in `patient`, such as `FOR_A_WORKER_TO_ACCEPT`.
+    """
+
+    def __init__(self, *arguments, env=None, wait=True, verify=True, command=None, patient=()):
         descriptor, name = tempfile.mkstemp(suffix=".log")
         self._log_path = Path(name)
         program = command or [sys.executable, "-m", "jitserve"]
@@ -62,6 +75,7 @@ class Server:
                     **os.environ,
                     "JITSERVE_PORT": "0",
                     "JITSERVE_DRAIN_DELAY": "0",
+                    **(_patient_variables(patient) if patient else {}),
                     **(env or {}),
                 },
                 stdout=log,

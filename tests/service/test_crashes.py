@@ -37,6 +37,8 @@ if "jitserve.server.worker_main" in sys.orig_argv:
     def faulty_execute(self, calls):
         if calls[0].id.startswith("poison"):
             ctypes.string_at(0)
+        if calls[0].id == "long":
+            print("the long call has begun", flush=True)
         execute(self, calls)
 
     def faulty_warm(self, *arguments):
@@ -185,6 +187,7 @@ def test_a_function_that_keeps_crashing_is_refused_while_all_others_serve(serve,
         server.wait_for_log(f"SIGSEGV, while running guilty.forward version 1 for .* {request_id} ")
     assert "beside" not in server.log and count(server, "guilty").is_success
     with run_for_ever(server, "guilty", "long"):
+        server.wait_for_log("the long call has begun")  # It has its engine before its thread runs.
         os.kill(server.workers[0], signal.SIGFPE)
         server.wait_for_log("SIGFPE, .* model=guilty function=forward request_id=long")
     for reply in (count(server, "guilty"), post(server, "outer.count")):

@@ -31,7 +31,7 @@ from tests.service.grpc_calls import (
     stub_for,
 )
 from tests.service.test_access import collector, spans  # noqa: F401
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import FOR_A_WORKER_TO_ACCEPT, PATIENCE, Server, wait_until
 
 KEY, ADMIN = bearer("one"), bearer("root")
 STATUS = health_pb2.HealthCheckResponse
@@ -243,7 +243,7 @@ def test_bench_takes_tls_and_a_key(server, authority):
 @pytest.fixture(scope="module")
 def two_workers(root):
     flags = ("--grpc-port", 0, "--workers", 2, "--allow-python", "--grace", 600)
-    with Server(root / "code", *flags) as running:
+    with Server(root / "code", *flags, patient=[FOR_A_WORKER_TO_ACCEPT]) as running:
         yield running
 
 

@@ -229,8 +229,8 @@ def test_memory_that_calls_take_during_a_load_is_not_taken_for_the_models(serve,
     with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
         load = pool.submit(server.post, "/v2/repository/models/code/load", headers=ADMIN)
         wait_until(reached.exists)
-        for _ in range(12):
-            stack.enter_context(ask_over_http(server, 5 * MIB))
+        for _ in range(12):  # In turn, since a reply that must wait for memory may be refused.
+            assert stack.enter_context(ask_over_http(server, 5 * MIB)).recv(12) == b"HTTP/1.1 200"
         wait_until(lambda: server.metric("jitserve_memory_unread_bytes") > 160 * MIB)
         gate.touch()
         assert load.result().is_success

@@ -20,7 +20,14 @@ from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.service import grpc_calls
 from tests.service.functions.folders import result, route, write_code
 from tests.service.test_overload import read_to_end, request, send
-from tests.serving import PATIENCE, Server, children, freeze, wait_until
+from tests.serving import (
+    FOR_A_WORKER_TO_TAKE_ITS_SLOT,
+    PATIENCE,
+    Server,
+    children,
+    freeze,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +56,8 @@ def server(tmp_path_factory):
     write_code(root / "code", CODE)
     flags = "--workers 2 --engines 1 --allow-python --grpc-port 0 --max-uploads 4"
     waits = "--scratch-idle 600 --upload-timeout 600 --timeout 600"
-    with Server(root, *flags.split(), *waits.split()) as running:
+    patient = [FOR_A_WORKER_TO_TAKE_ITS_SLOT]
+    with Server(root, *flags.split(), *waits.split(), patient=patient) as running:
         yield running
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.onnx_models import ENDLESS, adder, counter
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import FOR_AN_UPLOAD_TO_GO_ON, PATIENCE, Server, wait_until
 
 COUNT = "/v1/models/counter:predict"
 ADD = "/v1/models/adder:predict"
@@ -28,7 +28,9 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(root):
     limits = "--max-queue 2 --max-uploads 3 --max-upload-bytes 1KiB --upload-timeout 2"
-    with Server(root, "--engines", 1, "--idle-timeout", 3, *limits.split()) as running:
+    flags = "--engines", 1, "--idle-timeout", 3, *limits.split()
+    with Server(root, *flags, patient=[FOR_AN_UPLOAD_TO_GO_ON]) as running:
+        running.http.headers["Connection"] = "close"  # Or a request may cross the idle timeout.
         yield running
 
 
@@ -113,7 +115,11 @@ def test_a_deadline_fires_in_the_queue_while_the_engine_is_busy(server):
 def test_slow_uploads_are_bounded_for_each_model_and_then_cut_off(server, count, size):
     head = request(ADD, " " * (size - 2), length=size + 1)
     slow = [send(server, head) for _ in range(count)]
-    wait_until(lambda: server.post(ADD, content=iter([b'{"inputs": [[1]]}'])).status_code == 503)
+    assert server.get("/v2/health/live").is_success  # A later connection, so they have been read.
+    # It lacks its last chunk, since a request that arrives in one piece is no upload.
+    chunked = f"POST {ADD} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    with send(server, chunked + b'11\r\n{"inputs": [[1]]}\r\n') as further:
+        assert further.recv(12) == b"HTTP/1.1 503"
     assert server.post("/v1/models/other:predict", {"inputs": [[1]]}).status_code == 200
     for connection in slow:
         with connection:

@@ -99,7 +99,8 @@ class Rig:
 
 
 @on_loop
-async def test_a_free_clone_takes_all_compatible_calls_and_a_lone_call_never_waits():
+async def test_a_free_clone_takes_all_compatible_calls_and_a_lone_call_never_waits(monkeypatch):
+    monkeypatch.setattr("jitserve.scheduling.scheduler.QUIET_SECONDS", PATIENCE)
     rig, engine = Rig(), Puppet()
     lane = rig.lane(engine)
     first = rig.call(lane, [[0]], alone=True)
@@ -360,7 +361,7 @@ async def test_a_call_goes_to_the_device_that_is_free_first():
     rig, slow, quick = Rig(), Puppet(), Puppet(held=False)
     lane = rig.lane(slow, quick, batches=False)
     first, *others = [rig.call(lane, [x]) for x in range(4)]
-    await asyncio.gather(*others)
+    await asyncio.gather(*others, until(lambda: slow.runs))
     assert (slow.runs, quick.runs) == ([[0]], [[1], [2], [3]])
     slow.go.set()
     await first

@@ -39,7 +39,8 @@ def test_versions_come_and_go_and_a_bad_one_changes_nothing(server, root):
         assert server.metric("jitserve_load_failed", model="m", version="2") == 1
         (root / "m/2/model.onnx").write_bytes(whole)
         await_answer(server, "m", (2, 2))
-        assert (errors(server, "m"), answer(server, "m/versions/1")) == ([], 404)
+        assert errors(server, "m") == []
+        await_answer(server, "m/versions/1", 404)  # It goes only after the new one serves.
         shutil.rmtree(root / "m/2")
         await_answer(server, "m", (1, 1))
     assert seen == {(1, 1), (2, 2)}

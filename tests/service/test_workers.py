@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -21,7 +22,14 @@ from jitserve_engines.backends.gpu.backend import CudaBackend, TensorRtBackend
 from jitserve_engines.backends.registry import BACKENDS
 from tests.onnx_models import ENDLESS, adder, counter, save
 from tests.service.functions.folders import post, result, write_code
-from tests.serving import PATIENCE, Server, freeze, wait_until
+from tests.serving import (
+    FOR_A_WORKER_TO_ACCEPT,
+    FOR_AN_UPLOAD_TO_GO_ON,
+    PATIENCE,
+    Server,
+    freeze,
+    wait_until,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -111,7 +119,9 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(root):
     flags = ["--workers", "2", "--allow-python", "--max-queue", "2", "--max-uploads", "2"]
-    with Server(root, *flags, env={**KEYS, "JITSERVE_CACHE_DIR": "off"}) as running:
+    patient = FOR_A_WORKER_TO_ACCEPT, FOR_AN_UPLOAD_TO_GO_ON
+    env = {**KEYS, "JITSERVE_CACHE_DIR": "off"}
+    with Server(root, *flags, env=env, patient=patient) as running:
         yield running
 
 
@@ -177,7 +187,7 @@ def test_uploads_are_limited_over_all_workers(server):
             server.post("/v1/models/adder:predict", content=iter([b"{", b"}"])).status_code == 503
         )
 
-    with callers(server) as both, callers(server) as others:  # Or the first would stall meanwhile.
+    with callers(server) as both, callers(server) as others:
         for caller in both:
             caller.http.sock.sendall(b"POST /v1/models/adder:predict HTTP/1.1\r\n")
             caller.http.sock.sendall(b"Content-Length: 9\r\n\r\n{")
@@ -375,11 +385,14 @@ def test_a_slow_or_deadly_load_holds_up_no_other(serve, tmp_path):
 def test_a_signal_to_all_processes_stops_them_in_order(serve, root):
     server = serve(root, "--workers", 2, "--allow-python", "--drain-delay", 60, "--grace", 0)
     workers = server.workers
+    freeze(server.process.pid)
     for pid in (server.process.pid, *workers):
         os.kill(pid, signal.SIGTERM)
+    time.sleep(0.5)  # As on a busy machine, the supervisor has its turn last.
+    os.kill(server.process.pid, signal.SIGCONT)
     wait_until(lambda: server.get("/v2/health/ready").status_code == 503)
     assert server.post("/v1/models/adder:predict", {"inputs": [[1]]}).is_success
-    for pid in (server.process.pid, *workers):
+    for pid in (*workers, server.process.pid):  # After the supervisor, they may be gone.
         os.kill(pid, signal.SIGINT)
     assert server.process.wait(PATIENCE) == 0
     assert "died" not in server.log and not any(map(is_alive, workers))

@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
+from jitserve.functions.processes.job import Job, Profile
 from tests import onnx_models
 from tests.service.functions.folders import copy_code, post, result, route
 from tests.service.test_workers import is_alive
@@ -125,8 +127,14 @@ def test_code_that_ends_by_itself_keeps_its_process(server, pid, tmp_path):
 def test_a_call_that_is_late_only_because_it_waited_keeps_its_process(server, pid, pool):
     first = pool.submit(post, server, "m.nap", seconds=4)
     wait_until(lambda: server.metric("jitserve_engines_busy", function="nap"))
-    assert post(server, "m.nap", {"x-request-timeout": "4.2"}, seconds=4.5).status_code == 504
+    assert post(server, "m.nap", {"x-request-timeout": "4.2"}, seconds=2).status_code == 504
     assert result(first.result()) == result(post(server, "m.nap", seconds=0)) == pid
+
+
+@pytest.mark.parametrize(("waited", "grace"), [(0, 1), (4, 5), (60, 9)])
+def test_a_late_call_gets_back_its_wait_up_to_twice_what_such_a_call_lasts(waited, grace):
+    invocation = SimpleNamespace(call=SimpleNamespace(queued_at=100), started_at=100 + waited)
+    assert Job(invocation, Profile(is_async=False, seconds=4), id).grace == grace
 
 
 @pytest.mark.slow

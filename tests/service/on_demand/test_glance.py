@@ -7,6 +7,7 @@ import pytest
 from jitserve.repository.scanning import glance
 from jitserve.repository.scanning.scan import Root, scan
 from tests import onnx_models
+from tests.serving import wait_until
 
 CHANGES = {
     "new model": lambda root: onnx_models.adder(root / "new", 1),
@@ -21,7 +22,9 @@ CHANGES = {
 def root(tmp_path):
     onnx_models.adder(tmp_path / "m/1", 1)
     (tmp_path / "m/jitserve.toml").write_text("keep = 2")
-    (tmp_path / "m/train.log").write_text("")
+    (log := tmp_path / "m/train.log").write_text("")
+    made_at = log.stat().st_ctime_ns
+    wait_until(lambda: log.touch() or log.stat().st_ctime_ns > made_at, "the files' clock to tick")
     return tmp_path
 
 

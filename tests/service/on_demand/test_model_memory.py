@@ -140,7 +140,10 @@ def test_models_are_listed_and_ready_before_they_load(server):
 
 def test_the_least_recently_used_goes_and_counts_go_on(server):
     before = server.metric("jitserve_calls_total", model="b", outcome="ok")
-    call(server, "abac")
+    call(server, "aba")
+    # A model cannot go until all workers have heard that it came. This reaches them after that.
+    server.post("/v1/models/kept/scratch/drop", headers=ADMIN).raise_for_status()
+    call(server, "c")
     assert [is_resident(server, name) for name in ("a", "b", "c", "kept")] == [1, 0, 1, 1]
     assert server.metric("jitserve_calls_total", model="b", outcome="ok") == before + 1
     assert server.metric("jitserve_model_memory_bytes") <= BUDGET

@@ -87,8 +87,11 @@ def call(server, model, x=0, key=None, function="forward"):
 
 
 def await_shadow(server, model, calls):
-    wait_until(lambda: rollout(server, model)["shadow"]["calls"] >= calls, "the shadow's calls")
-    return rollout(server, model)["shadow"]
+    def has_had_them():
+        shadow = rollout(server, model).get("shadow")  # Any worker may answer, also a late one.
+        return shadow and shadow["calls"] >= calls and shadow
+
+    return wait_until(has_had_them, "the shadow's calls")
 
 
 @pytest.mark.slow
