@@ -137,41 +137,51 @@ async def capacity_of(server: Server, request: bytes, seconds: float) -> float:
     return answered / seconds
 
 
-async def overload(root: Path, seconds: float = 12, connections: int = 900) -> list[Row]:
+async def overload(
+    root: Path, seconds: float = 3, rounds: int = 8, connections: int = 900
+) -> list[Row]:
+    """The machine's speed drifts within seconds, so floods and runs at capacity take turns."""
     heavy(root / "heavy")
     request = post_tensor("heavy", np.ones((1, 32, 1, 1), "float32"))
-    statuses, probes, idle = Counter(), [], []
+    statuses, probes, idle, rates = Counter(), [], [], []
 
-    async def probe() -> None:
+    async def probe(end: float) -> None:
         while (asked := time.monotonic()) < end:
             status, _ = await Caller(server.port).send(PROBE)
             probes.append(time.monotonic() - asked if status == 200 else np.inf)
             await asyncio.sleep(0.02)
 
+    async def flood(offered: float) -> float:
+        """Returns the rate of answers while it lasts."""
+        begin, sent, before = time.monotonic(), 0, statuses[200]
+        probing = asyncio.create_task(probe(begin + seconds))
+        while (passed := time.monotonic() - begin) < seconds:
+            while sent < passed * offered and idle:
+                idle.pop().write(request)
+                sent += 1
+            await asyncio.sleep(0.005)
+        answered = statuses[200] - before
+        await probing
+        while len(idle) < connections:
+            await asyncio.sleep(0.02)
+        return answered / passed
+
     with start(root) as server:
-        capacity = await capacity_of(server, request, seconds / 2)
+        await capacity_of(server, request, 1)  # Until the engines are warm.
         connect = asyncio.get_running_loop().create_connection
         for _ in range(connections):
             await connect(lambda: Flooder(idle, statuses), "127.0.0.1", server.port)
         await Caller(server.port).send(PROBE)  # It is accepted last, so now the others have been.
-        begin, sent = time.monotonic(), 0
-        end = begin + seconds
-        probing = asyncio.create_task(probe())
-        while (now := time.monotonic()) < end:
-            while sent < (now - begin) * 10 * capacity and idle:
-                idle.pop().write(request)
-                sent += 1
-            await asyncio.sleep(0.005)
-        rate = statuses[200] / seconds
-        await probing
-        while len(idle) < connections:
-            await asyncio.sleep(0.1)
-        # The machine's speed drifts, so compare with the capacity on both sides of the flood.
-        goodput = 2 * rate / (capacity + await capacity_of(server, request, seconds / 2))
-    seen = sorted(statuses)
-    offered = f"{sent / seconds:,.0f} requests/s against a capacity of {capacity:.0f}"
+        capacities = [await capacity_of(server, request, seconds)]
+        for _ in range(rounds):
+            rates.append(await flood(10 * np.mean(capacities)))
+            capacities.append(await capacity_of(server, request, seconds))
+    seen, capacity = sorted(statuses), np.mean(capacities)
+    goodput = np.mean(rates) / capacity
+    offered = statuses.total() / rounds / seconds
+    load = f"{offered:,.0f} requests/s against a capacity of {capacity:.0f}"
     return [
-        Row(f"Statuses at {offered}", " and ".join(map(str, seen)), seen == [200, 503]),
+        Row(f"Statuses at {load}", " and ".join(map(str, seen)), seen == [200, 503]),
         Row("Goodput meanwhile", f"{goodput:.0%} of capacity", goodput >= 0.8),
         Row(f"Slowest of {len(probes)} probes", f"{max(probes) * 1e3:.0f} ms", max(probes) < 0.1),
     ]
