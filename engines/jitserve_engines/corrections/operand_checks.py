@@ -86,7 +86,8 @@ class OperandChecker:
 
 def _surely_within(data: ir.Value, axis: int, indices: ir.Value) -> bool:
     known = ir.convenience.get_const_tensor(indices)
-    size = None if data.shape is None else data.shape[axis]
+    has_axis = data.shape is not None and -len(data.shape) <= axis < len(data.shape)
+    size = data.shape[axis] if data.shape is not None and has_axis else None
     if known is None or not isinstance(size, int):
         return False
     positions = known.numpy().astype(np.int64)

@@ -133,6 +133,26 @@ def test_an_operand_that_is_empty_at_load_never_reaches_openvino(steps, caplog):
     assert "it gives an empty tensor to" in caplog.text
 
 
+def test_an_input_that_is_declared_empty_never_reaches_openvino():
+    text = "(float[2, 3, 0] x) => (float[2, 2, 0] y) { y = Gather<axis = 1>(x, at) }"
+    engine = engine_for(text, "openvino", at=np.array([0, 2]))
+    assert engine.provider == "CPUExecutionProvider"
+    assert engine.run([np.zeros((2, 3, 0), "float32")])[0].shape == (2, 2, 0)
+
+
+def test_a_malformed_graph_that_onnxruntime_loads_is_left_to_it():
+    text = f"{ROWS} {{ c = Constant<value_float = 2.0, value_int = 7>() y = Mul(x, c) }}"
+    x = random(2, 8)
+    assert_matches(*(engine_for(text, device).run([x]) for device in DEVICES))
+
+
+def test_an_axis_that_is_not_there_is_the_same_error_on_openvino():
+    text = f"{ROWS} {{ y = GatherElements<axis = 7>(x, at) }}"
+    engine = engine_for(text, "openvino", at=np.zeros((2, 8), "int64"))
+    with pytest.raises(InputError, match="axis"):
+        engine.run([random(2, 8)])
+
+
 def test_empty_lists_of_sizes_stay_on_openvino():
     text = f"""{ROWS} {{
         sizes = Shape(x) end = Abs(zero) before = Slice(sizes, zero, end)

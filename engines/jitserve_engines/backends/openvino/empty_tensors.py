@@ -38,13 +38,13 @@ def refuse_empty_operands(model: ir.Model, sample: MakeInputs) -> None:
 
 
 def _operands_that_may_be_empty(graph: ir.Graph) -> Iterator[tuple[str, str]]:
-    """The names of those that no input's contents decide, each with the op that reads it."""
+    """Those that no input's contents decide, or that are declared empty: each name and its op."""
     from_data = set(graph.inputs)
     for node in graph:
         for position, value in enumerate(node.inputs):
             if value is None or _is_harmless(node.op_type, position):
                 continue
-            if value not in from_data and _may_be_empty(value):
+            if _is_empty(value) or (value not in from_data and _may_be_empty(value)):
                 yield str(value.name), node.op_type
         if node.op_type not in ("Shape", "Size") and not from_data.isdisjoint(node.inputs):
             from_data.update(node.outputs)
@@ -56,7 +56,11 @@ def _is_harmless(op: str, position: int) -> bool:
 
 
 def _may_be_empty(value: ir.Value) -> bool:
-    return value.shape is None or not value.shape.is_static() or 0 in value.shape.numpy()
+    return value.shape is None or not value.shape.is_static()
+
+
+def _is_empty(value: ir.Value) -> bool:
+    return value.shape is not None and 0 in value.shape
 
 
 def _sizes(model: ir.Model, names: Sequence[str], inputs: Sequence[Array]) -> list[Array]:

@@ -25,6 +25,13 @@ def prepare(function: CompiledFunction, sample: MakeInputs) -> PreparedGraph:
         model = _read(function)
     except Exception as error:  # The ONNX libraries raise all kinds.
         raise Incompatible(f"its graph cannot be converted: {error}") from error
+    try:
+        return _prepared(model, function, sample)
+    except (IndexError, TypeError, ValueError) as error:  # onnxruntime checks less at load.
+        raise Incompatible(f"its graph is malformed: {error}") from error
+
+
+def _prepared(model: ir.Model, function: CompiledFunction, sample: MakeInputs) -> PreparedGraph:
     offsets = _map_weights(model.graph, function.store.view())
     if use := inexact_use(model.graph):
         raise Incompatible(f"it uses {use}, which OpenVINO is not known to compute exactly")
