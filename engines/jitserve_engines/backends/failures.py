@@ -10,18 +10,25 @@ _NOISE = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
-        r"\S+\.(?:cc|h|cpp|cu):\d+ .*? was false\. ?",
-        r"\S+\.(?:cc|h|cpp|cu):\d+ [^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ",
-        r"\S+\.(?:cc|h|cpp|cu):\d+ \S+ ",
+        r"(?<!\S)\S+\.(?:cc|h|cpp|cu):\d+ .*? was false\. ?",
+        r"(?<!\S)\S+\.(?:cc|h|cpp|cu):\d+ [^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ",
+        r"(?<!\S)\S+\.(?:cc|h|cpp|cu):\d+ \S+ ",
         r"Stacktrace:.*",
         r" ; GPU=-?\d+ ; .*",  # The host's name, and a line of source code.
     )
 ]
 _LONGEST_REASON = 400
+_LONGEST_READ = 8192
+
+
+def start_of(error: Exception | str) -> str:
+    """A message may quote a whole input, and searching it would hold the interpreter for long."""
+    return str(error)[:_LONGEST_READ]
 
 
 def plain(message: str) -> str:
     """A message of onnxruntime's without its source paths and C++ signatures."""
+    message = start_of(message)
     for noise in _NOISE:
         message = noise.sub("", message)
     return " ".join(message.split()).rstrip(". ")[:_LONGEST_REASON]

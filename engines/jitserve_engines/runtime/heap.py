@@ -16,7 +16,7 @@ MEAN_LENGTH, LONGEST = "jitserve.heap.mean_length", "jitserve.heap.longest"
 """Of the strings in the inputs, in bytes."""
 EXPECTATION = "room on the heap"
 
-_REFUSAL = re.compile(rf"Name:'expects: {EXPECTATION} #\d+' Status Message: .*?idx=(-?\d+)")
+_REFUSAL = re.compile(rf"Name:'expects: {EXPECTATION} #\d+' Status Message: .{{,999}}?idx=(-?\d+)")
 _STRING_BYTES = 128
 _MORE_THAN_ANY_LIMIT = 1 << 60
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from jitserve_engines.backends.failures import describe, plain
+from jitserve_engines.backends.failures import describe, plain, start_of
 from jitserve_engines.errors import (
     Error,
     InputError,
@@ -34,7 +34,7 @@ def load_error(function: str, error: Exception) -> LoadError:
 
 def run_error(error: Exception, specs: Sequence[TensorSpec], inputs: Sequence[Array]) -> Error:
     """A graph that loaded fails on the CPU only on its inputs or on memory."""
-    message = str(error)
+    message = start_of(error)
     if isinstance(error, MemoryError) or _NO_MEMORY.search(message) or heap.refused_bytes(error):
         return _too_large(specs, inputs)
     nodes = list(_NODE.finditer(message))
