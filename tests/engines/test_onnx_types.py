@@ -116,6 +116,15 @@ def test_what_is_newer_than_the_back_end_is_refused_by_name(header, op, words, t
     assert "malformed" not in str(refusal.value)
 
 
+def test_a_type_that_does_not_exist_fails_the_load_of_a_graph_with_a_default(tmp_path):
+    text = """g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> {
+        none = SequenceEmpty<dtype = 100>()  one = SequenceInsert(none, w)
+        joined = ConcatFromSequence<axis = 0>(one)  y = Add(x, joined)
+    }"""
+    with pytest.raises(LoadError, match="malformed"):
+        load(tmp_path, text)
+
+
 def test_text_is_lowered_without_an_installed_locale(tmp_path):
     text = (
         'g (string[N] x) => (string[N] y) { y = StringNormalizer<case_change_action="LOWER">(x) }'

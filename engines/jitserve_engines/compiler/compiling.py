@@ -117,7 +117,7 @@ def _compile(
 ) -> CompiledFunction:
     if not was_changed(model):
         original = None  # Its plain form is the same, and need not be packed a second time.
-    with _reporting_malformed(name):
+    with reporting_malformed(name):
         function, model = compile_equivalent(name, model, original, store)
     traits = analyse(model)
     if traits.mixes_rows is None:
@@ -126,13 +126,13 @@ def _compile(
 
 
 def _copy(name: str, model: ir.Model) -> ir.Model:
-    with _reporting_malformed(name):
+    with reporting_malformed(name):
         model.graph.sort()  # Back ends accept nodes in any order, but cloning does not.
         return model.clone()
 
 
 @contextlib.contextmanager
-def _reporting_malformed(name: str) -> Iterator[None]:
+def reporting_malformed(name: str) -> Iterator[None]:
     try:
         yield
     except (Error, OSError):

@@ -25,8 +25,9 @@ def compile_overriding(
         if not isinstance(function, formats.OnnxFunction):
             continue
         if optional := optional_inputs(function.model, shapes.get(name, ())):
-            functions[name] = formats.OnnxFunction(with_inputs_last(function.model, optional))
-            functions[f"{name}.defaults"] = formats.OnnxFunction(defaults_of(optional))
+            with compiling.reporting_malformed(name):
+                functions[name] = formats.OnnxFunction(with_inputs_last(function.model, optional))
+                functions[f"{name}.defaults"] = formats.OnnxFunction(defaults_of(optional))
     if not functions:
         return {}
     try:

@@ -96,6 +96,26 @@ def test_a_size_below_0_is_refused_at_load(op, operand):
         engine_for(text, w=operand, at=np.array([2]))
 
 
+@pytest.mark.parametrize("scale", [-2, -1e30, 1e30])
+def test_a_scale_that_gives_a_size_below_0_is_refused_at_load(scale):
+    text = "(float[n, 1, 2] x) => (float[] y) { a = Resize(x, , w)  y = Slice(a, at, at, at) }"
+    with pytest.raises(UnsupportedError, match="Resize with a result of the sizes"):
+        engine_for(text, w=np.array([1, 1, scale], "float32"), at=np.array([2]))
+
+
+def test_a_count_below_0_is_refused_at_load():
+    text = "(float[3, 4] x) => (float[] y) { a, i = TopK(x, k)  y = Slice(a, at, at, at) }"
+    with pytest.raises(UnsupportedError, match="TopK with a k below 0"):
+        engine_for(text, k=np.array([-2]), at=np.array([1]))
+
+
+def test_only_the_start_of_a_message_that_quotes_a_huge_input_is_read():
+    engine = engine_for("(float[a, b] x, int64[n] s) => (float[c, d] y) { y = Reshape(x, s) }")
+    with pytest.raises(InputError, match="Reshape cannot take these inputs") as refusal:
+        engine.run([random(2, 3), np.full(200_000, 7)])  # Searching it all would take hours.
+    assert len(str(refusal.value)) < 1000
+
+
 def test_a_size_that_is_declared_as_minus_1_is_open():
     text = "(float[1, 1, -1] x) => (float[] y) { a = Conv(x, w)  y = Slice(a, one, two, two) }"
     engine = engine_for(text, w=random(1, 1, 7), one=np.array([1]), two=np.array([2]))
