@@ -73,6 +73,21 @@ def test_workers_share_one_budget_and_large_work_leaves_room_for_small(budgets):
     assert reserve(second, 900)
 
 
+def test_small_work_counts_until_it_is_measured_and_is_measured_at_once_when_memory_is_scarce(
+    budgets,
+):
+    first, second = budgets
+    for ended in (10, 20, 0):
+        reserve(first, 10).release()
+        assert second.reserved == ended * MIB
+    reserve(first, 10).release()
+    hold(first, 800)
+    assert second.reserved == 0
+    with reserve(first, 10):
+        first.footprint.private += 5 * MIB
+    assert (second.reserved, first.own_used) == (0, 805 * MIB)
+
+
 def test_only_what_an_idle_server_could_not_hold_is_too_large(budgets):
     first, second = budgets
     hold(first, 1000)

@@ -59,6 +59,8 @@ class Budget(Ledger):
         self.has_had_calls = False
         """Until it is set, all that the worker holds is there to stay."""
         self._loaded = 0
+        self._unmeasured = 0  # Of small reservations whose work has ended. They still count.
+        self._is_ample = False
         footprint.survey()
         self._base = self._base_at_start = footprint.read()  # What it holds beside its versions.
         self.survey()
@@ -141,8 +143,11 @@ class Budget(Ledger):
             used = self._own[_USED] = self.footprint.read()
             self._base = min(self._base, used - self._loaded)
             self._own[_IDLE] = max(self._base + self._loaded, min(self._base_at_start, used))
+            self._own[_SMALL] -= self._unmeasured
+            self._unmeasured = 0
         free = self._usable - self.used
         self.is_tight, self.is_full = free < self.headroom // 2, free < 0
+        self._is_ample = free > self.limit // 2
 
     def survey(self) -> None:
         """Also measure shared pages and other processes. It blocks for milliseconds."""
@@ -197,8 +202,15 @@ class Budget(Ledger):
         return Reservation(nbytes, partial(self._release, kind))
 
     def _release(self, kind: int, nbytes: int) -> None:
+        """What the work has left must be measured before its reservation ends.
+
+        That delays a short call's answer, so while memory is ample, small work shares one look.
+        """
         with self._lock:
-            self.measure()  # What the work has left must count before its reservation ends.
+            if kind == _SMALL and self._is_ample and self._unmeasured + nbytes <= self._small:
+                self._unmeasured += nbytes
+                return
+            self.measure()
             self._own[kind] -= nbytes
 
     def _total(self, position: int) -> int:
