@@ -285,6 +285,32 @@ async def test_only_a_busy_server_runs_on_the_loop_and_waits_for_its_callers(
 
 
 @on_loop
+async def test_a_call_waits_for_a_partner_only_before_it_takes_the_last_core(monkeypatch):
+    monkeypatch.setattr("jitserve.scheduling.lane._LONGEST_WAIT_SECONDS", 2 * PATIENCE)
+    rig, engine = Rig(cores=2), Puppet()
+    lane = rig.lane(engine)
+    lane.pools[0].costs.saved_by_pairing = lambda *_: 2 * PATIENCE
+    lane._recent_calls = 4
+    results = []
+    for x in range(3):
+        results.append(rig.call(lane, [x]))
+        await asyncio.sleep(0.01)
+    await until(lambda: len(engine.runs) == 2)
+    engine.go.set()
+    assert await asyncio.gather(*results) == [[0], [2], [4]]
+    assert sorted(engine.runs) == [[0], [1, 2]]
+
+
+def test_a_run_that_may_have_waited_for_a_core_can_only_lower_the_cost():
+    costs = Costs()
+    costs.record((), 1, False, 2.0)
+    costs.record((), 1, False, 9.0, is_timed=False)
+    assert costs.seconds((), 1, False) == 2.0
+    costs.record((), 1, False, 1.0, is_timed=False)
+    assert costs.seconds((), 1, False) == 1.0
+
+
+@on_loop
 async def test_a_busy_loop_answers_every_run_of_its_turn():
     rig, engine = Rig(), Puppet(held=False)
     lane = heavy_lane(rig, engine, is_busy=True)

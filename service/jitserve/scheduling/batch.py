@@ -17,7 +17,10 @@ from jitserve_engines.tensors.signature import Array
 class Batch(Execution):
     """`execute` may run on any thread. It never raises: each call gets its outputs or its error."""
 
-    __slots__ = ("calls", "cpu_seconds", "engine", "error", "followers", "rows", "run", "verdict")
+    __slots__ = (
+        *("calls", "cpu_seconds", "engine", "error", "followers"),
+        *("is_timed", "rows", "run", "verdict"),
+    )
 
     def __init__(self, calls: list[Call], engine: Engine, device: str, run: Run | None) -> None:
         self.device, self.started_at, self.ended_at = device, 0.0, 0.0
@@ -33,6 +36,8 @@ class Batch(Execution):
         self.run = run
         self.cpu_seconds = 0.0
         """Where the run stayed on one thread: its time without waiting for a core."""
+        self.is_timed = True
+        """False if it could have had `cpu_seconds`, but a run like it just had."""
         self.followers: Sequence[Batch] = ()
         """The batches that are lined up for the same clone. They are given all at once."""
         self.rows = 0

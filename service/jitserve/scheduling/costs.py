@@ -1,6 +1,7 @@
 """What runs of a function have cost, which decides where they run and how many calls join."""
 
 import math
+from time import monotonic
 
 from jitserve_engines.tensors.signature import Shapes
 
@@ -12,6 +13,7 @@ _AROUND_A_BUSY_RUN = 1.1  # In an overload, a run's wait for the interpreter add
 _LONGEST_IN_A_BACKLOG = 0.02
 _BATCHES_A_BACKLOG = 16
 _RETRY_EVERY, _RETRY_RARELY = 32, 256
+_FRESH_SECONDS = 0.05
 _MOST_STEPS = 24  # Of the rows, in powers of two.
 
 
@@ -20,16 +22,28 @@ class Costs:
 
     def __init__(self) -> None:
         self._per_row: dict[tuple[Shapes, int, bool], float] = {}
+        self._timed_at: dict[tuple[Shapes, int, bool], float] = {}
         self._decisions = 0
 
-    def record(self, key: Shapes, rows: int, all_cores: bool, seconds: float) -> None:
+    def record(
+        self, key: Shapes, rows: int, all_cores: bool, seconds: float, is_timed: bool = True
+    ) -> None:
+        """Unless it `is_timed`, the run may have spent its `seconds` waiting for a core."""
         entry = (key, rows.bit_length(), all_cores)
         cost = seconds / (rows or 1)
         before = self._per_row.get(entry)
         if before is None and len(self._per_row) >= _MOST_ENTRIES:
-            del self._per_row[next(iter(self._per_row))]
+            del self._per_row[oldest := next(iter(self._per_row))]
+            self._timed_at.pop(oldest, None)
+        if is_timed:
+            self._timed_at[entry] = monotonic()
         # Noise only ever adds time, so believe a faster run at once and a slower one gradually.
-        self._per_row[entry] = cost if before is None else min(cost, before * 1.1)
+        self._per_row[entry] = cost if before is None else min(cost, before * (1 + 0.1 * is_timed))
+
+    def is_fresh(self, key: Shapes, rows: int) -> bool:
+        """Whether such a run on one core was timed a moment ago. Any thread may ask."""
+        timed_at = self._timed_at.get((key, rows.bit_length(), False), -math.inf)
+        return monotonic() < timed_at + _FRESH_SECONDS
 
     def seconds(self, key: Shapes, rows: int, all_cores: bool) -> float | None:
         """What such a run should take, or None if none like it has been timed."""
@@ -53,6 +67,11 @@ class Costs:
         alone, step = self.seconds(key, rows, False), rows.bit_length() + 2
         joined = self._per_row.get((key, step, False), math.inf) * rows
         return alone - joined if rows and alone is not None and 2 * joined < alone else 0.0
+
+    def saved_by_pairing(self, key: Shapes, rows: int) -> float:
+        """The seconds that one run of two such calls takes less than two runs."""
+        alone, pair = (self.seconds(key, count * rows, False) for count in (1, 2))
+        return 2 * alone - pair if alone and pair else 0.0
 
     def rows_worth_joining(self, key: Shapes, rows: int, most: int, backlog: int = 0) -> int:
         """How large a batch that starts with a call of `rows` should grow.

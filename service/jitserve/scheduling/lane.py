@@ -14,9 +14,10 @@ from jitserve.scheduling.slicing import SlicedRun
 from jitserve_engines.tensors.signature import Shapes
 
 GATHERING_SECONDS = 0.001
-"""At most so long, a busy server lets a small batch wait for more calls."""
+"""So long at a time, a busy server lets a small batch wait for more calls."""
 
 _WORTH_GATHERING_SECONDS = 0.0002
+_LONGEST_WAIT_SECONDS = 0.004
 _FADE = 0.99
 _WORTH_A_CORE_SECONDS = 0.002
 _LINE_SECONDS = 0.01
@@ -83,8 +84,10 @@ class Lane:
         all the rest. That matters only while every core is needed.
         """
         first, count = calls[0], len(calls)
-        if count < len(self.queue.calls) or 4 * count >= 3 * self._recent_calls or self.runs:
+        if count < len(self.queue.calls) or 4 * count >= 3 * self._recent_calls:
             return False
+        if self.runs:
+            return self._waits_for_a_partner(pool, first, count)
         now = monotonic()
         return (
             self.may_run_inline
@@ -92,6 +95,16 @@ class Lane:
             and pool.costs.saved_by_joining(first.key, first.rows) > _WORTH_GATHERING_SECONDS
             and pool.cores.has_busy_worker_on_each(now)
         )
+
+    def _waits_for_a_partner(self, pool: EnginePool, first: Call, count: int) -> bool:
+        """Before it takes the last core, and no longer than one shared run would save."""
+        slots = pool.cores.slots
+        if first.is_bulk or slots.busy != slots.size - 1:
+            return False
+        if count * self._places >= self._recent_calls:  # It has a core's share of the callers.
+            return False
+        saved = min(pool.costs.saved_by_pairing(first.key, first.rows), _LONGEST_WAIT_SECONDS)
+        return saved > GATHERING_SECONDS and monotonic() < first.queued_at + saved
 
     def take_line(self, pool: EnginePool) -> list[list[Call]]:
         """Take the next batches out of the queue, for a clone to run one after another.

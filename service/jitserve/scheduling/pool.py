@@ -49,10 +49,19 @@ class EnginePool(Pool):
         return self.cores.failure
 
     def execute_timed(self, batch: Batch) -> None:
-        """On any thread."""
-        started = thread_time()
-        batch.execute()
-        if self.cores.device.on_calling_thread and not (batch.run and batch.run.all_cores):
+        """On any thread.
+
+        Reading a thread's clock lets the system switch to another while this one holds the
+        interpreter, so only some runs do.
+        """
+        if not self.cores.device.on_calling_thread or (batch.run and batch.run.all_cores):
+            batch.execute()
+        elif self.costs.is_fresh(batch.calls[0].key, batch.rows):
+            batch.is_timed = False
+            batch.execute()
+        else:
+            started = thread_time()
+            batch.execute()
             batch.cpu_seconds = thread_time() - started
 
     def note_run(self, batch: Batch) -> None:
@@ -65,6 +74,5 @@ class EnginePool(Pool):
             self.statistics.queue_seconds.observe(batch.started_at - call.queued_at)
         if batch.error is None:  # A run that stops early says nothing about the next one's cost.
             all_cores = batch.run is not None and batch.run.all_cores
-            self.costs.record(
-                batch.calls[0].key, batch.rows, all_cores, batch.cpu_seconds or seconds
-            )
+            seconds = batch.cpu_seconds or seconds
+            self.costs.record(batch.calls[0].key, batch.rows, all_cores, seconds, batch.is_timed)
