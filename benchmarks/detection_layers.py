@@ -41,6 +41,15 @@ def scores(*shape, rarity=400):
     return (rng.random(shape) ** rarity).astype("float32")
 
 
+def crowded(count, objects, classes=80):
+    """As a detector gives them: many guesses at each object, mostly of one class."""
+    which = rng.integers(0, objects, count)
+    found = boxes(objects)[which] + uniform(count, 4, low=-3, high=3)
+    likelihoods = uniform(objects, classes) ** 12 * 0.03
+    likelihoods[np.arange(objects), rng.integers(0, classes, objects)] = 0.95
+    return found[None], np.ascontiguousarray(likelihoods[which].T * uniform(count) ** 4)[None]
+
+
 def multiclass_nms(floor, top_k, keep, threshold, normalized=False):
     settings = floor, top_k, keep, threshold, normalized, 1.0, -1
     return lambda found, s, *counts: paddle._C_ops.multiclass_nms3(
@@ -179,6 +188,14 @@ LAYERS = {
     "adaptive max pool, 512 x 65 x 129 to 6 x 6": lambda: (
         lambda x: paddle.nn.functional.adaptive_max_pool2d(x, 6),
         (uniform(1, 512, 65, 129),),
+    ),
+    "multiclass_nms3, 8,400 boxes of 80 classes, crowded on 40 objects": lambda: (
+        multiclass_nms(0.01, 1000, 300, 0.7, normalized=True),
+        crowded(8400, 40),
+    ),
+    "multiclass_nms3, 8,400 boxes of 80 classes, crowded on 5 objects": lambda: (
+        multiclass_nms(0.025, 1000, 100, 0.6, normalized=True),
+        crowded(8400, 5),
     ),
 }
 

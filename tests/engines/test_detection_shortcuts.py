@@ -93,17 +93,21 @@ def test_any_numbers_of_images_classes_and_boxes_are_taken(images, classes, coun
     assert counts.tolist() == [min(count, 1)] * images
 
 
-@pytest.fixture(scope="module", params=["matrix", "multiclass"])
+@pytest.fixture(
+    scope="module", params=[("matrix", 150), ("multiclass", 150), ("multiclass", 200)], ids=str
+)
 def keeping(request):
-    """Engines that keep an image's 5 best, and all."""
+    """Engines that keep an image's 5 best, and all. About 175 boxes of a class pass."""
+    kind, top_k = request.param
 
     def engine(keep):
         g = GraphBuilder()
         given = g.input("boxes", "float32", (-1, -1, 4)), g.input("scores", "float32", (-1, 3, -1))
-        settings = {"score_threshold": 0.1, "nms_top_k": 150, "background_label": -1}
-        if request.param == "matrix":
+        settings = {"score_threshold": 0.1, "nms_top_k": top_k, "background_label": -1}
+        if kind == "matrix":
             found = matrix_nms(g, *given, keep_top_k=keep, **settings)
         else:
+            settings["normalized"] = False
             found = multiclass_nms3(g, *given, declared=[None], keep_top_k=keep, **settings)
         g.output("found", found[0])
         g.output("counts", found[2])
@@ -113,7 +117,9 @@ def keeping(request):
 
 
 @pytest.mark.parametrize("images", [1, 2])
-@pytest.mark.parametrize("kind", ["apart", "best_are_one_object", "ties", "faint_image", "nan"])
+@pytest.mark.parametrize(
+    "kind", ["apart", "best_are_one_object", "ties", "faint_image", "nan", "flat"]
+)
 def test_trying_the_best_boxes_first_finds_the_best_of_all(keeping, images, kind):
     random = np.random.default_rng(0)
     corners = random.uniform(0, 200, (images, 200, 2))
@@ -127,8 +133,17 @@ def test_trying_the_best_boxes_first_finds_the_best_of_all(keeping, images, kind
         scores[-1] /= 2
     elif kind == "nan":
         scores[:, 0, ::3] = np.nan
+    elif kind == "flat":
+        boxes[-1, :9], scores[-1, 1, :9] = [50, 50, 50, 70], random.uniform(0.9, 1, 9)
     (few, counts), (every, totals) = (engine.run([boxes, scores]) for engine in keeping)
     assert counts.tolist() == [5] * images
     for got, found in zip(np.split(few, images), np.split(every, totals[:-1]), strict=True):
         best = np.sort(np.argsort(-found[:, 1], kind="stable")[:5])
         np.testing.assert_allclose(got, found[best], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("images", "count"), [(0, 9), (2, 0)])
+def test_no_images_or_no_boxes_give_no_detections(keeping, images, count):
+    inputs = np.ones((images, count, 4), "float32"), np.ones((images, 3, count), "float32")
+    found, counts = keeping[0].run(inputs)
+    assert (found.shape, counts.tolist()) == ((0, 6), [0] * images)

@@ -6,9 +6,11 @@ or all groups padded to the fullest, would take several times the memory that Pa
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from jitserve_engines.compiler.lowering.detection.box_counts import checked_counts, count_by_image
+from jitserve_engines.compiler.lowering.detection.suppression import NativeSuppression
 from jitserve_engines.compiler.lowering.selection import best, count, in_parts, largest, select
 from jitserve_engines.compiler.lowering.sizes import flat
 from jitserve_engines.graph import GraphBuilder, Tensor
@@ -16,6 +18,7 @@ from jitserve_engines.graph import GraphBuilder, Tensor
 _SCORES_AT_ONCE = 1 << 17
 _PARTS_OF_MANY_SCORES = 16
 _FEW_BOXES_ARE_ONE_IN, _VERY_FEW_BOXES_ARE_ONE_IN = 8, 32
+_MOST_TAKEN_NATIVELY = 2048  # Candidates in a group.
 _TRIED_FOR_EACH = 3
 """Boxes in the first try, for each detection that is wanted."""
 
@@ -68,28 +71,83 @@ class Candidates:
         self._scores = g.reshape(scores, [self.images * self.classes, self._width])
 
     def detect(
-        self, floor: float, limit: int, background: int, rescore: Rescoring, wanted: int
+        self,
+        floor: float,
+        limit: int,
+        background: int,
+        rescore: Rescoring,
+        wanted: int,
+        native: NativeSuppression | None = None,
     ) -> Detections:
         """What `rescore` keeps of each group's `limit` best above `floor`, in order of group.
 
-        It may leave out all but an image's `wanted` best, unless that is negative. No box is
-        changed by worse ones, so a first try takes only the best boxes, and usually finds enough.
+        It may leave out all but an image's `wanted` best, unless that is negative. `native` does
+        the same as `rescore`, but knows no `limit`.
         """
         g = self._g
         threshold = g.cast(g.constant(floor, "float32"), self._scores.dtype)
         peaks = _Peaks.of(g, self._scores)
         if wanted <= 0 or floor < 0 or background >= 0:  # A background is most boxes' peak.
             return self._listed(*self._above(threshold, peaks, limit, background, rescore))
+        in_two_tries = partial(self._in_two_tries, threshold, peaks, limit, rescore, wanted)
+        if native is None or self.has_box_per_class:
+            return self._listed(*in_two_tries())
+        suits = self._suits(native, threshold, peaks, limit)
+        found = g.if_(suits, partial(self._natively, native, floor, wanted), in_two_tries)
+        return self._listed(*(column.set_shape([-1]) for column in found))
+
+    def _suits(
+        self, native: NativeSuppression, threshold: Tensor, peaks: _Peaks, limit: int
+    ) -> Tensor:
+        """Whether `native` is exact here. Of very few boxes, it is quicker to pick them out."""
+        g = self._g
+        passing = g.op("Reshape", peaks.of_box > threshold, [-1])
+
+        def is_exact() -> list[Tensor]:
+            boxes = g.reshape(self.boxes, [self.images, self._width, 4])
+            is_regular = native.takes(g.op("Compress", boxes, passing, axis=1))
+            most = _MOST_TAKEN_NATIVELY if limit < 0 else min(limit, _MOST_TAKEN_NATIVELY)
+            return [is_regular & (largest(g, self._counts_above(threshold)) <= most)]
+
+        are_several = count(g, passing) * _VERY_FEW_BOXES_ARE_ONE_IN > self._width
+        may_suit = are_several & (count(g, peaks.has_nan) < 1)
+        return g.if_(may_suit, is_exact, lambda: [g.constant(False)])[0]
+
+    def _counts_above(self, threshold: Tensor) -> Tensor:
+        g = self._g
+
+        def of(groups: Tensor) -> list[Tensor]:
+            passing = g.cast(g.op("Gather", self._scores, groups) > threshold, "float32")
+            return [g.cast(g.op("ReduceSum", passing, [1], keepdims=0), "int64")]
+
+        part = g.op("Max", _SCORES_AT_ONCE / self._width, 1)
+        return in_parts(g, g.arange(g.size(self._scores, 0)), part, ["int64"], of)[0]
+
+    def _natively(self, native: NativeSuppression, floor: float, wanted: int) -> list[Tensor]:
+        g = self._g
+        boxes = g.reshape(self.boxes, [self.images, self._width, 4])
+        scores = g.reshape(self._scores, [self.images, self.classes, self._width])
+        kept = native(boxes, scores, floor, wanted)
+        images, labels, places = (g.op("Gather", kept, column, axis=1) for column in range(3))
+        groups = images * self.classes + labels
+        top = _picked(g, self._scores, groups * self._width + places)
+        return [groups, top, images * self._width + places]
+
+    def _in_two_tries(
+        self, threshold: Tensor, peaks: _Peaks, limit: int, rescore: Rescoring, wanted: int
+    ) -> list[Tensor]:
+        """No box is changed by worse ones, so the first try takes only the best."""
+        g = self._g
 
         def attempt(_: Tensor, bar: Tensor, *__: Tensor) -> list[Tensor]:
-            groups, scores, rows = self._above(bar, peaks, limit, background, rescore)
+            groups, scores, rows = self._above(bar, peaks, limit, -1, rescore)
             sure = g.op("Compress", groups, scores > bar, axis=0) / self.classes
             lacking = count(g, count_by_image(g, sure, self.images) < wanted)
             return [(bar > threshold) & (lacking > 0), threshold, groups, scores, rows]
 
         first = _bar_for(g, peaks.of_box, threshold, self.images * (wanted * _TRIED_FOR_EACH))
         nothing = [g.constant([], dtype) for dtype in ("int64", self._scores.dtype, "int64")]
-        return self._listed(*g.loop(2, [first, *nothing], attempt, g.constant(True))[1:])
+        return g.loop(2, [first, *nothing], attempt, g.constant(True))[1:]
 
     def _listed(self, groups: Tensor, scores: Tensor, rows: Tensor) -> Detections:
         labels = self._g.op("Mod", groups, self.classes)

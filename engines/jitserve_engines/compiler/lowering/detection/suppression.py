@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from jitserve_engines.compiler.lowering.detection.boxes import corners, overlap
@@ -34,22 +35,50 @@ def suppress(
 
         return suppress_stepwise(g, overlaps, live, g.constant(threshold, boxes.dtype), eta, limit)
 
-    adapts = eta < 1 and threshold > 0.5
-    if adapts or boxes.dtype != "float32" or not 0 < threshold <= 1:
+    if not has_native_form(boxes, threshold, eta):
         return stepwise(boxes, live)
-
-    # ONNX's op is far faster. It differs on boxes without area, and on boxes so thin that the
-    # margin alone, across a gap of under a pixel, could make them overlap enough.
-    low, high = corners(g, boxes)
-    is_regular = (high - low > margin * (1 / threshold - 1) / 2) & (high - low < math.inf)
-    irregular = g.cast(g.op("Unsqueeze", live, [-1]) & ~is_regular, "uint8")
-    is_odd = g.op("ReduceMax", g.op("Flatten", irregular), [1]) > 0
-    grown = boxes + g.constant([0, 0, margin, margin], boxes.dtype) if margin else boxes
-    kept = _suppress_natively(g, grown, live & ~is_odd, threshold, limit)
+    irregular = g.op("Unsqueeze", live, [-1]) & ~_is_regular(g, boxes, threshold, margin)
+    is_odd = g.op("ReduceMax", g.op("Flatten", g.cast(irregular, "uint8")), [1]) > 0
+    kept = _suppress_natively(g, _grown(g, boxes, margin), live & ~is_odd, threshold, limit)
 
     odd = g.op("Gather", g.op("NonZero", is_odd), 0)
     odd_kept = stepwise(g.op("Gather", boxes, odd), g.op("Gather", live, odd))
     return g.op("ScatterND", kept, g.op("Unsqueeze", odd, [1]), odd_kept).set_shape(live.shape)
+
+
+def has_native_form(boxes: Tensor, threshold: float, eta: float) -> bool:
+    """Whether ONNX's op, which is far faster, can do it for regular boxes."""
+    adapts = eta < 1 and threshold > 0.5
+    return not adapts and boxes.dtype == "float32" and 0 < threshold <= 1
+
+
+@dataclass(frozen=True)
+class NativeSuppression:
+    """ONNX's op on all the scores of boxes that the classes share."""
+
+    g: GraphBuilder
+    threshold: float
+    margin: int
+
+    def takes(self, boxes: Tensor) -> Tensor:
+        return count(self.g, ~_is_regular(self.g, boxes, self.threshold, self.margin)) < 1
+
+    def __call__(self, boxes: Tensor, scores: Tensor, floor: float, limit: int) -> Tensor:
+        """Rows of image, class and box, in that order but for each class's best box first."""
+        g = self.g
+        limits = g.sizes([limit]), *(g.constant([n], "float32") for n in (self.threshold, floor))
+        return g.op("NonMaxSuppression", _grown(g, boxes, self.margin), scores, *limits)
+
+
+def _is_regular(g: GraphBuilder, boxes: Tensor, threshold: float, margin: int) -> Tensor:
+    """For each side. ONNX's op differs on boxes without area, and on boxes so thin that the
+    margin alone, across a gap of under a pixel, could make them overlap enough."""
+    low, high = corners(g, boxes)
+    return (high - low > margin * (1 / threshold - 1) / 2) & (high - low < math.inf)
+
+
+def _grown(g: GraphBuilder, boxes: Tensor, margin: int) -> Tensor:
+    return boxes + g.constant([0, 0, margin, margin], boxes.dtype) if margin else boxes
 
 
 def _suppress_natively(

@@ -7,7 +7,11 @@ from jitserve_engines.compiler.lowering.detection.boxes import area, overlap
 from jitserve_engines.compiler.lowering.detection.candidates import Candidates
 from jitserve_engines.compiler.lowering.detection.decay import decay_of_groups
 from jitserve_engines.compiler.lowering.detection.polygons import POLYGON_SIZES, suppress_polygons
-from jitserve_engines.compiler.lowering.detection.suppression import suppress
+from jitserve_engines.compiler.lowering.detection.suppression import (
+    NativeSuppression,
+    has_native_form,
+    suppress,
+)
 from jitserve_engines.compiler.lowering.registry import Refusal, lowers
 from jitserve_engines.compiler.lowering.selection import ascending, count
 from jitserve_engines.formats.program import Variable
@@ -49,9 +53,12 @@ def multiclass_nms3(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With `marks_empty`, as in the op's first version, finding nothing gives [[-1]]."""
     size = _box_size(boxes, declared[0], (4, *POLYGON_SIZES) if scores.rank == 3 else (4,))
+    margin, native = 0 if normalized else 1, None
+    if size == 4 and has_native_form(boxes, nms_threshold, nms_eta):
+        native = NativeSuppression(g, nms_threshold, margin)
 
     def keep_apart(members: Tensor, top: Tensor) -> Tensor:
-        live, margin = top > -math.inf, 0 if normalized else 1
+        live = top > -math.inf
         if size == 4:
             kept = suppress(
                 g,
@@ -67,7 +74,9 @@ def multiclass_nms3(
         return g.op("Where", kept, top, -math.inf)
 
     candidates = Candidates(g, boxes, scores, rois_num, size)
-    found = candidates.detect(score_threshold, nms_top_k, background_label, keep_apart, keep_top_k)
+    found = candidates.detect(
+        score_threshold, nms_top_k, background_label, keep_apart, keep_top_k, native
+    )
     if keep_top_k > -1:
         chosen = candidates.best_of_each_image(found, keep_top_k)
         found = found.at(g, g.op("Gather", chosen, ascending(g, chosen)))
