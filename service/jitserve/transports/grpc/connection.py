@@ -93,8 +93,8 @@ class Connection(Http2):
             # Closing TLS waits for the client to close too, which an idle one does not.
             self._set_timer(_GOODBYE_SECONDS, self.transport.abort)
 
-    def data_received(self, data: bytes) -> None:
-        super().data_received(self._after_preface(data) if self._preface else data)
+    def data_received(self, data: bytes | memoryview) -> None:
+        super().data_received(self._after_preface(bytes(data)) if self._preface else data)
         calls, self._new_calls = self._new_calls, []
         for call in calls:
             if not call.is_received and not call.is_over:

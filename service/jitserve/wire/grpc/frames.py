@@ -78,7 +78,7 @@ class FrameReader:
         self._needed = 0
         self._cut: tuple[int, int, int] | None = None  # The bytes to come, their flags and stream.
 
-    def feed(self, data: bytes, until: float) -> bytes:
+    def feed(self, data: bytes | memoryview, until: float) -> bytes:
         """Returns what is left of `data` if that moment passes first."""
         position, total = self._complete(data) if self._partial else 0, len(data)
         if self._cut is not None and position < total:
@@ -93,16 +93,16 @@ class FrameReader:
                 if size >= _JOINED_FROM and kind == DATA and flags <= END_STREAM:
                     end = self._read_message(data, start, size, flags, stream_id & LARGEST)
                 elif (end := start + size) <= total:
-                    self._on_frame(kind, flags, stream_id & LARGEST, data[start:end])
+                    self._on_frame(kind, flags, stream_id & LARGEST, bytes(data[start:end]))
             if end > total:
                 self._partial += data[position:]
                 self._needed = end - position
                 break
             if (position := end) < total and monotonic() > until:
-                return data[position:]
+                return bytes(data[position:])
         return b""
 
-    def _read_message(self, data: bytes, start: int, size: int, flags: int, stream_id: int) -> int:
+    def _read_message(self, data: bytes | memoryview, start: int, size: int, flags: int, stream_id: int) -> int:
         """A payload, and those of its stream that follow it. Returns where they end."""
         view, total = memoryview(data), len(data)
         payloads = [view[start : (end := start + size)]]
@@ -119,7 +119,7 @@ class FrameReader:
             self._on_frame(DATA, 0 if self._cut else flags, stream_id, payload)
         return min(end, total)
 
-    def _complete(self, data: bytes) -> int:
+    def _complete(self, data: bytes | memoryview) -> int:
         """The head, and then the payload, of a frame that was cut. Returns how much that took."""
         position = 0
         while self._partial and position < len(data):

@@ -5,6 +5,7 @@ what the peer's windows and the socket have room for.
 """
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from time import monotonic
@@ -16,6 +17,7 @@ from jitserve.wire.grpc.headers import Headers
 
 _ONE_WRITE_BYTES = 256 << 10
 _MOST_BUFFERED = 2 << 20  # More than the streams' data alone leaves in the socket's buffer.
+_COPIED_BYTES = 16 << 10
 _TURN_SECONDS = 0.005
 _MOST_FRAGMENTS = 64
 _OUR_SETTINGS = {
@@ -52,7 +54,17 @@ class Stream:
         """The last of `unsent` is about to go."""
 
 
-class Http2(asyncio.Protocol):
+class _Inbox(threading.local):
+    """What all connections of an event loop read into. A picture's message fits whole."""
+
+    def __init__(self) -> None:
+        self.space = memoryview(bytearray(1 << 20))
+
+
+_inbox = _Inbox()
+
+
+class Http2(asyncio.BufferedProtocol):
     transport: asyncio.Transport
 
     def __init__(self) -> None:
@@ -76,6 +88,7 @@ class Http2(asyncio.Protocol):
         self._may_write = self._is_reading = True
         self._unread = b""  # What its last turn had no time for.
         self._has_turn = False
+        self._space = _inbox.space
 
     def on_headers(self, stream_id: int, fields: Headers, ends: bool) -> None:
         raise NotImplementedError
@@ -96,10 +109,19 @@ class Http2(asyncio.Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._space
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data = self._space[:nbytes]
+        self.data_received(data if nbytes > _COPIED_BYTES else bytes(data))
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        """`data` is not kept."""
         self._will_flush = True
         try:
-            self._unread = self._frames.feed(self._unread + data, monotonic() + _TURN_SECONDS)
+            data = self._unread + data if self._unread else data
+            self._unread = self._frames.feed(data, monotonic() + _TURN_SECONDS)
         except ProtocolError as error:
             self.on_protocol_error(error)
         if self._has_more_room:  # Once, however many frames said so.
