@@ -102,7 +102,9 @@ class FrameReader:
                 return bytes(data[position:])
         return b""
 
-    def _read_message(self, data: bytes | memoryview, start: int, size: int, flags: int, stream_id: int) -> int:
+    def _read_message(
+        self, data: bytes | memoryview, start: int, size: int, flags: int, stream_id: int
+    ) -> int:
         """A payload, and those of its stream that follow it. Returns where they end."""
         view, total = memoryview(data), len(data)
         payloads = [view[start : (end := start + size)]]

@@ -14,8 +14,8 @@ MAX_BYTES = 64 << 10
 NO_TABLE = b"\x20"
 """Starts our first block. We never index, so a peer's limit on the table cannot concern us."""
 
-_MOST_KEPT = 16
-_LONGEST_KEPT = 512
+_INDEXED = bytes(range(0x81, 0xFF))
+_MOST_LOOKED_UP = 16
 
 
 def encode(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -28,37 +28,29 @@ def literal(text: bytes) -> bytes:
 
 
 class HeaderReader:
-    """Decodes one connection's blocks. Most repeat, and mean the same until the table changes."""
+    """Decodes one connection's blocks."""
 
     def __init__(self) -> None:
         self._decoder = hpack.Decoder(MAX_BYTES)
-        self._kept: dict[bytes, Headers] = {}
+        self._entry = self._decoder.header_table.get_by_index
 
     def read(self, block: bytes) -> Headers:
-        """The result may be shared with other streams. Raises `ProtocolError`."""
-        if (headers := self._kept.get(block)) is not None:
-            return headers
-        newest, sizes = self._table_state()
+        """Raises `ProtocolError`.
+
+        A block starts with the fields that the table has, a byte for each. Looking those up takes
+        a tenth of the time that the decoder needs.
+        """
+        start = block[:_MOST_LOOKED_UP]
+        count = len(start) - len(start.lstrip(_INDEXED))
         try:
-            fields: Iterable[Any] = self._decoder.decode(block, raw=True)
+            fields: list[Any] = [self._entry(byte & 0x7F) for byte in start[:count]]
+            if count < len(block):
+                fields += self._decoder.decode(block[count:], raw=True)
         except hpack.OversizedHeaderListError:
             raise too_large() from None
         except hpack.HPACKError as error:
             raise ProtocolError("a header block is damaged", Reason.COMPRESSION_ERROR) from error
-        headers = dict(fields)
-        newest_now, sizes_now = self._table_state()
-        has_changed = newest_now is not newest or sizes_now != sizes
-        if has_changed or len(self._kept) >= _MOST_KEPT:
-            self._kept.clear()
-        if not has_changed and len(block) <= _LONGEST_KEPT:
-            self._kept[block] = headers
-        return headers
-
-    def _table_state(self) -> tuple[object, tuple[int, int]]:
-        """Entries are added at the front, and leave from the back."""
-        table = self._decoder.header_table
-        entries = table.dynamic_entries
-        return entries[0] if entries else None, (len(entries), table.maxsize)
+        return dict(fields)
 
 
 def too_large() -> ProtocolError:
