@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, Step] = {"Identity": lambda x: x, "Tanh": np.tanh}
 _POOLS: dict[Mode, Callable[[Array, int], Any]] = {
     "cls": lambda states, _: states[0],
     "max": lambda states, n: states[n:].max(0),
-    "mean": lambda states, n: states[n:].mean(0),
+    "mean": lambda states, n: states[n:].sum(0) / (len(states) - n),
     "mean_sqrt_len_tokens": lambda states, n: states[n:].sum(0) / (len(states) - n) ** 0.5,
     "weightedmean": lambda states, n: np.average(states[n:], 0, np.arange(n, len(states)) + 1),
     "lasttoken": lambda states, _: states[-1],
