@@ -20,7 +20,10 @@ from jitserve_engines.compiler.lowering.varying_axis import VaryingAxis
 from jitserve_engines.graph import GraphBuilder, Tensor
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
-_TIES = "equal entries come in the order of their positions; Paddle leaves that order open"
+_TIES = (
+    "equal entries come in the order of their positions; Paddle leaves that order open; "
+    "a row must not hold both of the two largest finite floats"
+)
 
 
 def _register_extreme(name: str, op_type: str, never: float) -> None:
@@ -50,11 +53,18 @@ _register_extreme("argmax", "ArgMax", -np.inf)
 _register_extreme("argmin", "ArgMin", np.inf)
 
 
-def _with_nan_last(g: GraphBuilder, x: Tensor) -> Tensor:
-    """NaN, infinity and the largest float each move down a place. So the two largest floats tie."""
+def _with_nan_last(g: GraphBuilder, x: Tensor, axis: int) -> Tensor:
+    """NaN, infinity and the largest float each move down a place, which the next one must leave."""
     most = np.finfo(x.dtype).max
-    numbers = g.op("Where", x > most, most, g.op("Min", x, np.nextafter(most, -most)))
-    return g.op("Where", g.op("IsNaN", x), np.inf, numbers)
+    below = np.nextafter(most, -most)
+    numbers = g.op("Where", x > most, most, g.op("Min", x, below))
+    has_most, has_below = (
+        g.op("ReduceSum", g.cast(g.op("Equal", x, each), "float32"), [axis]) > 0
+        for each in (most, below)
+    )
+    expects = f"not both of the two largest finite numbers of {x.dtype} among those to sort"
+    key = g.op("Where", g.op("IsNaN", x), np.inf, numbers)
+    return g.require(key, ~(has_most & has_below), expects)
 
 
 def _first(
@@ -68,7 +78,7 @@ def _first(
         nothing = cut(g, x, axis, 0, 0)
         return nothing, g.cast(nothing, "int64")
     if x.is_float:
-        key = _with_nan_last(g, g.cast(x, "float64" if x.dtype == "float64" else "float32"))
+        key = _with_nan_last(g, g.cast(x, "float64" if x.dtype == "float64" else "float32"), axis)
     expects = f"{named(g, 'a tensor', x)} with at least k entries on axis {axis}"
     values, positions = g.ops(
         "TopK", 2, key, g.sizes([count]), axis=axis, largest=largest, expects=expects
