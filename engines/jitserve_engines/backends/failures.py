@@ -18,7 +18,7 @@ _NOISE = [
     )
 ]
 _LONGEST_REASON = 400
-_LONGEST_READ = 8192
+_LONGEST_READ = 4096
 
 
 def start_of(error: Exception | str) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+_LONGEST_NAME = 1024  # Each split copies the name, and no folder has one of half this length.
+
 
 class Target(NamedTuple):
     """What a caller asks for by name."""
@@ -21,6 +23,6 @@ class Target(NamedTuple):
 def splits(name: str) -> Iterator[tuple[str, str]]:
     """Each way to read it as `model.function`. Both may have dots, and the longer model wins."""
     model = name
-    while "." in model:
+    while "." in model and len(name) <= _LONGEST_NAME:
         model = model.rpartition(".")[0]
         yield model, name[len(model) + 1 :]

@@ -7,13 +7,13 @@ has rules of its own, a string or a boolean does not pass for a number.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, get_args, get_origin
 
-import numpy as np
 import pydantic
 
 from jitserve.functions.hints import array_dtype, bare, choices, fields_of, is_array
 from jitserve.functions.unions import UNSUITED, distance, text_parser
 from jitserve.wire.quoting import quote
 from jitserve.wire.spellings import NON_FINITE, from_base64
+from jitserve.wire.values import own_dtype
 from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.conversion import fit
 from jitserve_engines.tensors.signature import Array, DType, TensorSpec
@@ -37,13 +37,7 @@ def adapter_for(hint: Any) -> Adapt | None:
 
 def to_array(dtype: DType | None, value: Any, place: str) -> Array:
     """A writable array. Without `dtype`, it has the one that its elements suggest."""
-    if dtype is None:
-        try:
-            found = np.asarray(value).dtype
-        except ValueError:
-            found = np.dtype(np.float64)  # `fit` says where it is ragged.
-        dtype = np.dtype(object) if found.kind in "SU" else found
-    array = fit(TensorSpec(place, dtype, None), value)
+    array = fit(TensorSpec(place, own_dtype(value) if dtype is None else dtype, None), value)
     return array if array.flags.writeable else array.copy()
 
 
@@ -164,10 +158,7 @@ def _each_item(inner: Adapt | None) -> Adapt | None:
     def adapt(value: Any, place: str) -> Any:
         if not isinstance(value, list | tuple):
             return value
-        try:
-            return [inner(item, place) for item in value]
-        except InputError:  # Only now is it worth spelling out each item's place.
-            return [inner(item, f"{place}[{n}]") for n, item in enumerate(value)]
+        return [inner(item, f"{place}[{n}]") for n, item in enumerate(value)]
 
     return adapt
 

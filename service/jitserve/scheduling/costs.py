@@ -71,7 +71,7 @@ class Costs:
     def saved_by_pairing(self, key: Shapes, rows: int) -> float:
         """The seconds that one run of two such calls takes less than two runs."""
         alone, pair = (self.seconds(key, count * rows, False) for count in (1, 2))
-        return 2 * alone - pair if alone and pair else 0.0
+        return 2 * alone - pair if rows and alone and pair else 0.0
 
     def rows_worth_joining(self, key: Shapes, rows: int, most: int, backlog: int = 0) -> int:
         """How large a batch that starts with a call of `rows` should grow.

@@ -68,6 +68,7 @@ class Lane:
         if first.rows > self.batching.max_rows or type(first.parent) is SlicedRun:
             first = self._first_slice(pool, first)
         if len(self.queue.calls) == 1 or not first.rows:
+            self._recent_calls *= _FADE
             return [first]
         rows = self.batching.max_rows
         if not self.batching.forced:

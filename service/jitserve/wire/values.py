@@ -4,20 +4,23 @@ import base64
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import orjson
 
+from jitserve.wire.json_reading import MAX_DEPTH
 from jitserve.wire.json_tensors import suggested_dtype, to_array
 from jitserve.wire.json_writing import tensor_json
 from jitserve.wire.quoting import quote
 from jitserve.wire.signature import Parameter
-from jitserve_engines.errors import InputError
+from jitserve_engines.errors import InputError, TooLargeError
 from jitserve_engines.tensors.conversion import fit
-from jitserve_engines.tensors.signature import Array, TensorSpec
+from jitserve_engines.tensors.signature import Array, DType, TensorSpec
 from jitserve_engines.text import decode_text
+
+MOST_FIELD_VALUES = 1 << 20
 
 _PIECE = 4096  # orjson and `tolist` hold the interpreter, so a long list goes in pieces.
 _BYTES_AN_ELEMENT = 16  # So much text costs about as much to write as one number.
@@ -90,9 +93,42 @@ def to_tensor(parameter: Parameter, value: Any) -> Array:
         value = bytes(value)
     if parameter.kind != "array":
         return fit(parameter.spec, value if parameter.is_list else [value])
-    dtype = np.asarray(value).dtype if parameter.dtype is None else parameter.dtype
+    dtype = own_dtype(value) if parameter.dtype is None else parameter.dtype
     spec = TensorSpec(parameter.name, np.dtype(object) if dtype.kind in "SU" else dtype, None)
     return fit(spec, value)
+
+
+def own_dtype(value: Any) -> DType:
+    """The one that its elements suggest. numpy would first pad every string to the longest."""
+    try:
+        found: DType = np.dtype(object) if _has_strings(value) else np.asarray(value).dtype
+    except ValueError:
+        return np.dtype(np.float64)  # `fit` says where it is ragged.
+    return np.dtype(object) if found.kind in "SU" else found
+
+
+def _has_strings(value: Any, depth: int = 0) -> bool:
+    if not isinstance(value, list | tuple) or depth > 2 * MAX_DEPTH:
+        return isinstance(value, str | bytes)
+    if {bool, int, float}.issuperset(map(type, value)):
+        return False
+    return any(_has_strings(item, depth + 1) for item in value)
+
+
+def check_fields(parameter: Parameter, items: Sequence[bytes | str]) -> None:
+    """Their JSON is parsed in the worker, where nothing else runs meanwhile."""
+    if parameter.kind in ("text", "bytes") or sum(map(len, items)) <= MOST_FIELD_VALUES:
+        return
+    marks = (
+        item.count(mark)  # type: ignore[arg-type]
+        for item in items
+        for mark in (",[{" if isinstance(item, str) else b",[{")
+    )
+    if sum(marks) > MOST_FIELD_VALUES:
+        raise TooLargeError(
+            f"input '{parameter.name}' has more than {MOST_FIELD_VALUES:,} values as JSON text. "
+            "Send it as a tensor of numbers, or in a JSON body."
+        )
 
 
 def from_tensor(parameter: Parameter, tensor: Array) -> Any:
@@ -101,6 +137,7 @@ def from_tensor(parameter: Parameter, tensor: Array) -> Any:
         return tensor
     items = tensor.ravel().tolist()
     if tensor.dtype.kind == "O":
+        check_fields(parameter, items)
         items = [from_field(parameter, item) for item in items]
     return gather(parameter, items)
 

@@ -122,6 +122,18 @@ def test_a_size_that_is_declared_as_minus_1_is_open():
     assert engine.run([random(1, 1, 9)])[0].shape == (1, 1, 1)
 
 
+def test_a_size_that_a_loop_declares_as_minus_1_is_open():
+    text = """(float[1] x) => (float[] y) {
+        many = Tile(x, count)
+        y = Loop(once, , many) <body = g (int64 n, bool go, float[-1] a) => (bool on, float[] c) {
+            on = Identity(go)  b = Relu(a)  c = Slice(b, one, two)
+        }>
+    }"""
+    numbers = {"count": [40_000], "once": 1, "one": [1], "two": [2]}
+    engine = engine_for(text, **{name: np.array(each) for name, each in numbers.items()})
+    assert engine.run([np.float32([3])])[0].tolist() == [3]
+
+
 def test_a_size_beyond_any_memory_is_refused():
     engine = engine_for("(int64[2] sizes) => (float[n, m] y) { y = ConstantOfShape(sizes) }")
     with pytest.raises(TooLargeError):

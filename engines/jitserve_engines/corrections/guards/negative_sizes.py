@@ -31,7 +31,8 @@ def problems_of(model: ir.Model, nodes: Sequence[ir.Node]) -> list[str]:
         return ["TopK with a k below 0"]
     copy = model.clone()
     results = [value for node in all_nodes(copy.graph) for value in node.outputs]
-    for value in (*copy.graph.inputs, *results):
+    inputs = [value for graph in (copy.graph, *copy.graph.subgraphs()) for value in graph.inputs]
+    for value in (*inputs, *results):
         if _is_negative(value):  # Exporters declare an open size as -1.
             value.shape = ir.Shape([None] * len(value.shape or ()))
     infer_types(copy)

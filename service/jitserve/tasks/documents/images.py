@@ -20,6 +20,8 @@ MAX_TIFF_PAGES = 2000
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
 _DECODERS_COPIES = {"WEBP": 3, "AVIF": 2, "HEIF": 2, "TIFF": 1}
+_MOST_OPENING_READS, _MOST_READS = 200_000, 2_000_000
+_MOST_EXIF_BLOCKS = 256  # Pillow joins a JPEG's in quadratic time.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -39,6 +41,8 @@ class ImageFile:
     """Only a TIFF has pages. Of an animation, or a phone's set of pictures, the main one counts."""
 
     def __init__(self, data: bytes) -> None:
+        if data.startswith(b"\xff\xd8") and data.count(b"Exif\0\0") > _MOST_EXIF_BLOCKS:
+            raise _too_many_parts()
         self._data = data
         with self._opened() as image:
             if isinstance(image, TiffImagePlugin.TiffImageFile):
@@ -68,9 +72,26 @@ class ImageFile:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Image.Image]:
         with _refusing_damage():
-            image = Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            image = Image.open(file := _Rationed(self._data), formats=_FORMATS)
+            file.reads_left = _MOST_READS
             with contextlib.closing(image):
                 yield image
+
+
+class _Rationed(io.BytesIO):
+    """Pillow spends Python's time and memory on each part of a file, however small."""
+
+    reads_left = _MOST_OPENING_READS
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads_left -= 1
+        if self.reads_left < 0:
+            raise _too_many_parts()
+        return super().read(size)
+
+
+def _too_many_parts() -> TooLargeError:
+    return TooLargeError("the image file has far more parts than a picture needs. Save it again.")
 
 
 def _pixels_of(image: Image.Image, orientation: int, enough_pixels: int) -> Pixels:

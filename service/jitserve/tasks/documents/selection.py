@@ -7,11 +7,14 @@ from jitserve_engines.errors import InputError, TooLargeError
 MAX_PAGES = 500
 """That one request reads."""
 
+_LONGEST_TEXT = 4096
 _RANGE = re.compile(r"(\d{1,9})(?:\s*([-\N{EN DASH}])\s*(\d{1,9})?)?")
 
 
 def select_pages(pages: str | None, count: int) -> list[int]:
     """`pages` is like `0-4,7,9-`. Ranges include both ends, and stop at the last page."""
+    if len(pages or "") > _LONGEST_TEXT:
+        raise TooLargeError(f"'pages' has over {_LONGEST_TEXT} characters. Use ranges, as in 0-4.")
     parts = {part.strip() for part in re.split("[,;]", pages or "")} - {""}
     ranges = [_range(part, count) for part in parts] or [range(count)]
     chosen: set[int] = set()

@@ -21,6 +21,7 @@ from jitserve_engines.errors import InputError
 from jitserve_engines.tensors.signature import DYNAMIC, TensorSpec
 
 Dimensions = Annotated[int, Field(ge=1)] | None
+TokenIds = Annotated[list[int], Field(fail_fast=True)]
 
 _STATES = ("last_hidden_state", "token_embeddings")
 _POOLED = "sentence_embedding"
@@ -64,7 +65,7 @@ class Embedder:
 
     def embed_with_usage(
         self,
-        texts: list[str | list[int]],
+        texts: list[str | TokenIds],
         context: Context,
         truncate: bool = False,
         dimensions: Dimensions = None,

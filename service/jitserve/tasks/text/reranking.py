@@ -12,7 +12,7 @@ from jitserve.tasks.materials import Materials
 from jitserve.tasks.task import Task
 from jitserve.tasks.text.encoder import Encoder
 from jitserve.tasks.text.settings import Usage, read_settings
-from jitserve.tasks.text.tokenizing import check_count
+from jitserve.tasks.text.tokenizing import check_count, check_pairs
 from jitserve_engines.tensors.signature import DYNAMIC
 
 Count = Annotated[int, Field(ge=1)] | None
@@ -57,6 +57,7 @@ class Reranker:
         A pair that is too long is refused, unless `truncate` or `max_text_tokens` is set.
         """
         check_count(texts)
+        check_pairs(query, texts)
         reader = self.encoder.reader
         longest = max_text_tokens or (reader.longest if truncate else None)
         pairs = [

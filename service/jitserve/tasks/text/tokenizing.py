@@ -15,6 +15,8 @@ from jitserve_engines.formats.hub_folders import TOKENIZER_FILE
 
 MOST_TEXTS = 2048
 MOST_CHARACTERS = 1_000_000
+MOST_QUERY_CHARACTERS = 16_000_000
+"""Over all pairs, since the query is read anew for each."""
 
 _LARGEST_TOKENIZER = 64 << 20
 _USUAL_LENGTH = 512
@@ -138,6 +140,14 @@ def check_count(texts: Sequence[object]) -> None:
         raise InputError("there are no texts. Send at least one.")
     if len(texts) > MOST_TEXTS:
         raise TooLargeError(f"there are {len(texts):,} texts, and a call may have {MOST_TEXTS:,}.")
+
+
+def check_pairs(query: str, texts: Sequence[object]) -> None:
+    if len(query) * len(texts) > MOST_QUERY_CHARACTERS:
+        raise TooLargeError(
+            f"the query has {len(query):,} characters. With {len(texts):,} texts it may have "
+            f"{MOST_QUERY_CHARACTERS // len(texts):,}."
+        )
 
 
 def _read_tokenizer(materials: Materials) -> CompiledTokenizer:

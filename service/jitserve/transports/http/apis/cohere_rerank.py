@@ -30,7 +30,7 @@ class Rerank(ModelCall):
     documents: list[Annotated[str, BeforeValidator(_text_of)]] = Field(min_length=1, fail_fast=True)
     top_n: Count | None = None
     return_documents: bool | None = None
-    rank_fields: list[Literal["text"]] | None = None
+    rank_fields: Annotated[list[Literal["text"]], Field(fail_fast=True)] | None = None
     max_tokens_per_doc: Count | None = None
     truncate: bool | None = None
 

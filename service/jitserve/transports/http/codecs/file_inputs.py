@@ -9,7 +9,7 @@ from jitserve.transports.http.codecs.messages import Envelope, Query, one_seed
 from jitserve.wire.datatypes import Buffer
 from jitserve.wire.quoting import quote
 from jitserve.wire.signature import Signature
-from jitserve.wire.values import from_file, from_json, gather
+from jitserve.wire.values import check_fields, from_file, from_json, gather
 from jitserve_engines.advice import did_you_mean
 from jitserve_engines.errors import InputError
 
@@ -68,6 +68,7 @@ def _read_fields(signature: Signature, fields: Mapping[str, Sequence[bytes]]) ->
     inputs = {}
     for name, items in fields.items():
         parameter = signature.by_name[name]
+        check_fields(parameter, items)
         value = gather(parameter, [from_file(parameter, item) for item in items])
         inputs[name] = from_json(parameter, value) if parameter.is_array else value
     return inputs

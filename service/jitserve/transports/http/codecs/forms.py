@@ -9,6 +9,7 @@ from jitserve_engines.errors import InputError, TooLargeError
 MAX_FIELDS = 1024
 
 _PIECE = 1 << 18
+_MOST_HEADER_BYTES = 512 << 10  # Of all fields together. They are slow to parse.
 
 
 def read_form(body: Buffer, content_type: bytes) -> dict[str, list[bytes]]:
@@ -43,7 +44,7 @@ class _Form:
     def __init__(self) -> None:
         self.fields: dict[str, list[bytes]] = {}
         self.is_complete = False
-        self._count = 0
+        self._count = self._header_bytes = 0
         self._header = self._value = self._name = b""
         self._pieces: list[bytes] = []
 
@@ -54,6 +55,11 @@ class _Form:
         self._value += data[start:end]
 
     def end_header(self) -> None:
+        self._header_bytes += len(self._header) + len(self._value)
+        if self._header_bytes > _MOST_HEADER_BYTES:
+            raise TooLargeError(
+                f"the form's fields have over {_MOST_HEADER_BYTES} bytes of headers."
+            )
         if self._header.lower() == b"content-disposition":
             self._name = parse_options_header(self._value)[1].get(b"name", b"")
         self._header = self._value = b""
