@@ -103,6 +103,14 @@ def test_a_scale_that_gives_a_size_below_0_is_refused_at_load(scale):
         engine_for(text, w=np.array([1, 1, scale], "float32"), at=np.array([2]))
 
 
+def test_more_axes_than_stored_scales_fail_the_call():
+    text = "(float[4] x, int64[n] to) => (float[] y) { a = Reshape(x, to)  y = Resize(a, , by) }"
+    engine = engine_for(text, by=np.float32([1, 2]))
+    assert engine.run([random(4), np.array([2, 2])])[0].shape == (2, 4)
+    with pytest.raises(InputError, match="an input of 2 axes for Resize"):
+        engine.run([random(4), np.array([1, 1, 2, 2])])
+
+
 def test_a_count_below_0_is_refused_at_load():
     text = "(float[3, 4] x) => (float[] y) { a, i = TopK(x, k)  y = Slice(a, at, at, at) }"
     with pytest.raises(UnsupportedError, match="TopK with a k below 0"):

@@ -16,6 +16,7 @@ _LONGEST_STRAY_BOX = 1024
 _LARGEST_QUANTISED_IMAGE = 2**24
 _QUANTISED_MEAN_SCALES = (2.0**-31, 255.0)
 _HAS_SCAN_AXES = 9
+_RESIZE_TAKES_A_REGION = 11
 
 
 def _filled(words: str, *positions: int) -> Rule:
@@ -85,8 +86,12 @@ def _scanned(op: Operands) -> Iterator[Need]:
 
 
 def _one_scale_an_axis(op: Operands) -> Iterator[Need]:
-    if scales := op.attribute("scales"):
-        yield op[0].rank.equals(len(scales)), f"an input of {len(scales)} axes"
+    """Its kernel counts only the scales that come with a call."""
+    count = len(op.attribute("scales", ()))
+    for scales in op.given(1 if op.opset < _RESIZE_TAKES_A_REGION else 2):
+        count = scales.size.known or 0
+    if count and not op.attribute("axes"):
+        yield op[0].rank.equals(count), f"an input of {count} axes"
 
 
 def _boxes(op: Operands) -> Iterator[Need]:
@@ -188,6 +193,7 @@ _STANDARD: dict[str, list[Rule]] = {
     "NonMaxSuppression": [_filled("limits that are not empty", 2, 3, 4)],
     "QLinearConv": [_weights(3)],
     "QLinearMatMul": [_terms_to_sum(3)],
+    "Resize": [_one_scale_an_axis],
     "ReverseSequence": [_ranks(2, 0)],
     "RoiAlign": [_ranks(4, 0), _ranks(2, 1), _ranks(1, 2), _boxes],
     "STFT": [_ranks(2, 0), _ranks(1, 2), _frames],

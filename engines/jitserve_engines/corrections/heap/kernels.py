@@ -215,7 +215,17 @@ def _states(op: Operands, amounts: Amounts) -> Amount:
 
 def _routes(op: Operands, amounts: Amounts) -> Amount:
     """Each expert has a list of its tokens."""
-    return amounts.of(op[1].length(-1)) * 384 + amounts.of(op[1].size) * 16
+    return amounts.of(op[1].length(-1)) * 384 + amounts.of(op[1].size) * 32
+
+
+def _warping_table(op: Operands, amounts: Amounts) -> Amount:
+    """Each row is a list of its own, even if empty."""
+    rows, columns = (amounts.of(op[0].length(axis)) + 1 for axis in (-2, -1))
+    return rows * (columns + 1) * 64
+
+
+def _row_norms(op: Operands, amounts: Amounts) -> Amount:
+    return (amounts.of(op[0].length(0)) + amounts.of(op[1].length(0))) * 8
 
 
 def _per_channel(op: Operands, amounts: Amounts) -> Amount:
@@ -287,8 +297,9 @@ RULES: dict[str, Rule] = {
     "Unique": _unique,
     "Upsample": _resized,
     "ai.onnx.ml.SVMClassifier": _support_vectors,
+    "com.microsoft.CDist": _row_norms,
     "com.microsoft.CausalConvWithState": _per_length(-1, 8),
-    "com.microsoft.DynamicTimeWarping": _per_entry(0, 64),
+    "com.microsoft.DynamicTimeWarping": _warping_table,
     "com.microsoft.GatherND": _offsets,
     "com.microsoft.GridSample": _sampled_points,
     "com.microsoft.Inverse": _factorised(4),
