@@ -57,6 +57,8 @@ def onnx_trials(seeds, seed, constants):
         if len(inputs) > 1:
             first_only = functools.partial(_calls, inputs[:1], key)
             yield trial("weights", (_with_weights, model, inputs, 1), first_only)
+            any_rank = _with_weights, _of_any_rank(model), inputs, 1
+            yield trial("weights, any rank", any_rank, functools.partial(other_ranks, inputs[:1]))
         for dtype in _OTHER_TYPES:
             if _has_kernel(model, inputs, dtype) and _is_new(seen, model, dtype):
                 retyped = [a.astype(dtype) if a.dtype == "float32" else a for a in inputs]
