@@ -126,9 +126,10 @@ def test_it_is_small_compiled_and_has_no_compiler_or_paddle(container):
     )
     assert whole - base - extras < MOST_MEGABYTES
     assert len(list(home.glob("lib/**/*.py"))) == len(list(home.glob("lib/**/*.pyc")))
-    assert list(home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so"))
     assert not [*container.root.glob("usr/bin/*cc"), *home.glob("lib/*/site-packages/paddle*")]
-    assert len(list(home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so"))) == 2
+    built = home.glob("lib/*/site-packages/jitserve/wire/compiled/*.so")
+    sources = (ROOT / "service/jitserve/wire/compiled").glob("*.c")
+    assert {file.name for file in built} == {f"{file.stem}.abi3.so" for file in sources} != set()
 
 
 def test_every_package_has_its_pinned_version(container):
