@@ -8,7 +8,7 @@ import pytest
 
 from jitserve_engines.compiler.compiling import compile_model
 from jitserve_engines.corrections import guards
-from jitserve_engines.errors import InputError, TooLargeError, UnsupportedError
+from jitserve_engines.errors import InputError, LoadError, TooLargeError, UnsupportedError
 from jitserve_engines.runtime.engine import Run
 from tests.engines.runtime.graphs import engine_for, proto, random
 from tests.extremes.seeds import parse
@@ -109,6 +109,12 @@ def test_more_axes_than_stored_scales_fail_the_call():
     assert engine.run([random(4), np.array([2, 2])])[0].shape == (2, 4)
     with pytest.raises(InputError, match="an input of 2 axes for Resize"):
         engine.run([random(4), np.array([1, 1, 2, 2])])
+
+
+def test_an_axis_beyond_32_bits_fails_the_load():
+    text = "(float[1] x) => (float[] y) { a = Unsqueeze(w, axes)  y = Add(x, a) }"
+    with pytest.raises(LoadError):
+        engine_for(text, w=random(1), axes=np.array([2**40]))
 
 
 def test_a_count_below_0_is_refused_at_load():

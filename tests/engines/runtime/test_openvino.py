@@ -140,6 +140,13 @@ def test_an_input_that_is_declared_empty_never_reaches_openvino():
     assert engine.run([np.zeros((2, 3, 0), "float32")])[0].shape == (2, 2, 0)
 
 
+def test_a_slope_that_widens_its_input_never_reaches_openvino():
+    text = "(float[3, 4, 1] x) => (float[3, 4, 5] y) { y = PRelu(x, slope) }"
+    x, slope = random(3, 4, 1), random(3, 4, 5)
+    engine = engine_for(text, "openvino", slope=slope)
+    assert_matches(engine.run([x]), [np.where(x < 0, x * slope, x)])
+
+
 def test_a_malformed_graph_that_onnxruntime_loads_is_left_to_it():
     text = f"{ROWS} {{ c = Constant<value_float = 2.0, value_int = 7>() y = Mul(x, c) }}"
     x = random(2, 8)

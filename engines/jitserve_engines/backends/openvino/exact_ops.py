@@ -117,6 +117,8 @@ def _inexact_form(node: ir.Node) -> str | None:
         return "the statistics of a LayerNormalization"
     if op == "Pad" and _is_negative_constant(node.inputs[1]):
         return "Pad with negative pads"
+    if op == "PRelu" and _slope_widens(node):
+        return "PRelu with a slope that is larger than its input"
     if op == "Dropout" and any(node.inputs[2:]):
         return "Dropout with a training mode"
     if op == "Resize" and any(attributes.get_int(key) for key in ("antialias", "exclude_outside")):
@@ -126,6 +128,15 @@ def _inexact_form(node: ir.Node) -> str | None:
     if attributes.get_int("ceil_mode") and _may_pool_only_padding(node):
         return f"{op} with ceil_mode and padding"
     return None
+
+
+def _slope_widens(node: ir.Node) -> bool:
+    """ONNX forbids that, but onnxruntime broadcasts both ways."""
+    x, slope = (None if value is None else value.shape for value in node.inputs)
+    if x is None or slope is None:
+        return False
+    pairs = zip(x[::-1], slope[::-1], strict=False)
+    return len(slope) > len(x) or any(own == 1 and other != 1 for own, other in pairs)
 
 
 def _is_negative_constant(value: ir.Value | None) -> bool:

@@ -27,7 +27,7 @@ def prepare(function: CompiledFunction, sample: MakeInputs) -> PreparedGraph:
         raise Incompatible(f"its graph cannot be converted: {error}") from error
     try:
         return _prepared(model, function, sample)
-    except (IndexError, TypeError, ValueError) as error:  # onnxruntime checks less at load.
+    except (IndexError, OverflowError, TypeError, ValueError) as error:  # onnxruntime took it.
         raise Incompatible(f"its graph is malformed: {error}") from error
 
 

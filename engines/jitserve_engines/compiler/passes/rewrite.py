@@ -86,7 +86,7 @@ def was_changed(model: ir.Model) -> bool:
 def _try(each: Rewrite, editor: Editor, node: ir.Node) -> None:
     try:
         each(editor, node)
-    except (IndexError, TypeError, ValueError):  # Too few operands, or a mistyped attribute.
+    except (IndexError, OverflowError, TypeError, ValueError):  # The node is malformed.
         editor.discard()
 
 

@@ -139,7 +139,7 @@ def _box_samples(op: Operands, amounts: Amounts) -> Amount:
 
 def _resized(op: Operands, amounts: Amounts) -> Amount:
     """It has a table for each axis, which is small beside many channels."""
-    nbytes = _TABLE_BYTES * (4 if op.attribute("mode") == "cubic" else 1)
+    nbytes = _TABLE_BYTES * (16 if op.attribute("mode") == "cubic" else 1)
     if is_covered(nbytes, 4 * _channels_kept(op)):
         return amounts.of(0)
     if op.given(3):
