@@ -14,6 +14,7 @@ import typer
 
 from jitserve.cli import main
 from jitserve.cli.commands import app
+from jitserve.cli.predicting.predictor import _in_one_line
 from jitserve.cli.variables import warn_of_unknown_variables
 from jitserve.output import progress
 from jitserve.repository.sources.registry import open_source
@@ -243,3 +244,8 @@ def test_each_command_has_examples_that_it_accepts(name, tmp_path, monkeypatch):
     assert examples
     for example in examples:
         COMMANDS[name].make_context(name, shlex.split(example)[2:])
+
+
+def test_several_models_that_lack_an_extra_end_the_line_with_one_command():
+    det, rec = (f"{name} has no task. {install_advice('vision')}" for name in ("det", "rec"))
+    assert _in_one_line([det, "cls has no yml.", rec]) == f"cls has no yml. {det}"

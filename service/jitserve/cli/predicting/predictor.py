@@ -49,7 +49,13 @@ def _obvious_model(catalog: Catalog) -> Model:
     if able:
         names = ", ".join(model.name for model in able)
         reasons.insert(0, f"the folder holds several models. Pick one with --model: {names}.")
-    raise LoadError(" ".join(reasons or map(_why_not, models)))
+    raise LoadError(_in_one_line(reasons or list(map(_why_not, models))))
+
+
+def _in_one_line(reasons: list[str]) -> str:
+    """One that ends in a command goes last and alone, so that the command can be copied."""
+    commands = [reason for reason in reasons if "pip install '" in reason]
+    return " ".join([*(reason for reason in reasons if reason not in commands), *commands[:1]])
 
 
 def _is_part(model: Model) -> bool:
