@@ -7,6 +7,7 @@ import numpy as np
 INTEGERS = (0, -1, 1, 7, -(2**63), 2**63 - 1, 2**31 - 1, -(2**31), 2**32, 2**62, 100, -100)
 FLOATS = (0.0, -1.0, np.nan, np.inf, -np.inf, 1e30, -1e30, 3e9, 1e5, 1e-30)
 _MOST_ENTRIES = 6
+_MOST_EMPTY_AXES = 5
 _MIXTURES = 30
 _LARGE = 30_000
 
@@ -74,8 +75,19 @@ def _shape_changes(inputs, random):
     for group in axis_groups(inputs):
         for size in (0, 1, inputs[group[0][0]].shape[group[0][1]] + 3):
             yield tuple((resized, *axis, size) for axis in group)
+    yield from _empty_together(inputs)
     for _ in range(_MIXTURES if len(axes) > 2 else 0):
         yield tuple((resized, *axis, 0) for axis in random.sample(axes, random.choice((2, 3))))
+
+
+def _empty_together(inputs):
+    """Every choice of the first input's axes: in it alone, and wherever they recur."""
+    shape = inputs[0].shape[:_MOST_EMPTY_AXES] if inputs else ()
+    for count in range(2, len(shape) + 1):
+        for chosen in itertools.combinations(range(len(shape)), count):
+            yield tuple((resized, 0, axis, 0) for axis in chosen)
+            alike = ((n, a) for n, a in _axes(inputs) if a in chosen)
+            yield tuple((resized, n, a, 0) for n, a in alike if inputs[n].shape[a] == shape[a])
 
 
 def _value_changes(inputs):

@@ -117,6 +117,22 @@ def test_an_axis_beyond_32_bits_fails_the_load():
         engine_for(text, w=random(1), axes=np.array([2**40]))
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "y = GlobalAveragePool(x)",
+        "y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)",
+        "a = Conv(x, w)  b = MaxPool<kernel_shape = [2, 2]>(a)  y = GlobalMaxPool(b)",
+    ],
+)
+def test_no_images_of_no_pixels_are_not_pooled(steps):
+    weights = {"w": random(16, 16, 1, 1)} if "Conv" in steps else {}
+    engine = engine_for(f"(float[n, 16, h, v] x) => (float[] y) {{ {steps} }}", **weights)
+    assert engine.run([random(0, 16, 3, 3)])[0].shape[:2] == (0, 16)
+    with pytest.raises(InputError):
+        engine.run([random(0, 16, 3, len(weights))])
+
+
 def test_a_count_below_0_is_refused_at_load():
     text = "(float[3, 4] x) => (float[] y) { a, i = TopK(x, k)  y = Slice(a, at, at, at) }"
     with pytest.raises(UnsupportedError, match="TopK with a k below 0"):

@@ -1,10 +1,11 @@
-"""Finds the joins of tensors in which one part may be empty while another is not."""
+"""Finds where a tensor may be empty: one part of a join, or the plane of an image."""
 
 from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
 from jitserve_engines.graph.nodes import ORIGIN
+from jitserve_engines.graph.reading import stored_tensor
 
 _Causes = frozenset[ir.Value]
 
@@ -22,6 +23,8 @@ _FOLLOWING = (
     *("Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization", "LayerNormalization"),
     *("QuantizeLinear", "DequantizeLinear", "DepthToSpace", "SpaceToDepth", "GlobalAveragePool"),
 )
+_MOVING_AXES = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze")
+_GIVE_PIXELS = ("Conv", "GlobalAveragePool", "GlobalMaxPool")
 
 
 def open_axes(value: ir.Value) -> list[int] | None:
@@ -35,6 +38,26 @@ def is_open_across(value: ir.Value, axis: int) -> bool:
     """Whether it may be empty on an axis other than this one."""
     axes = open_axes(value)
     return axes is None or any(other != axis % len(value.shape or ()) for other in axes)
+
+
+def has_pixels(image: ir.Value) -> bool:
+    """Whether its last two axes are surely not empty, even in a batch of no images."""
+    pending, seen = [image], {image}
+    while pending:
+        value = pending.pop()
+        axes, node = open_axes(value), value.producer()
+        is_fixed = axes is not None and all(n < len(value.shape or ()) - 2 for n in axes)
+        if is_fixed or stored_tensor(value) or (node and node.op_type in _GIVE_PIXELS):
+            continue
+        if node is None or node.op_type in _MOVING_AXES:
+            return False
+        operands = [each for each in node.inputs if each is not None]
+        deciding = operands if node.op_type == "Concat" else _deciding_operands(node, operands)
+        if not deciding:
+            return False
+        pending += set(deciding) - seen
+        seen.update(deciding)
+    return True
 
 
 def joined_parts(node: ir.Node) -> list[ir.Value]:

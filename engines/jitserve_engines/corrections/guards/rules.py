@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from jitserve_engines.corrections.editor import END
 from jitserve_engines.corrections.facts import Operands, none_of
+from jitserve_engines.corrections.guards.emptiness import has_pixels
 from jitserve_engines.corrections.guards.needs import Need, Rule
 from jitserve_engines.graph.reading import attribute
 
@@ -142,6 +143,12 @@ def _channels_last_pool(op: Operands) -> Iterator[Need]:
         yield padded > size - 1, "an image as large as the window"
 
 
+def _pooled_plane(op: Operands) -> Iterator[Need]:
+    """In the blocked layout, a batch of no images is not checked, and divides by its sizes."""
+    if op[0].rank.known in (4, None) and not has_pixels(op[0].value):
+        yield (op[0].length(2) > 0) & (op[0].length(3) > 0), "images that are not empty"
+
+
 def _rows_of_the_table(op: Operands) -> Iterator[Need]:
     rows = op[0].length(op.attribute("gather_axis", 0))
     yield op[1].lies_within(rows * -1, rows), "indices inside the table"
@@ -175,9 +182,11 @@ def _weights(position: int) -> Rule:
     return _filled("weights that are not empty", position)
 
 
+_POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 _INPUTS = _filled("inputs that are not empty")
 _FIRST_INPUT = _filled("an input that is not empty", 0)
 _STANDARD: dict[str, list[Rule]] = {
+    **{kind: [_pooled_plane] for kind in _POOLS},
     "Attention": [_ranks(4, 4, 5)],
     "CausalConvWithState": [_weights(1), _state_of_the_rows],
     "Conv": [_weights(1)],
