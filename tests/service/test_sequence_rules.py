@@ -124,6 +124,14 @@ def test_an_idle_sequence_expires_and_frees_its_place_memory_and_version(server,
     assert os.fstat(server.states.fileno()).st_blocks == 0
 
 
+def test_a_record_that_another_worker_has_just_named_is_not_taken(server, monkeypatch):
+    shared, seen = server.shared, [next(each := server.shared.reusable()), next(each)]
+    theirs = server.records.record_for(b"theirs".ljust(16))
+    monkeypatch.setattr(shared, "reusable", lambda: iter(seen))
+    assert server.records.record_for(b"ours".ljust(16)) != theirs
+    assert shared.key(theirs) == b"theirs".ljust(16)
+
+
 def test_states_count_in_the_memory_budget_and_leave_its_headroom(server):
     start(server, "first", 8 * MIB)
     assert server.budget.used >= 208 * MIB

@@ -95,12 +95,12 @@ class SequenceTable:
     def key(self, record: int) -> bytes:
         return self._memory[record * KEY_BYTES : (record + 1) * KEY_BYTES]
 
-    def reusable(self) -> Iterator[int]:
-        """The records that no sequence needs, the longest unused first."""
+    def reusable(self) -> Iterator[tuple[int, int]]:
+        """The records that no sequence needs, each with its `used_at`, the longest unused first."""
         ages = self.used_at.copy()
         ages[self._live()] = taken = np.iinfo(np.int64).max
         while ages[record := int(ages.argmin())] != taken:
-            yield record
+            yield record, int(ages[record])
             ages[record] = taken
 
     def name(self, record: int, key: bytes) -> bool:

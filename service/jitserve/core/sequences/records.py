@@ -44,10 +44,12 @@ class Records:
         shared = self.shared
         candidates = shared.reusable()
         while (record := shared.find(key)) is None:
-            if (record := next(candidates, None)) is None:
+            if (candidate := next(candidates, None)) is None:
                 raise self._too_many()
+            record, used_at = candidate
             with self._lines.cutting_in(record) as is_free:
-                if is_free and not shared.is_live(record):
+                # Another worker may have named it meanwhile, for a step that has not begun yet.
+                if is_free and not shared.is_live(record) and shared.used_at[record] == used_at:
                     self.touch(record)
                     shared.name(record, key)
         return record
