@@ -47,6 +47,11 @@ class Condition(Scalar[int]):
                 return one if one.known else rest
         return Condition(self._editor, self._combined("Or", operator.or_, other))
 
+    def __invert__(self) -> "Condition":
+        if self.known is not None:
+            return Condition(self._editor, not self.known)
+        return Condition(self._editor, lambda: self._editor.op("Not", [self.value]))
+
     def __and__(self, other: "Condition") -> "Condition":
         for one, rest in ((self, other), (other, self)):
             if one.known is not None:

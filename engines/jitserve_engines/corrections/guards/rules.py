@@ -146,7 +146,8 @@ def _channels_last_pool(op: Operands) -> Iterator[Need]:
 def _pooled_plane(op: Operands) -> Iterator[Need]:
     """In the blocked layout, a batch of no images is not checked, and divides by its sizes."""
     if op[0].rank.known in (4, None) and not has_pixels(op[0].value):
-        yield (op[0].length(2) > 0) & (op[0].length(3) > 0), "images that are not empty"
+        pixels = op[0].length(2) * op[0].length(3)  # Before opset 9, Greater takes no integers.
+        yield ~pixels.equals(0), "images that are not empty"
 
 
 def _rows_of_the_table(op: Operands) -> Iterator[Need]:
