@@ -307,11 +307,11 @@ def test_a_versions_settings_add_to_its_models_and_a_mistake_fails_only_that_ver
 
 
 def test_the_log_names_all_that_is_passed_over(server, root):
-    folders = ["named/2/export", "named/v3", "deep/export", "twice/02"]
+    folders = ["named/2/export", "named/v3", "deep/export"]
     files = ["named/jitserve.tml", "named/jitserve.yaml", "named/1/jitserve.toml.bak"]
     files += ["named/Functions.py", "named/1/functions.py.txt", "named/function.py"]
     files += ["coded/functions.PY", "jitserve.toml"]
-    for folder in ["named/1", "twice/2", *folders]:
+    for folder in ["named/1", "twice/2", "twice/02", *folders]:
         adder(root / folder, 1)
     for name in [*files, "unsure/jitserve.TOML", "unsure/jitserve.toml.txt"]:
         (root / name).parent.mkdir(exist_ok=True)
@@ -320,4 +320,5 @@ def test_the_log_names_all_that_is_passed_over(server, root):
     assert (load(server, "named").status_code, answer(server, "named")) == (200, (1, 1))
     for name in [*folders, *files]:
         server.wait_for_log(f"{root / name} is not (served|read|imported)[,:] ")
+    assert "are each version 2" in load(server, "twice").text
     assert "jitserve.TOML and jitserve.toml.txt" in load(server, "unsure").text

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,7 +130,7 @@ def test_an_empty_batch_gives_empty_outputs(server):
         (
             "adder/forward",
             '{"inputs": [' + '{"a":' * 1000 + "1" + "}" * 1000 + "]}",
-            "nested more than",
+            "nested more than" if sys.version_info < (3, 12) else "input 'x' has",  # It parses.
         ),
         ("echo/INT64", '{"inputs": [[4503599627370497.5]]}', "without a point"),
         ("adder/forward", "[" * 100_000, "nested more than"),

@@ -317,6 +317,7 @@ def test_a_worker_without_a_free_descriptor_fails_only_the_load(server):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="conda's Python lacks it")
 def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(  # No folder can be written, either.
         "from jitserve_engines.storage import folders\nfolders.temporary_folders = tuple"

@@ -61,6 +61,8 @@ class System(types.ModuleType):
 for module, names in ABSENT.items():
     for name in names.split():
         vars(module).pop(name, None)
+if hasattr(os, "process_cpu_count"):  # Since Python 3.13. On Linux it reads the affinity.
+    os.process_cpu_count = os.cpu_count
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 sys.modules["sys"].__class__ = System
 os.stat = stat  # It has no audit event.
