@@ -65,5 +65,6 @@ if hasattr(os, "process_cpu_count"):  # Since Python 3.13. On Linux it reads the
     os.process_cpu_count = os.cpu_count
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 sys.modules["sys"].__class__ = System
+del vars(sys)["platform"]  # Python 3.14 would read it there, past the property.
 os.stat = stat  # It has no audit event.
 sys.addaudithook(refuse)
