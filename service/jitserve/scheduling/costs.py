@@ -5,12 +5,14 @@ from time import monotonic
 
 from jitserve_engines.tensors.signature import Shapes
 
+LONGEST_IN_A_BACKLOG = 0.014
+"""The seconds of a batch that is joined only to save the work around its runs."""
+
 _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
 _AROUND_A_RUN_SECONDS = 0.00003  # Scheduling and counting it, which joined calls share too.
 _AROUND_A_BUSY_RUN = 1.1  # In an overload, a run's wait for the interpreter adds so much.
-_LONGEST_IN_A_BACKLOG = 0.02
 _BATCHES_A_BACKLOG = 16
 _RETRY_EVERY, _RETRY_RARELY = 32, 256
 _FRESH_SECONDS = 0.05
@@ -93,7 +95,7 @@ class Costs:
                 return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
             pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows) or (
                 cost <= alone * _AROUND_A_BUSY_RUN
-                and cost * larger <= _LONGEST_IN_A_BACKLOG
+                and cost * larger <= LONGEST_IN_A_BACKLOG
                 and larger * _BATCHES_A_BACKLOG <= backlog * rows
             )
             if not pays or cost * larger > _LONGEST_JOINED_SECONDS:

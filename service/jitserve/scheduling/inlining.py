@@ -7,6 +7,7 @@ else is waiting for the loop, or when a thread would only take the loop's own co
 from time import monotonic
 
 from jitserve.scheduling.batch import Batch
+from jitserve.scheduling.costs import LONGEST_IN_A_BACKLOG
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve_engines.runtime.engine import Run
@@ -38,12 +39,18 @@ def busy_run(pool: EnginePool, seconds: float | None, queue: CallQueue) -> Run |
 
 
 def needs_no_thread(pool: EnginePool, seconds: float, queue: CallQueue) -> bool:
-    """A long queue is an overload, in which the loop must stay free for refusals and probes."""
-    return (
-        seconds <= _LONGEST_SECONDS
-        and len(queue.calls) <= _MOST_WAITING
-        and pool.cores.has_busy_worker_on_each(monotonic())
-    )
+    """In an overload, one longer run makes up a turn, and the refusals are then written together.
+
+    A long queue of one request's calls stays on threads, since others may be waiting beside it.
+    """
+    longest = _LONGEST_SECONDS
+    if is_long(queue):
+        longest = 0 if queue.calls[-1].is_bulk else LONGEST_IN_A_BACKLOG
+    return seconds <= longest and pool.cores.has_busy_worker_on_each(monotonic())
+
+
+def is_long(queue: CallQueue) -> bool:
+    return len(queue.calls) > _MOST_WAITING
 
 
 def execute_in_slots(pool: EnginePool, batch: Batch) -> None:

@@ -25,6 +25,7 @@ _SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that r
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
 # A longer run leaves the processor's caches cold, so a busy loop answers after a few of them.
 _BUSY_TURN_SECONDS = 0.006
+_FREE_TURNS = 2  # After each of an overload.
 # A function with nothing running gets a thread beyond the cores after waiting so long behind one
 # other function, or behind several of which none has ended a run meanwhile.
 _STARVED_SECONDS = 0.05
@@ -53,6 +54,7 @@ class Scheduler:
         self._most_outputs = memory.budget.limit // 8  # Or they leave no room to encode them.
         self._planned = False
         self._has_arrivals = False  # Since the last dispatch.
+        self._has_run_long = False  # On the loop, in this turn. The rest of it is for sockets.
         self._timer: asyncio.TimerHandle | None = None
         self._quiet_from = 0.0
         self._undelivered: list[Batch] = []  # Only within `_dispatch`.
@@ -61,7 +63,8 @@ class Scheduler:
 
     def check_room(self, lane: Lane, nbytes: int = 0) -> None:
         """Raise `UnavailableError` if the lane cannot take another call."""
-        if self._has_arrivals:  # A burst within one turn of the loop is no overload.
+        # A burst within one turn of the loop is no overload.
+        if self._has_arrivals and not self._has_run_long:
             self._dispatch()
         lane.queue.check_room(nbytes)
 
@@ -103,6 +106,16 @@ class Scheduler:
             self._planned = True
             asyncio.get_running_loop().call_soon(self._dispatch_planned)
 
+    def _plan_after(self, turns: int) -> None:
+        """A new connection takes the loop several turns, which should not each wait for a run."""
+        if not self._planned:
+            self._planned = True
+            self._pass_turns(turns)
+
+    def _pass_turns(self, turns: int) -> None:
+        step = partial(self._pass_turns, turns - 1) if turns else self._dispatch_planned
+        asyncio.get_running_loop().call_soon(step)
+
     def _plan_later(self) -> None:
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(GATHERING_SECONDS, self._time_out)
@@ -112,7 +125,7 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch_planned(self) -> None:
-        self._planned = False
+        self._planned = self._has_run_long = False
         if self._waiting:
             self._dispatch()
         elif (now := monotonic()) > self._quiet_from and not self._runs:
@@ -141,7 +154,7 @@ class Scheduler:
                 took_the_loop = started and len(lane.runs) == runs
                 turn = _BUSY_TURN_SECONDS if self._undelivered else _TURN_SECONDS
                 if took_the_loop and self._waiting and monotonic() > began + turn:
-                    self._plan()
+                    self._plan_after(_FREE_TURNS * inlining.is_long(lane.queue))
                     return
                 progress = progress or started
 
@@ -188,6 +201,7 @@ class Scheduler:
         elif run := self._longer_inline_run(lane, pool, calls[0].key, rows):
             batch = self._take(lane, pool, calls, run)
             inlining.execute_in_slots(pool, batch)
+            self._has_run_long = True
         else:
             return False
         pool.free.append(batch.engine)
