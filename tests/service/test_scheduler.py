@@ -311,6 +311,22 @@ def test_a_run_that_may_have_waited_for_a_core_can_only_lower_the_cost():
 
 
 @on_loop
+async def test_an_overloaded_loop_runs_its_batches_and_has_free_turns_between_them(monkeypatch):
+    monkeypatch.setattr("jitserve.scheduling.scheduler._TURN_SECONDS", -1)
+    monkeypatch.setattr("jitserve.scheduling.scheduler._BUSY_TURN_SECONDS", -1)
+    rig, engine = Rig(), Puppet(held=False)
+    lane = heavy_lane(rig, engine, is_busy=True)
+    lane.batching = Batching(True, "", max_rows=4, forced=True)
+    results, runs_by_turn = [rig.call(lane, [x]) for x in range(100)], []
+    while len(engine.runs) < 5:
+        await asyncio.sleep(0)
+        runs_by_turn.append(len(engine.runs))
+    assert engine.thread is threading.current_thread()
+    assert runs_by_turn.count(3) == 3
+    assert await asyncio.gather(*results) == [[2 * x] for x in range(100)]
+
+
+@on_loop
 async def test_a_busy_loop_answers_every_run_of_its_turn():
     rig, engine = Rig(), Puppet(held=False)
     lane = heavy_lane(rig, engine, is_busy=True)
@@ -447,7 +463,7 @@ def test_calls_are_joined_only_where_that_measures_faster(seconds, usual):
 def test_a_backlog_is_joined_in_short_batches_for_any_gain(a_joined_row, backlog, usual):
     costs, sizes = Costs(), []
     for _ in range(200):
-        sizes.append(rows := costs.rows_worth_joining((), 1, 64, backlog))
+        sizes.append(rows := costs.rows_worth_joining((), 1, 64, backlog, longest=0.014))
         costs.record((), rows, False, 0.003 if rows == 1 else rows * a_joined_row)
     assert sizes.count(usual) > 180
 

@@ -5,9 +5,6 @@ from time import monotonic
 
 from jitserve_engines.tensors.signature import Shapes
 
-LONGEST_IN_A_BACKLOG = 0.014
-"""The seconds of a batch that is joined only to save the work around its runs."""
-
 _MOST_ENTRIES = 1024
 _WORTHWHILE = 0.8  # A joined row must cost less than this share of a lone one.
 _LONGEST_JOINED_SECONDS = 0.1  # Past this, joining costs more latency than it saves time.
@@ -75,10 +72,13 @@ class Costs:
         alone, pair = (self.seconds(key, count * rows, False) for count in (1, 2))
         return 2 * alone - pair if rows and alone and pair else 0.0
 
-    def rows_worth_joining(self, key: Shapes, rows: int, most: int, backlog: int = 0) -> int:
+    def rows_worth_joining(
+        self, key: Shapes, rows: int, most: int, backlog: int = 0, longest: float = 0.0
+    ) -> int:
         """How large a batch that starts with a call of `rows` should grow.
 
-        Next to the wait of a long `backlog` of calls, a short batch adds nothing, so any gain pays.
+        Next to the wait of a long `backlog` of calls, a batch of `longest` seconds adds nothing,
+        so any gain pays.
         """
         self._decisions += 1
         step = rows.bit_length()
@@ -95,7 +95,7 @@ class Costs:
                 return larger if alone * (1 << step - 1) < 4 * _LONGEST_JOINED_SECONDS else best
             pays = cost <= _WORTHWHILE * (alone + _AROUND_A_RUN_SECONDS / rows) or (
                 cost <= alone * _AROUND_A_BUSY_RUN
-                and cost * larger <= LONGEST_IN_A_BACKLOG
+                and cost * larger <= longest
                 and larger * _BATCHES_A_BACKLOG <= backlog * rows
             )
             if not pays or cost * larger > _LONGEST_JOINED_SECONDS:

@@ -7,7 +7,6 @@ else is waiting for the loop, or when a thread would only take the loop's own co
 from time import monotonic
 
 from jitserve.scheduling.batch import Batch
-from jitserve.scheduling.costs import LONGEST_IN_A_BACKLOG
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve_engines.runtime.engine import Run
@@ -17,6 +16,8 @@ SECONDS_A_CALL = 0.00003
 """A batch may take so much more, since the loop spends about as long on each call anyway."""
 
 _LONGEST_SECONDS = 0.008
+_LONGEST_IN_AN_OVERLOAD = 0.014
+_LONGEST_ON_A_THREAD = 0.03
 _MOST_WAITING = 48
 
 
@@ -45,8 +46,15 @@ def needs_no_thread(pool: EnginePool, seconds: float, queue: CallQueue) -> bool:
     """
     longest = _LONGEST_SECONDS
     if is_long(queue):
-        longest = 0 if queue.calls[-1].is_bulk else LONGEST_IN_A_BACKLOG
+        longest = 0 if queue.calls[-1].is_bulk else _LONGEST_IN_AN_OVERLOAD
     return seconds <= longest and pool.cores.has_busy_worker_on_each(monotonic())
+
+
+def longest_in_a_backlog(pool: EnginePool, queue: CallQueue) -> float:
+    """The seconds of a batch that is joined only to save the work around its runs."""
+    if is_long(queue) and not pool.cores.has_busy_worker_on_each(monotonic()):
+        return _LONGEST_ON_A_THREAD
+    return _LONGEST_IN_AN_OVERLOAD
 
 
 def is_long(queue: CallQueue) -> bool:

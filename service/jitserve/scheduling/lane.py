@@ -8,6 +8,7 @@ from time import monotonic
 
 from jitserve.scheduling.batch import Batch
 from jitserve.scheduling.call import Call
+from jitserve.scheduling.inlining import longest_in_a_backlog
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.slicing import SlicedRun
@@ -72,7 +73,8 @@ class Lane:
             return [first]
         rows = self.batching.max_rows
         if not self.batching.forced:
-            rows = pool.costs.rows_worth_joining(first.key, first.rows, rows, len(self.queue.calls))
+            backlog = len(self.queue.calls), longest_in_a_backlog(pool, self.queue)
+            rows = pool.costs.rows_worth_joining(first.key, first.rows, rows, *backlog)
             rows = min(rows, self._share(pool, first) or rows)
             if self.queue.is_mixed:
                 rows = min(rows, pool.costs.rows_within(first.key, _SLICE_SECONDS))

@@ -21,7 +21,7 @@ from jitserve_engines.errors import DeviceError, ShortageError, UnavailableError
 from jitserve_engines.runtime.engine import Run
 from jitserve_engines.tensors.signature import Shapes
 
-_SHORT_SECONDS = 0.02  # A batch may wait behind a run of this length, on that run's clone.
+_SHORT_SECONDS = 0.03  # A batch may wait behind a run of this length, on that run's clone.
 _TURN_SECONDS = 0.002  # Inline work for one turn of the loop.
 # A longer run leaves the processor's caches cold, so a busy loop answers after a few of them.
 _BUSY_TURN_SECONDS = 0.006
