@@ -122,7 +122,7 @@ async def test_a_bulk_call_joins_fewer_rows_only_while_others_use_its_function()
     rig, engine = Rig(), Puppet(held=False)
     lane = slow_rows(rig, engine)
     lane.pools[0].costs.record = lambda *_: None
-    lane.pools[0].costs.rows_worth_joining = lambda key, rows, most, backlog: most
+    lane.pools[0].costs.rows_worth_joining = lambda key, rows, most, *_: most
     for is_shared, most_rows in ((False, 40), (True, 10)):
         parent = SimpleNamespace(call=Call())
         for _ in range(40):
