@@ -22,6 +22,7 @@ from jitserve_engines.corrections import (
     guards,
     half_casts,
     heap,
+    padding,
     quantised,
     scatter_order,
     seeding,
@@ -67,6 +68,7 @@ def pack(name: str, model: ir.Model, store: Store, plain: bool = False) -> Compi
     specification.enforce(name, model)
     seeding.seed_draws(model)
     accuracy.correct(model)
+    disabled += padding.hindering_optimisers(model)
     guards.protect(name, model)
     bfloat16.carry(model.graph)
     portable, weight_bytes = _write(model, store)

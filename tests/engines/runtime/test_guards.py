@@ -133,6 +133,18 @@ def test_no_images_of_no_pixels_are_not_pooled(steps):
         engine.run([random(0, 16, 3, len(weights))])
 
 
+@pytest.mark.parametrize("groups", [1, 16])
+@pytest.mark.parametrize("weight", [np.nan, -np.inf])
+def test_padding_times_a_weight_that_is_not_finite_is_nan(weight, groups):
+    steps = f"y = Conv<pads = [1, 1, 1, 1], group = {groups}>(x, w)"
+    w = random(16, 16 // groups, 3, 3)
+    w[0, 0, 0, 0] = weight
+    engine = engine_for(f"(float[1, 16, 5, 5] x) => (float[] y) {{ {steps} }}", w=w)
+    (y,) = engine.run([random(1, 16, 5, 5)])
+    assert np.isnan(y[0, 0, 0]).all() and np.isnan(y[0, 0, :, 0]).all()
+    assert np.isfinite(y[0, 1:]).all()
+
+
 def test_a_count_below_0_is_refused_at_load():
     text = "(float[3, 4] x) => (float[] y) { a, i = TopK(x, k)  y = Slice(a, at, at, at) }"
     with pytest.raises(UnsupportedError, match="TopK with a k below 0"):
