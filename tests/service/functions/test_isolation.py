@@ -192,4 +192,15 @@ def test_computing_calls_spread_over_processes_and_none_outlives_the_server(serv
     for each in both:
         freeze(each)  # So that they cannot leave by themselves.
     server.process.kill()
-    wait_until(lambda: not any(map(is_alive, [*both, program])))
+    wait_until(lambda: not any(map(is_alive, both)), "the processes to end")
+    wait_until(lambda: not is_alive(program), "their program to end")
+
+
+def test_a_program_ends_with_its_process_even_if_the_worker_never_sees_that_end(serve, tmp_path):
+    server = serve(copy_code("faults", tmp_path / "m"), "--allow-python", "--workers", "1")
+    pid, program = result(post(server, "m.pid")), result(post(server, "m.start_a_program"))
+    freeze(*server.workers)
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid))
+    server.process.kill()
+    wait_until(lambda: not is_alive(program))

@@ -41,7 +41,7 @@ class Child:
                 process_group=0,
             )
             self.pid = self._process.pid
-            _kill_group_when_closed(lifeline, self.pid)
+            _kill_group_when_closed(lifeline, held, self.pid)
             self._resources = own.pop_all()
         with contextlib.suppress(OSError):  # Out of memory, the kernel takes it before a worker.
             Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
@@ -83,12 +83,13 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
 
 
-def _kill_group_when_closed(pipe: int, group: int) -> None:
-    """Linux does it when the pipe's other end closes, however the worker ends, and even if the
-    process is stuck. Elsewhere a shell in the group waits for that."""
+def _kill_group_when_closed(reader: int, writer: int, group: int) -> None:
+    """Linux does it when either end of the pipe closes: however the worker ends, whether the
+    process is stuck or has left before it. Elsewhere a shell in the group waits for the worker."""
     if sys.platform == "linux":
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+        for end in (reader, writer):
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
     else:
-        subprocess.run(["/bin/sh", "-c", _WATCHER], stdin=pipe, process_group=group, check=False)
+        subprocess.run(["/bin/sh", "-c", _WATCHER], stdin=reader, process_group=group, check=False)
