@@ -19,6 +19,8 @@ _SCORES_AT_ONCE = 1 << 17
 _PARTS_OF_MANY_SCORES = 16
 _FEW_BOXES_ARE_ONE_IN, _VERY_FEW_BOXES_ARE_ONE_IN = 8, 32
 _MOST_TAKEN_NATIVELY = 2048  # Candidates in a group.
+_MOST_OVERFULL = 8
+"""For each image, the groups with candidates past the limit that ONNX's op is still quicker for."""
 _TRIED_FOR_EACH = 3
 """Boxes in the first try, for each detection that is wanted."""
 
@@ -90,40 +92,51 @@ class Candidates:
         if wanted <= 0 or floor < 0 or background >= 0:  # A background is most boxes' peak.
             return self._listed(*self._above(threshold, peaks, limit, background, rescore))
         in_two_tries = partial(self._in_two_tries, threshold, peaks, limit, rescore, wanted)
-        if native is None or self.has_box_per_class:
+        if native is None or self.has_box_per_class or limit == 0:
             return self._listed(*in_two_tries())
-        suits = self._suits(native, threshold, peaks, limit)
-        found = g.if_(suits, partial(self._natively, native, floor, wanted), in_two_tries)
+        suits, overfull = self._suits(native, threshold, peaks, limit)
+        natively = partial(self._natively, native, floor, wanted, limit, overfull.set_shape([-1]))
+        found = g.if_(suits, natively, in_two_tries)
         return self._listed(*(column.set_shape([-1]) for column in found))
 
     def _suits(
         self, native: NativeSuppression, threshold: Tensor, peaks: _Peaks, limit: int
-    ) -> Tensor:
-        """Whether `native` is exact here. Of very few boxes, it is quicker to pick them out."""
-        g = self._g
-        passing = g.op("Reshape", peaks.of_box > threshold, [-1])
+    ) -> list[Tensor]:
+        """Whether `native` is exact and quick here, and the groups with over `limit` candidates.
 
-        def is_exact() -> list[Tensor]:
+        Of very few boxes, it is quicker to pick them out.
+        """
+        g = self._g
+        passing = flat(g, peaks.of_box > threshold)
+
+        def by_counting() -> list[Tensor]:
             boxes = g.reshape(self.boxes, [self.images, self._width, 4])
             is_regular = native.takes(g.op("Compress", boxes, passing, axis=1))
-            most = _MOST_TAKEN_NATIVELY if limit < 0 else min(limit, _MOST_TAKEN_NATIVELY)
-            return [is_regular & (largest(g, self._counts_above(threshold)) <= most)]
+            groups = _positions(g, g.op("ReduceMax", self._scores, [1], keepdims=0) > threshold)
+            counts = self._counts_above(groups, threshold)
+            overfull = g.op("Compress", groups, counts > (self._width if limit < 0 else limit))
+            is_quick = largest(g, counts) <= _MOST_TAKEN_NATIVELY
+            are_few = g.size(overfull, 0) <= self.images * _MOST_OVERFULL
+            return [is_regular & is_quick & are_few, overfull]
 
         are_several = count(g, passing) * _VERY_FEW_BOXES_ARE_ONE_IN > self._width
         may_suit = are_several & (count(g, peaks.has_nan) < 1)
-        return g.if_(may_suit, is_exact, lambda: [g.constant(False)])[0]
+        return g.if_(may_suit, by_counting, lambda: [g.constant(False), g.constant([], "int64")])
 
-    def _counts_above(self, threshold: Tensor) -> Tensor:
+    def _counts_above(self, groups: Tensor, threshold: Tensor) -> Tensor:
         g = self._g
 
-        def of(groups: Tensor) -> list[Tensor]:
-            passing = g.cast(g.op("Gather", self._scores, groups) > threshold, "float32")
+        def of(some: Tensor) -> list[Tensor]:
+            passing = g.cast(g.op("Gather", self._scores, some) > threshold, "float32")
             return [g.cast(g.op("ReduceSum", passing, [1], keepdims=0), "int64")]
 
         part = g.op("Max", _SCORES_AT_ONCE / self._width, 1)
-        return in_parts(g, g.arange(g.size(self._scores, 0)), part, ["int64"], of)[0]
+        return in_parts(g, groups, part, ["int64"], of)[0]
 
-    def _natively(self, native: NativeSuppression, floor: float, wanted: int) -> list[Tensor]:
+    def _natively(
+        self, native: NativeSuppression, floor: float, wanted: int, limit: int, overfull: Tensor
+    ) -> list[Tensor]:
+        """No box is changed by worse ones, so those past `limit` can be dropped afterwards."""
         g = self._g
         boxes = g.reshape(self.boxes, [self.images, self._width, 4])
         scores = g.reshape(self._scores, [self.images, self.classes, self._width])
@@ -131,7 +144,30 @@ class Candidates:
         images, labels, places = (g.op("Gather", kept, column, axis=1) for column in range(3))
         groups = images * self.classes + labels
         top = _picked(g, self._scores, groups * self._width + places)
-        return [groups, top, images * self._width + places]
+        columns = [groups, top, images * self._width + places]
+
+        def within_limit() -> list[Tensor]:
+            stay = self._are_among_best(groups, places, limit, overfull)
+            return [g.op("Compress", column, stay) for column in columns]
+
+        if limit < 0:
+            return columns
+        return g.if_(g.size(overfull, 0) > 0, within_limit, lambda: columns)
+
+    def _are_among_best(
+        self, groups: Tensor, places: Tensor, limit: int, overfull: Tensor
+    ) -> Tensor:
+        """Whether each of these candidates is one of its group's `limit` best."""
+        g = self._g
+        scores = g.op("Gather", self._scores, overfull)
+        first = g.ops("TopK", 2, scores, g.sizes([limit]), sorted=0)[1]
+        nothing = g.full(g.shape(scores), False, "bool")
+        marks = g.full(g.shape(first), True, "bool")
+        is_best = g.op("ScatterElements", nothing, first, marks, axis=1)
+        unlisted = g.full(g.shape(self._scores, 0, 1), -1, "int64")
+        row_of_group = g.op("ScatterElements", unlisted, overfull, g.arange(g.size(overfull, 0)))
+        rows = g.op("Gather", row_of_group, groups)
+        return (rows < 0) | _picked(g, is_best, g.op("Max", rows, 0) * self._width + places)
 
     def _in_two_tries(
         self, threshold: Tensor, peaks: _Peaks, limit: int, rescore: Rescoring, wanted: int
