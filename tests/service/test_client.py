@@ -133,6 +133,18 @@ def test_threads_share_a_client(shared_server):
         client.forward(X)
 
 
+def test_no_thread_closes_a_connection_that_another_is_using(shared_server):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    client = jitserve.Client(shared_server.url, "adder", retries=0)
+    try:
+        with client, ThreadPoolExecutor(48) as pool:
+            answers = list(pool.map(lambda n: client.forward([[n]])[0].item(), range(1000)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert answers == list(range(1, 1001))
+
+
 def test_the_async_client_does_the_same(shared_server, layer):
     async def use():
         async with jitserve.AsyncClient(shared_server.url, "multi_combined") as client:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Generator, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import httpx
 
 from jitserve.client.addresses import Verify, checked_headers, server_url, shown, tls_context
+from jitserve.client.lending import LendingTransport
 from jitserve.client.remote import RemoteModel
 from jitserve.client.requests import (
     Answer,
@@ -31,8 +33,6 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
 class _BaseClient(Generic[Http]):
-    _http_class: type[Http]
-
     def __init__(
         self,
         url: str,
@@ -52,12 +52,13 @@ class _BaseClient(Generic[Http]):
         self._remote = RemoteModel(model, version, timeout, retries)
         # Reading the trusted certificates is slow, and plain HTTP has no use for them.
         tls = tls_context(verify if address.scheme == "https" else False)
-        self._http: Http = self._http_class(
-            base_url=address, headers=checked_headers(headers, api_key), verify=tls
-        )
+        self._http: Http = self._open(address, checked_headers(headers, api_key), tls)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for '{self.model}' at {self.url}>"
+
+    def _open(self, address: httpx.URL, headers: dict[str, str], tls: ssl.SSLContext) -> Http:
+        raise NotImplementedError
 
     def _in_sequence(self, name: int | str | None) -> tuple[Self, RemoteSequence]:
         """A client that shares this one's connections."""
@@ -82,8 +83,6 @@ class Client(_BaseClient[httpx.Client]):
 
     It raises the errors that a layer does, and `UnavailableError` if the server cannot be reached.
     """
-
-    _http_class = httpx.Client
 
     @property
     def function_names(self) -> list[str]:
@@ -129,6 +128,11 @@ class Client(_BaseClient[httpx.Client]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _open(
+        self, address: httpx.URL, headers: dict[str, str], tls: ssl.SSLContext
+    ) -> httpx.Client:
+        return httpx.Client(base_url=address, headers=headers, transport=LendingTransport(tls))
+
     def _run(self, steps: Steps[T]) -> T:
         answer = None
         while True:
@@ -149,8 +153,6 @@ class Client(_BaseClient[httpx.Client]):
 
 class AsyncClient(_BaseClient[httpx.AsyncClient]):
     """`Client` for asyncio, with `await` before all that asks the server. Tasks may share it."""
-
-    _http_class = httpx.AsyncClient
 
     @property
     def function_names(self) -> Awaitable[list[str]]:
@@ -189,6 +191,11 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _open(
+        self, address: httpx.URL, headers: dict[str, str], tls: ssl.SSLContext
+    ) -> httpx.AsyncClient:
+        return httpx.AsyncClient(base_url=address, headers=headers, verify=tls)
 
     async def _run(self, steps: Steps[T]) -> T:
         answer = None
