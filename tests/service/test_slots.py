@@ -4,6 +4,8 @@ import asyncio
 import io
 import os
 
+import pytest
+
 from jitserve.scheduling.shared import Peers, clear_gauges
 from jitserve.scheduling.slots import Slots
 from jitserve.system.shared_files import shared_file
@@ -43,6 +45,26 @@ def workers(size):
     return [Worker(index, pipes, file, size) for index in range(2)]
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """Or after a pause of the machine, a worker that waits would count as stuck."""
+    monkeypatch.setattr("jitserve.scheduling.slots._STALE_SECONDS", 3600)
+
+
+@pytest.mark.usefixtures("patient")
+@on_loop
+async def test_a_slot_is_kept_for_an_urgent_call_of_the_worker_that_releases_it():
+    first, second = workers(1)
+    first.add(1)
+    second.add(1)
+    first.slots.release(next_level=1)
+    second.add()
+    assert second.slots.held == 0
+    first.slots.offer()  # Its urgent call has gone.
+    await until(lambda: second.slots.held)
+
+
+@pytest.mark.usefixtures("patient")
 @on_loop
 async def test_a_worker_takes_all_while_it_is_alone_and_then_gives_up_half():
     first, second = workers(4)
@@ -57,6 +79,7 @@ async def test_a_worker_takes_all_while_it_is_alone_and_then_gives_up_half():
     assert (first.slots.held, second.slots.held) == (2, 2)
 
 
+@pytest.mark.usefixtures("patient")
 @on_loop
 async def test_one_slot_goes_back_and_forth():
     both = workers(1)

@@ -108,7 +108,7 @@ class Runner:
         if call in self._without_slot:
             self._without_slot.remove(call)
         else:
-            self._slots.release()
+            self._slots.release(self._queue.level if self._waiting else None)
         self._statistics.queue_seconds.observe(run.started_at - call.queued_at)
         self._statistics.compute_seconds.observe(run.ended_at - run.started_at)
         self._statistics.batch_rows.observe(1)

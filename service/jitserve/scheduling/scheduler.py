@@ -308,7 +308,7 @@ class Scheduler:
             self._put_back(lane, [call for batch in late for call in batch.calls])
         if follower is None:
             pool.free.append(first.engine)
-            pool.slots.release()
+            pool.slots.release(lane.queue.level if lane.queue.calls else None)
             cores.slots.release()
             cores.threads.release()
             self._runs -= 1

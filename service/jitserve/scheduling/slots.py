@@ -43,8 +43,9 @@ class Slots:
         # Claim first and look second, so that two workers cannot both miss the other's claim.
         self._own[_HELD] = self.held + 1
         if self._peers.others and (left := self.size - self.busy) < self._ahead(level, self.held):
-            self._own[_HELD], self._own[_LEVEL] = self.held, level
-            self._wait(retry)
+            self._own[_HELD], self._retry = self.held, retry
+            self._enter_line(level)
+            self._peers.wait(self._try_again)
             if left >= 0:
                 self.offer()
             return False
@@ -56,12 +57,19 @@ class Slots:
         """Take one beyond the size."""
         self._own[_HELD] = self.held = self.held + 1
 
-    def release(self) -> None:
-        """Unless this worker takes the slot again at once, `offer` it afterwards."""
+    def release(self, next_level: int | None = None) -> None:
+        """Unless this worker takes the slot again at once, `offer` it afterwards.
+
+        With the level of its next call, no call that should go later takes the slot meanwhile.
+        """
+        if next_level is not None:
+            self._enter_line(next_level)
         self._own[_HELD] = self.held = self.held - 1
 
     def offer(self) -> None:
         """Wake the workers that wait, if a slot is free."""
+        if self._retry is None:  # This one has its slot, or needs none any more.
+            self._own[_WAITING_SINCE] = 0
         for other in self._peers.others:
             if self._waiting_since[other] and self.busy < self.size:
                 self._peers.wake(other)
@@ -81,16 +89,14 @@ class Slots:
             and now - self._asked_at[other] < _STALE_SECONDS
         )
 
-    def _wait(self, retry: Callable[[], None]) -> None:
+    def _enter_line(self, level: int) -> None:
+        self._own[_LEVEL] = level
         self._own[_ASKED_AT] = now = monotonic()
         self._own[_WAITING_SINCE] = self._own[_WAITING_SINCE] or now
-        self._retry = retry
-        self._peers.wait(self._try_again)
 
     def _try_again(self) -> None:
         retry, self._retry = self._retry, None
         if retry is not None:
             retry()
-        if self._retry is None:  # It got its slot, or needs none any more.
-            self._own[_WAITING_SINCE] = 0
+        if self._retry is None:
             self.offer()
