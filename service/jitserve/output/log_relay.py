@@ -49,7 +49,8 @@ class Relay:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         self._redirect(os.open(os.devnull, os.O_WRONLY))
-        self._writer.join(_LAST_LINES_SECONDS)
+        for _ in range(20):  # A pause of this process then uses up only one of these waits.
+            self._writer.join(_LAST_LINES_SECONDS / 20)
 
     def _redirect(self, entry: int) -> None:
         for descriptor in self._descriptors:

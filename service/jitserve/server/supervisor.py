@@ -45,7 +45,7 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGCHLD, self._fleet.reap)
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._signals.put_nowait, number)
+            loop.add_signal_handler(number, self._note_signal, number)
         serving = asyncio.create_task(self._serve(processes))
         signalled = asyncio.create_task(self._signals.get())
         await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
@@ -61,6 +61,11 @@ class Supervisor:
         await self._stop(delay, seconds)
         if failure is not None:
             raise failure
+
+    def _note_signal(self, number: int) -> None:
+        """Workers that got it too must hear of the stop before their ping is answered."""
+        self._fleet.begin_stopping()
+        self._signals.put_nowait(number)
 
     async def _serve(self, processes: Sequence[WorkerProcess]) -> None:
         """It listens while models load, so that probes can tell a slow start from a dead server."""

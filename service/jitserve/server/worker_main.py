@@ -59,6 +59,10 @@ class _Process:
             if waits:
                 await self._worker.drain()
             self._worker.close()
+            for _ in range(
+                2
+            ):  # Its refusals are written in the next turn, and sent at the end of that.
+                await asyncio.sleep(0)
         leave(0)
 
     def on_sigterm(self) -> None:
