@@ -14,12 +14,20 @@ import httpx
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
+from jitserve.client.lending import LendingTransport
+
 PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 """Seconds after which a wait counts as a hang. No test asserts that something is quick."""
 
-# A worker waits a second or less for each of these, so a pause of the machine can end that wait.
+# A worker waits only briefly for each of these, so a pause of the machine can end that wait.
 FOR_A_WORKER_TO_ACCEPT = "server.acceptor.RETRY_SECONDS"
 FOR_A_WORKER_TO_TAKE_ITS_SLOT = "scheduling.slots._STALE_SECONDS"
+FOR_A_WORKER_TO_COUNT = "scheduling.barrier._PATIENCE_SECONDS"
+FOR_A_CLIENT_TO_CLOSE = "transports.grpc.connection._LINGER_SECONDS"
+FOR_A_SHADOW_TO_LOAD = "core.shadows._LOAD_SECONDS"
+FOR_PYTHON_TO_RESPOND = "functions.processes.probes._STALL_SECONDS"
+FOR_PYTHON_TO_STOP = "functions.processes.job.GRACE_SECONDS"
+FOR_PYTHON_TO_EXIT = "functions.processes.process.GRACE_SECONDS"
 FOR_AN_UPLOAD_TO_GO_ON = "core.uploads._LOOKS_UNTIL_STALLED"
 
 
@@ -29,6 +37,14 @@ def wait_until(condition, what="the condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return result
+
+
+def http_client(url, verify=True):
+    """Threads may share it."""
+    # Reading the trusted certificates is slow, and plain HTTP has no use for them.
+    tls = httpx.create_ssl_context(url.startswith("https") and verify, trust_env=False)
+    transport = LendingTransport(tls, trust_env=False)
+    return httpx.Client(base_url=url, timeout=PATIENCE, transport=transport, trust_env=False)
 
 
 def children(pid):
@@ -86,9 +102,7 @@ class Server:
             self.url = self.wait_for_log(r"listening on (https?://[\d.]+:\d+)")[1]
             self.address = self.url.partition("://")[2]
             self.port = int(self.address.rpartition(":")[2])
-            self.http = httpx.Client(
-                base_url=self.url, timeout=PATIENCE, verify=verify, trust_env=False
-            )
+            self.http = http_client(self.url, verify)
             if wait:
                 self.wait_for_log(r'Try it:\s+curl.*\n|Waiting for models|"started"')
         except BaseException:

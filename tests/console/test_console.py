@@ -14,7 +14,7 @@ from tests.console.models import MARKUP, ODD_NAME, save_models
 from tests.onnx_models import adder
 from tests.service.tasks.stand_ins import encoded
 from tests.service.tasks.test_vision_serving import BLUE, HALVES, RED, two_pages
-from tests.serving import PATIENCE, Server
+from tests.serving import PATIENCE, Server, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -120,8 +120,16 @@ def colour_at(page, x):
 
 
 def copied(page, label):
+    """The button says "Copied" only for a moment, so the page itself takes note."""
+    button(page, label).evaluate(
+        """button => {
+            window.isCopied = false;
+            const note = () => (window.isCopied ||= button.textContent === "Copied");
+            new MutationObserver(note).observe(button, { childList: true });
+        }"""
+    )
     button(page, label).click()
-    expect(button(page, "Copied").first).to_be_visible()
+    wait_until(lambda: page.evaluate("window.isCopied"), "the copy")
     return page.evaluate("navigator.clipboard.readText()")
 
 

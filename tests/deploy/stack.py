@@ -12,7 +12,7 @@ import httpx
 import yaml
 
 from tests.deploy.programs import DEPLOY, ROOT, program, running, substituted
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import Server, http_client, wait_until
 
 HOSTS = ("127.0.0.2", "127.0.0.3")
 """Like containers, the servers have one port and an address each."""
@@ -25,7 +25,7 @@ def free_port():
 
 def start_replica(models, host, port, wait=True):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    address = {"JITSERVE_HOST": host, "JITSERVE_PORT": str(port)}
+    address = {"JITSERVE_HOST": host, "JITSERVE_PORT": str(port), "JITSERVE_GRPC_PORT": "0"}
     # Compose passes on a variable without a value from its own environment.
     given = {name: value for name, value in services["replica"]["environment"].items() if value}
     return Server(models, env=given | address, wait=wait)
@@ -66,7 +66,7 @@ def _client(port, log):
             return False
 
     url = f"http://127.0.0.1:{port}"
-    with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client:
+    with http_client(url) as client:
         wait_until(answers, url)
         yield client
 

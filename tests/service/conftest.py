@@ -4,7 +4,7 @@ import pytest
 
 from tests import onnx_models
 from tests.layers import LAYERS
-from tests.serving import Server
+from tests.serving import FOR_A_WORKER_TO_COUNT, Server
 
 
 @pytest.fixture(scope="session")
@@ -18,5 +18,6 @@ def shared_server(tmp_path_factory):
     onnx_models.echo(root / "echo")
     onnx_models.lookup(root / "lookup")
     onnx_models.counter(root / "counter")
-    with Server(root, "--grpc-port", 0, env={"JITSERVE_WORKERS": ""}) as server:
+    env, patient = {"JITSERVE_WORKERS": ""}, [FOR_A_WORKER_TO_COUNT]
+    with Server(root, "--grpc-port", 0, env=env, patient=patient) as server:
         yield server

@@ -47,6 +47,7 @@ def clock(monkeypatch):
     now = [1000.0]
     for module in (memory_queue, unread):
         monkeypatch.setattr(module, "monotonic", lambda: now[0])
+    monkeypatch.setattr("jitserve.scheduling.budget.monotonic", lambda: now[0])
     return now
 
 
@@ -59,7 +60,7 @@ def hold(budget, mebibytes):
     budget.measure()
 
 
-def test_workers_share_one_budget_and_large_work_leaves_room_for_small(budgets):
+def test_workers_share_one_budget_and_large_work_leaves_room_for_small(budgets, clock):
     first, second = budgets
     with reserve(first, 100, up_to=9999) as everything:
         assert everything.nbytes == 1100 * MIB

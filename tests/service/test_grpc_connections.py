@@ -32,7 +32,7 @@ from jitserve.wire.grpc.frames import (
 )
 from tests.onnx_models import ENDLESS, adder, counter
 from tests.service.grpc_calls import add, count_to, outputs, request, stub_for
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import FOR_A_CLIENT_TO_CLOSE, PATIENCE, Server, wait_until
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 ADD = prefixed(add().SerializeToString())
@@ -330,13 +330,21 @@ def test_idle_and_unread_connections_are_closed_but_busy_ones_are_not(strict):
             unread.next(HEADERS)
         unread.open(5, ADD)
         assert unread.status()[0] == "UNAVAILABLE"
-        idle.next(GOAWAY)
-        idle.open(1, ADD)  # It was under way when the server said so.
-        assert idle.result() == [[2]]
-        assert GOAWAY in [each[0] for each in idle.frames()]
+        assert [each[0] for each in idle.frames()].count(GOAWAY) == 2
         assert DATA not in [each[0] for each in unread.frames()]
         assert silent.recv(1) == b""
         busy.catch_up()
+
+
+def test_a_call_that_was_under_way_at_a_goaway_is_answered(serve, tmp_path):
+    flags = "--grpc-port", 0, "--idle-timeout", 600, "--grace", 600
+    server = serve(adder(tmp_path / "adder", 1), *flags, patient=[FOR_A_CLIENT_TO_CLOSE])
+    with Peer(server) as peer:
+        peer.catch_up()
+        server.process.terminate()
+        peer.next(GOAWAY)
+        peer.open(1, ADD)
+        assert peer.result() == [[2]]
 
 
 def test_a_call_that_outlasts_the_grace_period_is_told_so(strict):

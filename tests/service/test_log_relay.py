@@ -1,5 +1,6 @@
 """Output that nobody reads holds nothing up."""
 
+import io
 import os
 import re
 import signal
@@ -64,6 +65,6 @@ def test_a_terminal_stays_one():
     termios.tcsetwinsize(terminal, (20, 77))
     code = RELAYED + "print(os.isatty(1), os.get_terminal_size(2).columns)"
     subprocess.run([sys.executable, "-c", code], stdout=terminal, stderr=terminal, check=True)
-    assert os.read(screen, 100) == b"True 77\r\n"
+    assert io.FileIO(screen, closefd=False).readline() == b"True 77\r\n"
     os.close(screen)
     os.close(terminal)

@@ -102,6 +102,20 @@ def test_the_metrics_show_the_limit_and_what_the_processes_hold(server):
     wait_until(agree)
 
 
+def test_scratch_is_measured_and_goes_back_above_its_limit(server):
+    """It comes before any shortage, during which scratch goes back at once."""
+
+    def scratch():
+        return server.metric("jitserve_scratch_bytes", model="expand")
+
+    assert server.post("/v1/models/expand/scratch/drop", headers=ADMIN).is_success
+    assert answer(take(server, "expand", 40 * MIB)) == 1
+    assert scratch() == pytest.approx(40 * MIB, rel=0.6)
+    before = proportional_bytes(server.process.pid)
+    assert answer(take(server, "expand", 1.3 * SCRATCH)) == 1  # With an input of the same size.
+    wait_until(lambda: scratch() < 2 * MIB and proportional_bytes(server.process.pid) < before)
+
+
 @pytest.mark.parametrize(
     "model", ["expand", "tile", "range", pytest.param("loop", marks=pytest.mark.slow)]
 )
@@ -150,18 +164,6 @@ def test_calls_that_fit_only_one_at_a_time_take_turns(server):
         replies = list(pool.map(lambda model: take(server, model, nbytes), ["expand", "tile"] * 2))
     assert list(map(answer, replies)) == [1] * 4
     wait_until(lambda: not server.metric("jitserve_memory_reserved_bytes"))
-
-
-def test_scratch_is_measured_and_goes_back_above_its_limit(server):
-    def scratch():
-        return server.metric("jitserve_scratch_bytes", model="expand")
-
-    assert server.post("/v1/models/expand/scratch/drop", headers=ADMIN).is_success
-    assert answer(take(server, "expand", 40 * MIB)) == 1
-    assert scratch() == pytest.approx(40 * MIB, rel=0.6)
-    before = proportional_bytes(server.process.pid)
-    assert answer(take(server, "expand", 1.3 * SCRATCH)) == 1  # With an input of the same size.
-    wait_until(lambda: scratch() < 2 * MIB and proportional_bytes(server.process.pid) < before)
 
 
 def test_a_reply_or_a_body_that_could_never_be_converted_is_refused(server):

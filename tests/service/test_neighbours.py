@@ -21,6 +21,7 @@ from tests.service import grpc_calls
 from tests.service.functions.folders import result, route, write_code
 from tests.service.test_overload import read_to_end, request, send
 from tests.serving import (
+    FOR_A_WORKER_TO_COUNT,
     FOR_A_WORKER_TO_TAKE_ITS_SLOT,
     PATIENCE,
     Server,
@@ -56,7 +57,7 @@ def server(tmp_path_factory):
     write_code(root / "code", CODE)
     flags = "--workers 2 --engines 1 --allow-python --grpc-port 0 --max-uploads 4"
     waits = "--scratch-idle 600 --upload-timeout 600 --timeout 600"
-    patient = [FOR_A_WORKER_TO_TAKE_ITS_SLOT]
+    patient = FOR_A_WORKER_TO_TAKE_ITS_SLOT, FOR_A_WORKER_TO_COUNT
     with Server(root, *flags.split(), *waits.split(), patient=patient) as running:
         yield running
 

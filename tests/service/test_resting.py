@@ -16,7 +16,7 @@ LIMIT = 1 << 30
 @pytest.fixture
 def memory(monkeypatch):
     monkeypatch.setattr(memory_module, "process_time", lambda: 0.0)
-    monkeypatch.setattr(memory_module, "_REST_AFTER_SECONDS", 1e-9)
+    monkeypatch.setattr(memory_module, "_REST_AFTER_SECONDS", 1e-6)
     monkeypatch.setattr(memory_module, "_RESTING_TICK_SECONDS", 3600)
     table = Peers().table()
     return Memory(Budget(LIMIT, 1, table, Footprint(0), ProcessMemory(0)), table)

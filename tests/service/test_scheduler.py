@@ -257,6 +257,7 @@ def heavy_lane(rig, engine, is_busy):
     lane.batching, lane.bounded, lane.may_run_inline = Batching(True, ""), True, True
     (pool,) = lane.pools
     pool.cores.has_busy_worker_on_each = lambda now: is_busy
+    pool.cores.is_quiet = lambda now: False
     for rows in (1, 2, 4, 8, 16, 32, 64):
         pool.costs.record(((),), rows, False, 0.004 + rows * 1e-5)
     pool.costs.record = lambda *_: None
@@ -388,7 +389,8 @@ def test_strings_count_by_their_length():
 
 
 @on_loop
-async def test_all_functions_share_one_budget_of_cores():
+async def test_all_functions_share_one_budget_of_cores(monkeypatch):
+    monkeypatch.setattr("jitserve.scheduling.scheduler._STALLED_SECONDS", PATIENCE)
     rig, engine = Rig(cores=2), Puppet()
     lanes = [rig.lane(engine, batches=False) for _ in range(4)]
     results = [rig.call(lane, [n]) for n, lane in enumerate(lanes) for _ in range(2)]

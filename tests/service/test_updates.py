@@ -67,9 +67,9 @@ def test_files_overwritten_in_place_and_a_swapped_volume_are_picked_up(server, r
 @pytest.mark.slow
 def test_settings_keep_and_pin_versions_and_bad_ones_change_nothing(server, root):
     for number in (1, 2, 3):
-        adder(root / f"kept/{number}", number)
-    settings = root / "kept/jitserve.toml"
-    settings.write_text("keep = 2")
+        adder(root / f".kept/{number}", number)
+    (root / ".kept/jitserve.toml").write_text("keep = 2")
+    settings = (root / ".kept").rename(root / "kept") / "jitserve.toml"
     await_answer(server, "kept/versions/2", (2, 2))
     assert (answer(server, "kept"), answer(server, "kept/versions/1")) == ((3, 3), 404)
     settings.write_text("versions = [1]")

@@ -190,8 +190,8 @@ def test_uploads_are_limited_over_all_workers(server):
     with callers(server) as both, callers(server) as others:
         for caller in both:
             caller.http.sock.sendall(b"POST /v1/models/adder:predict HTTP/1.1\r\n")
-            caller.http.sock.sendall(b"Content-Length: 9\r\n\r\n{")
-        server.get("/metrics")  # Both workers have read by its end.
+            caller.http.sock.sendall(b"Content-Length: 9\r\nExpect: 100-continue\r\n\r\n")
+            assert caller.http.sock.recv(4096).startswith(b"HTTP/1.1 100")
         for caller in others:
             caller.http.request("POST", "/v1/models/adder:predict", None, {"Content-Length": "9"})
             assert caller.http.getresponse().status == 503
@@ -342,21 +342,19 @@ def test_connections_wait_for_the_only_worker_and_none_outlives_the_supervisor(s
 @pytest.mark.slow
 def test_a_stuck_worker_holds_up_no_replacement_and_no_change_for_ever(serve, root):
     impatient = "import jitserve.server.handle as h; h.STUCK_SECONDS = 3; import jitserve.__main__"
-    server = serve(
-        *(root / "who", root / "single", "--workers", 2, "--allow-python"),
-        env=KEYS,
-        command=[sys.executable, "-c", impatient],
-    )
+    arguments = root / "who", root / "single", "--workers", 2, "--allow-python"
+    server = serve(*arguments)
     stalled, dead = server.workers
     freeze(stalled)
     kill_and_await(server, dead)
     with closing(Caller(server)) as running:
         running.send("/v1/models/single:predict", ENDLESS)
         wait_until(lambda: server.metric("jitserve_engines_busy", model="single"))
-        if is_alive(stalled):  # Only now does it hear of the death.
-            os.kill(stalled, signal.SIGCONT)
+        os.kill(stalled, signal.SIGCONT)  # Only now does it hear of the death.
         with callers(server):
             assert server.metric("jitserve_engines_busy", model="single") == 1
+    server.stop()
+    server = serve(*arguments, env=KEYS, command=[sys.executable, "-c", impatient])
     with callers(server) as (admin, stuck):
         freeze(stuck.pid)
         assert admin.post("/v2/repository/models/single/unload", headers=ADMIN)[0] == 200

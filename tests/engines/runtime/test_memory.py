@@ -18,6 +18,7 @@ from jitserve_engines.runtime.memory import private_bytes, release_heap
 from jitserve_engines.tensors.inventing import invent_inputs
 from tests.engines.runtime.graphs import LINEAR, engine_for, random, save
 from tests.layers import assert_matches
+from tests.serving import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -150,6 +151,7 @@ def test_dropping_a_layer_frees_its_threads_files_and_mappings(tmp_path, cache):
                 layer.clone().forward(x)
             assert resources()[2] > 0
             del layer
-        assert all(now <= then for now, then in zip(resources(), before, strict=True))
+        # The kernel lists a thread for a moment after it has been joined.
+        wait_until(lambda: all(now <= then for now, then in zip(resources(), before, strict=True)))
     finally:
         gc.enable()

@@ -89,7 +89,8 @@ def test_an_async_function_may_block_on_a_call_that_needs_its_loop(server):
 def test_the_deadline_stops_inner_runs_and_async_functions(server, tmp_path):
     assert post(server, "chains.count", SOON, n=onnx_models.ENDLESS).status_code == 504
     assert result(post(server, "chains.count", n=3)) == 3  # Both have one engine.
-    assert post(server, "chains.patient", SOON, mark=str(tmp_path / "ended")).status_code == 504
+    later = {"x-request-timeout": "3"}  # The function must have begun by then.
+    assert post(server, "chains.patient", later, mark=str(tmp_path / "ended")).status_code == 504
     wait_until((tmp_path / "ended").exists)
 
 

@@ -6,18 +6,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from jitserve.functions.processes.job import Job, Profile
 from tests import onnx_models
 from tests.service.functions.folders import copy_code, post, result, route
+from tests.service.test_overload import request, send
 from tests.service.test_workers import is_alive
-from tests.serving import Server, freeze, wait_until
+from tests.serving import FOR_PYTHON_TO_RESPOND, Server, freeze, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-SOON = {"x-request-timeout": "1"}
+SOON = {"x-request-timeout": "2.5"}
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +101,9 @@ def test_a_process_that_dies_unused_loses_no_call_and_leaves_nothing(server, pid
     wait_until(lambda: not is_alive(program))
 
 
-def test_hung_calls_in_every_slot_are_stopped_and_others_are_spared(server, pid, pool, tmp_path):
-    before, marks = restarts(server, "overrun"), [tmp_path / each for each in ("sleep", "loop")]
+def test_hung_calls_in_every_slot_are_stopped_and_others_are_spared(serve, root, pool, tmp_path):
+    server = serve(root / "m", "--allow-python", patient=[FOR_PYTHON_TO_RESPOND])
+    pid, marks = result(post(server, "m.pid")), [tmp_path / each for each in ("sleep", "loop")]
     spared = pool.submit(post, server, "m.wait", mark=str(tmp_path / "spared"))
     wait_until((tmp_path / "spared").exists)
     hung = [pool.submit(post, server, "m.hang", SOON, how=m.name, mark=str(m)) for m in marks]
@@ -113,7 +114,7 @@ def test_hung_calls_in_every_slot_are_stopped_and_others_are_spared(server, pid,
     (tmp_path / "spared").unlink()
     assert result(spared.result()) == pid
     wait_until(lambda: not is_alive(pid))
-    assert restarts(server, "overrun") == before + 1
+    assert restarts(server, "overrun") == 1
     server.wait_for_log(f"restarting a Python process of m version 1 .process {pid}.: .*'m.hang'")
 
 
@@ -162,9 +163,8 @@ def test_a_blocked_event_loop_loses_no_later_call(server, pid, tmp_path):
 @pytest.mark.slow
 def test_hung_calls_whose_callers_left_make_way(server, pid, tmp_path):
     for mark in (tmp_path / "first", tmp_path / "second"):
-        with pytest.raises(httpx.ReadTimeout):
-            server.post(route("m.hang"), {"inputs": {"how": "", "mark": str(mark)}}, timeout=1)
-        wait_until(mark.exists)
+        with send(server, request(route("m.hang"), {"inputs": {"how": "", "mark": str(mark)}})):
+            wait_until(mark.exists)
     assert post(server, "m.hang", {"x-request-timeout": "20"}, how=0, mark="").status_code == 400
     wait_until(lambda: not is_alive(pid))
 

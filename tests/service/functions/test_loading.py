@@ -16,7 +16,7 @@ from jitserve.functions.processes.messages import Setup
 from jitserve.repository.scanning.scan import Root, scan
 from tests import onnx_models
 from tests.service.functions.folders import post, result, write_code
-from tests.serving import children, wait_until
+from tests.serving import FOR_PYTHON_TO_EXIT, children, wait_until
 
 MARKED = "@jitserve.function\n"
 FROM_SIBLING = f"{MARKED}async def f() -> int:\n    from .sibling import N\n    return N"
@@ -123,7 +123,8 @@ atexit.register(lambda: open({str(tmp_path / "exits")!r}, "a").write("x"))
 """
     model = tmp_path / "m"
     write_code(model, code.format(0))
-    server = serve(model, "--allow-python", env={"JITSERVE_ADMIN_KEYS": "root"})
+    env = {"JITSERVE_ADMIN_KEYS": "root"}
+    server = serve(model, "--allow-python", env=env, patient=[FOR_PYTHON_TO_EXIT])
     for number in range(1, 3):
         write_code(model, code.format(number))
         admin = {"Authorization": "Bearer root"}

@@ -12,7 +12,7 @@ import pytest
 from tests import onnx_models
 from tests.service import grpc_calls
 from tests.service.updating import ADMIN, answer, await_answer, await_error, load, under_load
-from tests.serving import PATIENCE, Server, wait_until
+from tests.serving import FOR_A_SHADOW_TO_LOAD, PATIENCE, Server, http_client, wait_until
 
 NUMBERS = 25_000  # 100 kB.
 BUDGET = 290_000
@@ -102,7 +102,8 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(root):
     flags = ["--workers", "2", "--watch", "--allow-python", "--grpc-port", "0", "--max-queue", "8"]
-    with Server(root, *flags, "--model-memory", BUDGET, env={"JITSERVE_ADMIN_KEYS": "root"}) as it:
+    env, patient = {"JITSERVE_ADMIN_KEYS": "root"}, [FOR_A_SHADOW_TO_LOAD]
+    with Server(root, *flags, "--model-memory", BUDGET, env=env, patient=patient) as it:
         yield it
 
 
@@ -232,6 +233,7 @@ def test_a_model_in_use_stays(server):
         assert is_resident(server, "counter") and not running.done()
     finally:
         running.cancel()
+    wait_until(lambda: not server.metric("jitserve_engines_busy", model="counter"))
     push_out(server, "counter")
 
 
@@ -324,7 +326,7 @@ def test_new_workers_know_what_is_evicted_and_its_counts(server):
         os.kill(pid, signal.SIGKILL)
     wait_until(lambda: server.log.count("is back as process") == 2)
     server.http.close()
-    server.http = httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False)
+    server.http = http_client(server.url)
     assert server.get("/v2/models/a").json()["inputs"][0]["name"] == "x"
     assert server.metric("jitserve_calls_total", model="a") == calls
     call(server, "a")

@@ -5,7 +5,6 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import httpx
 import numpy as np
 import pytest
 
@@ -15,7 +14,7 @@ from jitserve.core.shadows import MOST_WAITING
 from tests import onnx_models
 from tests.service import grpc_calls
 from tests.service.updating import answer, await_error, errors, load, under_load
-from tests.serving import Server, wait_until
+from tests.serving import Server, http_client, wait_until
 
 SPLIT = "[traffic]\n1 = 50\n2 = 50\n"
 GUARD = "[guard]\nmax_error_rate = 0.2\nmin_calls = 10\n"
@@ -220,7 +219,7 @@ def test_the_guard_withdraws_a_canary_for_all_workers_until_it_is_mended(server,
     os.kill(server.workers[0], signal.SIGKILL)
     server.wait_for_log(r"worker \d is back")
     server.http.close()
-    server.http = httpx.Client(base_url=server.url, timeout=server.http.timeout, trust_env=False)
+    server.http = http_client(server.url)
     assert {call(server, "guarded", 9).json()["version"] for _ in range(20)} == {"1"}
     assert rollout(server, "guarded")["traffic"] == {"1": 100, "2": 0}
 

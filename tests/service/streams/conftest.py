@@ -3,7 +3,7 @@ import pytest
 from tests import onnx_models
 from tests.service.functions.folders import copy_code
 from tests.service.test_sequences import recorder, slow
-from tests.serving import Server
+from tests.serving import FOR_PYTHON_TO_STOP, Server
 
 
 @pytest.fixture(scope="package")
@@ -21,6 +21,6 @@ def root(tmp_path_factory):
 def server(root):
     flags = "--allow-python", "--grpc-port", 0, "--max-memory", "2GiB"
     env = {"JITSERVE_API_KEYS": "key", "JITSERVE_ADMIN_KEYS": "root"}
-    with Server(root, *flags, env=env) as server:
+    with Server(root, *flags, env=env, patient=[FOR_PYTHON_TO_STOP]) as server:
         server.http.headers["authorization"] = "Bearer key"
         yield server

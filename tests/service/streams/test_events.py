@@ -103,7 +103,7 @@ def test_a_reader_holds_it_back_and_stops_it(server, name):
 
 @pytest.mark.parametrize("name", ["endless", "aendless"])
 def test_a_deadline_ends_it(server, name):
-    key, short = f"late {name}", {"x-request-timeout": "1"}
+    key, short = f"late {name}", {"x-request-timeout": "2.5"}
     with reading(server, f"s.{name}", short, key=key, size=100_000) as events:
         await_closing(server, key)
         *values, (kind, data) = events
