@@ -1,6 +1,7 @@
 import os
 import socket
 
+import huggingface_hub
 import pytest
 
 from jitserve.repository.sources import failures
@@ -42,7 +43,9 @@ def only_loopback(monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
         monkeypatch.setattr(failures, "_PAUSES", (0, 0))
+        huggingface_hub.close_session()  # It keeps the proxies that were set when it was opened.
         yield
+        huggingface_hub.close_session()
     assert trap.requests == []
 
 
