@@ -42,7 +42,7 @@ def wait_until(condition, what="the condition"):
 def http_client(url, verify=True):
     """Threads may share it."""
     # Reading the trusted certificates is slow, and plain HTTP has no use for them.
-    tls = httpx.create_ssl_context(url.startswith("https") and verify, trust_env=False)
+    tls = httpx.create_ssl_context(verify=url.startswith("https") and verify, trust_env=False)
     transport = LendingTransport(tls, trust_env=False)
     return httpx.Client(base_url=url, timeout=PATIENCE, transport=transport, trust_env=False)
 
