@@ -15,6 +15,7 @@ _SQUEEZES = ("GlobalAveragePool", "ReduceMean")
 _EXCITES = ("BatchNormalization", "Conv", "HardSigmoid", "HardSwish", "Relu", "Sigmoid")
 _LONGEST_GATE = 8
 _BLOCKED_RANK = 5
+_EXPAND_OPSET, _PART_OF_SHAPE_OPSET = 8, 15
 
 
 def optimise_around(graph: bytes, optimised: Callable[[bytes], onnx.ModelProto]) -> onnx.ModelProto:
@@ -28,7 +29,7 @@ def optimise_around(graph: bytes, optimised: Callable[[bytes], onnx.ModelProto])
 
 def _disguise(model: onnx.ModelProto) -> dict[str, str]:
     """Turn those products into sums. Returns their names by their marks."""
-    if not any(each.domain == "" and each.version >= 8 for each in model.opset_import):
+    if not _has_opset(model, _EXPAND_OPSET):
         return {}
     producers = _producers(model.graph)
     terms = [name for node in model.graph.node if node.op_type == "Add" for name in node.input]
@@ -60,23 +61,27 @@ def _restore(model: onnx.ModelProto, products: Mapping[str, str]) -> bool:
         node = graph.node[place]
         mark, node.op_type, node.name = node.name, "Mul", products[node.name]
         if blocked.issuperset(node.input):
-            _widen_gate(graph, place, mark)
+            _widen_gate(model, place, mark)
     return True
 
 
-def _widen_gate(graph: onnx.GraphProto, place: int, mark: str) -> None:
+def _widen_gate(model: onnx.ModelProto, place: int, mark: str) -> None:
     """Blocks are the last axis. A product is quick only on long runs, so repeat them for a row."""
+    graph = model.graph
     image, gate = graph.node[place].input
     shape, axes, row, wide = (f"{mark}.{part}" for part in ("shape", "axes", "row", "wide"))
-    graph.initializer.append(helper.make_tensor(axes, TensorProto.INT64, [2], [3, 4]))
     graph.node[place].input[1] = wide
-    steps = (
-        ("Shape", [image], shape),
-        ("Gather", [shape, axes], row),
-        ("Expand", [gate, row], wide),
-    )
-    for op, operands, result in reversed(steps):
-        graph.node.insert(place, helper.make_node(op, operands, [result], result))
+    graph.node.insert(place, helper.make_node("Expand", [gate, row], [wide], wide))
+    if _has_opset(model, _PART_OF_SHAPE_OPSET):
+        graph.node.insert(place, helper.make_node("Shape", [image], [row], row, start=3))
+        return
+    graph.initializer.append(helper.make_tensor(axes, TensorProto.INT64, [2], [3, 4]))
+    graph.node.insert(place, helper.make_node("Gather", [shape, axes], [row], row))
+    graph.node.insert(place, helper.make_node("Shape", [image], [shape], shape))
+
+
+def _has_opset(model: onnx.ModelProto, version: int) -> bool:
+    return any(each.domain == "" and each.version >= version for each in model.opset_import)
 
 
 def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:

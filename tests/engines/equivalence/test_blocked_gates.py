@@ -38,10 +38,11 @@ def test_gated_blocks_give_the_reference_answers(name, shape, dynamic):
     assert not engine.compiled.notes and engine.compiled.optimised is not None
 
 
+@pytest.mark.parametrize("opset", [13, 17])
 @pytest.mark.parametrize("name", ["residual_after", "residual_within"])
-def test_a_gated_image_is_converted_only_at_the_ends(name):
+def test_a_gated_image_is_converted_only_at_the_ends(name, opset):
     body, x = BLOCKS[name], random(2, 32, 3, 5)
-    engine = checked(body, {"x": x}, weights(body, 32), dynamic=True)
+    engine = checked(body, {"x": x}, weights(body, 32), dynamic=True, opset=opset)
     if "ReorderInput" not in (ops := kernels(engine)):
         pytest.skip("this processor has no blocked layout")
     assert (ops.count("ReorderInput"), ops.count("ReorderOutput")) == (1, 1)
