@@ -28,6 +28,8 @@ def run_h2load(
         flags = [f"-c{connections}", f"-D{seconds}", f"--data={body}", f"--log-file={log}"]
         command = ["h2load", *flags, *_HEADERS, f"http://127.0.0.1:{port}/{_METHOD}"]
         output = subprocess.check_output(command, text=True, timeout=seconds + 30)
+        if not log.stat().st_size:
+            raise ConnectionError(f"no call was answered:\n{output}")
         microseconds = np.loadtxt(log, usecols=2)
     (received,) = re.findall(r"\((\d+)\) data", output)
     successes = int(received) // (_PREFIX_BYTES + reply_bytes)
