@@ -150,7 +150,10 @@ def test_no_images_or_no_boxes_give_no_detections(keeping, images, count):
 
 
 @pytest.mark.parametrize("tied", [False, True])
-@pytest.mark.parametrize(("top_k", "left_edges"), [(0, []), (150, [0, 100]), (151, [0, 100, 200])])
+@pytest.mark.parametrize(
+    ("top_k", "left_edges"),
+    [(0, []), (150, [0, 100]), (151, [0, 100, 200]), (1000, [0, 100, 200, 300])],
+)
 def test_a_box_past_the_limit_of_its_class_is_not_found_however_few_remain(top_k, left_edges, tied):
     """All boxes are the same but three. The second image also has a class with one candidate."""
     boxes = np.tile(np.float32([0, 0, 20, 20]), (2, 200, 1))
@@ -159,7 +162,7 @@ def test_a_box_past_the_limit_of_its_class_is_not_found_however_few_remain(top_k
     scores[0, 1] = scores[1, 2] = 0.5 if tied else np.linspace(0.9, 0.2, 200)
     scores[1, 0, 199] = 0.3
     g = GraphBuilder()
-    given = g.input("boxes", "float32", (-1, -1, 4)), g.input("scores", "float32", (-1, 3, -1))
+    given = g.input("boxes", "float32", (-1, 200, 4)), g.input("scores", "float32", (-1, 3, 200))
     settings = {"score_threshold": 0.1, "keep_top_k": 9, "background_label": -1}
     g.output("found", multiclass_nms3(g, *given, declared=[None], nms_top_k=top_k, **settings)[0])
     (found,) = compile_model(g.model()).run([boxes, scores])

@@ -7,6 +7,8 @@ from functools import partial
 
 import httpx
 
+_MOST_IDLE = 20  # A client that is not used again would never close its connection.
+
 
 class LendingTransport(httpx.BaseTransport):
     """Lends each request a client of its own, until its response is closed.
@@ -17,15 +19,15 @@ class LendingTransport(httpx.BaseTransport):
 
     def __init__(self, tls: ssl.SSLContext, trust_env: bool = True) -> None:
         self._new_client = partial(httpx.Client, verify=tls, trust_env=trust_env)
-        self._all = [self._new_client()]
+        self._all = {self._new_client()}
         self._idle = deque(self._all)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         try:
             client = self._idle.pop()
         except IndexError:
-            self._all.append(client := self._new_client())
-        give_back = partial(self._idle.append, client)
+            self._all.add(client := self._new_client())
+        give_back = partial(self._give_back, client)
         try:
             response = client.send(request, stream=True)
         except BaseException:
@@ -36,7 +38,14 @@ class LendingTransport(httpx.BaseTransport):
         return response
 
     def close(self) -> None:
-        for client in self._all:
+        for client in list(self._all):
+            client.close()
+
+    def _give_back(self, client: httpx.Client) -> None:
+        if len(self._idle) < _MOST_IDLE:
+            self._idle.append(client)
+        else:
+            self._all.discard(client)
             client.close()
 
 

@@ -59,9 +59,8 @@ class _Process:
             if waits:
                 await self._worker.drain()
             self._worker.close()
-            for _ in range(
-                2
-            ):  # Its refusals are written in the next turn, and sent at the end of that.
+            # Its refusals are written in the next turn, and sent at the end of that.
+            for _ in range(2):
                 await asyncio.sleep(0)
         leave(0)
 

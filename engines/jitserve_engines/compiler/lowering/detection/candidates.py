@@ -160,7 +160,7 @@ class Candidates:
         """Whether each of these candidates is one of its group's `limit` best."""
         g = self._g
         scores = g.op("Gather", self._scores, overfull)
-        first = g.ops("TopK", 2, scores, g.sizes([limit]), sorted=0)[1]
+        first = best(g, scores, limit)[1]
         nothing = g.full(g.shape(scores), False, "bool")
         marks = g.full(g.shape(first), True, "bool")
         is_best = g.op("ScatterElements", nothing, first, marks, axis=1)
