@@ -13,7 +13,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from jitserve_engines.backends.onnxruntime import optimisers, sessions
-from jitserve_engines.compiler import blocked_channels, blocked_gates, blocked_products
+from jitserve_engines.compiler import (
+    blocked_channels,
+    blocked_gates,
+    blocked_products,
+    blocked_sums,
+)
 from jitserve_engines.compiler.parking import ParkedTensor
 from jitserve_engines.corrections import (
     accuracy,
@@ -196,6 +201,7 @@ def _optimise(function: CompiledFunction) -> Span | None:
         read = functools.partial(_contents, weights_file, function.store)
         graph = blocked_channels.fill_blocks(function.store.read(function.for_cpu), read)
         model = blocked_gates.optimise_around(graph, optimised)
+        blocked_sums.fuse_sums(model.graph)
         if blocked_products.NAME not in function.disabled:
             blocked_products.convolve_products(model, function.store, read)
         _adopt_weights(model.graph, weights_file, function.store)

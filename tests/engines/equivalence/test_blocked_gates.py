@@ -57,6 +57,30 @@ def test_a_gated_image_is_converted_only_at_the_ends(name, opset):
     )
 
 
+GATED = f"{POOLED}  m = Mul(a, g)"
+RESIDUALS = {
+    "plain": (f"{GATED}  f = Conv(m, w)  y = Add(a, f)", 0),
+    "padded": (f"{GATED}  f = Conv<pads=[2, 0, 0, 2]>(m, wide)  y = Add(f, a)", 0),
+    "twice": (f"{GATED}  f = Conv(m, w)  s = Add(a, f)  h = Conv(s, w)  y = Add(h, a)", 0),
+    "later_term": (f"{GATED}  f = Conv(m, w)  h = Conv(a, w)  i = Relu(h)  y = Add(f, i)", 0),
+    "activated": (f"{GATED}  h = Conv(m, w)  f = Relu(h)  y = Add(a, f)", 1),
+    "read_again": (f"{GATED}  f = Conv(m, w)  s = Add(a, f)  y = Max(s, f)", 1),
+    "shrunk_to_a_pixel": (f"{GATED}  f = Conv(m, wide)  y = Add(a, f)", 1),
+    "strided_to_a_pixel": (f"{GATED}  f = Conv<strides=[3, 3]>(m, w)  y = Add(a, f)", 1),
+    "pooled": (f"{GATED}  q = GlobalAveragePool(m)  h = Conv(a, w)  y = Add(h, q)", 1),
+}
+
+
+@pytest.mark.parametrize("name", RESIDUALS)
+def test_a_convolution_adds_a_residual_only_of_its_own_size(name):
+    body, sums_left = RESIDUALS[name]
+    given = weights(body, 32) | ({"wide": random(32, 32, 3, 3) / 12} if "wide" in body else {})
+    engine = checked(body, {"x": random(2, 32, 3, 3)}, given, dynamic=True)
+    assert not engine.compiled.notes
+    if "ReorderInput" in (ops := kernels(engine)):
+        assert ops.count("Add") == sums_left
+
+
 def test_the_true_graph_is_optimised_if_a_seeming_sum_is_fused():
     def fusing(graph):
         model = onnx.load_model_from_string(graph)
