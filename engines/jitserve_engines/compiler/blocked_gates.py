@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 import onnx
 from onnx import TensorProto, helper
 
+from jitserve_engines.compiler.blocked_layout import producers_of
+
 _MARK = "jitserve.gate"
 _SQUEEZES = ("GlobalAveragePool", "ReduceMean")
 _EXCITES = ("BatchNormalization", "Conv", "HardSigmoid", "HardSwish", "Relu", "Sigmoid")
@@ -31,7 +33,7 @@ def _disguise(model: onnx.ModelProto) -> dict[str, str]:
     """Turn those products into sums. Returns their names by their marks."""
     if not _has_opset(model, _EXPAND_OPSET):
         return {}
-    producers = _producers(model.graph)
+    producers = producers_of(model.graph)
     terms = [name for node in model.graph.node if node.op_type == "Add" for name in node.input]
     if any(_is_gate(name, producers) for name in terms):
         return {}  # The optimiser might merge a real sum with its seeming twin.
@@ -82,10 +84,6 @@ def _widen_gate(model: onnx.ModelProto, place: int, mark: str) -> None:
 
 def _has_opset(model: onnx.ModelProto, version: int) -> bool:
     return any(each.domain == "" and each.version >= version for each in model.opset_import)
-
-
-def _producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
-    return {name: node for node in graph.node for name in node.output}
 
 
 def _is_gate(name: str, producers: Mapping[str, onnx.NodeProto]) -> bool:

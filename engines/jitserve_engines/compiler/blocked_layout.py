@@ -38,6 +38,10 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
+def producers_of(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in graph.node for name in node.output}
+
+
 def names_read(graph: onnx.GraphProto) -> Iterator[str]:
     """Once for each use, also in subgraphs and as an output."""
     yield from (output.name for output in graph.output)

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
-from onnx import helper
 
-_BLOCKED = "com.microsoft.nchwc"
+from jitserve_engines.compiler.blocked_layout import DOMAIN, attributes_of, names_read, producers_of
+
 # Only the optimiser's and the gates' own reshapes and expansions read a blocked tensor.
 _KEEPING = ("Expand", "HardSigmoid", "HardSwish", "Relu", "Reshape", "Sigmoid")
 
@@ -37,7 +37,7 @@ def _extents(graph: onnx.GraphProto) -> dict[str, _Extent]:
     extents: dict[str, _Extent] = {}
     for node in graph.node:
         given = [extents.get(name) for name in node.input]
-        if node.domain == _BLOCKED and node.op_type != "ReorderOutput":
+        if node.domain == DOMAIN and node.op_type != "ReorderOutput":
             extent = given[0] or _Extent(node.input[0])
             if node.op_type == "GlobalAveragePool":
                 extent = extent._replace(is_pooled=True)
@@ -54,7 +54,7 @@ def _extents(graph: onnx.GraphProto) -> dict[str, _Extent]:
 
 
 def _keeps_plane(conv: onnx.NodeProto, weight_dims: Sequence[int]) -> bool:
-    settings = {each.name: helper.get_attribute_value(each) for each in conv.attribute}
+    settings = attributes_of(conv)
     if len(weight_dims) != 4 or set(settings.get("strides", [1])) != {1}:
         return False
     if settings.get("auto_pad", b"NOTSET") != b"NOTSET":
@@ -64,14 +64,13 @@ def _keeps_plane(conv: onnx.NodeProto, weight_dims: Sequence[int]) -> bool:
 
 
 def _fuse(graph: onnx.GraphProto, add: onnx.NodeProto) -> None:
-    makers = {name: node for node in graph.node for name in node.output}
-    uses = Counter(name for node in graph.node for name in node.input)
-    before = [makers[name] for name in add.input]
+    producers, uses = producers_of(graph), Counter(names_read(graph))
+    before = [producers[name] for name in add.input]
     after = [node for node in graph.node if add.output[0] in node.input]
     if [node.op_type for node in before + after] != ["Reshape"] * 3:
         return
     for own, other in (before, before[::-1]):
-        conv = makers[own.input[0]]
+        conv = producers[own.input[0]]
         if _can_add(conv, uses) and uses[own.output[0]] == 1:
             add.CopyFrom(conv)  # In this place, the other term has been computed.
             add.input[2:] = conv.input[2] if len(conv.input) > 2 else "", other.input[0]
@@ -84,6 +83,6 @@ def _fuse(graph: onnx.GraphProto, add: onnx.NodeProto) -> None:
 
 def _can_add(node: onnx.NodeProto, uses: Mapping[str, int]) -> bool:
     """A convolution adds before its activation."""
-    is_bare = len(node.input) < 4 and all(each.name != "activation" for each in node.attribute)
-    is_conv = (node.domain, node.op_type) == (_BLOCKED, "Conv")
+    is_bare = len(node.input) < 4 and "activation" not in attributes_of(node)
+    is_conv = (node.domain, node.op_type) == (DOMAIN, "Conv")
     return is_conv and is_bare and uses[node.output[0]] == 1
