@@ -111,51 +111,6 @@ def test_the_quick_parser_never_reads_a_body_differently(data, dtype):
     assert outcome(decode_call, text.encode() + PADDING, dtype) == exact
 
 
-@given(st.data(), st.sampled_from(["float32", "int32", "int64"]))
-def test_a_request_means_the_same_whether_or_not_its_template_is_known(data, dtype):
-    def body(values):
-        tensor = {"name": "x", "shape": [1, 2], "datatype": DATATYPES[np.dtype(dtype)]}
-        return json.dumps({"inputs": [{**tensor, "data": values}]}).encode()
-
-    known = envelope(body([1, 2]), dtype)
-    decode_inference(known)
-    known.body = body(data.draw(st.lists(ODD | st.integers(), min_size=1, max_size=3) | ODD))
-    assert outcome(lambda _: decode_inference(known), b"", dtype) == outcome(
-        decode_inference, known.body, dtype
-    )
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        '{"id":"ID",INPUTS}',
-        '{"id": "ID", INPUTS}',
-        '{INPUTS,"id":"ID"}',
-        '{"parameters":{"id":"ID"},INPUTS}',
-        '{"parameters":{"id":"ID"},"id":"a",INPUTS}',
-        '{"id":"ID","id":"a",INPUTS}',
-    ],
-)
-def test_a_known_template_gives_each_request_its_own_id(form):
-    inputs = '"inputs":[{"name":"x","shape":[1,2],"datatype":"FP32","data":[1,2]}]'
-    known = envelope(b"", "float32")
-    for text in ["a", "b", "", "r-2", "\\n", "é", 'x","id":"y', "a"]:
-        known.body = form.replace("INPUTS", inputs).replace("ID", text).encode()
-        assert decode_inference(known).id == json.loads(known.body).get("id")
-
-
-@pytest.mark.parametrize(
-    "odd", [b'{"id":"\1",INPUTS}', b'{"id":"a",INPUTS}\0', b'{"id":"a,INPUTS}']
-)
-def test_a_known_template_lets_no_broken_body_through(odd):
-    inputs = b'"inputs":[{"name":"x","shape":[1,2],"datatype":"FP32","data":[1,2]}]'
-    known = envelope(b'{"id":"a",%b}' % inputs, "float32")
-    decode_inference(known)
-    known.body = odd.replace(b"INPUTS", inputs)
-    with pytest.raises(InputError, match="JSON"):
-        decode_inference(known)
-
-
 def test_a_list_hidden_among_numbers_is_found_in_a_large_body():
     body = json.dumps({"inputs": [*range(10_000), [], [1, 2]]}).encode()
     with pytest.raises(InputError, match=r"ragged: it has a list of 0 at \[10000\]"):

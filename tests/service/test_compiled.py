@@ -4,20 +4,20 @@ import json
 import random
 import shutil
 import sysconfig
-from collections import deque
 from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
 
+from jitserve.scheduling import shared, statistics
 from jitserve.transports.http.codecs.large_json import decode_numbers
 from jitserve.transports.http.codecs.v1 import decode_call, decode_predict
 from jitserve.transports.http.codecs.v2 import decode_inference
-from jitserve.transports.http.parsing import Parser
 from jitserve.wire import compiled
 from jitserve.wire.datatypes import DATATYPES
 from jitserve_engines.errors import InputError
 from tests.service.test_codecs import envelope, outcome
+from tests.service.test_http_parser import parse
 
 pytestmark = pytest.mark.skipif(
     not compiled.IS_BUILT and not shutil.which(sysconfig.get_config_var("CC").split()[0]),
@@ -183,10 +183,7 @@ def test_what_would_hold_the_interpreter_is_left_to_a_process(body):
 
 def test_a_plain_request_is_what_httptools_reads(monkeypatch):
     def parsed(data):
-        parser = Parser(messages := deque())
-        parser.feed(data)
-        parser.feed(request)
-        return [[getattr(each, name) for name in each.__slots__] for each in messages]
+        return parse([data, request])
 
     request = (
         b"POST /a/b?c=d HTTP/1.1\r\nHost: a\r\nX_1-b:  v w \r\nEmpty:\r\n"
@@ -211,3 +208,32 @@ def test_a_plain_request_is_what_httptools_reads(monkeypatch):
 def test_a_plain_request_has_exactly_the_body_that_it_announces():
     head = b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
     assert [size for size in range(100) if compiled.read_request(head % size + b"1234")] == [4]
+
+
+def test_counting_gives_the_numbers_that_python_gives():
+    draw, bounds = random.Random(0), statistics.SECONDS
+    quick, slow = (memoryview(bytearray(8 * (len(bounds) + 2))).cast("d") for _ in range(2))
+    for value in [0, -1.0, 1e9, *bounds, *(10 ** draw.uniform(-5, 2) for _ in range(500))]:
+        compiled.observe(quick, bounds, value)
+        statistics._observe(slow, bounds, value)
+        compiled.add_each(quick[3:], 1, -1, value)
+        shared._add_each(slow[3:], 1, -1, value)
+        assert quick == slow
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda numbers: compiled.add_each(numbers, 1, 2, 3, 4, 5),
+        lambda numbers: compiled.add_each(numbers, "1"),
+        lambda numbers: compiled.add_each(numbers[::2], 1),
+        lambda numbers: compiled.add_each(numbers.cast("B"), 1),
+        lambda numbers: compiled.observe(numbers, (1, 2, 3), 9),
+        lambda numbers: compiled.observe(numbers, [1, 2], 9),
+    ],
+)
+def test_counting_writes_nothing_for_arguments_that_do_not_fit(call):
+    memory = bytearray(64)
+    with pytest.raises((TypeError, IndexError, BufferError, SystemError)):
+        call(memoryview(memory).cast("d")[:4])
+    assert not any(memory)

@@ -31,13 +31,24 @@ PIECES = [
 
 
 def parse(reads):
-    parser = Parser(messages := deque())
+    """As a connection does, which takes each whole message out before the next read."""
+    parser, found = Parser(messages := deque()), []
+
+    def take_first(body):
+        first = messages.popleft()
+        kept = first.keep_alive, first.version, first.is_complete, first.refusal
+        found.append((first.method, first.url, first.headers, body, *kept))
+
     for data in reads:
+        if not messages and (body := parser.take_whole(data)) is not None:
+            take_first(body)
+            continue
         parser.feed(data)
-    return [
-        (each.method, each.url, each.headers, b"".join(each.chunks), each.is_complete, each.refusal)
-        for each in messages
-    ]
+        while messages and messages[0].is_complete:
+            take_first(b"".join(messages[0].chunks))
+    while messages:
+        take_first(b"".join(messages[0].chunks))
+    return found
 
 
 @pytest.mark.parametrize("seed", range(4))

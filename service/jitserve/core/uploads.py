@@ -8,11 +8,10 @@ from jitserve.core.catalog import Catalog
 from jitserve.core.errors import SlowUploadError
 from jitserve.core.request import Request
 from jitserve.core.served import ServedVersion
-from jitserve.scheduling.shared import Cells, Table
+from jitserve.scheduling.shared import Table, add_each
 from jitserve_engines.errors import UnavailableError
 
 _MODELS_AT_THEIR_LIMIT = 2  # So that one model's callers can never take all of the server's share.
-_COUNT, _BYTES, _STALLED_COUNT, _STALLED_BYTES = range(4)
 
 # A body has stalled if so little has come of it in a second. That is counted in looks, so that a
 # pause of this worker is not held against its clients.
@@ -52,14 +51,15 @@ class Uploads:
         self._shed = shed
         self._all = table.gauges(4)
         self._columns = list(map(self._all.column, range(4)))
+        self._counts = self._columns[0]
         self._arriving: dict[Request, _Progress] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def open(self, request: Request, announced: int) -> None:
         """Only bytes that have arrived are held against others, since announcing is free."""
-        if sum(self._columns[_COUNT]):
+        if sum(self._counts):
             self._check(request, announced, is_counted=False)
-        self._add(request.version, _COUNT, 1, 0)
+        self._add(request.version, 1, 0)
         request.upload_bytes, self._arriving[request] = 0, _Progress()
         if self._timer is None:
             self._look_again()
@@ -71,9 +71,9 @@ class Uploads:
         if progress is not None and nbytes - progress.nbytes >= _PROGRESS_BYTES:
             self._resume(request, progress)
             progress.nbytes, progress.looks = nbytes, 0
-        if sum(self._columns[_COUNT]) > 1:
+        if sum(self._counts) > 1:
             self._check(request, more, progress is None or progress.stalled_bytes is None)
-        self._add(request.version, _COUNT, 0, more)
+        self._add(request.version, 0, more)
         request.upload_bytes = nbytes
 
     def note_arrival(self, request: Request) -> None:
@@ -83,7 +83,7 @@ class Uploads:
 
     def close(self, request: Request) -> None:
         self.note_arrival(request)
-        self._add(request.version, _COUNT, -1, -(request.upload_bytes or 0))
+        self._add(request.version, -1, -(request.upload_bytes or 0))
         request.upload_bytes = None
 
     def _check(self, request: Request, more: int, is_counted: bool) -> None:
@@ -113,7 +113,7 @@ class Uploads:
             progress.looks += 1
             if progress.looks == _LOOKS_UNTIL_STALLED:
                 progress.stalled_bytes = request.upload_bytes or 0
-                self._add(request.version, _STALLED_COUNT, 1, progress.stalled_bytes)
+                self._add(request.version, 0, 0, 1, progress.stalled_bytes)
             if progress.stalled_bytes is not None:
                 stalled.append(request)
         self._timer = None
@@ -141,7 +141,7 @@ class Uploads:
 
     def _resume(self, request: Request, progress: _Progress) -> None:
         if progress.stalled_bytes is not None:
-            self._add(request.version, _STALLED_COUNT, -1, -progress.stalled_bytes)
+            self._add(request.version, 0, 0, -1, -progress.stalled_bytes)
             progress.stalled_bytes = None
 
     def _of_model(self, version: ServedVersion | None) -> list[float]:
@@ -151,12 +151,11 @@ class Uploads:
         versions = {version, *(model.versions.values() if model else ())}
         return list(map(sum, zip(*(each.uploads.totals() for each in versions), strict=True)))
 
-    def _add(self, version: ServedVersion | None, position: int, count: int, nbytes: int) -> None:
-        """To the count at `position`, and to the bytes after it."""
-        places: tuple[Cells, ...] = (self._all, version.uploads) if version else (self._all,)
-        for cells in places:
-            cells.own[position] += count
-            cells.own[position + 1] += nbytes
+    def _add(self, version: ServedVersion | None, *amounts: int) -> None:
+        """To the count and the bytes of all bodies, and then to those of the stalled ones."""
+        add_each(self._all.own, *amounts)
+        if version is not None:
+            add_each(version.uploads.own, *amounts)
 
 
 def _overloaded(version: ServedVersion | None, what: str) -> UnavailableError:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from sys import getsizeof
 from typing import Any, Protocol
 
@@ -103,24 +104,26 @@ class Call:
 
     def measure(self, joinable: bool) -> None:
         """Set `nbytes`, `rows` and `key` from `arrays`."""
-        nbytes = rows = 0
-        key: Shapes = ()
+        nbytes = 0
+        shapes: Shapes = ()
         for array in self.arrays:
             nbytes += array.nbytes
+            shapes += (array.shape,)
             if array.dtype.hasobject:
                 step = 1 + array.size // _STRINGS_WEIGHED
                 nbytes += max(step * sum(map(getsizeof, array.flat[::step])), self.nbytes - nbytes)
-            shape = array.shape
-            # The proof covers neither empty inputs nor one row that broadcasts over several.
-            if joinable and shape and 0 not in shape and (not rows or rows == shape[0]):
-                rows = shape[0]
-                key += (shape[1:],)
-            else:
-                joinable, rows = False, 0
-        self.nbytes, self.rows = nbytes, rows
-        self.key = key if rows else tuple([array.shape for array in self.arrays])
+        self.nbytes = nbytes
+        self.rows, self.key = _rows_and_key(shapes) if joinable else (0, shapes)
 
     def finish(self) -> None:
         done, self.done = self.done, None
         if done is not None:
             done(self)
+
+
+@lru_cache(maxsize=4096)
+def _rows_and_key(shapes: Shapes) -> tuple[int, Shapes]:
+    """The proof covers neither empty inputs nor one row that broadcasts over several."""
+    if shapes and all(shape and 0 not in shape and shape[0] == shapes[0][0] for shape in shapes):
+        return shapes[0][0], tuple(shape[1:] for shape in shapes)
+    return 0, shapes

@@ -70,8 +70,9 @@ class EnginePool(Pool):
         seconds = batch.ended_at - batch.started_at
         self.statistics.compute_seconds.observe(seconds)
         self.statistics.batch_rows.observe(batch.rows or 1)
+        observe_wait, started_at = self.statistics.queue_seconds.observe, batch.started_at
         for call in batch.calls:
-            self.statistics.queue_seconds.observe(batch.started_at - call.queued_at)
+            observe_wait(started_at - call.queued_at)
         if batch.error is None:  # A run that stops early says nothing about the next one's cost.
             all_cores = batch.run is not None and batch.run.all_cores
             seconds = batch.cpu_seconds or seconds

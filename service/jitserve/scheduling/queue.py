@@ -7,7 +7,7 @@ from operator import attrgetter
 from time import monotonic
 
 from jitserve.scheduling.call import DEFAULT_LEVEL, Call
-from jitserve.scheduling.shared import Table
+from jitserve.scheduling.shared import Table, add_each
 from jitserve_engines.errors import UnavailableError
 
 _LOOK_AHEAD = 256  # Keeps taking a batch cheap when a long queue has many shapes.
@@ -73,13 +73,15 @@ class CallQueue:
             if request in self._last_turns:
                 turn = max(turn, self._last_turns[request] + _TURNS_APART)
             self._last_turns[request] = turn
-        call.rank = level, turn
-        insort(self.calls, call, key=_RANK)
-        own = self._own
-        own[_CALLS] += 1
-        own[_BYTES] += call.nbytes
+        call.rank = rank = level, turn
+        calls = self.calls
+        if calls and rank < calls[-1].rank:
+            insort(calls, call, key=_RANK)
+        else:
+            calls.append(call)
+        add_each(self._own, 1, call.nbytes)
         if not call.is_bulk:
-            own[_SMALL_CALL_AT] = call.queued_at
+            self._own[_SMALL_CALL_AT] = call.queued_at
 
     def put_back(self, calls: Sequence[Call]) -> None:
         """At the places that they had."""
@@ -127,12 +129,11 @@ class CallQueue:
     def next_batch(self, max_rows: int) -> list[Call]:
         """The next call and those that can join it. They stay queued until removed."""
         first = self.calls[0]
-        calls, rows = [first], first.rows
-        if 0 < rows < max_rows:
+        calls, key, room = [first], first.key, max_rows - first.rows
+        if first.rows and room > 0:
             for call in islice(self.calls, 1, _LOOK_AHEAD):
-                if call.key == first.key and 0 < call.rows <= max_rows - rows:
+                if call.key == key and 0 < call.rows <= room:
                     calls.append(call)
-                    rows += call.rows
-                    if rows == max_rows:
+                    if not (room := room - call.rows):
                         break
         return calls

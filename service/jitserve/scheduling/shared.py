@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import IO, TypeAlias
 
+from jitserve.wire import compiled
 from jitserve_engines.errors import LoadError
 
 Numbers: TypeAlias = "memoryview[float]"
@@ -21,6 +22,14 @@ RETRY_SECONDS = 0.05
 _NUMBER_BYTES = 8
 _GAUGES = 1 << 15
 _STRIP = 1 << 19  # Numbers for each worker, gauges first. Only pages that are used take memory.
+
+
+def _add_each(numbers: Numbers, /, *amounts: float) -> None:
+    for position, amount in enumerate(amounts):
+        numbers[position] += amount
+
+
+add_each = compiled.add_each if compiled.IS_BUILT else _add_each
 
 
 class Cells:

@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from jitserve.scheduling.shared import Table
+from jitserve.scheduling.shared import Numbers, Table, add_each
+from jitserve.wire import compiled
 
 SECONDS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
@@ -19,18 +21,21 @@ DROP_CAUSES = ("idle", "runs", "size", "request", "shortage")
 RESTART_CAUSES = ("crash", "overrun", "memory")
 
 
-class Histogram:
-    __slots__ = ("_cells", "_own", "bounds")
+def _observe(numbers: Numbers, bounds: tuple[float, ...], value: float, /) -> None:
+    numbers[bisect_left(bounds, value)] += 1
+    numbers[-1] += value
 
-    def __init__(self, bounds: Sequence[float], table: Table) -> None:
+
+observe = compiled.observe if compiled.IS_BUILT else _observe
+
+
+class Histogram:
+    __slots__ = ("_cells", "bounds", "observe")
+
+    def __init__(self, bounds: tuple[float, ...], table: Table) -> None:
         self.bounds = bounds
         self._cells = table.counters(len(bounds) + 2)  # The buckets, and then the sum.
-        self._own = self._cells.own
-
-    def observe(self, value: float) -> None:
-        own = self._own
-        own[bisect_left(self.bounds, value)] += 1
-        own[-1] += value
+        self.observe = partial(observe, self._cells.own, bounds)
 
     def read(self) -> tuple[list[float], float]:
         """The count in each bucket, and the sum of the values."""
@@ -121,12 +126,14 @@ class CallStatistics:
         ended_at: float,
     ) -> None:
         self.seconds.observe(ended_at - started_at)
-        sums = self._sums.own
-        sums[0] += samples
-        sums[1] += queued_at - received_at
-        sums[2] += run_started_at - queued_at
-        sums[3] += run_ended_at - run_started_at
-        sums[4] += ended_at - run_ended_at
+        add_each(
+            self._sums.own,
+            samples,
+            queued_at - received_at,
+            run_started_at - queued_at,
+            run_ended_at - run_started_at,
+            ended_at - run_ended_at,
+        )
         self._last_at.own[0] = ended_at
 
     def add_failure(self, outcome: str, started_at: float, ended_at: float) -> None:

@@ -15,8 +15,8 @@ from jitserve.transports.http.codecs.messages import Headers, Reply
 from jitserve.transports.http.direct_reading import BodyTaker, DirectReader, HeadReader
 from jitserve.transports.http.exchange import Respond
 from jitserve.transports.http.open_body import OpenBody
+from jitserve.transports.http.outbox import Outbox
 from jitserve.transports.http.parsing import Message, Parser, header_lines
-from jitserve.transports.http.refusals import Refusals
 
 _ONE_WRITE_BYTES = 64 << 10
 _OVERLOADED = 503
@@ -43,7 +43,7 @@ class Server(Protocol):
     idle_timeout: float
     connections: "set[Connection]"
     unread: UnreadReplies
-    refusals: Refusals
+    outbox: Outbox
 
     @property
     def keeps_alive(self) -> bool:
@@ -114,8 +114,13 @@ class Connection(asyncio.Protocol):
         self._advance()
 
     def data_received(self, data: bytes) -> None:
-        self._parser.feed(data)
-        self._advance()
+        is_free = self._may_write and not self._messages and not self._transport.is_closing()
+        if is_free and (body := self._parser.take_whole(data)) is not None:
+            handler = self._handler = self._server.handler(self._messages[0], self._respond)
+            handler.start(body)
+        else:
+            self._parser.feed(data)
+            self._advance()
 
     def _advance(self) -> None:
         """Give the first message to its handler, as far as it has arrived."""
@@ -173,13 +178,14 @@ class Connection(asyncio.Protocol):
         if reply.open_body is not None:
             self._open(reply, reply.open_body, request_id)
             return
-        if self._transport.is_closing():
+        transport, server = self._transport, self._server
+        if transport.is_closing():
             self._handler = None
             return
         message, body = self._messages[0], reply.body
         # A client that waits for "100 Continue" may now send its body or not.
         is_unclear = not message.is_complete and b"expect" in message.headers
-        if is_unclear or not (self.keeps_alive and self._server.keeps_alive):
+        if is_unclear or not (self.keeps_alive and server.keeps_alive):
             message.keep_alive = False
         head = b"%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n" % (
             _start_of_head(reply.status, reply.headers, message.keep_alive, int(time.time())),
@@ -187,17 +193,19 @@ class Connection(asyncio.Protocol):
             request_id.encode(),
         )
         if message.method == b"HEAD":
-            self._transport.write(head)
-        elif reply.status == _OVERLOADED and message.is_complete:
-            self._server.refusals.add(self._transport, head + body, self._end_reply)
+            transport.write(head)
+        elif reply.is_followed or (reply.status == _OVERLOADED and message.is_complete):
+            server.outbox.add(transport, head + body, self._end_reply)
             return
         elif len(body) <= _ONE_WRITE_BYTES:
-            self._transport.write(head + body)
+            transport.write(head + body)
         else:
-            self._transport.writelines((head, body))
+            transport.writelines((head, body))
         self._handler, self._is_answered = None, True
         self._free_since = time.monotonic()
         self._leave(message)
+        if server.outbox.held:
+            server.outbox.send()
 
     def _open(self, reply: Reply, body: OpenBody, request_id: str) -> None:
         """HTTP/1.0, which some proxies speak, has no chunks. Closing ends the body there."""

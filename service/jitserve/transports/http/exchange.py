@@ -80,7 +80,7 @@ class Exchange(BaseExchange[Decoded]):
                 self._read_headers()
             must_wait = self._compressed or (request.version and request.version.dormancy)
             if body is not None and size <= inline.INLINE_JSON_BYTES and not must_wait:
-                self._submit(self._route.decoder(self._envelope(body)))
+                self._decode_at_once(body)
                 return
             dispatcher.start_upload(request, size)
             self._body = Body(size, self._json_length or 0)
@@ -116,7 +116,7 @@ class Exchange(BaseExchange[Decoded]):
         body, self._body = self._body, None
         try:
             if body is not None:
-                self._decode(self._envelope(body.contents()))
+                self._decode(body.contents())
         except Exception as error:
             self.fail(error)
 
@@ -154,15 +154,20 @@ class Exchange(BaseExchange[Decoded]):
             self._route.query,
         )
 
-    def _decode(self, envelope: Envelope) -> None:
-        request, decoder = self._request, self._route.decoder
-        if self._dispatcher.needs_load_first(request):
-            is_short = not self._compressed and envelope.json_bytes <= inline.INLINE_JSON_BYTES
-            can_state = is_short and decoder is decode_inference
-            self._wait_for_load(stated_timeout(envelope) if can_state else None)
+    def _decode_at_once(self, body: Buffer) -> None:
+        self._submit(self._route.decoder(self._envelope(body)))
+
+    def _decode(self, source: Buffer) -> None:
+        request = self._request
+        must_wait = self._dispatcher.needs_load_first(request)
+        if not must_wait and not self._compressed and self._is_quick(len(source)):
+            self._decode_at_once(source)
             return
-        if not self._compressed and self._is_quick(envelope):
-            self._submit(decoder(envelope))
+        envelope = self._envelope(source)
+        if must_wait:
+            is_short = not self._compressed and envelope.json_bytes <= inline.INLINE_JSON_BYTES
+            can_state = is_short and self._route.decoder is decode_inference
+            self._wait_for_load(stated_timeout(envelope) if can_state else None)
             return
         self._dispatcher.start_decoding(request)
         model = "" if request.version is None else request.version.model
@@ -175,7 +180,7 @@ class Exchange(BaseExchange[Decoded]):
 
     def _decode_again(self, source: Buffer) -> None:
         self._dispatcher.start_upload(self._request, len(source))
-        self._decode(self._envelope(source))
+        self._decode(source)
 
     def _decode_on_thread(self, envelope: Envelope, body: Buffer) -> Decoded:
         """Much JSON goes on to another process, unless it is plainly numbers."""
@@ -191,12 +196,13 @@ class Exchange(BaseExchange[Decoded]):
         decode = partial(envelope.decode_with, decoder)
         return self._offload.processes.decode(decode, body, peak_bytes)
 
-    def _is_quick(self, envelope: Envelope) -> bool:
-        size = len(envelope.body)
-        return size <= inline.INLINE_JSON_BYTES or (
-            envelope.json_bytes <= inline.INLINE_JSON_BYTES
-            and inline.is_quick_to_read(envelope.signatures[envelope.function], size)
-        )
+    def _is_quick(self, size: int) -> bool:
+        length, function = self._json_length, self._request.function
+        if size <= inline.INLINE_JSON_BYTES:
+            return True
+        if length is None or length > inline.INLINE_JSON_BYTES or function is None:
+            return False
+        return inline.is_quick_to_read(function.signature, size)
 
     def _reply(self, request: Request) -> None:
         if self._is_stream and (self._events or request.error is None):

@@ -38,6 +38,7 @@ class Route:
     query: Query
     api: type[ApiCall] | None = None
     """For a route of another product."""
+    has_templates: bool = False
 
 
 def route_of(url: bytes) -> Route | None:
@@ -63,8 +64,9 @@ def _route(url: bytes) -> Route | None:
     origin = Origin("POST", path, _SPAN_ATTRIBUTES, "http.response.status_code")
     for pattern, decoder in _PATHS.items():
         if match := pattern.fullmatch(path):
-            target = Target(**match.groupdict(), is_dotted=decoder is decode_inference)
-            return Route(decoder, target, origin, _fields(query))
+            is_v2 = decoder is decode_inference
+            target = Target(**match.groupdict(), is_dotted=is_v2)
+            return Route(decoder, target, origin, _fields(query), has_templates=is_v2 and not query)
     for pattern, api in _API_PATHS.items():
         if match := pattern.fullmatch(path):
             named = match.groupdict()

@@ -53,15 +53,34 @@ class Parser:
         self._unparsed = 0  # Bytes of whole reads that have completed nothing.
         self._head_bound = 0  # No head that ends in this read can be longer.
         self._is_between = True  # Whether no part of the next message has been read.
+        self._whole = Message(b"POST", b"", {}, keep_alive=True)  # Each plain request in turn.
+        self._whole.is_complete = True
 
     def feed(self, data: bytes) -> None:
-        if self._is_between and compiled.IS_BUILT and (plain := compiled.read_request(data)):
-            url, headers, body = plain
-            message = Message(b"POST", url, headers, True)
-            message.chunks, message.is_complete = [body], True
-            self._messages.append(message)
-        else:
-            self._parse(data)
+        if (parser := self._parser) is None:
+            return
+        self._head_bound = self._unparsed = self._unparsed + len(data)
+        try:
+            parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(parser, data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._refuse(400, "the request is not valid HTTP/1.1.")
+        if self._unparsed > MAX_HEAD_BYTES:
+            self._refuse_long_head()
+
+    def take_whole(self, data: bytes) -> bytes | None:
+        """In place of `feed`, if `data` is exactly one plain request and no other is open.
+
+        It returns the body, which the message then lacks.
+        """
+        plain = self._is_between and compiled.IS_BUILT and compiled.read_request(data)
+        if not plain:
+            return None
+        message = self._whole
+        message.url, message.headers, body = plain
+        self._messages.append(message)
+        return body
 
     def skip_body(self) -> None:
         """The rest of the current body was read past the parser."""
@@ -104,19 +123,6 @@ class Parser:
             self._current, self._is_between = None, True
             self._headers.clear()  # A chunked body's trailers are not the next request's headers.
 
-    def _parse(self, data: bytes) -> None:
-        if (parser := self._parser) is None:
-            return
-        self._head_bound = self._unparsed = self._unparsed + len(data)
-        try:
-            parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(parser, data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(400, "the request is not valid HTTP/1.1.")
-        if self._unparsed > MAX_HEAD_BYTES:
-            self._refuse_long_head()
-
     def _decline_upgrade(self, parser: httptools.HttpRequestParser, rest: bytes) -> None:
         """Java's client offers HTTP/2 this way. The parser stops there, so start it afresh."""
         if self._parser is None:
@@ -128,8 +134,8 @@ class Parser:
         lines = header_lines(each for each in self._headers.items() if each[0] != b"upgrade")
         head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._url, version.encode(), lines)
         self._parser, self._url, self._headers = httptools.HttpRequestParser(self), b"", {}
-        self._parse(head)
-        self._parse(rest)
+        self.feed(head)
+        self.feed(rest)
 
     def _refuse(self, status: int, reason: str) -> None:
         """Nothing after it can be understood."""

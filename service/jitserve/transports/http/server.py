@@ -18,10 +18,11 @@ from jitserve.transports.http.connection import Connection, Handler
 from jitserve.transports.http.cors import Cors
 from jitserve.transports.http.exchange import Exchange, Respond
 from jitserve.transports.http.inference_routes import path_text, route_of, split_url
+from jitserve.transports.http.outbox import Outbox
 from jitserve.transports.http.parsing import Message
-from jitserve.transports.http.refusals import Refusals
 from jitserve.transports.http.routes.console import is_console
 from jitserve.transports.http.statuses import error_reply, message_reply
+from jitserve.transports.http.template_exchange import TemplateExchange
 from jitserve.transports.offload import Offload
 
 _PROBES = ("/v2/health/live", "/v2/health/ready")
@@ -34,7 +35,7 @@ class HttpTransport:
         settings = dispatcher.settings
         self.idle_timeout = settings.idle_timeout
         self.unread = dispatcher.memory.unread
-        self.refusals = Refusals()
+        self.outbox = Outbox()
         self._dispatcher = dispatcher
         self._offload = Offload(cores, settings.max_body, settings.scratch_idle)
         dispatcher.memory.on_shortage.append(self._offload.give_back)
@@ -77,7 +78,9 @@ class HttpTransport:
         if self._cors is not None and (origin := message.headers.get(b"origin")) is not None:
             respond = partial(_respond_with, self._cors.headers_for(origin), respond)
         if message.method == b"POST" and (route := route_of(message.url)) is not None:
-            exchange = Exchange if route.api is None else ApiExchange
+            exchange = (
+                TemplateExchange if route.has_templates else ApiExchange if route.api else Exchange
+            )
             return exchange(self._dispatcher, self._offload, route, message.headers, respond)
         return TaskHandler(partial(self._answer, message), respond)
 

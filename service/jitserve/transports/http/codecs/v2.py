@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import orjson
 
 from jitserve.transports.http.codecs.file_inputs import with_query
 from jitserve.transports.http.codecs.messages import Decoded, Envelope, Reply, decode_step, one_seed
 from jitserve.transports.http.codecs.stray_files import explaining_files
-from jitserve.transports.http.codecs.templates import Templates
 from jitserve.wire.datatypes import (
     DATATYPES,
     JSON_LENGTH_HEADER,
@@ -41,13 +41,11 @@ from jitserve_engines.tensors.conversion import SHAPES_ADVICE
 from jitserve_engines.tensors.signature import DYNAMIC, DType
 
 _NOTHING: dict[str, Any] = {}
-_PLAIN = None, 0, None  # A template has no seed, priority or step.
+_SHORT = 256  # Numbers in one output.
 _NOT_TEXT = (
     "the result is bytes that are not UTF-8, so JSON cannot carry it. "
     "Ask for it with 'binary_data', or use the V1 route."
 )
-
-_templates: Templates[tuple[Any, ...]] = Templates()
 
 _Given = dict[str, tuple[dict[str, Any], memoryview | None]]
 """Each input's JSON, and its bytes if it has any."""
@@ -88,6 +86,22 @@ class Inference(Decoded):
         )
         return Reply(200, b"".join([whole, *blobs]), headers)
 
+    def encode_if_short(
+        self, request_id: str | None, model: str, version: str, results: Sequence[Any]
+    ) -> bytes | None:
+        """The text of `encode`, for a call with that id, if it is all short lists of numbers."""
+        if True in self.binary:
+            return None
+        outputs = []
+        for output, position in self.outputs:
+            array = results[position]
+            if type(array) is not np.ndarray or array.size > _SHORT or array.dtype.hasobject:
+                return None
+            start = _start_of_output(output.name, array.dtype, array.shape)
+            outputs.append(b'%b"data":%b}' % (start, flat_json(array.ravel())))
+        opening = b"{" if request_id is None else b'{"id":%b,' % orjson.dumps(request_id)
+        return b"%b%b%b]}" % (opening, _start_of_reply(model, version), b",".join(outputs))
+
 
 # Replies mostly repeat all but their data, so that text is written once.
 @lru_cache(maxsize=1024)
@@ -123,16 +137,7 @@ def decode_inference(envelope: Envelope) -> Decoded:
         whole = memoryview(body)
         document = envelope.document or parse_object(whole[:length])
         return _decode(signature, envelope, document, whole[length:])
-    if type(body) is not bytes or envelope.query or envelope.document:
-        return _decode(signature, envelope, envelope.document or parse_object(body), None)
-    if (known := _templates.recall(signature, body)) is not None:
-        inputs, request_id, (outputs, timeout, binary) = known
-        return Inference(signature.name, inputs, outputs, timeout, None, request_id, binary)
-    call = _decode(signature, envelope, parse_object(body), None)
-    if isinstance(call, Inference) and (call.seed, call.priority, call.step) == _PLAIN:
-        rest = call.outputs, call.timeout, call.binary
-        _templates.remember(signature, body, call.inputs, call.id, rest)
-    return call
+    return _decode(signature, envelope, envelope.document or parse_object(body), None)
 
 
 def _decode(
