@@ -13,6 +13,7 @@ class Polling:
     """It costs nothing while callers pause for longer."""
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._idle_from = self._until = 0.0
         self._is_prompt = False
 
@@ -28,4 +29,4 @@ class Polling:
     def _poll(self) -> None:
         """A loop with a callback to run looks at its sockets without sleeping."""
         if monotonic() < self._until:
-            asyncio.get_running_loop().call_soon(self._poll)
+            self._loop.call_soon(self._poll)

@@ -65,14 +65,14 @@ class EnginePool(Pool):
             batch.cpu_seconds = thread_time() - started
 
     def note_run(self, batch: Batch) -> None:
+        statistics, started_at = self.statistics, batch.started_at
         self.runs_since_drop += 1
         self.last_run_at = batch.ended_at
-        seconds = batch.ended_at - batch.started_at
-        self.statistics.compute_seconds.observe(seconds)
-        self.statistics.batch_rows.observe(batch.rows or 1)
-        observe_wait, started_at = self.statistics.queue_seconds.observe, batch.started_at
+        seconds = batch.ended_at - started_at
+        statistics.compute_seconds.observe(seconds)
+        statistics.batch_rows.observe(batch.rows or 1)
         for call in batch.calls:
-            observe_wait(started_at - call.queued_at)
+            statistics.queue_seconds.observe(started_at - call.queued_at)
         if batch.error is None:  # A run that stops early says nothing about the next one's cost.
             all_cores = batch.run is not None and batch.run.all_cores
             seconds = batch.cpu_seconds or seconds

@@ -43,6 +43,7 @@ class Scheduler:
         on_device_failure: Callable[[Cores], None],
     ) -> None:
         self.scratch = ScratchKeeper(scratch)
+        self._loop = asyncio.get_running_loop()
         self._peers = peers
         self._memory = memory
         self._runaways = Runaways(memory.budget)
@@ -104,7 +105,7 @@ class Scheduler:
         """Dispatch after this turn of the loop, so that the calls which it reads can join."""
         if not self._planned:
             self._planned = True
-            asyncio.get_running_loop().call_soon(self._dispatch_planned)
+            self._loop.call_soon(self._dispatch_planned)
 
     def _plan_after(self, turns: int) -> None:
         """A new connection takes the loop several turns, which should not each wait for a run."""
@@ -114,11 +115,11 @@ class Scheduler:
 
     def _pass_turns(self, turns: int) -> None:
         step = partial(self._pass_turns, turns - 1) if turns else self._dispatch_planned
-        asyncio.get_running_loop().call_soon(step)
+        self._loop.call_soon(step)
 
     def _plan_later(self) -> None:
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(GATHERING_SECONDS, self._time_out)
+            self._timer = self._loop.call_later(GATHERING_SECONDS, self._time_out)
 
     def _time_out(self) -> None:
         self._timer = None
@@ -238,7 +239,7 @@ class Scheduler:
             self._runaways.watch(batch)
         cores.note_change(lane.name, 1)
         self._runs += 1
-        cores.threads.start(partial(self._work, asyncio.get_running_loop(), lane, pool, batch))
+        cores.threads.start(partial(self._work, lane, pool, batch))
         return True
 
     def _line_up(self, lane: Lane) -> bool:
@@ -279,9 +280,7 @@ class Scheduler:
             lane.queue.remove(calls)
         return Batch(calls, pool.free.pop(), pool.device, run)
 
-    def _work(
-        self, loop: asyncio.AbstractEventLoop, lane: Lane, pool: EnginePool, batch: Batch
-    ) -> None:
+    def _work(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
         """This alone runs on a thread."""
         line, ended = [batch], []
         while line:
@@ -290,8 +289,9 @@ class Scheduler:
             line = line or list(batch.followers)
             if len(line) > 1:  # The loop lines up more while the last one runs.
                 continue
+            follower = next(iter(line), None)
             try:
-                loop.call_soon_threadsafe(self._finish, lane, pool, ended, next(iter(line), None))
+                self._loop.call_soon_threadsafe(self._finish, lane, pool, ended, follower)
             except RuntimeError:  # The server has stopped.
                 return
             ended = []
@@ -327,7 +327,7 @@ class Scheduler:
 
     def _record(self, pool: EnginePool, batch: Batch) -> None:
         pool.note_run(batch)
-        self.scratch.after_run(pool)
+        self.scratch.after_run(pool, batch.run is None)
 
     def _recover(self, lane: Lane, pool: EnginePool, batch: Batch) -> None:
         """Take out the calls that may succeed on another device, or once memory is free."""

@@ -11,6 +11,7 @@ from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 log = logging.getLogger(__name__)
 
 _AGAIN_SECONDS = 0.5
+_SHORT_RUNS_A_LOOK = 32
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class ScratchKeeper:
         self._dropping: dict[EnginePool, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def after_run(self, pool: EnginePool) -> None:
-        policy, nbytes = self._policy, pool.engine.scratch_bytes
-        pool.statistics.note_scratch(nbytes)
+    def after_run(self, pool: EnginePool, is_short: bool = False) -> None:
+        """A short run leaves next to nothing, and asking how much would add a tenth to its call."""
+        policy, nbytes = self._policy, 0
+        if not is_short or policy.above_bytes or pool.runs_since_drop % _SHORT_RUNS_A_LOOK == 1:
+            pool.statistics.note_scratch(nbytes := pool.engine.scratch_bytes)
         if 0 < policy.every_runs <= pool.runs_since_drop:
             self.drop(pool, "runs")
         elif 0 < policy.above_bytes < nbytes:
