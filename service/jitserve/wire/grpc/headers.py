@@ -21,6 +21,7 @@ _INDEXED, _TO_INDEX, _RESIZE, _HUFFMAN = 0x80, 0x40, 0x20, 0x80
 _FIELD_BYTES = 32  # Each counts so much beside its texts.
 _LONGEST_INTEGER = 6
 _LONGEST_KEPT = 128
+_STATIC_BY_BYTE = ((b"", b""),) * (_INDEXED + 1) + HeaderTable.STATIC_TABLE
 
 
 def encode(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -37,15 +38,17 @@ class HeaderReader:
 
     def __init__(self) -> None:
         self._table = HeaderTable()
+        self._by_byte = _STATIC_BY_BYTE  # Its fields, at the one byte that stands for each.
 
     def read(self, block: bytes) -> Headers:
         """Raises `ProtocolError`."""
-        fields, size, entry = {}, 0, self._table.get_by_index
+        fields, size, end = {}, 0, len(block)
         try:
             position = self._resize(block)
-            while position < len(block):
+            while position < end:
                 if _INDEXED < (first := block[position]) < 0xFF:  # Most are.
-                    (name, value), position = entry(first - _INDEXED), position + 1
+                    name, value = self._by_byte[first]
+                    position += 1
                 else:
                     name, value, position = self._field(block, position)
                 fields[name] = value
@@ -63,6 +66,7 @@ class HeaderReader:
             if size > HeaderTable.DEFAULT_SIZE:
                 raise hpack.InvalidTableSizeError
             self._table.maxsize = size
+            self._note_change()
         return position
 
     def _field(self, block: bytes, position: int) -> tuple[bytes, bytes, int]:
@@ -80,7 +84,11 @@ class HeaderReader:
         value, position = _string(block, position)
         if first & _TO_INDEX:
             self._table.add(name, value)
+            self._note_change()
         return name, value, position
+
+    def _note_change(self) -> None:
+        self._by_byte = (*_STATIC_BY_BYTE, *self._table.dynamic_entries)
 
 
 def _integer(block: bytes, position: int, bits: int) -> tuple[int, int]:
