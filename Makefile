@@ -10,7 +10,7 @@ GPU := .cache/gpu
 GPU_WHEEL := .cache/gpu-wheel
 GPU_PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt -c deploy/image/constraints-gpu.txt
 ARM := .cache/arm
-ARM_TESTS := tests/engines tests/op_cases tests/test_readme.py tests/service/test_compiled.py
+ARM_TESTS := tests/engines tests/op_cases tests/test_readme.py tests/service/test_compiled.py tests/service/test_templates.py
 UV := .cache/uv/bin/uv
 # The newest that onnxruntime has wheels for.
 NEWEST_PYTHON ?= python3.14

@@ -20,8 +20,9 @@ from jitserve.scheduling.polling import Polling
 from jitserve.scheduling.pool import EnginePool
 from jitserve.scheduling.queue import CallQueue
 from jitserve.scheduling.scheduler import Scheduler
-from jitserve.scheduling.scratch import ScratchPolicy
+from jitserve.scheduling.scratch import ScratchKeeper, ScratchPolicy
 from jitserve.scheduling.shared import Peers
+from jitserve.settings import Settings
 from jitserve.system.shared_files import shared_file
 from jitserve.transports.fair_executor import FairExecutor
 from jitserve_engines.errors import DeadlineError, DeviceError, InputError, UnavailableError
@@ -483,3 +484,15 @@ async def test_a_run_waits_for_a_thread_that_cannot_start_yet(monkeypatch):
         await until(lambda: lane.runs)
     assert await result == [[2]]
     assert rig.devices[0].slots.busy == 0
+
+
+@pytest.mark.parametrize(("is_short", "noted"), [(True, {1, 33}), (False, set(range(1, 41)))])
+@on_loop
+async def test_scratch_is_measured_after_every_run_but_a_short_one(is_short, noted):
+    (pool,), seen = Rig().lane(engine := Puppet()).pools, set()
+    keeper = ScratchKeeper(ScratchPolicy(above_bytes=Settings().scratch_bytes))
+    for runs in range(1, 41):
+        pool.runs_since_drop = engine.scratch_bytes = runs
+        keeper.after_run(pool, is_short)
+        seen.add(pool.statistics.scratch_bytes)
+    assert seen == noted

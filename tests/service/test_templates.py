@@ -93,6 +93,7 @@ def test_each_request_has_its_own_id(shared_server, form, inputs):
         text = form.replace("INPUTS", inputs).replace("ID", name).encode()
         tail, headers = (bytes(8), {LENGTH: str(len(text))}) if inputs == BLOB else (b"", {})
         reply = shared_server.post("/v2/models/adder/infer", content=text + tail, headers=headers)
+        assert reply.status_code == 200
         assert reply.json().get("id") == json.loads(text).get("id")
 
 
@@ -108,8 +109,8 @@ def test_no_broken_body_gets_through(odd):
     [
         ("echo.FP16", "FP16", [0.5, 2], {}, 200),
         ("echo.UINT8", "UINT8", [0, 255], {"id": "a"}, 200),
-        ("echo.FP64", "FP64", [0.1] * 300, {}, 200),
-        ("echo.FP32", "FP32", [1, 2], {"parameters": {"binary_data_output": True}}, 200),
+        ("echo.FP64", "FP64", [0.1] * 300, {"id": "a"}, 200),
+        ("echo.FP32", "FP32", [1, 2], {"id": "a", "parameters": {"binary_data_output": True}}, 200),
         ("lookup", "INT64", [1, 7], {"outputs": [{"name": "same"}, {"name": "values"}]}, 200),
         ("lookup", "INT64", [1, 8], {}, 400),
         ("adder", "FP32", [1, 2], {"parameters": {"timeout": 1}}, 504),

@@ -11,7 +11,7 @@ from jitserve_engines.runtime.ledger import TRIFLE_BYTES
 log = logging.getLogger(__name__)
 
 _AGAIN_SECONDS = 0.5
-_SHORT_RUNS_A_LOOK = 32
+_SHORT_RUNS_BETWEEN_LOOKS = 32
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,10 @@ class ScratchKeeper:
         self._timer: asyncio.TimerHandle | None = None
 
     def after_run(self, pool: EnginePool, is_short: bool = False) -> None:
-        """A short run leaves next to nothing, and asking how much would add a tenth to its call."""
+        """A short run leaves next to nothing, so only some of those are measured."""
         policy, nbytes = self._policy, 0
-        if not is_short or policy.above_bytes or pool.runs_since_drop % _SHORT_RUNS_A_LOOK == 1:
+        is_due = pool.runs_since_drop % _SHORT_RUNS_BETWEEN_LOOKS == 1
+        if is_due or not is_short or 0 < policy.above_bytes <= TRIFLE_BYTES:
             pool.statistics.note_scratch(nbytes := pool.engine.scratch_bytes)
         if 0 < policy.every_runs <= pool.runs_since_drop:
             self.drop(pool, "runs")

@@ -194,7 +194,7 @@ class Connection(asyncio.Protocol):
         )
         if message.method == b"HEAD":
             transport.write(head)
-        elif reply.is_followed or (reply.status == _OVERLOADED and message.is_complete):
+        elif reply.may_wait or (reply.status == _OVERLOADED and message.is_complete):
             server.outbox.add(transport, head + body, self._end_reply)
             return
         elif len(body) <= _ONE_WRITE_BYTES:

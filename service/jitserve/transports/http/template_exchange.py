@@ -34,22 +34,29 @@ class TemplateExchange(Exchange):
         shared = self._shared = template.call
         if shared.timeout is not None:
             request.timeout = min(request.timeout, shared.timeout)
-        request.nbytes, request.reply = len(body), self._reply_shortly
+        request.nbytes, request.reply = len(body), self._reply_by_template
         self._dispatcher.submit(request, shared.function)
 
-    def _reply_shortly(self, request: Request) -> None:
+    def _reply_by_template(self, request: Request) -> None:
+        try:
+            if request.error is None and self._send_if_short(request):
+                return
+        except Exception as error:
+            self.fail(error)
+            return
+        self._decoded = replace(self._shared, id=self._id)
+        self._reply(request)
+
+    def _send_if_short(self, request: Request) -> bool:
         version, ran = request.version, request.execution
         assert version is not None
-        text = request.error is None and self._shared.encode_if_short(
-            self._id, request.target.model, version.name, request.outputs
-        )
-        if not text:
-            self._decoded = replace(self._shared, id=self._id)
-            self._reply(request)
-            return
+        model, results = request.target.model, request.outputs
+        if (text := self._shared.encode_if_short(self._id, model, version.name, results)) is None:
+            return False
         request.status = 200
-        is_followed = type(ran) is Batch and ran.calls[-1] is not request
+        may_wait = type(ran) is Batch and ran.calls[-1] is not request
         try:
-            self._respond(Reply(200, text, JSON + version.header, None, is_followed), request.id)
+            self._respond(Reply(200, text, JSON + version.header, None, may_wait), request.id)
         finally:
             self._dispatcher.finish(request)
+        return True

@@ -1,7 +1,7 @@
 """Shortcuts in C, which `hatch_build.py` compiles where there is a compiler.
 
-Each takes only the plainest input, and returns None for the rest. The general code then reads that,
-as it reads everything in an installation without them.
+Each reader takes only the plainest input, and returns None for the rest. The general code then
+reads that, as it reads everything in an installation without them. `counting` has twins in Python.
 """
 
 __all__ = ["IS_BUILT", "add_each", "count_commas", "cut_template", "observe"]

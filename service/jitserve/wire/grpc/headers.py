@@ -21,7 +21,8 @@ _INDEXED, _TO_INDEX, _RESIZE, _HUFFMAN = 0x80, 0x40, 0x20, 0x80
 _FIELD_BYTES = 32  # Each counts so much beside its texts.
 _LONGEST_INTEGER = 6
 _LONGEST_KEPT = 128
-_STATIC_BY_BYTE = ((b"", b""),) * (_INDEXED + 1) + HeaderTable.STATIC_TABLE
+_STATIC = HeaderTable.STATIC_TABLE
+_FIRST_STATIC, _FIRST_DYNAMIC = _INDEXED + 1, _INDEXED + 1 + len(_STATIC)
 
 
 def encode(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -38,7 +39,6 @@ class HeaderReader:
 
     def __init__(self) -> None:
         self._table = HeaderTable()
-        self._by_byte = _STATIC_BY_BYTE  # Its fields, at the one byte that stands for each.
 
     def read(self, block: bytes) -> Headers:
         """Raises `ProtocolError`."""
@@ -46,8 +46,11 @@ class HeaderReader:
         try:
             position = self._resize(block)
             while position < end:
-                if _INDEXED < (first := block[position]) < 0xFF:  # Most are.
-                    name, value = self._by_byte[first]
+                if _FIRST_DYNAMIC <= (first := block[position]) < 0xFF:  # Most are.
+                    name, value = self._table.dynamic_entries[first - _FIRST_DYNAMIC]
+                    position += 1
+                elif _FIRST_STATIC <= first < _FIRST_DYNAMIC:
+                    name, value = _STATIC[first - _FIRST_STATIC]
                     position += 1
                 else:
                     name, value, position = self._field(block, position)
@@ -66,7 +69,6 @@ class HeaderReader:
             if size > HeaderTable.DEFAULT_SIZE:
                 raise hpack.InvalidTableSizeError
             self._table.maxsize = size
-            self._note_change()
         return position
 
     def _field(self, block: bytes, position: int) -> tuple[bytes, bytes, int]:
@@ -84,11 +86,7 @@ class HeaderReader:
         value, position = _string(block, position)
         if first & _TO_INDEX:
             self._table.add(name, value)
-            self._note_change()
         return name, value, position
-
-    def _note_change(self) -> None:
-        self._by_byte = (*_STATIC_BY_BYTE, *self._table.dynamic_entries)
 
 
 def _integer(block: bytes, position: int, bits: int) -> tuple[int, int]:

@@ -24,8 +24,8 @@ class Reply:
     headers: Headers = JSON
     open_body: OpenBody | None = None
     """Stands in for `body`, if that is yet to be made."""
-    is_followed: bool = False
-    """Whether it is short, and more of its batch come at once."""
+    may_wait: bool = False
+    """Whether to send it with the rest of its batch, which follows at once."""
 
 
 @dataclass(slots=True)

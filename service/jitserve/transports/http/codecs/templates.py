@@ -112,9 +112,10 @@ def _template(
 def _is_plain(signature: Signature, call: Inference) -> bool:
     if call.seed is not None or call.priority or call.step is not None or signature.yields:
         return False
-    given = [signature.by_name[name] for name in call.inputs]
-    return len(given) == len(signature.required) and all(
-        each.kind == "tensor" and each.spec.dtype.kind in "fiu" for each in given
+    return (
+        signature.has_only_tensors
+        and len(call.inputs) == len(signature.required)
+        and all(each.spec.dtype.kind in "fiu" for each in signature.required)
     )
 
 
