@@ -353,7 +353,8 @@ async def test_the_loop_stays_awake_only_for_a_prompt_caller(pause, stays_awake,
     assert len(list(looks)) == (1 if stays_awake else 4)
 
 
-def test_cores_are_all_taken_only_while_each_has_a_worker_that_computes(monkeypatch):
+@on_loop
+async def test_cores_are_all_taken_only_while_each_has_a_worker_that_computes(monkeypatch):
     with shared_file() as file:
         one, two = (Cores(Device("d", "cpu", 2), Peers(n, [file] * 2).table(file)) for n in (0, 1))
 
