@@ -153,6 +153,14 @@ def test_a_malformed_graph_that_onnxruntime_loads_is_left_to_it():
     assert_matches(*(engine_for(text, device).run([x]) for device in DEVICES))
 
 
+def test_a_constant_that_cannot_be_computed_is_left_to_onnxruntime(caplog):
+    text = f"{ROWS} {{ row = Gather(table, at) y = Add(x, row) }}"
+    engine = engine_for(text, "openvino", table=random(3, 8), at=np.array([3]))
+    assert "to show that its constants can be computed" in caplog.text
+    with pytest.raises(InputError, match="3"):
+        engine.run([random(2, 8)])
+
+
 def test_an_axis_that_is_not_there_is_the_same_error_on_openvino():
     text = f"{ROWS} {{ y = GatherElements<axis = 7>(x, at) }}"
     engine = engine_for(text, "openvino", at=np.zeros((2, 8), "int64"))

@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from jitserve_engines.backends.openvino.barriers import add_barriers
 from jitserve_engines.backends.openvino.checks import add_checks
-from jitserve_engines.backends.openvino.empty_tensors import MakeInputs, refuse_empty_operands
 from jitserve_engines.backends.openvino.exact_ops import inexact_use
+from jitserve_engines.backends.openvino.folding import MakeInputs, refuse_unsafe_folding
 from jitserve_engines.backends.openvino.prepared import Incompatible, PreparedGraph, Weight
 from jitserve_engines.corrections.accuracy.reruns import drop_reruns
 from jitserve_engines.corrections.accuracy.undoing import restore_sigmoids
@@ -37,7 +37,7 @@ def _prepared(model: ir.Model, function: CompiledFunction, sample: MakeInputs) -
         raise Incompatible(f"it uses {use}, which OpenVINO is not known to compute exactly")
     if not function.traits.bounded:
         raise Incompatible("the sizes of its tensors depend on the values of its inputs")
-    refuse_empty_operands(model, sample)
+    refuse_unsafe_folding(model, sample)
     input_names = tuple(str(value.name) for value in model.graph.inputs)
     own_nodes = list(model.graph)
     add_checks(model)

@@ -1,7 +1,7 @@
-"""Finds empty tensors that OpenVINO would compute with while it compiles a graph.
+"""Finds graphs that could crash OpenVINO while it compiles them.
 
-It folds what follows from constants and fixed sizes, with simpler kernels than a run uses. Given an
-empty operand, those that broadcast write a whole row outside their result.
+It folds what follows from constants and fixed sizes, with simpler kernels than a run uses. They
+check little. Given an empty operand, those that broadcast write a whole row outside their result.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,33 +21,44 @@ _TAKE_EMPTY = ("Cast", "Concat", "ConstantOfShape", "Identity", "ReduceProd", "S
 _TAKE_EMPTY_SETTINGS = ("Expand", "Reduce", "Reshape", "Resize", "Squeeze")
 
 
-def refuse_empty_operands(model: ir.Model, sample: MakeInputs) -> None:
+def refuse_unsafe_folding(model: ir.Model, sample: MakeInputs) -> None:
     """Raises `Incompatible`.
 
-    ONNX infers fewer shapes than OpenVINO does. But what is empty for all inputs is empty for any
-    one, so onnxruntime computes the sizes that are not known.
+    ONNX infers fewer shapes than OpenVINO does. But what is empty or invalid for all inputs is so
+    for any one, which onnxruntime can try.
     """
-    doubtful = dict(_operands_that_may_be_empty(model.graph))
-    if not doubtful:
+    from_data = _from_data(model.graph)
+    doubtful = dict(_operands_that_may_be_empty(model.graph, from_data))
+    folded = (node for node in model.graph if from_data.isdisjoint(node.outputs))
+    if not doubtful and all(node.op_type == "Constant" for node in folded):
         return
     if (inputs := sample()) is None:
-        raise Incompatible("no invented inputs fit it, to show that none of its tensors is empty")
-    for op, size in zip(doubtful.values(), _sizes(model, list(doubtful), inputs), strict=True):
+        raise Incompatible("no invented inputs fit it, to show that its constants can be computed")
+    sizes = _sizes(model, list(doubtful), inputs) if doubtful else []
+    for op, size in zip(doubtful.values(), sizes, strict=True):
         if not size:
             raise Incompatible(f"it gives an empty tensor to {op}, which can crash OpenVINO")
 
 
-def _operands_that_may_be_empty(graph: ir.Graph) -> Iterator[tuple[str, str]]:
-    """Those that no input's contents decide, or that are declared empty: each name and its op."""
-    from_data = set(graph.inputs)
+def _from_data(graph: ir.Graph) -> set[ir.Value]:
+    """The values that the inputs' contents decide."""
+    found = set(graph.inputs)
+    for node in graph:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def _operands_that_may_be_empty(
+    graph: ir.Graph, from_data: set[ir.Value]
+) -> Iterator[tuple[str, str]]:
+    """Those that are not `from_data`, or that are declared empty: each name and its op."""
     for node in graph:
         for position, value in enumerate(node.inputs):
             if value is None or _is_harmless(node.op_type, position):
                 continue
             if _is_empty(value) or (value not in from_data and _may_be_empty(value)):
                 yield str(value.name), node.op_type
-        if node.op_type not in ("Shape", "Size") and not from_data.isdisjoint(node.inputs):
-            from_data.update(node.outputs)
 
 
 def _is_harmless(op: str, position: int) -> bool:
