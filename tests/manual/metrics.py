@@ -1,5 +1,6 @@
 """Every metric, from a worker that serves nothing."""
 
+import asyncio
 from unittest.mock import Mock
 
 from jitserve.core.access import Access
@@ -11,6 +12,11 @@ from tests.manual.markdown import code, table
 
 
 def lines():
+    return asyncio.run(_lines())
+
+
+async def _lines():
+    """A worker needs an event loop."""
     settings = Settings.model_construct(model_memory=1)
     (setup,) = worker_setups(settings, Access(settings), listeners={}, count=1)
     dispatcher = Worker(setup, supervisor=Mock(pid=0)).dispatcher
