@@ -23,6 +23,8 @@ from jitserve_engines.runtime.memory import release_heap
 from jitserve_engines.storage.compiled import CompiledFunction
 from jitserve_engines.tensors.signature import Array
 
+_NEVER_STOPPED = onnxruntime.RunOptions()  # Given none, each run would make its own.
+
 
 class OrtEngine:
     """Clones share their sessions, which are safe to run from several threads at once."""
@@ -63,7 +65,7 @@ class OrtEngine:
             seed = secrets.randbits(64)  # A second try must draw what the first one drew.
         if run is None:
             try:
-                return self._execute(inputs, None, seed, self._session, 0)
+                return self._execute(inputs, _NEVER_STOPPED, seed, self._session, 0)
             except InputError:  # It may yet be answered, with more memory or fewer optimisers.
                 run = Run(all_cores=False, waits=False)
         if run.cancelled:
@@ -126,7 +128,7 @@ class OrtEngine:
             # The Python wrapper's checks would add a third to the time of a tiny function.
             outputs: list[Array] = session._sess.run(self._output_names, feed, options)
         except Exception as error:  # onnxruntime's errors have no common base.
-            if options is not None and options.terminate:
+            if options.terminate:
                 raise failures.cancelled() from error
             raise self._run_error(error, inputs) from error
         return (
