@@ -340,17 +340,24 @@ async def test_a_busy_loop_answers_every_run_of_its_turn():
 
 
 @pytest.mark.parametrize(("pause", "stays_awake"), [(0.0001, True), (0.001, False)])
-@on_loop
-async def test_the_loop_stays_awake_only_for_a_prompt_caller(pause, stays_awake, monkeypatch):
-    looks = iter([1 + pause, 1 + pause, 2, "unused"])
-    monkeypatch.setattr("jitserve.scheduling.polling.monotonic", lambda: next(looks))
+def test_the_loop_stays_awake_only_briefly_and_for_a_prompt_caller(pause, stays_awake):
     polling = Polling()
-    polling.note_idle(1)
+    polling.note_call(1)
+    assert not polling.goes_on(1)
     polling.note_call(1 + pause)
-    polling.note_idle(1 + pause)
-    for _ in range(5):
-        await asyncio.sleep(0)
-    assert len(list(looks)) == (1 if stays_awake else 4)
+    looks = [polling.goes_on(1 + pause + later) for later in (0, 0.0001, 0.001)]
+    assert looks == [stays_awake, stays_awake, False]
+
+
+@on_loop
+async def test_calls_that_come_while_the_loop_stays_awake_are_run(monkeypatch):
+    monkeypatch.setattr(Polling, "goes_on", lambda *_: True)
+    rig = Rig()
+    lane = rig.lane(engine := Puppet(held=False))
+    rig.scheduler._plan()
+    await until(lambda: rig.scheduler._polls)
+    assert await asyncio.gather(rig.call(lane, [1]), rig.call(lane, [2])) == [[2], [4]]
+    assert engine.runs == [[1, 2]]
 
 
 @on_loop

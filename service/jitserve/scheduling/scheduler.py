@@ -54,6 +54,7 @@ class Scheduler:
         self._waiting: dict[Lane, None] = {}  # In the order of their turns.
         self._most_outputs = memory.budget.limit // 8  # Or they leave no room to encode them.
         self._planned = False
+        self._polls = False  # Then `_dispatch_planned` comes after this turn in any case.
         self._has_arrivals = False  # Since the last dispatch.
         self._has_run_long = False  # On the loop, in this turn. The rest of it is for sockets.
         self._timer: asyncio.TimerHandle | None = None
@@ -105,7 +106,8 @@ class Scheduler:
         """Dispatch after this turn of the loop, so that the calls which it reads can join."""
         if not self._planned:
             self._planned = True
-            self._loop.call_soon(self._dispatch_planned)
+            if not self._polls:
+                self._loop.call_soon(self._dispatch_planned)
 
     def _plan_after(self, turns: int) -> None:
         """A new connection takes the loop several turns, which should not each wait for a run."""
@@ -126,11 +128,13 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch_planned(self) -> None:
-        self._planned = self._has_run_long = False
+        self._planned = self._has_run_long = self._polls = False
         if self._waiting:
             self._dispatch()
         elif (now := monotonic()) > self._quiet_from and not self._runs:
-            self._polling.note_idle(now)
+            self._polls = self._polling.goes_on(now)
+            if self._polls:  # A loop with a callback to run looks at its sockets without sleeping.
+                self._loop.call_soon(self._dispatch_planned)
 
     def _dispatch(self) -> None:
         self._has_arrivals = False
