@@ -4,6 +4,8 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from http.client import parse_headers
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 
 from jitserve.transports.http.codecs import templates
 from jitserve.transports.http.codecs.v2 import decode_inference
+from jitserve.transports.http.inference_routes import route_of
+from jitserve.transports.http.template_exchange import TemplateExchange
 from jitserve.wire import compiled
 from jitserve.wire.datatypes import DATATYPES
 from tests.service.test_codecs import NUMERIC, ODD, envelope, outcome
@@ -147,3 +151,24 @@ def test_the_replies_of_a_batch_reach_their_own_callers_in_order(shared_server):
 
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(converse, range(0, 1600, 100)))
+
+
+@pytest.mark.parametrize(("dtype", "fails"), [("float32", False), ("complex64", True)])
+def test_a_short_reply_that_cannot_be_written_fails_its_own_call(dtype, fails):
+    body, dispatcher, respond = f"{{{INPUTS}}}".encode(), Mock(), Mock()
+    given = envelope(body, "float32")
+    templates.remember(
+        signature := given.signatures["forward"], body, None, decode_inference(given)
+    )
+
+    def admit(request, _):
+        request.version = SimpleNamespace(name="1", dormancy=None, header=())
+        request.function = SimpleNamespace(signature=signature)
+
+    dispatcher.admit = admit
+    TemplateExchange(dispatcher, None, route_of(b"/v2/models/m/infer"), {}, respond).start(body)
+    request, _ = dispatcher.submit.call_args.args
+    request.outputs = [np.zeros(2, dtype)]
+    request.reply(request)
+    ends = dispatcher.fail.call_count, dispatcher.finish.call_count, respond.call_count
+    assert ends == ((1, 0, 0) if fails else (0, 1, 1))
