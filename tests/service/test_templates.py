@@ -18,6 +18,7 @@ from jitserve.transports.http.inference_routes import route_of
 from jitserve.transports.http.template_exchange import TemplateExchange
 from jitserve.wire import compiled
 from jitserve.wire.datatypes import DATATYPES
+from jitserve_engines.errors import InputError
 from tests.service.test_codecs import NUMERIC, ODD, envelope, outcome
 from tests.service.test_http_parser import post
 from tests.serving import PATIENCE
@@ -105,7 +106,10 @@ def test_each_request_has_its_own_id(shared_server, form, inputs):
 def test_no_broken_body_gets_through(odd):
     recall = after(f'{{"id":"a",{INPUTS}}}'.encode())
     assert recall(f'{{"id":"b",{INPUTS}}}'.encode())[2] == "b"
-    assert recall(odd.replace("INPUTS", INPUTS).encode()) is None
+    broken = odd.replace("INPUTS", INPUTS).encode()
+    assert recall(broken) is None
+    with pytest.raises(InputError, match="JSON"):
+        decode_inference(envelope(broken, "float32"))
 
 
 @pytest.mark.parametrize(

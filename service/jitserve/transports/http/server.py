@@ -78,9 +78,9 @@ class HttpTransport:
         if self._cors is not None and (origin := message.headers.get(b"origin")) is not None:
             respond = partial(_respond_with, self._cors.headers_for(origin), respond)
         if message.method == b"POST" and (route := route_of(message.url)) is not None:
-            exchange = (
-                TemplateExchange if route.has_templates else ApiExchange if route.api else Exchange
-            )
+            exchange = Exchange if route.api is None else ApiExchange
+            if route.has_templates:
+                exchange = TemplateExchange
             return exchange(self._dispatcher, self._offload, route, message.headers, respond)
         return TaskHandler(partial(self._answer, message), respond)
 

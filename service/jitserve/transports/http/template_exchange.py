@@ -53,10 +53,6 @@ class TemplateExchange(Exchange):
         model, results = request.target.model, request.outputs
         if (text := self._shared.encode_if_short(self._id, model, version.name, results)) is None:
             return False
-        request.status = 200
         may_wait = type(ran) is Batch and ran.calls[-1] is not request
-        try:
-            self._respond(Reply(200, text, JSON + version.header, None, may_wait), request.id)
-        finally:
-            self._dispatcher.finish(request)
+        self._succeed(Reply(200, text, JSON, None, may_wait))
         return True

@@ -5,8 +5,8 @@
 enum { LONGEST_TEMPLATE = 2048, MOST_LISTS = 64, LIST_GAP = 0, ID_GAP = 1 };
 
 typedef struct {
-    Text lists[MOST_LISTS], id, id_end;
-    Py_ssize_t size;
+    Text lists[MOST_LISTS], id, id_end, end;
+    Py_ssize_t count, size; /* Of `lists` and of `text`. */
     char text[LONGEST_TEMPLATE + 1];
 } Cut;
 
@@ -39,6 +39,8 @@ static Text find_id(Text at, Text end, Text *id_end) {
 }
 
 static bool cut_body(Cut *cut, Text at, Text end, Py_ssize_t count) {
+    cut->end = end;
+    cut->count = count;
     cut->size = 0;
     if (count > MOST_LISTS) return false;
     Text first_data = count ? after(at, end, "\"data\"") : end;
@@ -56,12 +58,11 @@ static bool cut_body(Cut *cut, Text at, Text end, Py_ssize_t count) {
 }
 
 /* Takes a body and a count. Returns the template, None, or NULL for an error. */
-static PyObject *template_of(PyObject *const *arguments, Cut *cut, Text *end, Py_ssize_t *count) {
+static PyObject *template_of(PyObject *const *arguments, Cut *cut) {
     char *body;
-    Py_ssize_t size;
-    *count = PyLong_AsSsize_t(arguments[1]);
+    Py_ssize_t size, count = PyLong_AsSsize_t(arguments[1]);
     if (PyErr_Occurred() || PyBytes_AsStringAndSize(arguments[0], &body, &size)) return NULL;
-    if (!cut_body(cut, (Text)body, *end = (Text)body + size, *count)) Py_RETURN_NONE;
+    if (!cut_body(cut, (Text)body, (Text)body + size, count)) Py_RETURN_NONE;
     return PyBytes_FromStringAndSize(cut->text, cut->size - 1);
 }
 
@@ -90,7 +91,9 @@ static bool read_slot(PyObject *slot, Text start, Text end, PyObject *inputs) {
 }
 
 /* NULL, with or without an error, unless it has read every list. */
-static PyObject *read_entry(PyObject *entry, const Cut *cut, Text end, Py_ssize_t count) {
+static PyObject *read_entry(PyObject *entry, const Cut *cut) {
+    Text end = cut->end;
+    Py_ssize_t count = cut->count;
     PyObject *slots = PyTuple_GetItem(entry, 1), *id = NULL, *result = NULL;
     PyObject *inputs = slots && PyTuple_Size(slots) == count ? PyDict_New() : NULL;
     Py_ssize_t n = 0;
@@ -106,12 +109,10 @@ static PyObject *read_entry(PyObject *entry, const Cut *cut, Text end, Py_ssize_
 static PyObject *read_known(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {
     if (given != 3) return PyErr_Format(PyExc_TypeError, "expected a body, a count and a dict");
     Cut cut;
-    Text end;
-    Py_ssize_t count;
-    PyObject *template = template_of(arguments, &cut, &end, &count);
+    PyObject *template = template_of(arguments, &cut);
     if (!template || template == Py_None) return template;
     PyObject *entry = Py_XNewRef(PyDict_GetItemWithError(arguments[2], template));
-    PyObject *result = entry ? read_entry(entry, &cut, end, count) : NULL;
+    PyObject *result = entry ? read_entry(entry, &cut) : NULL;
     Py_XDECREF(entry);
     Py_DECREF(template);
     return result || PyErr_Occurred() ? result : Py_NewRef(Py_None);
@@ -120,9 +121,7 @@ static PyObject *read_known(PyObject *module, PyObject *const *arguments, Py_ssi
 static PyObject *cut_template(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {
     if (given != 2) return PyErr_Format(PyExc_TypeError, "expected a body and a count");
     Cut cut;
-    Text end;
-    Py_ssize_t count;
-    PyObject *template = template_of(arguments, &cut, &end, &count);
+    PyObject *template = template_of(arguments, &cut);
     if (!template || template == Py_None) return template;
     return Py_BuildValue("NN", template, id_of(&cut));
 }

@@ -75,8 +75,7 @@ class Inference(Decoded):
             flat = (as_text(array, _NOT_TEXT) if array.dtype.hasobject else array).ravel()
             gap = (long := long or LongArrays()).gap_for(flat) if len(flat) >= LONG else None
             outputs.append(b'%b"data":%b}' % (start, gap or flat_json(flat)))
-        opening = b"{" if self.id is None else b'{"id":%b,' % orjson.dumps(self.id)
-        text = b"%b%b%b]}" % (opening, _start_of_reply(model, version), b",".join(outputs))
+        text = _reply_text(self.id, model, version, outputs)
         whole = text if long is None else long.fill(text)
         if not blobs:
             return Reply(200, whole)
@@ -90,7 +89,7 @@ class Inference(Decoded):
         self, request_id: str | None, model: str, version: str, results: Sequence[Any]
     ) -> bytes | None:
         """The text of `encode`, for a call with that id, if it is all short lists of numbers."""
-        if True in self.binary:
+        if any(self.binary):
             return None
         outputs = []
         for output, position in self.outputs:
@@ -99,8 +98,12 @@ class Inference(Decoded):
                 return None
             start = _start_of_output(output.name, array.dtype, array.shape)
             outputs.append(b'%b"data":%b}' % (start, flat_json(array.ravel())))
-        opening = b"{" if request_id is None else b'{"id":%b,' % orjson.dumps(request_id)
-        return b"%b%b%b]}" % (opening, _start_of_reply(model, version), b",".join(outputs))
+        return _reply_text(request_id, model, version, outputs)
+
+
+def _reply_text(request_id: str | None, model: str, version: str, outputs: list[bytes]) -> bytes:
+    opening = b"{" if request_id is None else b'{"id":%b,' % orjson.dumps(request_id)
+    return b"%b%b%b]}" % (opening, _start_of_reply(model, version), b",".join(outputs))
 
 
 # Replies mostly repeat all but their data, so that text is written once.
